@@ -1,0 +1,102 @@
+// Package pawl holds the error type that every pawl package returns.
+//
+// pawl writes to Kafka at least once: a stored checkpoint never covers a record
+// that Kafka has not acknowledged. Start with package producer for the sender,
+// package checkpoint to store positions behind it, and package pipeline to have
+// both run and restarted for you.
+package pawl
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/pawl/pawl/classify"
+)
+
+// Code says which side of a pipeline failed.
+type Code string
+
+// The codes of an [Error].
+const (
+	// CodeProduceDataFailed means that a record's delivery is unconfirmed. The
+	// record may be in Kafka all the same.
+	CodeProduceDataFailed Code = "PRODUCE_DATA_FAILED"
+	// CodeSourceFailed means that the source could not be read.
+	CodeSourceFailed Code = "SOURCE_FAILED"
+	// CodeCheckpointFailed means that a position could not be loaded or stored.
+	CodeCheckpointFailed Code = "CHECKPOINT_FAILED"
+)
+
+// Each sentinel matches, through [errors.Is], every [Error] with its code.
+var (
+	ErrProduceDataFailed = errors.New(string(CodeProduceDataFailed))
+	ErrSourceFailed      = errors.New(string(CodeSourceFailed))
+	ErrCheckpointFailed  = errors.New(string(CodeCheckpointFailed))
+)
+
+// Error is a failure with its side, its place and its cause. pawl puts no key,
+// value or credential into one.
+type Error struct {
+	Code      Code
+	Topic     string // empty if unknown
+	Partition int32  // -1 if unknown; without a Topic it means nothing
+	Err       error  // the cause
+}
+
+// Error starts with the code, and ends with what to do where that is known.
+func (e *Error) Error() string {
+	var b strings.Builder
+	b.WriteString(string(e.Code))
+	if e.Topic != "" {
+		fmt.Fprintf(&b, ": topic %q", e.Topic)
+		if e.Partition >= 0 {
+			fmt.Fprintf(&b, " partition %d", e.Partition)
+		}
+	}
+	if e.Err != nil {
+		fmt.Fprintf(&b, ": %v", e.Err)
+	}
+	if advice := e.advice(); advice != "" {
+		fmt.Fprintf(&b, " (%s)", advice)
+	}
+	return b.String()
+}
+
+func (e *Error) advice() string {
+	switch v := e.Verdict(); {
+	case v.Category != classify.Auth:
+		return ""
+	case v.Reason == classify.Authentication:
+		return "AUTH: check the credentials"
+	case v.Reason == classify.Authorization && e.Topic != "":
+		return "AUTH: grant this user Write and Describe on the topic"
+	default:
+		return "AUTH: check this user's permissions"
+	}
+}
+
+// Unwrap returns the cause.
+func (e *Error) Unwrap() error { return e.Err }
+
+// Is reports whether target is the sentinel of e's code.
+func (e *Error) Is(target error) bool {
+	switch e.Code {
+	case CodeProduceDataFailed:
+		return target == ErrProduceDataFailed
+	case CodeSourceFailed:
+		return target == ErrSourceFailed
+	case CodeCheckpointFailed:
+		return target == ErrCheckpointFailed
+	}
+	return false
+}
+
+// Verdict says whether the other side refused us, and whether a retry can help.
+func (e *Error) Verdict() classify.Verdict {
+	v := classify.Classify(e.Err)
+	if v.Target == "" {
+		v.Target = e.Topic
+	}
+	return v
+}
