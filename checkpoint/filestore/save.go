@@ -1,0 +1,162 @@
+package filestore
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/pawl/pawl/internal/registry"
+)
+
+const (
+	lockPoll = time.Millisecond
+	// orphanAge is when a temporary file counts as left by a crash. Should
+	// its writer be alive after all, that one save fails and harms nothing.
+	orphanAge = time.Hour
+)
+
+// Put implements checkpoint.Store.
+func (s *Store) Put(ctx context.Context, key string, value []byte, version string) (next string, err error) {
+	if len(value) > registry.MaxValueBytes {
+		return "", fmt.Errorf("%w value: it has %d bytes, and may have at most %d (4 MiB)", registry.ErrInvalid, len(value), registry.MaxValueBytes)
+	}
+	// Only the check under the lock counts. This one spares a loser the I/O.
+	if err := s.expect(ctx, key, version); err != nil {
+		return "", err
+	}
+	if err := s.prepare(); err != nil {
+		return "", err
+	}
+
+	// Both fsyncs are outside the lock. It is held for a read and a rename,
+	// so a process is seldom frozen with it, and a busy writer does not keep
+	// out the one who comes to fence it.
+	next = rand.Text()
+	temp := s.name(key, "."+next+tempSuffix)
+	err = s.writeFile(temp, encode(key, next, value))
+	if err == nil {
+		err = s.swap(ctx, key, temp, version)
+	}
+	if err != nil {
+		_ = s.disk.Remove(temp) // or else a later sweep does
+		return "", err
+	}
+	if err := s.syncDir(s.dir); err != nil {
+		return "", err
+	}
+	return next, nil
+}
+
+// expect returns ErrConflict unless key is at version.
+func (s *Store) expect(ctx context.Context, key, version string) error {
+	_, current, err := s.Get(ctx, key)
+	if err != nil && !errors.Is(err, registry.ErrNotFound) && !errors.Is(err, registry.ErrCorrupt) {
+		return err
+	}
+	if current != version {
+		return registry.ErrConflict
+	}
+	return nil
+}
+
+// writeFile creates a file whose content is durable.
+func (s *Store) writeFile(path string, data []byte) error {
+	f, err := s.disk.Create(path)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Write(data); err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+// swap makes temp the key's file, if the key is still at version.
+func (s *Store) swap(ctx context.Context, key, temp, version string) error {
+	// The lock file is never deleted: two processes could then lock two files.
+	lock := flock.New(s.name(key, lockSuffix), flock.SetPermissions(fileMode))
+	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil {
+		if ctx.Err() != nil {
+			return fmt.Errorf("waiting for the lock %s, which a stopped process may hold: %w", lock.Path(), err)
+		}
+		return fmt.Errorf("lock %s: %w", lock.Path(), err)
+	}
+	defer lock.Close()
+	if err := s.expect(ctx, key, version); err != nil {
+		return err
+	}
+	return whileBusy(ctx, func() error { return s.disk.Rename(temp, s.Path(key)) })
+}
+
+// syncDir makes the names in a folder durable.
+func (s *Store) syncDir(dir string) error {
+	if !canSyncDirs {
+		return nil
+	}
+	f, err := s.disk.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// prepare makes sure that the store's folder exists and survives a power cut.
+func (s *Store) prepare() error {
+	if s.prepared.Load() && exists(s.dir) {
+		return nil
+	}
+	if err := s.makeDir(s.dir); err != nil {
+		return err
+	}
+	s.sweep()
+	s.prepared.Store(true)
+	return nil
+}
+
+// makeDir is os.MkdirAll, made durable. It syncs the parents of folders that
+// exist too, since whoever made them may have crashed before doing so. Those
+// may well be closed to us, which is no reason to fail.
+func (s *Store) makeDir(dir string) error {
+	parent := filepath.Dir(dir)
+	if parent == dir {
+		return nil
+	}
+	if err := s.makeDir(parent); err != nil {
+		return err
+	}
+	if exists(dir) {
+		_ = s.syncDir(parent)
+		return nil
+	}
+	if err := s.disk.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return s.syncDir(parent)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// sweep deletes the temporary files that crashes left behind. They are only
+// litter, so its failures are ignored.
+func (s *Store) sweep() {
+	files, _ := os.ReadDir(s.dir)
+	for _, file := range files {
+		if !strings.HasPrefix(file.Name(), filePrefix) || !strings.HasSuffix(file.Name(), tempSuffix) {
+			continue
+		}
+		if info, err := file.Info(); err == nil && time.Since(info.ModTime()) > orphanAge {
+			_ = s.disk.Remove(filepath.Join(s.dir, file.Name()))
+		}
+	}
+}

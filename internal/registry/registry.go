@@ -1,0 +1,194 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/fault"
+)
+
+// DefaultTimeout bounds a store call when New is given no timeout.
+const DefaultTimeout = 10 * time.Second
+
+// Registry is the streams of one store. It is safe for concurrent use, and
+// keeps no state of its own.
+type Registry struct {
+	store boundedStore
+}
+
+// New returns the registry in store. Each store call gets the timeout.
+func New(store Store, timeout time.Duration) *Registry {
+	if timeout <= 0 {
+		timeout = DefaultTimeout
+	}
+	return &Registry{boundedStore{store, timeout}}
+}
+
+// Info describes a stream, or in Err why it could not be read.
+type Info struct {
+	Stream    Stream
+	Position  string
+	Epoch     uint64
+	UpdatedAt time.Time
+	Err       error
+}
+
+func (e entry) info() Info {
+	return Info{Stream: e.stream, Position: e.position, Epoch: e.epoch, UpdatedAt: e.updatedAt}
+}
+
+// Acquire makes the caller the stream's one writer. It adds a stream that is
+// new, and refuses one that is stored with other identities.
+func (r *Registry) Acquire(ctx context.Context, s Stream) (*Lease, error) {
+	held, err := r.newTerm(ctx, s, "", eventOpened, func(current entry) (entry, error) {
+		switch {
+		case !current.live():
+			return entry{stream: s, updatedAt: now()}, nil
+		case current.stream != s:
+			return entry{}, mismatch(current.stream, s)
+		}
+		return current, nil
+	})
+	if err != nil {
+		return nil, streamFailure("open", s.ID, err)
+	}
+	return &Lease{registry: r, id: s.ID, turn: make(chan struct{}, 1), held: held}, nil
+}
+
+// Add registers a stream at a position.
+func (r *Registry) Add(ctx context.Context, s Stream, position string) error {
+	_, err := r.newTerm(ctx, s, position, eventAdded, func(current entry) (entry, error) {
+		if current.live() {
+			return entry{}, fault.Fatal("exists", fmt.Errorf("%w, for source %q (kind %q) and destination %q; reset or remove it",
+				ErrExists, current.stream.Source, current.stream.Kind, current.stream.Destination))
+		}
+		return entry{stream: s, position: position, updatedAt: now()}, nil
+	})
+	return streamFailure("add", s.ID, err)
+}
+
+// Reset moves a stream to a position. The identities that s names replace
+// the stored ones.
+func (r *Registry) Reset(ctx context.Context, s Stream, position string) error {
+	return streamFailure("reset", s.ID, r.move(ctx, s, position, eventReset))
+}
+
+func (r *Registry) move(ctx context.Context, s Stream, position string, why event) error {
+	_, err := r.newTerm(ctx, s, position, why, func(current entry) (entry, error) {
+		if !current.live() {
+			return entry{}, notFound()
+		}
+		bound := Stream{
+			ID:          s.ID,
+			Kind:        cmp.Or(s.Kind, current.stream.Kind),
+			Source:      cmp.Or(s.Source, current.stream.Source),
+			Destination: cmp.Or(s.Destination, current.stream.Destination),
+		}
+		return entry{stream: bound, position: position, updatedAt: now()}, nil
+	})
+	return err
+}
+
+// Remove replaces a stream with a tombstone. Nothing else replaces an
+// unreadable entry.
+func (r *Registry) Remove(ctx context.Context, id string) error {
+	s := Stream{ID: id}
+	_, err := r.newTerm(ctx, s, "", eventRemoved, func(current entry) (entry, error) {
+		if !current.live() {
+			return entry{}, notFound()
+		}
+		return entry{stream: s, updatedAt: now()}, nil
+	})
+	return streamFailure("remove", id, err)
+}
+
+// Get describes one stream.
+func (r *Registry) Get(ctx context.Context, id string) (Info, error) {
+	if err := checkID(id); err != nil {
+		return Info{}, streamFailure("read", id, err)
+	}
+	current, err := r.load(ctx, id)
+	if err == nil && !current.live() {
+		err = notFound()
+	}
+	if err != nil {
+		return Info{}, streamFailure("read", id, err)
+	}
+	return current.info(), nil
+}
+
+// List describes every stream, in the order of their ids.
+func (r *Registry) List(ctx context.Context) ([]Info, error) {
+	infos, _, err := r.scan(ctx)
+	return infos, err
+}
+
+// scan reads the whole store: its streams, and the ids of its tombstones.
+func (r *Registry) scan(ctx context.Context) (infos []Info, removed []string, err error) {
+	ids, err := r.store.keys(ctx)
+	if err != nil {
+		return nil, nil, failure("list streams", err)
+	}
+	for _, id := range slices.Sorted(slices.Values(ids)) {
+		if !ValidID(id) {
+			continue // not written by pawl
+		}
+		current, err := r.load(ctx, id)
+		err = streamFailure("read", id, err)
+		switch {
+		case err != nil && (ctx.Err() != nil || classify.Classify(err).Disposition == classify.Retriable):
+			// The store is down: do not wait out a timeout for every stream.
+			return nil, nil, err
+		case err != nil:
+			infos = append(infos, Info{Stream: Stream{ID: id}, Err: err})
+		case current.live():
+			infos = append(infos, current.info())
+		case current.event == eventRemoved:
+			removed = append(removed, id)
+		}
+	}
+	return infos, removed, nil
+}
+
+// stored is an entry and the version under which the store holds it.
+type stored struct {
+	entry
+	version string
+}
+
+// load reads an entry; an absent one is the zero value. With ErrCorrupt
+// comes the version that replaces the entry, if the store gave one.
+func (r *Registry) load(ctx context.Context, id string) (stored, error) {
+	got, err := r.store.get(ctx, id)
+	switch {
+	case errors.Is(err, ErrCorrupt):
+		return stored{version: got.version}, corrupt(id, err)
+	case errors.Is(err, ErrNotFound):
+		return stored{}, nil
+	case err != nil:
+		return stored{}, err
+	}
+	e, err := decodeEntry(id, got.value)
+	if err != nil {
+		err = corrupt(id, fmt.Errorf("%w: %s %w", ErrCorrupt, r.store.locate(id), err))
+	}
+	return stored{e, got.version}, err
+}
+
+// save writes e if the store still holds version.
+func (r *Registry) save(ctx context.Context, e entry, version string) (stored, error) {
+	value, err := e.encode()
+	if err != nil {
+		return stored{}, err
+	}
+	next, err := r.store.put(ctx, e.stream.ID, value, version)
+	return stored{e, next}, err
+}
+
+// now is the time as it reads back from an entry.
+func now() time.Time { return time.Now().UTC() }
