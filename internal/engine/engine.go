@@ -56,6 +56,8 @@ type Sink interface {
 	Aborted(e *Envelope)
 	// Broken latches a failure that belongs to no single record.
 	Broken(topic string, partition int32, err error)
+	// Stopped latches err and ends the engine's life: no more results will come.
+	Stopped(err error)
 	// Retrying gives the cause of a delay that the engine is riding out.
 	Retrying(err error)
 }

@@ -1,0 +1,23 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/pawl/pawl/internal/fault"
+)
+
+// MissingTopic is the failure after MissingTopicTimeout; err is the brokers' answer.
+func MissingTopic(err error) error {
+	return fmt.Errorf("%w; the topic has been missing for %v: create it, or check its name", err, MissingTopicTimeout)
+}
+
+// Resending is the cause of a stall in which the leader answers, but with a code
+// that the client retries and keeps to itself.
+func Resending(topic string, partition int32, inSync, replicas int) error {
+	const text = "the leader of topic %q partition %d keeps asking for a retry"
+	if inSync < replicas {
+		return fault.Unavailable("replicas_out_of_sync", fmt.Errorf(
+			text+", with %d of %d replicas in sync: see min.insync.replicas", topic, partition, inSync, replicas))
+	}
+	return fault.Unavailable("leader_retrying", fmt.Errorf(text, topic, partition))
+}

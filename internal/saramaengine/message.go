@@ -1,0 +1,137 @@
+package saramaengine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/internal/engine"
+)
+
+// message is an envelope with sarama's view of it.
+type message struct {
+	engine.Envelope
+	native      sarama.ProducerMessage
+	inbox       *inbox
+	next        *message // in the inbox
+	headerKeys  []byte
+	partitioned bool // native.Partition is the partitioner's choice
+}
+
+func newEnvelope(in *inbox) *engine.Envelope {
+	m := &message{inbox: in}
+	m.Carrier = m
+	return &m.Envelope
+}
+
+// Submit implements engine.Carrier.
+func (m *message) Submit() {
+	n := &m.native
+	n.Topic, n.Timestamp, n.Partition, n.Offset = m.Topic, m.Timestamp, m.Partition, -1
+	// A nil encoder is null. A ByteEncoder of nil would count as a key, and send
+	// all such records to one partition. The pointers spare two allocations.
+	n.Key, n.Value = nil, nil
+	if m.Key != nil {
+		n.Key = (*sarama.ByteEncoder)(&m.Key)
+	}
+	if m.Value != nil {
+		n.Value = (*sarama.ByteEncoder)(&m.Value)
+	}
+	n.Headers, m.headerKeys = n.Headers[:0], m.headerKeys[:0]
+	for _, h := range m.Headers {
+		if m.headerKeys == nil {
+			m.headerKeys = make([]byte, 0, 32) // an empty key must not be null
+		}
+		start := len(m.headerKeys)
+		m.headerKeys = append(m.headerKeys, h.Key...)
+		end := len(m.headerKeys)
+		n.Headers = append(n.Headers, sarama.RecordHeader{Key: m.headerKeys[start:end:end], Value: h.Value})
+	}
+	m.partitioned = false
+	m.inbox.push(m)
+}
+
+// inbox holds messages until sarama takes them. One silent broker blocks Input
+// for every partition, and Send must not wait on that while it has room.
+type inbox struct {
+	mu         sync.Mutex
+	head, tail *message
+	closed     bool
+	filled     chan struct{}
+}
+
+func newInbox() *inbox { return &inbox{filled: make(chan struct{}, 1)} }
+
+func (in *inbox) push(m *message) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	switch {
+	case in.closed:
+	case in.head == nil:
+		in.head, in.tail = m, m
+		select {
+		case in.filled <- struct{}{}:
+		default:
+		}
+	default:
+		in.tail.next, in.tail = m, m
+	}
+}
+
+// feed passes messages to put, in order, until life ends or put reports false.
+func (in *inbox) feed(life context.Context, put func(*message) bool) {
+	defer in.take(true)
+	for {
+		select {
+		case <-in.filled:
+		case <-life.Done():
+			return
+		}
+		for m := in.take(false); m != nil; {
+			next := m.next
+			m.next = nil
+			if life.Err() != nil || !put(m) {
+				return
+			}
+			m = next
+		}
+	}
+}
+
+func (in *inbox) take(last bool) *message {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	head := in.head
+	in.head, in.tail, in.closed = nil, nil, last
+	return head
+}
+
+// input hands m to p, and reports false if life ended first.
+func input(life context.Context, p sarama.AsyncProducer, m *message) bool {
+	select {
+	case p.Input() <- &m.native: // cheaper than the select below
+		return true
+	default:
+	}
+	select {
+	case p.Input() <- &m.native:
+		return true
+	case <-life.Done():
+		return false
+	}
+}
+
+// explain adds to a record's failure what the operator can do about it.
+func explain(err error, cfg *sarama.Config) error {
+	switch {
+	case err == nil:
+		return errors.New("the producer reported a failure without a cause")
+	case errors.Is(err, sarama.ErrMessageSizeTooLarge), errors.Is(err, sarama.ErrMessageSetSizeTooLarge):
+		return fmt.Errorf("%w; the record or its batch is over the topic's max.message.bytes, "+
+			"while Producer.MaxMessageBytes allows %d: raise the first or lower the second", err, cfg.Producer.MaxMessageBytes)
+	}
+	return err
+}

@@ -1,0 +1,91 @@
+package producer
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/internal/fault"
+)
+
+// SendMessage is Send for code that already builds sarama's messages. It runs
+// m's encoders on the calling goroutine and copies what they return. It never
+// writes to m: the partition, the offset and m.Metadata come in the [Result].
+func (s *NonTransactionalSender) SendMessage(ctx context.Context, m *sarama.ProducerMessage) error {
+	if m == nil {
+		return s.refuse(invalid("", "nil_message", errors.New("the message is nil")))
+	}
+	r, err := encode(m)
+	if err != nil {
+		return s.refuse(invalid(m.Topic, "encoding_failed", err))
+	}
+	return s.Send(ctx, r)
+}
+
+// encode returns m as a record that shares m's bytes.
+func encode(m *sarama.ProducerMessage) (r Record, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fault.Panicked("an encoder", p)
+		}
+	}()
+	r = Record{Topic: m.Topic, Timestamp: m.Timestamp, Partition: m.Partition, Metadata: m.Metadata}
+	if m.Key != nil {
+		if r.Key, err = m.Key.Encode(); err != nil {
+			return r, fmt.Errorf("encoding its key: %w", err)
+		}
+	}
+	if m.Value != nil {
+		if r.Value, err = m.Value.Encode(); err != nil {
+			return r, fmt.Errorf("encoding its value: %w", err)
+		}
+	}
+	if len(m.Headers) > 0 {
+		r.Headers = make([]Header, len(m.Headers))
+		for i, h := range m.Headers {
+			r.Headers[i] = Header{Key: string(h.Key), Value: h.Value}
+		}
+	}
+	return r, nil
+}
+
+// sendIntercepted sends what the interceptors make of r. sarama would run them
+// again on every retry.
+func (s *NonTransactionalSender) sendIntercepted(ctx context.Context, r Record) error {
+	m := &sarama.ProducerMessage{Topic: r.Topic, Timestamp: r.Timestamp, Partition: r.Partition, Metadata: r.Metadata}
+	if r.Key != nil {
+		m.Key = sarama.ByteEncoder(bytes.Clone(r.Key))
+	}
+	if r.Value != nil {
+		m.Value = sarama.ByteEncoder(bytes.Clone(r.Value))
+	}
+	for _, h := range r.Headers {
+		m.Headers = append(m.Headers, sarama.RecordHeader{Key: []byte(h.Key), Value: bytes.Clone(h.Value)})
+	}
+	if err := s.intercept(m); err != nil {
+		return s.refuse(invalid(r.Topic, "interceptor_panicked", err))
+	}
+	changed, err := encode(m)
+	if err != nil {
+		return s.refuse(invalid(r.Topic, "encoding_failed", err))
+	}
+	changed.Metadata = r.Metadata
+	return s.send(ctx, &changed)
+}
+
+func (s *NonTransactionalSender) intercept(m *sarama.ProducerMessage) (err error) {
+	s.intercepting.Lock()
+	defer s.intercepting.Unlock()
+	defer func() {
+		if p := recover(); p != nil {
+			err = fault.Panicked("an interceptor", p)
+		}
+	}()
+	for _, interceptor := range s.interceptors {
+		interceptor.OnSend(m)
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package producer
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/saramaengine"
+)
+
+// NewConfig returns sarama's defaults with the safe settings: acknowledgement by
+// all in-sync replicas, both result channels, idempotence, no topic
+// auto-creation, and the Java client's partitioner. That partitioner puts keys
+// on other partitions than sarama's default does.
+func NewConfig() *sarama.Config {
+	cfg := sarama.NewConfig()
+	cfg.Producer.RequiredAcks = sarama.WaitForAll
+	cfg.Producer.Return.Successes = true
+	cfg.Producer.Return.Errors = true
+	cfg.Producer.Idempotent = true
+	cfg.Net.MaxOpenRequests = 1
+	cfg.Producer.Partitioner = sarama.NewMurmur2Partitioner
+	cfg.Metadata.AllowAutoTopicCreation = false
+	return cfg
+}
+
+// Dial connects to a cluster and returns a sender that owns its client. Such a
+// sender rides out any outage shorter than the delivery timeout, and cuts its
+// connections when it latches. ctx bounds this call only. Dial itself fails at
+// once if no broker can be reached.
+//
+// It works on a copy of cfg; nil means [NewConfig]. It sets the acknowledgements,
+// result channels, idempotence and retries itself, and keeps the rest: TLS, SASL,
+// dialer, compression, partitioner and topic auto-creation. Interceptors run once
+// for each record, in Send, before the size check. A transactional ID is refused.
+func Dial(ctx context.Context, brokers []string, cfg *sarama.Config, opts ...Option) (*NonTransactionalSender, error) {
+	if cfg == nil {
+		cfg = NewConfig()
+	}
+	s, err := open(ctx, saramaengine.Dial(brokers, cfg), opts)
+	if err != nil {
+		return nil, err
+	}
+	s.interceptors = slices.Clone(cfg.Producer.Interceptors)
+	return s, nil
+}
+
+// NewNonTransactionalSender takes over p, which was built from cfg: from now on
+// only the sender may use or close it. After an error, p is still the caller's.
+//
+// The sender cannot change p's settings, so it refuses a config that would break
+// the promise or hang a barrier, and names the field. Nor can it reach p's
+// client: a short outage may latch, and after an abort p stops in its own time.
+// Prefer [Dial] in production.
+func NewNonTransactionalSender(p sarama.AsyncProducer, cfg *sarama.Config, opts ...Option) (*NonTransactionalSender, error) {
+	return open(context.Background(), saramaengine.Adopt(p, cfg), opts)
+}
+
+func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransactionalSender, error) {
+	settings, err := newSettings(opts)
+	if err != nil {
+		return nil, failure("", -1, fault.Fatal("invalid_option", err))
+	}
+	if settings.Open != nil {
+		start = settings.Open
+	}
+	life, stop := context.WithCancel(context.Background())
+	s := &NonTransactionalSender{
+		settings: settings,
+		born:     time.Now(),
+		stop:     stop,
+		stopping: life.Done(),
+		failed:   make(chan struct{}),
+		swept:    make(chan struct{}),
+		ledger:   ledger.New(settings.MaxBufferedBytes, func(e *engine.Envelope) { e.Room <- struct{}{} }),
+	}
+	if s.engine, err = start(ctx, life, settings, sink{s}); err != nil {
+		stop()
+		return nil, s.judge("", -1, err)
+	}
+	s.mu.Lock() // the engine may report already
+	s.traits = s.engine.Traits()
+	s.mu.Unlock()
+	go s.watch()
+	return s, nil
+}

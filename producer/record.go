@@ -1,0 +1,107 @@
+package producer
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/fault"
+)
+
+// ErrInvalidRecord is among the causes when the sender refuses a record for what
+// it is: too large, without a legal topic, with a timestamp that Kafka cannot
+// hold, or failing to encode. Its verdict is FATAL.
+var ErrInvalidRecord = errors.New("invalid record")
+
+// Record is one record for Kafka.
+type Record struct {
+	Topic string
+	// Key and Value are null when nil, and empty when empty. A null Value is a
+	// tombstone.
+	Key, Value []byte
+	Headers    []Header
+	// Timestamp lies between the years 1970 and 2262. Zero means now.
+	Timestamp time.Time
+	// Partition is read only by a manual partitioner.
+	Partition int32
+	// Metadata comes back in the record's Result. It is not sent or copied.
+	Metadata any
+}
+
+// Header is one header of a record. Keys may repeat.
+type Header struct {
+	Key   string
+	Value []byte
+}
+
+// Result is what became of one accepted record.
+type Result struct {
+	Metadata  any
+	Topic     string
+	Partition int32 // -1 if unknown
+	// Offset is -1 after a failure. Kafka can acknowledge a retried record
+	// without its offset, so never measure progress by it.
+	Offset int64
+	Err    error // nil, or a *pawl.Error
+}
+
+// What sarama adds to a record, and to each header, when it checks the size.
+const (
+	recordOverhead = 36
+	headerOverhead = 10
+)
+
+const maxTopicLength = 249
+
+// The clients encode a timestamp through its nanoseconds, which wrap silently.
+var minTimestamp, maxTimestamp = time.Unix(0, 0), time.Unix(0, math.MaxInt64)
+
+// Check returns the error with which Send would refuse r for what it is, without
+// latching. It does not run interceptors, and cannot know a topic's own limits.
+func (s *NonTransactionalSender) Check(r Record) error {
+	if err := s.check(&r); err != nil {
+		return err
+	}
+	return nil
+}
+
+func (s *NonTransactionalSender) check(r *Record) *pawl.Error {
+	size := recordOverhead + len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		size += headerOverhead + len(h.Key) + len(h.Value)
+	}
+	switch {
+	case r.Topic == "":
+		return invalid("", "no_topic", errors.New("it has no topic"))
+	case !legalTopic(r.Topic):
+		return invalid(r.Topic[:min(len(r.Topic), maxTopicLength)], "invalid_topic",
+			fmt.Errorf("a topic's name has up to %d letters, digits, '.', '_' and '-'", maxTopicLength))
+	case size > s.traits.MaxRecordBytes:
+		return invalid(r.Topic, "record_too_large",
+			fmt.Errorf("it takes %d bytes and %s allows %d; raise that and the topic's max.message.bytes, or send less",
+				size, s.traits.LimitName, s.traits.MaxRecordBytes))
+	case !r.Timestamp.IsZero() && (r.Timestamp.Before(minTimestamp) || r.Timestamp.After(maxTimestamp)):
+		return invalid(r.Topic, "invalid_timestamp",
+			fmt.Errorf("its timestamp, in the year %d, is not between 1970 and 2262", r.Timestamp.UTC().Year()))
+	case len(r.Headers) > 0 && s.traits.NoHeaders:
+		return invalid(r.Topic, "headers_unsupported", errors.New("headers need a Config.Version of 0.11 or later"))
+	}
+	return nil
+}
+
+func invalid(topic, code string, why error) *pawl.Error {
+	return failure(topic, -1, fault.Fatal(code, fmt.Errorf("%w: %w", ErrInvalidRecord, why)))
+}
+
+func legalTopic(name string) bool {
+	for i := range len(name) {
+		switch c := name[i]; {
+		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', c == '.', c == '_', c == '-':
+		default:
+			return false
+		}
+	}
+	return len(name) <= maxTopicLength && name != "." && name != ".."
+}

@@ -1,0 +1,86 @@
+package producer
+
+import (
+	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/fault"
+)
+
+// sink is the sender as its engine sees it.
+type sink struct{ *NonTransactionalSender }
+
+func (s sink) Acked(e *engine.Envelope, partition int32, offset int64) {
+	if s.settings.OnResult != nil {
+		s.report(e, partition, offset, nil)
+	}
+	s.mu.Lock()
+	settled := s.ledger.Ack(&e.Entry)
+	if settled {
+		s.tally.acknowledged++
+		s.stopIfDrained()
+	}
+	reuse := settled && s.traits.Owned && !s.sweeping
+	s.mu.Unlock()
+	if reuse {
+		s.envelopes.put(e)
+	}
+}
+
+func (s sink) Failed(e *engine.Envelope, partition int32, cause error) {
+	err := s.judge(e.Topic, partition, cause)
+	s.fail(err)
+	s.lose(e, partition, err, &s.tally.failed)
+}
+
+func (s sink) Aborted(e *engine.Envelope) {
+	s.mu.Lock()
+	err := s.ledger.Latched()
+	s.mu.Unlock()
+	// The engine is stopped only when the sender has latched or has nothing pending.
+	if err != nil {
+		s.lose(e, -1, err, &s.tally.aborted)
+	}
+}
+
+func (s sink) Broken(topic string, partition int32, cause error) {
+	s.fail(s.judge(topic, partition, cause))
+}
+
+func (s sink) Stopped(cause error) {
+	s.Broken("", -1, cause)
+	s.stop()
+}
+
+func (s sink) Retrying(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tally.cause, s.tally.causeAt = cause, s.now()
+}
+
+// lose settles e as unconfirmed, and counts it. The sender has latched.
+func (s *NonTransactionalSender) lose(e *engine.Envelope, partition int32, err error, count *uint64) {
+	if s.settings.OnResult != nil {
+		s.report(e, partition, -1, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ledger.Fail(&e.Entry, err) {
+		*count++
+		s.stopIfDrained()
+	}
+}
+
+// report gives e's first result to the callback.
+func (s *NonTransactionalSender) report(e *engine.Envelope, partition int32, offset int64, err error) {
+	s.reporting.Lock()
+	defer s.reporting.Unlock()
+	if e.Reported {
+		return
+	}
+	e.Reported = true
+	defer func() {
+		if p := recover(); p != nil {
+			s.fail(failure(e.Topic, partition, fault.Fatal("callback_panicked", fault.Panicked("the result callback", p))))
+		}
+	}()
+	s.settings.OnResult(engine.Result{Metadata: e.Metadata, Topic: e.Topic, Partition: partition, Offset: offset, Err: err})
+}
