@@ -1,0 +1,83 @@
+package jsonkey
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+var keys = map[string]string{
+	`{"id":"a"}`:                            "a",
+	` { "x" : [1, {"id": 2}] , "id" : 7 } `: "7",
+	`{"x":"\"id\":\\","id":-1.50e3}`:        "-1.50e3",
+	`{"id":12345678901234567890123}`:        "12345678901234567890123",
+	`{"id":true}`:                           "true",
+	`{"id":""}`:                             "",
+	`{"id":1,"id":2}`:                       "2",
+	`{"\u0069d":"\u00e9\n\/\ud83d\ude00"}`:  "é\n/😀",
+}
+
+func TestKey(t *testing.T) {
+	e := New("id")
+	for line, want := range keys {
+		key, err := e.Key([]byte(line))
+		require.NoError(t, err, line)
+		assert.NotNil(t, key, "an empty key is not a null key")
+		assert.Equal(t, want, string(key), line)
+
+		b := []byte(line)
+		assert.Zero(t, testing.AllocsPerRun(5, func() { _, _ = e.Key(b) }), line)
+	}
+}
+
+func TestLineWithoutAKeyNamesTheCauseButNoContent(t *testing.T) {
+	for line, cause := range map[string]string{
+		`{}`:                       "is missing",
+		`{"x":{"id":"secret"}}`:    "is missing",
+		`{"ID":"secret"}`:          "is missing",
+		`{"id":null}`:              "is null",
+		`{"id":["secret"]}`:        "not a string",
+		`{"id":"secret\ud83d"}`:    "broken escape",
+		`{"id":"secret\x"}`:        "broken escape",
+		`secret`:                   "not one JSON object",
+		`[{"id":1}]`:               "not one JSON object",
+		`{"id":1,"x":"secret`:      "not one JSON object",
+		`{"id":1,}`:                "not one JSON object",
+		`{"id":1}{"id":"secret"}`:  "not one JSON object",
+		`{"id":1, "x":"secret\"}`:  "not one JSON object",
+		`{"id":1, "x":["secret" }`: "not one JSON object",
+	} {
+		_, err := New("id").Key([]byte(line))
+		require.ErrorContains(t, err, cause, line)
+		assert.NotContains(t, err.Error(), "secret")
+	}
+}
+
+func FuzzKeyAgreesWithEncodingJSON(f *testing.F) {
+	for line := range keys {
+		f.Add(line)
+	}
+	f.Fuzz(func(t *testing.T, line string) {
+		key, err := New("id").Key([]byte(line))
+		var object map[string]json.RawMessage
+		if !utf8.ValidString(line) || json.Unmarshal([]byte(line), &object) != nil {
+			return
+		}
+		want := string(object["id"])
+		if want == "" || strings.ContainsAny(want[:1], "n[{") {
+			require.Error(t, err)
+			return
+		}
+		if want[0] == '"' {
+			require.NoError(t, json.Unmarshal(object["id"], &want))
+		}
+		if !strings.ContainsRune(want, utf8.RuneError) {
+			require.NoError(t, err)
+			require.Equal(t, want, string(key))
+		}
+	})
+}
