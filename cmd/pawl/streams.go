@@ -1,0 +1,214 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pawl/pawl/checkpoint"
+)
+
+// streamsFlags are the flags that every "pawl streams" command takes.
+type streamsFlags struct {
+	state string
+	json  bool
+}
+
+// streamsCall is one run of a "pawl streams" command.
+type streamsCall struct {
+	registry *checkpoint.Registry
+	out      streamsPrinter
+	id       string // the argument, if the command takes one
+}
+
+func newStreamsCommand() *cobra.Command {
+	flags := new(streamsFlags)
+	cmd := &cobra.Command{
+		Use:   "streams",
+		Short: "List, inspect, add, reset and remove checkpointed streams",
+		Long: `List, inspect, add, reset and remove checkpointed streams.
+
+All of these are safe beside a running relay. Resetting or removing a stream
+fences its writer, which then stops with an error.`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return usagef("name a command: list, show, add, reset or remove")
+		},
+	}
+	cmd.PersistentFlags().StringVar(&flags.state, "state", defaultState, "where checkpoints are kept: a `folder` or a postgres:// URL")
+	cmd.PersistentFlags().BoolVar(&flags.json, "json", false, "print JSON")
+	cmd.AddCommand(flags.listCommand(), flags.showCommand(), flags.addCommand(), flags.resetCommand(), flags.removeCommand())
+	return cmd
+}
+
+// run opens the store around action.
+func (f *streamsFlags) run(action func(context.Context, streamsCall) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		store, closeStore, err := openState(cmd.Context(), f.state)
+		if err != nil {
+			return err
+		}
+		call := streamsCall{registry: checkpoint.NewRegistry(store), out: streamsPrinter{cmd.OutOrStdout(), f.json}}
+		if len(args) > 0 {
+			call.id = args[0]
+		}
+		err = errors.Join(action(cmd.Context(), call), closeStore())
+		switch {
+		case errors.Is(err, checkpoint.ErrInvalid):
+			return usagef("%w", err)
+		case errors.Is(err, checkpoint.ErrNotFound) && !isDatabaseURL(f.state):
+			return fmt.Errorf("%w (--state %s)", err, f.state)
+		}
+		return err
+	}
+}
+
+func (c streamsCall) show(ctx context.Context) error {
+	info, err := c.registry.Get(ctx, c.id)
+	if err != nil {
+		return err
+	}
+	return c.out.one(info)
+}
+
+func (f *streamsFlags) listCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "list",
+		Short: "List every stream with its source, position, epoch and age",
+		Long: `List every stream with its source, position, epoch and age.
+
+The age is the time since the position was stored. The table shortens long
+positions; "show" and --json print them whole. If a stream cannot be read, the
+others are still listed, and the exit status is 3.`,
+		Args: cobra.NoArgs,
+		RunE: f.run(func(ctx context.Context, c streamsCall) error {
+			infos, err := c.registry.List(ctx)
+			if err != nil {
+				return err
+			}
+			errs := []error{c.out.list(infos)}
+			for _, info := range infos {
+				errs = append(errs, info.Err)
+			}
+			return errors.Join(errs...)
+		}),
+	}
+}
+
+func (f *streamsFlags) showCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "show ID",
+		Short: "Print all that is stored about one stream",
+		Args:  cobra.ExactArgs(1),
+		RunE:  f.run(func(ctx context.Context, c streamsCall) error { return c.show(ctx) }),
+	}
+}
+
+func (f *streamsFlags) addCommand() *cobra.Command {
+	var stream checkpoint.Stream
+	var position string
+	cmd := &cobra.Command{
+		Use:   "add ID --source SOURCE --destination DESTINATION",
+		Short: "Register a stream before its first run",
+		Long: `Register a stream before its first run.
+
+A relay adds its own stream, so this is for reserving an id or for starting at a
+position. Whoever opens the stream must name the same kind, source and
+destination.
+
+` + destinationHelp,
+		Args: cobra.ExactArgs(1),
+		RunE: f.run(func(ctx context.Context, c streamsCall) (err error) {
+			if stream.Kind == "" || stream.Source == "" || stream.Destination == "" {
+				return usagef("add needs a --source and a --destination, and --kind may not be empty")
+			}
+			stream.ID = c.id
+			if stream.Source, err = sourceIdentity(stream.Kind, stream.Source); err != nil {
+				return err
+			}
+			if err := c.registry.Add(ctx, stream, position); err != nil {
+				return err
+			}
+			return c.show(ctx)
+		}),
+	}
+	cmd.Flags().StringVar(&stream.Kind, "kind", "file", "the `kind` of source")
+	cmd.Flags().StringVar(&stream.Source, "source", "", "the source's `identity`; for a file, its path")
+	cmd.Flags().StringVar(&stream.Destination, "destination", "", "the destination's `identity`")
+	cmd.Flags().StringVar(&position, "position", "", "the `position` to start from (default: the beginning)")
+	return cmd
+}
+
+func (f *streamsFlags) resetCommand() *cobra.Command {
+	var stream checkpoint.Stream
+	var position string
+	var keepPosition bool
+	cmd := &cobra.Command{
+		Use:   "reset ID",
+		Short: "Move a stream back to the beginning, or to a position, and fence its writer",
+		Long: `Move a stream back to the beginning, or to a position, and fence its writer.
+
+Records before the position will not be sent. --kind, --source and --destination
+bind the stream to another source or destination in the same step.
+
+` + destinationHelp,
+		Example: `  pawl streams reset orders
+  pawl streams reset orders --source /new/place/orders.jsonl --keep-position`,
+		Args: cobra.ExactArgs(1),
+		RunE: f.run(func(ctx context.Context, c streamsCall) error {
+			before, err := c.registry.Get(ctx, c.id)
+			if err != nil {
+				return err
+			}
+			stream.ID = c.id
+			if stream.Source, err = sourceIdentity(cmp.Or(stream.Kind, before.Stream.Kind), stream.Source); err != nil {
+				return err
+			}
+			if keepPosition {
+				// A running writer may get further before it is fenced, which
+				// costs duplicates and loses nothing.
+				position = before.Position
+			}
+			if err := c.registry.Reset(ctx, stream, position); err != nil {
+				return err
+			}
+			return c.show(ctx)
+		}),
+	}
+	cmd.Flags().StringVar(&position, "position", "", "the `position` to resume from (default: the beginning)")
+	cmd.Flags().BoolVar(&keepPosition, "keep-position", false, "stay at the stored position")
+	cmd.Flags().StringVar(&stream.Kind, "kind", "", "a new `kind` of source")
+	cmd.Flags().StringVar(&stream.Source, "source", "", "a new source `identity`; for a file, its path")
+	cmd.Flags().StringVar(&stream.Destination, "destination", "", "a new destination `identity`")
+	cmd.MarkFlagsMutuallyExclusive("position", "keep-position")
+	return cmd
+}
+
+func (f *streamsFlags) removeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "remove ID",
+		Short: "Forget a stream, even a damaged one, and fence its writer",
+		Args:  cobra.ExactArgs(1),
+		RunE: f.run(func(ctx context.Context, c streamsCall) error {
+			if err := c.registry.Remove(ctx, c.id); err != nil {
+				return err
+			}
+			return c.out.removed(c.id)
+		}),
+	}
+}
+
+const destinationHelp = `"pawl streams show" prints the identities of a stream that a relay has opened.`
+
+// sourceIdentity turns --source into the identity under which the source
+// opens its stream. A file's is its absolute path.
+func sourceIdentity(kind, source string) (string, error) {
+	if kind != "file" || source == "" {
+		return source, nil
+	}
+	return filepath.Abs(source)
+}
