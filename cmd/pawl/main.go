@@ -36,7 +36,9 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand()
+	root.AddCommand(
+		newStreamsCommand(),
+	)
 	return root
 }
 

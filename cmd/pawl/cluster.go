@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	franzscram "github.com/twmb/franz-go/pkg/sasl/scram"
+	"github.com/xdg-go/scram"
+
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/producer"
+)
+
+const (
+	clientID = "pawl"
+
+	saslPlain    = "PLAIN"
+	saslSCRAM256 = "SCRAM-SHA-256"
+	saslSCRAM512 = "SCRAM-SHA-512"
+
+	lookupTimeout = 15 * time.Second
+	// A topic that was just created can take a moment to reach every broker.
+	newTopicWait, newTopicPoll = 3 * time.Second, 250 * time.Millisecond
+)
+
+// cluster is how to reach one Kafka cluster, with either client.
+type cluster struct {
+	brokers []string
+	tls     *tls.Config  // nil for plain text
+	sasl    *credentials // nil for none
+}
+
+type credentials struct{ mechanism, user, password string }
+
+// saramaConfig returns a new producer.NewConfig with the cluster's TLS and SASL.
+func (c *cluster) saramaConfig() *sarama.Config {
+	config := producer.NewConfig()
+	config.ClientID = clientID
+	config.Net.TLS.Enable, config.Net.TLS.Config = c.tls != nil, c.tls
+	if c.sasl == nil {
+		return config
+	}
+	sasl := &config.Net.SASL
+	sasl.Enable, sasl.Mechanism = true, sarama.SASLMechanism(c.sasl.mechanism)
+	sasl.User, sasl.Password = c.sasl.user, c.sasl.password
+	switch c.sasl.mechanism {
+	case saslSCRAM256:
+		sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{hash: scram.SHA256} }
+	case saslSCRAM512:
+		sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{hash: scram.SHA512} }
+	}
+	return config
+}
+
+// kgoOptions returns the cluster's TLS and SASL for franz-go, without the brokers.
+func (c *cluster) kgoOptions() []kgo.Opt {
+	opts := []kgo.Opt{kgo.ClientID(clientID)}
+	if c.tls != nil {
+		opts = append(opts, kgo.DialTLSConfig(c.tls))
+	}
+	if c.sasl == nil {
+		return opts
+	}
+	auth := franzscram.Auth{User: c.sasl.user, Pass: c.sasl.password}
+	switch c.sasl.mechanism {
+	case saslSCRAM256:
+		return append(opts, kgo.SASL(auth.AsSha256Mechanism()))
+	case saslSCRAM512:
+		return append(opts, kgo.SASL(auth.AsSha512Mechanism()))
+	default:
+		return append(opts, kgo.SASL(plain.Auth{User: c.sasl.user, Pass: c.sasl.password}.AsMechanism()))
+	}
+}
+
+// client returns a franz-go client, for everything but sending.
+func (c *cluster) client(opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(append(c.kgoOptions(), kgo.SeedBrokers(c.brokers...)), opts...)...)
+}
+
+// identify returns the cluster's id, after checking that the topics exist.
+func (c *cluster) identify(ctx context.Context, topics ...string) (string, error) {
+	client, err := c.client()
+	if err != nil {
+		return "", err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
+	for _, topic := range topics {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+	}
+	for start := time.Now(); ; {
+		reply, err := request.RequestWith(ctx, client)
+		if err != nil {
+			return "", fmt.Errorf("ask the cluster for its id: %w", err)
+		}
+		if reply.ClusterID == nil || *reply.ClusterID == "" {
+			return "", fault.Fatal("no_cluster_id", errors.New("the brokers report no cluster id, which a checkpoint needs to tell one cluster from another"))
+		}
+		err = topicError(reply.Topics)
+		if !errors.Is(err, kerr.UnknownTopicOrPartition) || time.Since(start) > newTopicWait {
+			return *reply.ClusterID, err
+		}
+		select {
+		case <-time.After(newTopicPoll):
+		case <-ctx.Done():
+			return "", ctx.Err()
+		}
+	}
+}
+
+// topicError leaves passing trouble, such as a missing leader, to the sender.
+func topicError(topics []kmsg.MetadataResponseTopic) error {
+	for _, topic := range topics {
+		switch err := kerr.ErrorForCode(topic.ErrorCode); {
+		case err == nil || topic.Topic == nil:
+		case errors.Is(err, kerr.UnknownTopicOrPartition):
+			return fault.Fatal("missing_topic", fmt.Errorf("topic %q does not exist; create it or correct its name: %w", *topic.Topic, err))
+		case !kerr.IsRetriable(err):
+			return fmt.Errorf("topic %q: %w", *topic.Topic, err)
+		}
+	}
+	return nil
+}
+
+// scramClient adapts xdg-go/scram to sarama.
+type scramClient struct {
+	hash scram.HashGeneratorFcn
+	*scram.ClientConversation
+}
+
+func (c *scramClient) Begin(user, password, authzID string) error {
+	// Kafka does not apply SASLprep, and its errors would quote the password.
+	client, err := c.hash.NewClientUnprepped(user, password, authzID)
+	if err != nil {
+		return err
+	}
+	c.ClientConversation = client.NewConversation()
+	return nil
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+	"github.com/twmb/franz-go/pkg/kfake"
+)
+
+const (
+	embeddedPartitions = 3
+	batchOverheadBytes = 64 << 10 // the broker limits batches, with their framing
+)
+
+// embeddedBroker is kfake on a loopback port, with its log on disk.
+type embeddedBroker struct {
+	cluster *cluster
+	fake    *kfake.Cluster
+	lock    *flock.Flock
+}
+
+// startEmbedded starts the broker that lives in dir, and creates topic in it.
+func startEmbedded(dir, topic string, maxRecordBytes int, logger *slog.Logger) (*embeddedBroker, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, err
+	}
+	if !locked {
+		return nil, fmt.Errorf("another process is using %s; stop it, or give this one another --state", dir)
+	}
+
+	fake, err := kfake.NewCluster(
+		kfake.NumBrokers(1),
+		kfake.DataDir(dir),
+		kfake.SyncWrites(),
+		// kfake keeps the id that it first stored. A broker that was wiped gets
+		// a new one, so the checkpoints made for the old are refused.
+		kfake.ClusterID("embedded-"+rand.Text()),
+		kfake.BrokerConfigs(map[string]string{"message.max.bytes": fmt.Sprint(maxRecordBytes + batchOverheadBytes)}),
+		kfake.WithLogger(brokerLogger{logger}),
+	)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), lock.Unlock())
+	}
+	b := &embeddedBroker{cluster: &cluster{brokers: fake.ListenAddrs()}, fake: fake, lock: lock}
+	if fake.TopicInfo(topic) == nil {
+		if err := fake.CreateTopic(topic, embeddedPartitions, nil); err != nil {
+			b.close()
+			return nil, fmt.Errorf("create topic %q: %w", topic, err)
+		}
+	}
+	return b, nil
+}
+
+func (b *embeddedBroker) close() {
+	b.fake.Close()
+	_ = b.lock.Unlock() // the process is about to end, which unlocks too
+}
+
+// brokerLogger passes on kfake's warnings, its only way to report a failing disk.
+type brokerLogger struct{ logger *slog.Logger }
+
+func (l brokerLogger) Logf(level kfake.LogLevel, format string, args ...any) {
+	if level <= kfake.LogLevelWarn {
+		l.logger.Warn("embedded broker: " + fmt.Sprintf(format, args...))
+	}
+}
