@@ -1,56 +1,71 @@
 package classify
 
-import (
-	"errors"
-	"io"
-	"net"
-	"slices"
-	"strconv"
-
-	"github.com/IBM/sarama"
-)
-
-// Classifier applies the built-in rules. A nil *Classifier is valid.
-type Classifier struct{}
-
-// Classify applies the built-in rules to err.
+// Classify returns the verdict of the built-in rules on err.
 func Classify(err error) Verdict { return (*Classifier)(nil).Classify(err) }
+
+// Classifier is the built-in rules together with a user's own. It never
+// changes and is safe for concurrent use. A nil or zero Classifier has only
+// the built-in rules.
+type Classifier struct {
+	source, generic []Rule
+}
+
+// Rule decides one error of a tree, or returns false. It gets the evidence
+// recorded above that error. It sets the verdict's Category, Reason,
+// Disposition, Code and, if it knows it, Target; the classifier sets the rest.
+// A Code should be a constant, since it may label a metric; one that is empty
+// or breaks the limits of [Verdict] becomes "custom".
+//
+// A rule is offered the errors beneath err in their turn, so it should use a
+// type assertion, not errors.As or errors.Is, which never return on a cycle.
+// It must be pure. A rule that panics has not decided.
+//
+// If several rules decide one error, their verdicts combine as those of
+// chains do, so the order of the rules never matters.
+type Rule func(err error, evidence Evidence) (Verdict, bool)
+
+// Option adds a rule to a [Classifier].
+type Option func(*Classifier)
+
+// WithSourceRule adds a rule for the errors of an SDK. It is offered each
+// error that no built-in source rule decides, and ranks with those rules: the
+// deepest decision in a chain wins, and beats every generic rule.
+func WithSourceRule(rule Rule) Option {
+	return func(c *Classifier) { c.source = append(c.source, rule) }
+}
+
+// WithGenericRule adds a rule for chains that no source rule and no built-in
+// generic rule decides.
+func WithGenericRule(rule Rule) Option {
+	return func(c *Classifier) { c.generic = append(c.generic, rule) }
+}
+
+// New returns a classifier with the built-in rules and those of opts. A nil
+// option or rule is ignored.
+func New(opts ...Option) *Classifier {
+	c := new(Classifier)
+	for _, opt := range opts {
+		if opt != nil {
+			opt(c)
+		}
+	}
+	return c
+}
 
 // Classify returns the verdict on err.
 func (c *Classifier) Classify(err error) Verdict {
-	var self interface{ Verdict() Verdict }
-	if errors.As(err, &self) {
-		return self.Verdict()
+	if err == nil {
+		return Verdict{}
 	}
-	v := Verdict{Err: err}
-	var code sarama.KError
-	if errors.Is(err, sarama.ErrSASLAuthenticationFailed) {
-		code = sarama.ErrSASLAuthenticationFailed
+	var w walker
+	if c != nil {
+		w.rules = *c
 	}
-	var op *net.OpError
-	var cfg sarama.ConfigurationError
-	switch {
-	case code != 0 || errors.As(err, &code):
-		v.Code = "kafka_" + strconv.Itoa(int(code))
-		in := func(codes ...sarama.KError) bool { return slices.Contains(codes, code) }
-		switch {
-		case in(33, 34, 58):
-			v.Category, v.Reason, v.Disposition = Auth, Authentication, Fatal
-		case in(29, 30, 31, 53, 65):
-			v.Category, v.Reason, v.Disposition = Auth, Authorization, Fatal
-		case in(2, 3, 5, 6, 7, 8, 9, 13, 14, 15, 16, 19, 20, 41, 51, 56, 74, 75, 89):
-			v.Category, v.Disposition = SourceRead, Retriable
-		case in(1):
-			v.Category, v.Disposition = SourceRead, Fatal
-		case in(10, 18, 32, 87, 4, 12, 17, 21, 35, 42, 43, 44):
-			v.Disposition = Fatal
-		case in(45, 47, 49, 59, 120, 22, 25, 27):
-			v.Disposition = Retriable
-		}
-	case errors.As(err, &cfg):
-		v.Disposition, v.Code = Fatal, "kafka_configuration"
-	case errors.As(err, &op), errors.Is(err, sarama.ErrOutOfBrokers), errors.Is(err, io.EOF):
-		v.Category, v.Disposition, v.Code = SourceRead, Retriable, "network"
+	found := w.visit(err, scope{}, 0).below(tierCount)
+	if found == nil { // a typed nil
+		return Verdict{Code: codeUnknown, Err: err}
 	}
+	v := found.Verdict
+	v.Disposition = found.worst
 	return v
 }

@@ -1,105 +1,100 @@
 package classify
 
-// Category says whose fault a failure is.
-type Category uint8
-
-// The categories.
-const (
-	// Unclassified is a failure of our own (clock, configuration, content,
-	// cancellation), or one that no rule knows.
-	Unclassified Category = iota
-	// Auth means that the other side refused us.
-	Auth
-	// SourceRead means that the other side accepted us but could not serve,
-	// or never answered. A broker that we write to counts as such a side.
-	SourceRead
+import (
+	"log/slog"
+	"strings"
 )
 
-// String returns UNCLASSIFIED, AUTH or SOURCE_READ.
-func (c Category) String() string {
-	switch c {
-	case Auth:
-		return "AUTH"
-	case SourceRead:
-		return "SOURCE_READ"
-	default:
-		return "UNCLASSIFIED"
-	}
-}
+// codeUnknown is the code of a failure that no rule decided.
+const codeUnknown = "unknown"
 
-// Reason refines the [Auth] category.
-type Reason uint8
-
-// The reasons.
-const (
-	// NoReason is the reason of every verdict whose category is not [Auth].
-	NoReason Reason = iota
-	// Authentication means that the credential was not accepted.
-	Authentication
-	// Authorization means that the credential lacks a permission.
-	Authorization
-	// MissingOrDenied means that the other side does not say whether the
-	// resource is absent or forbidden.
-	MissingOrDenied
-	// Unspecified is a refusal that does not say which kind it is.
-	Unspecified
-)
-
-// String returns authentication, authorization, missing_or_denied,
-// unspecified, or none.
-func (r Reason) String() string {
-	switch r {
-	case Authentication:
-		return "authentication"
-	case Authorization:
-		return "authorization"
-	case MissingOrDenied:
-		return "missing_or_denied"
-	case Unspecified:
-		return "unspecified"
-	default:
-		return "none"
-	}
-}
-
-// Disposition says whether a retry can help. It is independent of the category.
-type Disposition uint8
-
-// The dispositions.
-const (
-	// Unknown means that the error does not tell.
-	Unknown Disposition = iota
-	// Retriable means that the failure can pass with time.
-	Retriable
-	// Fatal means that every attempt will fail in the same way.
-	Fatal
-)
-
-// String returns UNKNOWN, RETRIABLE or FATAL.
-func (d Disposition) String() string {
-	switch d {
-	case Retriable:
-		return "RETRIABLE"
-	case Fatal:
-		return "FATAL"
-	default:
-		return "UNKNOWN"
-	}
-}
-
-// Verdict is the classification of an error.
+// Verdict is the classification of an error. The zero Verdict is that of nil.
+// Verdicts cannot be compared with ==; compare their fields.
+//
+// Category, Reason, Disposition and Code come from bounded sets, so they can
+// label a metric. Target cannot. The String, slog and JSON forms leave out
+// Err, whose text is not ours to vouch for.
 type Verdict struct {
-	_ [0]func()
+	_ [0]func() // == would panic on some values of Err
 
-	Category    Category
-	Reason      Reason
-	Disposition Disposition
-	Code        string
-	Target      string
-	Err         error
+	Category Category `json:"category"`
+	// Reason is NoReason unless Category is Auth.
+	Reason      Reason      `json:"reason,omitzero"`
+	Disposition Disposition `json:"disposition"`
+	// Code names the rule that decided, such as kafka_29 or http_503, and is
+	// "unknown" if none did. It has at most 64 letters, digits and "_.-".
+	Code string `json:"code,omitzero"`
+	// Target is the broker, topic or host that failed, where known.
+	Target string `json:"target,omitzero"`
+	// Evidence is what WithEvidence recorded above Err.
+	Evidence Evidence `json:"evidence,omitzero"`
+	// Err is the error in the tree that decided or, if none did, a leaf. Of
+	// several chains it belongs to the one that gave the Category, though
+	// another may have given the Disposition.
+	Err error `json:"-"`
 }
 
-// String returns the verdict on one line.
+// String returns the verdict on one line, such as
+// "AUTH/authorization FATAL (kafka_29 at orders)".
 func (v Verdict) String() string {
-	return v.Category.String() + " " + v.Disposition.String() + " " + v.Code
+	s := v.Category.String()
+	if v.Reason != NoReason {
+		s += "/" + v.Reason.String()
+	}
+	s += " " + v.Disposition.String()
+	detail := v.Code
+	if v.Target != "" {
+		detail = strings.TrimSpace(detail + " at " + v.Target)
+	}
+	if detail != "" {
+		s += " (" + detail + ")"
+	}
+	return s
+}
+
+// LogValue makes slog print the verdict as a group, with the keys of its JSON
+// form.
+func (v Verdict) LogValue() slog.Value {
+	attrs := []slog.Attr{slog.String("category", v.Category.String())}
+	if v.Reason != NoReason {
+		attrs = append(attrs, slog.String("reason", v.Reason.String()))
+	}
+	attrs = append(attrs, slog.String("disposition", v.Disposition.String()))
+	attrs = appendPresent(attrs, "code", v.Code)
+	attrs = appendPresent(attrs, "target", v.Target)
+
+	var evidence []slog.Attr
+	if v.Evidence.Credential != UnknownCredential {
+		evidence = append(evidence, slog.String("credential", v.Evidence.Credential.String()))
+	}
+	evidence = appendPresent(evidence, "code", v.Evidence.Code)
+	evidence = appendPresent(evidence, "target", v.Evidence.Target)
+	return slog.GroupValue(append(attrs, slog.GroupAttrs("evidence", evidence...))...)
+}
+
+func appendPresent(attrs []slog.Attr, key, value string) []slog.Attr {
+	if value == "" {
+		return attrs
+	}
+	return append(attrs, slog.String(key, value))
+}
+
+// bounded brings a verdict from a user's rule or method within the promises
+// of the type.
+func (v Verdict) bounded() Verdict {
+	v.Category = clamp(v.Category, categoryNames)
+	v.Reason = clamp(v.Reason, reasonNames)
+	v.Disposition = clamp(v.Disposition, dispositionNames)
+	switch {
+	case v.Category != Auth:
+		v.Reason = NoReason
+	case v.Reason == NoReason:
+		v.Reason = Unspecified
+	}
+	if !isLabel(v.Code) {
+		v.Code = "custom"
+	}
+	v.Target = cleanTarget(v.Target)
+	v.Evidence = v.Evidence.bounded()
+	return v
 }

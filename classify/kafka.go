@@ -1,0 +1,57 @@
+package classify
+
+import (
+	"strconv"
+	"strings"
+)
+
+const (
+	kafkaSASLFailed = 58
+	// maxKafkaLabel leaves room for the codes that Kafka has yet to define.
+	maxKafkaLabel = 255
+)
+
+// kafkaCodes follows Kafka's protocol, not either client's retriable flag.
+var kafkaCodes = newNumberTable(map[class][]int64{
+	authentication: {33, 34, kafkaSASLFailed}, // SASL mechanism, state, login
+	authorization:  {29, 30, 31, 53, 65},      // topic, group, cluster, transactional ID, token
+	readRetriable: {
+		2, 3, 100, 103, 106, // corrupt in transit, topic not known yet
+		5, 6, 41, 72, 74, 75, 78, 80, 83, 84, // leader or controller on the move
+		7, 8, 9, 13, 56, 89, 129, // timeout, broker, disk, quota, stale bootstrap
+		14, 15, 16, 51, 88, // coordinator busy
+		19, 20, // too few in-sync replicas
+		70, 71, 122, 123, 133, // fetch and share sessions
+	},
+	readFatal:   {1},  // offset out of range
+	readUnknown: {-1}, // unknown server error
+	oursFatal: {
+		10, 18, 32, 87, // the record: size, timestamp, validity
+		4, 12, 17, 21, 23, 24, 26, 28, 35, 42, 43, 44, 48, 50, 76, 81, // the request
+		52, 82, 90, // fenced
+	},
+	oursRetriable: {
+		45, 47, 49, 59, 120, // a new producer ID mends these
+		22, 25, 27, 79, 110, 113, // so does rejoining the group
+		55, // not attempted
+	},
+})
+
+func kafkaCode(code int64) decision {
+	if code < -1 || code > maxKafkaLabel {
+		return oursUnknown.as("kafka_other")
+	}
+	return kafkaCodes.table[code].as("kafka_" + strconv.FormatInt(code, 10))
+}
+
+// kafkaLoginFailure reads the message that came with code 58. Amazon MSK uses
+// that code for throttling, and for any failure of IAM.
+func kafkaLoginFailure(message string) decision {
+	switch {
+	case strings.Contains(message, "Too many connects"):
+		return readRetriable.as("kafka_58_throttled")
+	case strings.Contains(message, "Access denied"):
+		return refused.as("kafka_58_access_denied")
+	}
+	return kafkaCode(kafkaSASLFailed)
+}
