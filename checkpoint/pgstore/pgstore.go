@@ -13,8 +13,10 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/registry"
 )
@@ -66,7 +68,7 @@ func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	}
 	schema := `"` + s.schema + `"`
 	if err := ensureSchema(ctx, db, schema); err != nil {
-		return nil, fmt.Errorf("pgstore: %w", err)
+		return nil, failure(err)
 	}
 	table := schema + ".checkpoints"
 	return &Store{
@@ -85,7 +87,7 @@ func (s *Store) Get(ctx context.Context, key string) (value []byte, version stri
 	case errors.Is(err, sql.ErrNoRows):
 		return nil, "", registry.ErrNotFound
 	case err != nil:
-		return nil, "", fmt.Errorf("pgstore: %w", err)
+		return nil, "", failure(err)
 	}
 	return value, version, nil
 }
@@ -108,7 +110,7 @@ func (s *Store) Put(ctx context.Context, key string, value []byte, version strin
 	}
 	switch {
 	case err != nil && !lostRace(err):
-		return "", fmt.Errorf("pgstore: %w", err)
+		return "", failure(err)
 	case changed == 0:
 		return "", registry.ErrConflict
 	}
@@ -126,19 +128,30 @@ func lostRace(err error) bool {
 func (s *Store) Keys(ctx context.Context) ([]string, error) {
 	rows, err := s.db.QueryContext(ctx, s.keys)
 	if err != nil {
-		return nil, fmt.Errorf("pgstore: %w", err)
+		return nil, failure(err)
 	}
 	defer rows.Close()
 	var keys []string
 	for rows.Next() {
 		var key string
 		if err := rows.Scan(&key); err != nil {
-			return nil, fmt.Errorf("pgstore: %w", err)
+			return nil, failure(err)
 		}
 		keys = append(keys, key)
 	}
 	if err := rows.Err(); err != nil {
-		return nil, fmt.Errorf("pgstore: %w", err)
+		return nil, failure(err)
 	}
 	return keys, nil
+}
+
+// failure wraps a driver's error. An EOF could be anyone's to the classifier;
+// here it is known to be the server that went away.
+func failure(err error) error {
+	err = fmt.Errorf("pgstore: %w", err)
+	cut := errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+	if cut && classify.Classify(err).Disposition == classify.Unknown {
+		return fault.Unavailable("eof", err)
+	}
+	return err
 }
