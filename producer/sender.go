@@ -2,13 +2,13 @@ package producer
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/ledger"
 )
 
@@ -115,7 +115,7 @@ func (s *NonTransactionalSender) giveUp(ctx context.Context, topic string) error
 	if err := s.ledger.Refusal(); err != nil {
 		return err
 	}
-	s.ledger.Hole(failure(topic, -1, fmt.Errorf("a record was not sent, because its context ended: %w", ctx.Err())))
+	s.ledger.Hole(fault.SendCancelled(topic, ctx.Err()))
 	close(s.failed)
 	return s.ledger.Err()
 }

@@ -51,6 +51,22 @@ func Judge(c *classify.Classifier, err error) error {
 	return Pin(err, c.Classify(err))
 }
 
+const codeSendCancelled = "send_cancelled"
+
+// SendCancelled is the failure of a send whose context ended with ctxErr.
+func SendCancelled(topic string, ctxErr error) *pawl.Error {
+	err := Wrap(pawl.CodeProduceDataFailed,
+		Pin(fmt.Errorf("a record was not sent, because its context ended: %w", ctxErr), classify.Verdict{Code: codeSendCancelled}))
+	err.Topic = topic
+	return err
+}
+
+// IsSendCancelled reports whether err came from SendCancelled. errors.Is cannot
+// tell, since a dial that timed out matches context.DeadlineExceeded too.
+func IsSendCancelled(err error) bool {
+	return classify.Classify(err).Code == codeSendCancelled
+}
+
 // Panicked describes a panic recovered from the user's code, which what names.
 // Only the runtime's own messages are shown: any other value may hold a record.
 func Panicked(what string, recovered any) error {

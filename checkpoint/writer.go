@@ -1,0 +1,90 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/commit"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/producer"
+)
+
+// Writer stores one stream's position behind its sender's barriers. Its first
+// failure is final: close it and the sender, and open the stream again. Errors
+// are PRODUCE_DATA_FAILED when the sender failed, and CHECKPOINT_FAILED otherwise.
+// All methods are safe for concurrent use.
+type Writer struct {
+	sender    *producer.NonTransactionalSender
+	lease     *registry.Lease
+	committer *commit.Committer
+	prefix    *commit.Prefix
+}
+
+// Open takes over stream, and adds it to store if it is new. It fails with
+// [ErrMismatch] if the stream is stored with another source or destination.
+//
+// All of the stream's records must go through sender. Give each stream a sender
+// of its own, so that one stream's failure does not hold another back. The
+// writer must be closed; it does not close the sender.
+func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonTransactionalSender, opts ...Option) (*Writer, error) {
+	s := newSettings(opts)
+	if store == nil || sender == nil || s.interval < 0 {
+		return nil, fault.Wrap(pawl.CodeCheckpointFailed, fault.Fatal("invalid_option",
+			errors.New("opening a stream takes a store, a sender and an interval that is not negative")))
+	}
+	lease, err := registry.New(store, s.storeTimeout).Acquire(ctx, registry.Stream(stream))
+	if err != nil {
+		return nil, err
+	}
+	c := commit.Start(commit.Config{
+		Interval: s.interval,
+		Barrier:  sender.Barrier,
+		Store:    func(ctx context.Context, m commit.Mark) error { return commit.Save(ctx, lease, m.Position) },
+		Check:    commit.Fence(lease),
+	})
+	return &Writer{sender, lease, c, commit.NewPrefix(func(position string) error { return c.Mark(position, 0) })}, nil
+}
+
+// Position returns the stored position, which is empty for a new stream.
+func (w *Writer) Position() string { return w.lease.Position() }
+
+// Mark says that every Send for the input up to position has returned. The
+// position is stored after Kafka has acknowledged those records, even if the
+// sender fails later.
+//
+// Mark never blocks, and is cheap enough for every record: marks coalesce. An
+// error says that neither this position nor a later one will be stored.
+func (w *Writer) Mark(position string) error {
+	if err := w.prefix.Mark(position); err != nil {
+		return err
+	}
+	if err := w.committer.Err(); err != nil {
+		return err
+	}
+	return w.sender.Err()
+}
+
+// Reserve is Mark for input that is handed to workers. Reserve positions in the
+// source's order, and call release once every Send for that piece of input has
+// returned. A position is stored only after all before it have been released.
+//
+// A worker that gives up before its last Send must not call release, so do not
+// defer it. Calling it twice is harmless.
+func (w *Writer) Reserve(position string) (release func()) { return w.prefix.Reserve(position) }
+
+// Flush waits until the newest marked position is stored, without regard to the
+// interval. It does not wait for open reservations, or for what lies behind them.
+func (w *Writer) Flush(ctx context.Context) error { return w.committer.Flush(ctx) }
+
+// Close flushes and stops the writer. If ctx ends first, an earlier position stays
+// stored. Close may be called twice, and before or after the sender's.
+func (w *Writer) Close(ctx context.Context) error { return w.committer.Close(ctx) }
+
+// Err returns why the writer has stopped storing positions, or nil.
+func (w *Writer) Err() error { return w.committer.Err() }
+
+// Failed returns a channel that closes when Err becomes non-nil. A writer that is
+// fenced notices within a few seconds, even while its stream is idle.
+func (w *Writer) Failed() <-chan struct{} { return w.committer.Failed() }
