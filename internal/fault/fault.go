@@ -4,6 +4,7 @@ package fault
 import (
 	"fmt"
 	"runtime"
+	"strings"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
@@ -67,11 +68,27 @@ func IsSendCancelled(err error) bool {
 	return classify.Classify(err).Code == codeSendCancelled
 }
 
-// Panicked describes a panic recovered from the user's code, which what names.
-// Only the runtime's own messages are shown: any other value may hold a record.
+// Panicked describes a panic in the user's code, which what names. Call it from the
+// deferred function that recovered. Only the runtime's own messages are shown: any
+// other value may hold a record.
 func Panicked(what string, recovered any) error {
 	if err, ok := recovered.(runtime.Error); ok {
-		return fmt.Errorf("%s panicked: %w", what, err)
+		return fmt.Errorf("%s panicked at %s: %w", what, panicSite(), err)
 	}
-	return fmt.Errorf("%s panicked with a value of type %T", what, recovered)
+	return fmt.Errorf("%s panicked at %s with a value of type %T", what, panicSite(), recovered)
+}
+
+// panicSite returns the first frame outside the runtime below the running panic.
+func panicSite() string {
+	var pcs [32]uintptr
+	frames := runtime.CallersFrames(pcs[:runtime.Callers(0, pcs[:])])
+	for below, more := false, true; more; {
+		var f runtime.Frame
+		f, more = frames.Next()
+		if below && !strings.HasPrefix(f.Function, "runtime.") && !strings.HasPrefix(f.Function, "internal/runtime/") {
+			return fmt.Sprintf("%s:%d", f.File, f.Line)
+		}
+		below = below || f.Function == "runtime.gopanic"
+	}
+	return "an unknown place"
 }

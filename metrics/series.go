@@ -1,0 +1,93 @@
+package metrics
+
+import (
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/pipeline"
+)
+
+type (
+	status = pipeline.Status
+	emit   func(value float64, labels ...string)
+)
+
+// series is one metric family. Names and labels are kept for good.
+type series struct {
+	name, help string
+	kind       prometheus.ValueType
+	labels     []string
+	values     func(*status, emit)
+}
+
+func counter(name, help string, values func(*status, emit), labels ...string) series {
+	return series{name, help, prometheus.CounterValue, labels, values}
+}
+
+func gauge(name, help string, values func(*status, emit), labels ...string) series {
+	return series{name, help, prometheus.GaugeValue, labels, values}
+}
+
+func one(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+var senderSeries = []series{
+	counter("pawl_records_total", "Records that have their result.", func(st *status, emit emit) {
+		emit(float64(st.Sender.Acknowledged), "acknowledged")
+		emit(float64(st.Sender.Failed), "failed")
+		emit(float64(st.Sender.Aborted), "aborted")
+	}, "result"),
+	gauge("pawl_pending_records", "Records that wait for Kafka's answer.", func(st *status, emit emit) {
+		emit(float64(st.Sender.PendingRecords))
+	}),
+	gauge("pawl_pending_bytes", "Buffer space that pending records take.", func(st *status, emit emit) {
+		emit(float64(st.Sender.PendingBytes))
+	}),
+	gauge("pawl_oldest_pending_age_seconds", "Age of the record that holds the checkpoint back.", func(st *status, emit emit) {
+		emit(st.Sender.OldestPendingAge.Seconds())
+	}),
+	counter("pawl_failures_total", "Failures that latched a sender or ended an attempt.", func(st *status, emit emit) {
+		for _, f := range st.Failures {
+			emit(float64(f.Count), string(f.Code), f.Category.String(), f.Disposition.String())
+		}
+	}, "code", "category", "disposition"),
+	gauge("pawl_failed", "1 once a sender has latched, or a stream has failed for good.", func(st *status, emit emit) {
+		emit(one(st.State == pipeline.Failed))
+	}),
+	gauge("pawl_auth_failing", "1 while the last failure is AUTH and no progress has followed it.", func(st *status, emit emit) {
+		emit(one(st.Failing && st.LastFailure.Verdict().Category == classify.Auth))
+	}),
+}
+
+var states = []pipeline.State{
+	pipeline.Starting, pipeline.Running, pipeline.Restarting, pipeline.Failed, pipeline.Finished, pipeline.Stopped,
+}
+
+var pipelineSeries = append(slices.Clip(senderSeries),
+	gauge("pawl_state", "1 for the state that the stream is in.", func(st *status, emit emit) {
+		for _, state := range states {
+			emit(one(st.State == state), string(state))
+		}
+	}, "state"),
+	gauge("pawl_checkpoint_age_seconds", "Time since the position was stored.", func(st *status, emit emit) {
+		if !st.StoredAt.IsZero() {
+			emit(time.Since(st.StoredAt).Seconds())
+		}
+	}),
+	counter("pawl_restarts_total", "Attempts after the first.", func(st *status, emit emit) {
+		emit(float64(st.Restarts))
+	}),
+	gauge("pawl_restarts_left", "What is left of the restart budget.", func(st *status, emit emit) {
+		emit(float64(st.RestartsLeft))
+	}),
+	counter("pawl_dead_letters_total", "Records that the dead-letter handler has made durable.", func(st *status, emit emit) {
+		emit(float64(st.DeadLetters))
+	}),
+)

@@ -1,0 +1,276 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/multierr"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/commit"
+	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/producer"
+)
+
+// attempt is one run of a source, from a checkpoint to its end or first failure.
+//
+// It winds down in two steps. First reading ends, on a failure or a cancellation.
+// What was sent may then drain and commit until work ends, a grace period later.
+type attempt struct {
+	*supervisor
+	reading     context.Context
+	stopReading context.CancelFunc
+	work        context.Context
+	stopWork    context.CancelFunc
+	helpers     sync.WaitGroup
+
+	sender    atomic.Pointer[producer.NonTransactionalSender] // a search replaces it
+	committer *commit.Committer
+	search    *search // nil unless the attempt began with one
+
+	handled atomic.Uint64 // records that a mark made now would cover
+	covered uint64        // records behind the stored position; the committer's
+
+	mu      sync.Mutex
+	failure error // the first, cancellations apart
+	hole    error // set once a record was left out; no later mark may count
+}
+
+// ending is how an attempt ended.
+type ending struct {
+	err      error
+	state    State  // if err is nil: Finished or Stopped
+	final    bool   // no restart is possible, whatever err is
+	suspects uint64 // if a batch was refused: how many records may be the cause
+}
+
+func (s *supervisor) attempt(ctx context.Context) ending {
+	a := &attempt{supervisor: s}
+	from, err := s.load(ctx)
+	if err == nil {
+		err = a.dial(ctx, s.plan.needed())
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return ending{state: Stopped}
+	case err != nil:
+		return ending{err: err}
+	}
+	a.start(ctx)
+	s.setState(Running)
+
+	returned, readErr := a.read(from)
+	unfinished := a.reading.Err() != nil
+	if !returned {
+		a.fail(fault.Fatal("source_stuck", fmt.Errorf("the source did not return within %v of its context's end", s.grace)))
+	}
+	a.blame(ctx, readErr)
+	a.drain()
+	released := a.release()
+
+	end := ending{err: a.firstFailure(), state: Finished, final: !returned || !released}
+	switch {
+	case end.err == nil && unfinished:
+		end.state = Stopped
+	case ctx.Err() != nil && errors.Is(end.err, context.Canceled):
+		end.err = a.outOfGrace(end.err)
+	case isBatchRefusal(end.err):
+		end.suspects = max(a.handled.Load()-a.covered, 1)
+	}
+	return end
+}
+
+// outOfGrace rewords a wait that the end of the grace period cut short. It must not
+// match context.Canceled, by which callers know a clean stop.
+func (a *attempt) outOfGrace(err error) error {
+	st, late := a.sender.Load().Stats(), *withCode(pawl.CodeSourceFailed, err)
+	late.Err = fault.Unavailable("grace_expired", fmt.Errorf("the grace period of %v ended with %d records unconfirmed: %s",
+		a.grace, st.Accepted-st.Acknowledged, late.Err.Error()))
+	return &late
+}
+
+// dial makes a new sender the present one.
+func (a *attempt) dial(ctx context.Context, probing bool) error {
+	sender, err := a.Dial(ctx, producer.WithLogger(a.log), producer.WithClassifier(a.classifier),
+		func(s *engine.Settings) { s.Probing = probing })
+	if err == nil && sender == nil {
+		err = fault.Fatal("invalid_option", errors.New("the stream's Dial returned no sender"))
+	}
+	if err != nil {
+		return withCode(pawl.CodeProduceDataFailed, err)
+	}
+	a.sender.Store(sender)
+	a.board.show(sender)
+	return nil
+}
+
+func (a *attempt) start(ctx context.Context) {
+	a.reading, a.stopReading = context.WithCancel(ctx)
+	a.work, a.stopWork = context.WithCancel(context.WithoutCancel(ctx))
+	cfg := commit.Config{
+		Interval: a.interval,
+		Barrier:  func() *producer.Barrier { return a.sender.Load().Barrier() },
+		Store:    a.store,
+	}
+	if a.lease != nil {
+		cfg.Check = commit.Fence(a.lease)
+	}
+	a.committer = commit.Start(cfg)
+	if a.plan.needed() {
+		a.search = newSearch(a)
+	}
+	a.helpers.Go(a.watchSender)
+	a.helpers.Go(a.watchCommitter)
+	a.helpers.Go(a.enforceGrace)
+	if a.healthyRefill > 0 {
+		a.helpers.Go(a.watchHealth)
+	}
+}
+
+// read runs the source, and abandons it if it outlasts the grace period.
+func (a *attempt) read(from string) (returned bool, err error) {
+	out := &Output{a, commit.NewPrefix(a.mark)}
+	done := make(chan error, 1)
+	go func() {
+		err := errors.New("the source's goroutine exited without returning")
+		defer func() { done <- err }()
+		err = guarded("the source", func() error { return a.Source.Read(a.reading, from, out) })
+		if err == nil && a.reading.Err() == nil && out.prefix.Open() {
+			err = fault.Fatal("open_reservation", errors.New("the source returned before it had released every reservation"))
+		}
+	}()
+	select {
+	case err = <-done:
+		return true, err
+	case <-a.work.Done():
+	}
+	// The end of work frees a source that waits in Send or Flush.
+	_ = a.closeSender() // drain asks again
+	timer := time.NewTimer(200 * time.Millisecond)
+	defer timer.Stop()
+	select {
+	case err = <-done:
+		return true, err
+	case <-timer.C:
+		return false, nil
+	}
+}
+
+// blame picks the failure, if none has come yet, from what the source returned and
+// what its sends met. Once ctx has ended, both are only its echo.
+func (a *attempt) blame(ctx context.Context, readErr error) {
+	a.mu.Lock()
+	hole := a.hole
+	a.mu.Unlock()
+	switch {
+	case ctx.Err() != nil:
+	case hole != nil && (readErr == nil || errors.Is(readErr, context.Canceled)):
+		a.fail(hole)
+	case readErr != nil:
+		a.fail(readErr)
+	}
+}
+
+// drain delivers and commits what it can before work ends.
+func (a *attempt) drain() {
+	a.leaveHole(fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("closed", errors.New("the Output was used after Read had returned"))))
+	if a.search != nil {
+		a.failUnlessCancelled(a.search.settle(a.work))
+	}
+	commitErr := a.committer.Close(a.work)
+	if a.work.Err() == nil {
+		a.failUnlessCancelled(commitErr)
+	}
+	// Records behind the last mark matter only if nothing will send them again.
+	if a.firstFailure() != nil && !a.Source.OneShot {
+		a.stopWork()
+	}
+	a.fail(a.closeSender())
+	a.failUnlessCancelled(commitErr)
+}
+
+// release ends the attempt's goroutines, and reports false if one is stuck in the
+// user's code.
+func (a *attempt) release() bool {
+	a.stopReading()
+	a.stopWork()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		a.helpers.Wait()
+		abort(a.sender.Load()) // a search may have dialled once more
+		a.board.show(nil)
+	}()
+	timer := time.NewTimer(time.Second)
+	defer timer.Stop()
+	select {
+	case <-ended:
+		return true
+	case <-timer.C:
+		a.fail(fault.Wrap(pawl.CodeProduceDataFailed,
+			fault.Fatal("handler_stuck", errors.New("the stream's Dial or DeadLetter did not return when its context ended"))))
+		return false
+	}
+}
+
+// closeSender returns an error if the sender had accepted a record that it could
+// not confirm.
+func (a *attempt) closeSender() error {
+	sender := a.sender.Load()
+	err := sender.Close(a.work)
+	if st := sender.Stats(); st.Accepted == st.Acknowledged {
+		return nil
+	}
+	// Close joins all that went wrong. The supervisor wants the one that latched.
+	for _, e := range multierr.Errors(err) {
+		if !fault.IsSendCancelled(e) {
+			return e
+		}
+	}
+	return err
+}
+
+// fail keeps err if it is the first failure, and ends reading.
+func (a *attempt) fail(err error) {
+	if err == nil {
+		return
+	}
+	a.mu.Lock()
+	if a.failure == nil {
+		a.failure = err
+	}
+	a.mu.Unlock()
+	a.stopReading()
+}
+
+// failUnlessCancelled leaves out a send that was cancelled. It is the effect of
+// something else, which blame will find.
+func (a *attempt) failUnlessCancelled(err error) {
+	switch {
+	case err == nil:
+	case fault.IsSendCancelled(err):
+		a.leaveHole(err)
+		a.stopReading()
+	default:
+		a.fail(err)
+	}
+}
+
+func (a *attempt) leaveHole(err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.hole == nil {
+		a.hole = err
+	}
+}
+
+func (a *attempt) firstFailure() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.failure
+}

@@ -1,0 +1,131 @@
+// Package deadletter has two places to keep a pipeline's dead letters: a file and
+// a Kafka topic. Use the Write method of either as a stream's DeadLetter. Several
+// streams may share one.
+package deadletter
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/pawl/pawl/pipeline"
+)
+
+// File appends dead letters to a JSON Lines file, each with its whole record. Keys,
+// values and headers are in base64, and null where they were nil.
+type File struct {
+	turn chan struct{} // full during a write
+	file *os.File
+}
+
+// line is version 1 of the format. Fields may be added, and no more.
+type line struct {
+	Version   int       `json:"version"`
+	Time      time.Time `json:"time"`
+	Stream    string    `json:"stream"`
+	At        string    `json:"at,omitempty"`
+	Error     string    `json:"error"`
+	Topic     string    `json:"topic"`
+	Partition int32     `json:"partition,omitempty"`
+	// Timestamp is in milliseconds, since a bad one may have no RFC 3339 form.
+	Timestamp *int64   `json:"timestamp_ms,omitempty"`
+	Key       []byte   `json:"key"`
+	Value     []byte   `json:"value"`
+	Headers   []header `json:"headers,omitempty"`
+}
+
+type header struct {
+	Key   []byte `json:"key"`
+	Value []byte `json:"value"`
+}
+
+// OpenFile opens the file at path for appending. A new one is readable by its owner
+// alone, since it holds records.
+func OpenFile(path string) (*File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600) //nolint:gosec // the caller's choice
+	if err != nil {
+		return nil, fmt.Errorf("opening the dead-letter file: %w", err)
+	}
+	if err := checkDurable(file); err != nil {
+		return nil, errors.Join(fmt.Errorf("opening the dead-letter file: %w", err), file.Close())
+	}
+	return &File{turn: make(chan struct{}, 1), file: file}, nil
+}
+
+// checkDurable makes sure that the file can keep data, and that its name is on disk.
+func checkDurable(file *os.File) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file, so it cannot keep a record", file.Name())
+	}
+	if runtime.GOOS == "windows" {
+		return nil // a directory cannot be synced there
+	}
+	dir, err := os.Open(filepath.Dir(file.Name()))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Write returns nil once d is on disk. It is a [pipeline.DeadLetterFunc].
+func (f *File) Write(ctx context.Context, d pipeline.DeadLetter) error {
+	data, err := json.Marshal(toLine(d))
+	if err != nil {
+		return err
+	}
+	select {
+	case f.turn <- struct{}{}:
+		defer func() { <-f.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	torn, err := f.endsMidLine()
+	if err != nil {
+		return err
+	}
+	if torn {
+		// A crash left half a line. Its record was not passed, and comes again.
+		data = append([]byte{'\n'}, data...)
+	}
+	if _, err := f.file.Write(append(data, '\n')); err != nil {
+		return err
+	}
+	return f.file.Sync()
+}
+
+func (f *File) endsMidLine() (bool, error) {
+	info, err := f.file.Stat()
+	if err != nil || info.Size() == 0 {
+		return false, err
+	}
+	var last [1]byte
+	_, err = f.file.ReadAt(last[:], info.Size()-1)
+	return last[0] != '\n', err
+}
+
+// Close closes the file.
+func (f *File) Close() error { return f.file.Close() }
+
+func toLine(d pipeline.DeadLetter) line {
+	r := d.Record
+	l := line{
+		Version: 1, Time: time.Now().UTC(), Stream: d.Stream, At: d.At.String(), Error: fmt.Sprint(d.Err),
+		Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value,
+	}
+	if !r.Timestamp.IsZero() {
+		l.Timestamp = new(r.Timestamp.UnixMilli())
+	}
+	for _, h := range r.Headers {
+		l.Headers = append(l.Headers, header{[]byte(h.Key), h.Value})
+	}
+	return l
+}

@@ -1,0 +1,88 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/commit"
+	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/registry"
+)
+
+// load returns the position to resume from.
+func (s *supervisor) load(ctx context.Context) (position string, err error) {
+	switch {
+	case s.Store == nil:
+		return s.board.read().Position, nil
+	case s.lease == nil:
+		s.lease, err = registry.New(s.Store, s.storeTimeout).Acquire(ctx, s.identity())
+	default:
+		err = s.lease.Refresh(ctx)
+	}
+	if err != nil {
+		return "", err
+	}
+	position = s.lease.Position()
+	s.board.update(func(st *Status) { st.Position, st.StoredAt = position, s.lease.UpdatedAt() })
+	return position, nil
+}
+
+// store commits a mark whose barrier has passed, and tells the source.
+func (a *attempt) store(ctx context.Context, m commit.Mark) error {
+	if m.Position == a.board.read().Position {
+		return nil
+	}
+	if a.lease != nil {
+		if err := commit.Save(ctx, a.lease, m.Position); err != nil {
+			return err
+		}
+		a.stored(m)
+		return a.confirm(ctx, pawl.CodeSourceFailed, m.Position)
+	}
+	if err := a.confirm(ctx, pawl.CodeCheckpointFailed, m.Position); err != nil {
+		return err
+	}
+	a.stored(m)
+	return nil
+}
+
+func (a *attempt) stored(m commit.Mark) {
+	a.board.update(func(st *Status) { st.Position, st.StoredAt = m.Position, time.Now() })
+	if m.Records > a.covered {
+		a.covered = m.Records
+		a.plan.progressed()
+		a.refill()
+	}
+}
+
+// confirm calls Source.Confirm, and reports its failure under code.
+func (a *attempt) confirm(ctx context.Context, code pawl.Code, position string) error {
+	if a.Source.Confirm == nil {
+		return nil
+	}
+	limited, cancel := context.WithTimeout(ctx, a.storeTimeout)
+	defer cancel()
+	_, err := engine.Await(limited, func() (struct{}, error) {
+		return struct{}{}, guarded("the source's Confirm", func() error { return a.Source.Confirm(limited, position) })
+	}, nil)
+	if err == nil {
+		return nil
+	}
+	if limited.Err() != nil && ctx.Err() == nil {
+		err = fault.Unavailable("confirm_timeout", fmt.Errorf("no answer within %v: %w", a.storeTimeout, err))
+	}
+	return fault.Wrap(code, fmt.Errorf("confirming a position: %w", err))
+}
+
+// guarded runs the user's code, which what names, and turns a panic into an error.
+func guarded(what string, call func() error) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fault.Panicked(what, p)
+		}
+	}()
+	return call()
+}

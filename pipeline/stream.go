@@ -1,0 +1,87 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/producer"
+)
+
+// Source is where a stream's records come from.
+type Source struct {
+	// Kind and Identity say what is read, such as "file" and its path. They are
+	// stored with the checkpoint, and must be the same whenever it is resumed.
+	Kind, Identity string
+
+	// Read sends the input after the position from, which is empty at the start,
+	// and marks positions as it goes. Nil means that the input has ended. Read must
+	// return when ctx ends, or when out returns an error. It is called again for
+	// each restart, never twice at once.
+	//
+	// Its error is classified to decide about a restart. A panic counts as UNKNOWN.
+	Read func(ctx context.Context, from string, out *Output) error
+
+	// Confirm, if set, is told when a position is safe: Kafka has its records and
+	// the store has the position. Marks coalesce, so it hears only of some, in order.
+	// In a stream without a store it is the commit itself, for a source whose server
+	// keeps the position.
+	//
+	// It runs on another goroutine, beside Read or just after it, and must return
+	// when ctx ends. If it needs Read's connection, call Output.Flush before Read
+	// returns.
+	Confirm func(ctx context.Context, position string) error
+
+	// OneShot says that the input cannot be read again, as with a pipe. The stream
+	// then needs no store, and every failure is terminal.
+	OneShot bool
+}
+
+// Dialer returns a new sender. It passes opts on, before any options of its own:
+//
+//	func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
+//		return producer.Dial(ctx, brokers, cfg, opts...)
+//	}
+type Dialer func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error)
+
+// Stream is one source with its own sender, checkpoint and restart budget.
+type Stream struct {
+	// ID matches [a-z][a-z0-9_]*, in up to 128 bytes.
+	ID     string
+	Source Source
+	// Destination says where the records go, such as the cluster and the topic. It
+	// is stored with the checkpoint, and must be the same whenever it is resumed.
+	Destination string
+	Dial        Dialer
+	// Store keeps the position. It may be nil if the source has Confirm or OneShot.
+	Store checkpoint.Store
+	// DeadLetter, if set, takes records that are themselves at fault. Without it
+	// such a record stops the stream.
+	DeadLetter DeadLetterFunc
+}
+
+func (s *Stream) identity() registry.Stream {
+	return registry.Stream{ID: s.ID, Kind: s.Source.Kind, Source: s.Source.Identity, Destination: s.Destination}
+}
+
+func (s *Stream) check() error {
+	if err := registry.CheckStream(s.identity()); err != nil {
+		return err
+	}
+	switch {
+	case s.Source.Read == nil:
+		return s.invalid(pawl.CodeSourceFailed, "Source.Read is nil")
+	case s.Dial == nil:
+		return s.invalid(pawl.CodeProduceDataFailed, "Dial is nil")
+	case s.Store == nil && s.Source.Confirm == nil && !s.Source.OneShot:
+		return s.invalid(pawl.CodeCheckpointFailed, "nothing would keep its position: set Store, Source.Confirm or Source.OneShot")
+	}
+	return nil
+}
+
+func (s *Stream) invalid(code pawl.Code, why string) error {
+	return fault.Wrap(code, fault.Fatal("invalid_option", fmt.Errorf("stream %q: %s", s.ID, why)))
+}

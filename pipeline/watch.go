@@ -1,0 +1,59 @@
+package pipeline
+
+import (
+	"errors"
+	"time"
+
+	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/internal/engine"
+)
+
+// stuckAge is the age at which a pending record spoils a healthy spell.
+const stuckAge = 5 * time.Second
+
+// The functions here are an attempt's goroutines. Each ends with its work.
+
+// watchSender interrupts a source that is not sending when its sender fails. A
+// search expects failures, and handles them itself while it lasts.
+func (a *attempt) watchSender() {
+	if a.search != nil && !a.search.run() {
+		return
+	}
+	sender := a.sender.Load()
+	select {
+	case <-sender.Failed():
+		a.failUnlessCancelled(sender.Err())
+	case <-a.work.Done():
+	}
+}
+
+func (a *attempt) watchCommitter() {
+	select {
+	case <-a.committer.Failed():
+		if a.work.Err() != nil {
+			return // drain knows better why the commit was late
+		}
+		err := a.committer.Err()
+		a.failUnlessCancelled(err)
+		if errors.Is(err, checkpoint.ErrFenced) {
+			// The stream has a new writer, whose records ours must not follow.
+			abort(a.sender.Load())
+		}
+	case <-a.work.Done():
+	}
+}
+
+func (a *attempt) enforceGrace() {
+	<-a.reading.Done()
+	engine.Sleep(a.work, a.grace)
+	a.stopWork()
+}
+
+func (a *attempt) watchHealth() {
+	for wait := a.healthyRefill; engine.Sleep(a.reading, wait); wait = time.Second {
+		if a.sender.Load().Stats().OldestPendingAge < min(stuckAge, a.healthyRefill/2) {
+			a.refill()
+			return
+		}
+	}
+}
