@@ -37,6 +37,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		newRelayCommand(),
 		newStreamsCommand(),
 	)
 	return root

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/pawl/pawl/pipeline"
+)
+
+const (
+	progressInterval = 250 * time.Millisecond
+	eraseLine        = "\r\x1b[K"
+)
+
+// console puts results on standard output, and logs on standard error. If that
+// is a terminal, its last line shows progress.
+type console struct {
+	out      io.Writer
+	logger   *slog.Logger
+	terminal *os.File // nil if standard error is not one
+
+	mu       sync.Mutex // guards the rest
+	err      io.Writer
+	progress bool // a progress line is on the screen
+}
+
+func newConsole(stdout, stderr io.Writer) *console {
+	c := &console{out: stdout, err: stderr}
+	if file, ok := stderr.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+		c.terminal = file
+	}
+	c.logger = slog.New(slog.NewTextHandler(c, nil))
+	return c
+}
+
+// Write takes a log line.
+func (c *console) Write(p []byte) (int, error) { return len(p), c.replaceProgress(string(p), false) }
+
+func (c *console) replaceProgress(text string, isProgress bool) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.progress {
+		text = eraseLine + text
+	}
+	c.progress = isProgress
+	_, err := io.WriteString(c.err, text)
+	return err
+}
+
+// showProgress keeps the progress line up to date until stop is called.
+func (c *console) showProgress(p *pipeline.Pipeline) (stop func()) {
+	if c.terminal == nil {
+		return func() {}
+	}
+	done := make(chan struct{})
+	var drawing sync.WaitGroup
+	drawing.Go(func() {
+		ticker := time.NewTicker(progressInterval)
+		defer ticker.Stop()
+		for began := time.Now(); ; {
+			select {
+			case <-ticker.C:
+				line := progressLine(p.Status()[0], time.Since(began))
+				// A line that wraps cannot be erased.
+				if width, _, err := term.GetSize(int(c.terminal.Fd())); err == nil && width > 0 && len(line) >= width {
+					line = line[:width-1]
+				}
+				_ = c.replaceProgress(line, true)
+			case <-done:
+				_ = c.replaceProgress("", false)
+				return
+			}
+		}
+	})
+	return func() {
+		close(done)
+		drawing.Wait()
+	}
+}
+
+func progressLine(status pipeline.Status, elapsed time.Duration) string {
+	sent := status.Sender
+	line := fmt.Sprintf("%s %s: %d acknowledged (%.0f/s), %d pending",
+		status.Stream, status.State, sent.Acknowledged, float64(sent.Acknowledged)/elapsed.Seconds(), sent.PendingRecords)
+	if sent.OldestPendingAge > time.Second {
+		line += fmt.Sprintf(", the oldest for %v", sent.OldestPendingAge.Round(time.Second))
+	}
+	return line
+}
+
+func (c *console) summarize(status pipeline.Status, topic string, elapsed time.Duration) {
+	sent := status.Sender
+	parts := []string{fmt.Sprintf("%s acknowledged by topic %s in %v",
+		countOf(sent.Acknowledged, "record"), topic, elapsed.Round(time.Millisecond))}
+	if n := sent.Accepted - sent.Acknowledged; n > 0 {
+		parts = append(parts, fmt.Sprintf("%d unconfirmed", n))
+	}
+	if status.DeadLetters > 0 {
+		parts = append(parts, countOf(status.DeadLetters, "dead letter"))
+	}
+	if status.Restarts > 0 {
+		parts = append(parts, countOf(status.Restarts, "restart"))
+	}
+	if status.Position != "" && !status.StoredAt.IsZero() {
+		parts = append(parts, fmt.Sprintf("checkpoint %.120s", status.Position))
+	}
+	fmt.Fprintf(c.out, "%s %s: %s\n", status.Stream, status.State, strings.Join(parts, ", "))
+}
+
+func countOf[N int64 | uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,227 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/filesource"
+)
+
+const (
+	stdinPath = "-"
+	// leastLineLimit leaves room above the record limit, where a line can still be a dead letter.
+	leastLineLimit = 8 << 20
+)
+
+var (
+	topicPattern = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+	notInID      = regexp.MustCompile(`[^a-z0-9]+`)
+)
+
+type relayFlags struct {
+	connection connectionFlags
+	run        runFlags
+
+	path, topic, state, stream, key    string
+	embedded, follow, verify, anyBytes bool
+	rotationWait                       time.Duration
+}
+
+func newRelayCommand() *cobra.Command {
+	var f relayFlags
+	cmd := &cobra.Command{
+		Use:   "relay FILE --topic TOPIC (--brokers HOSTS | --embedded)",
+		Short: "Send each line of a file to a topic, and resume where the last run stopped",
+		Long: `Send each line of a file to a topic, and resume where the last run stopped.
+
+The checkpoint never passes a line that Kafka has not acknowledged. After a
+crash, the lines since the last checkpoint are sent again. FILE may be - for
+standard input, which has no checkpoint.
+
+Exit status: 0 all acknowledged and checkpointed; 2 usage; 3 terminal failure;
+128 + the signal when stopped with input left (0 with --follow).`,
+		Example: `  pawl relay orders.jsonl --topic orders --embedded --verify
+  pawl relay /var/log/app.log --topic logs --brokers localhost:9092 --follow`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 || args[0] == "" {
+				return usagef("relay takes one FILE, or - for standard input")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			f.path = args[0]
+			if err := f.check(cmd); err != nil {
+				return err
+			}
+			return f.relay(cmd)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.topic, "topic", "", "`TOPIC` to send to")
+	flags.BoolVar(&f.embedded, "embedded", false, "send to a broker inside this process, kept in the state folder")
+	flags.StringVar(&f.state, "state", defaultState, "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
+	flags.StringVar(&f.stream, "stream", "", "`ID` of the checkpoint (default: from the file's name)")
+	flags.StringVar(&f.key, "key", "", "key each record by this top-level JSON `FIELD`")
+	flags.BoolVar(&f.follow, "follow", false, "keep reading as the file grows and is rotated")
+	flags.BoolVar(&f.verify, "verify", false, "read the topic back, and report missing and duplicate lines")
+	flags.BoolVar(&f.anyBytes, "any-bytes", false, "send lines that are not UTF-8 text as they are")
+	flags.DurationVar(&f.rotationWait, "rotation-wait", 2*time.Second, "how long a rotated file must be quiet before it is left")
+	f.run.register(cmd)
+	f.connection.register(cmd, "")
+	return cmd
+}
+
+func (f *relayFlags) check(cmd *cobra.Command) error {
+	if !cmd.Flags().Changed("stream") {
+		f.stream = streamIDFor(f.path)
+	}
+	switch {
+	case f.embedded && f.connection.given():
+		return usagef("--embedded goes with none of --brokers, --tls* and --sasl*")
+	case !f.embedded && len(f.connection.brokers) == 0:
+		return usagef("say where to send: --brokers HOST:PORT, or --embedded to try it without Kafka")
+	case f.embedded && (f.state == "" || connectionString.MatchString(f.state)):
+		return usagef("--embedded keeps its broker in the state folder, so --state must be a folder")
+	case !registry.ValidID(f.stream):
+		return usagef("--stream must match [a-z][a-z0-9_]*, in at most %d bytes", registry.MaxIDBytes)
+	case cmd.Flags().Changed("key") && f.key == "":
+		return usagef("--key needs a field's name")
+	case f.rotationWait < 0:
+		return usagef("--rotation-wait must not be negative")
+	case sameFile(f.path, f.run.deadLetter):
+		return usagef("--dead-letter must not be the file that is relayed")
+	}
+	if err := checkTopic("--topic", f.topic); err != nil {
+		return err
+	}
+	return f.run.check()
+}
+
+func checkTopic(flag, topic string) error {
+	switch {
+	case topic == "":
+		return usagef("%s is required", flag)
+	case !topicPattern.MatchString(topic) || topic == "." || topic == "..":
+		return usagef("%s: %q is not a topic's name, which is up to 249 of a-z A-Z 0-9 . _ -", flag, topic)
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+// streamIDFor makes an id of a file's name without its extension. Checkpoints
+// are found by it, so the rule must not change.
+func streamIDFor(path string) string {
+	if path == stdinPath {
+		return "stdin"
+	}
+	name := filepath.Base(path)
+	name = strings.ToLower(strings.TrimSuffix(name, filepath.Ext(name)))
+	id := strings.Trim(notInID.ReplaceAllString(name, "_"), "_")
+	if id == "" || id[0] < 'a' {
+		id = strings.TrimSuffix("file_"+id, "_")
+	}
+	return id[:min(len(id), registry.MaxIDBytes)]
+}
+
+func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
+	j := job{id: f.stream, topic: f.topic, endless: f.follow}
+	if !f.embedded {
+		if j.cluster, err = f.connection.cluster(); err != nil {
+			return err
+		}
+	}
+	r := f.run.start(cmd)
+	defer r.stop()
+
+	options := f.sourceOptions(r)
+	if j.source, err = f.openSource(cmd, options); err != nil {
+		return err
+	}
+	if !j.source.OneShot {
+		store, closeStore, err := openState(r.ctx, f.state)
+		if err != nil {
+			return err
+		}
+		defer closeStore() //nolint:errcheck // every checkpoint was durable when it was stored
+		j.store = store
+	}
+	if f.embedded {
+		broker, err := startEmbedded(filepath.Join(f.state, "broker"), f.topic, f.run.maxRecordBytes, r.console.logger)
+		if err != nil {
+			return fmt.Errorf("--embedded: %w", err)
+		}
+		defer broker.close()
+		j.cluster = broker.cluster
+	}
+
+	status, err := r.supervise(j)
+	switch {
+	case errors.Is(err, filesource.ErrChanged):
+		return fmt.Errorf("%w\nTo send the file from its start: pawl streams reset %s%s", err, f.stream, f.stateArgument())
+	case errors.Is(err, checkpoint.ErrMismatch):
+		return fmt.Errorf("%w\nAdd --stream ID to keep both checkpoints, or run: pawl streams remove %s%s", err, f.stream, f.stateArgument())
+	case err != nil || !f.verify:
+		return err
+	}
+	return f.verifyRun(cmd, j, status.Position, options)
+}
+
+func (f *relayFlags) sourceOptions(r *run) []filesource.Option {
+	options := []filesource.Option{
+		filesource.WithLogger(r.console.logger.With("stream", f.stream)),
+		filesource.WithHeaders(f.stream),
+		filesource.WithKeyField(f.key),
+		filesource.WithRotationWait(f.rotationWait),
+		filesource.WithMaxLineBytes(max(leastLineLimit, 2*f.run.maxRecordBytes)),
+	}
+	if f.follow {
+		options = append(options, filesource.WithFollow())
+	}
+	if f.anyBytes {
+		options = append(options, filesource.WithAnyBytes())
+	}
+	return options
+}
+
+func (f *relayFlags) openSource(cmd *cobra.Command, options []filesource.Option) (source pipeline.Source, err error) {
+	if f.path == stdinPath {
+		source, err = filesource.FromReader(cmd.InOrStdin(), f.topic, options...)
+	} else {
+		source, err = filesource.New(f.path, f.topic, options...)
+	}
+	switch {
+	case err != nil:
+		return source, fmt.Errorf("cannot read the input: %w", err)
+	case source.OneShot && f.verify:
+		return source, usagef("--verify reads the input again, which a pipe does not allow")
+	}
+	return source, nil
+}
+
+// stateArgument repeats --state for a command that the user is told to run.
+func (f *relayFlags) stateArgument() string {
+	switch {
+	case f.state == defaultState:
+		return ""
+	case isDatabaseURL(f.state):
+		return " --state URL" // it may hold a password
+	default:
+		return fmt.Sprintf(" --state %q", f.state)
+	}
+}

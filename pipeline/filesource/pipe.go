@@ -1,0 +1,83 @@
+package filesource
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
+	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
+)
+
+const pipeReadBytes = 64 << 10
+
+// FromReader returns a source that sends the lines of r to topic. It cannot
+// replay, so it needs no store and every failure is terminal.
+//
+// Cancelling stops the source at once, even while r blocks. One goroutine then
+// stays in r.Read until that returns, and drops what it read; close r to end it.
+func FromReader(r io.Reader, topic string, opts ...Option) (pipeline.Source, error) {
+	s, err := newSettings(opts)
+	if err != nil {
+		return pipeline.Source{}, err
+	}
+	if r == nil {
+		return pipeline.Source{}, errors.New("filesource: the reader is nil")
+	}
+	return pipeSource("-", topic, s, func() (io.ReadCloser, error) { return io.NopCloser(r), nil }), nil
+}
+
+func pipeSource(name, topic string, s settings, open func() (io.ReadCloser, error)) pipeline.Source {
+	read := func(ctx context.Context, _ string, out *pipeline.Output) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		e := newEmitter(out, topic, s)
+		relay, feed := io.Pipe()
+		context.AfterFunc(ctx, func() { feed.CloseWithError(ctx.Err()) })
+		go func() { feed.CloseWithError(pump(ctx, feed, open)) }()
+
+		scanner := lines.NewScanner(markingReader{relay, e}, s.lines)
+		ended := false
+		return judge(e.emitAll(ctx, func() (line *lines.Line, pos tail.Position, err error) {
+			if !ended {
+				line, err = scanner.Next()
+				ended = errors.Is(err, io.EOF)
+			}
+			if ended {
+				line, err = scanner.Last()
+			}
+			if err != nil {
+				return nil, pos, err
+			}
+			return line, tail.Position{Place: line.Place}, nil
+		}))
+	}
+	return pipeline.Source{Kind: "pipe", Identity: name, Read: read, OneShot: true}
+}
+
+// pump makes the calls that no context can interrupt: opening a named pipe, and
+// reading. It ends with the input, or at its next step once ctx has ended.
+func pump(ctx context.Context, to io.Writer, open func() (io.ReadCloser, error)) error {
+	from, err := open()
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = from.Close() })
+	// The wrapper hides WriteTo, which would choose its own small buffer.
+	_, err = io.CopyBuffer(to, struct{ io.Reader }{from}, make([]byte, pipeReadBytes))
+	return err
+}
+
+// markingReader marks before each read, since any read of a pipe may be a long wait.
+type markingReader struct {
+	r io.Reader
+	e *emitter
+}
+
+func (m markingReader) Read(p []byte) (int, error) {
+	if err := m.e.mark(); err != nil {
+		return 0, err
+	}
+	return m.r.Read(p)
+}
