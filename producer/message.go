@@ -8,6 +8,8 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -20,9 +22,18 @@ func (s *NonTransactionalSender) SendMessage(ctx context.Context, m *sarama.Prod
 	}
 	r, err := encode(m)
 	if err != nil {
-		return s.refuse(invalid(m.Topic, "encoding_failed", err))
+		return s.refuse(s.unencodable(m.Topic, err))
 	}
 	return s.Send(ctx, r)
+}
+
+// unencodable blames the record for an encoder's error, unless that error points
+// elsewhere: an encoder may ask a schema registry, which can be down.
+func (s *NonTransactionalSender) unencodable(topic string, err error) *pawl.Error {
+	if s.settings.Classifier.Classify(err).Category != classify.Unclassified {
+		return s.judge(topic, -1, err)
+	}
+	return invalid(topic, "encoding_failed", err)
 }
 
 // encode returns m as a record that shares m's bytes.
@@ -70,7 +81,7 @@ func (s *NonTransactionalSender) sendIntercepted(ctx context.Context, r Record) 
 	}
 	changed, err := encode(m)
 	if err != nil {
-		return s.refuse(invalid(r.Topic, "encoding_failed", err))
+		return s.refuse(s.unencodable(r.Topic, err))
 	}
 	changed.Metadata = r.Metadata
 	return s.send(ctx, &changed)
