@@ -202,7 +202,9 @@ func (f *streamsFlags) removeCommand() *cobra.Command {
 	}
 }
 
-const destinationHelp = `"pawl streams show" prints the identities of a stream that a relay has opened.`
+const destinationHelp = `For "pawl relay", the kind is file, the source is the file's path, and the
+destination is kafka:CLUSTER_ID/TOPIC. "pawl streams show" prints them for a
+stream that a relay has opened.`
 
 // sourceIdentity turns --source into the identity under which the source
 // opens its stream. A file's is its absolute path.

@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && unix
 
 package postgres
 
@@ -29,6 +29,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if state := os.Getenv(contenderVariable); state != "" {
+		fmt.Println("broke", contend(state))
+		os.Exit(1)
+	}
 	goleak.VerifyTestMain(closingShared{m})
 }
 

@@ -58,7 +58,9 @@ func (s *Server) NewDatabase(t testing.TB) string {
 func newDatabase(t testing.TB, serverURL string) string {
 	t.Helper()
 	u, err := url.Parse(serverURL)
-	require.True(t, err == nil, "%s is not a URL", URLVariable) // err would quote the password
+	if err != nil {
+		t.Fatalf("%s is not a URL", URLVariable) // err would quote the password
+	}
 	name := "pawl_test_" + strings.ToLower(rand.Text())
 	admin := Connect(t, serverURL)
 	admin.SetMaxIdleConns(0) // a kept connection would not survive a restart

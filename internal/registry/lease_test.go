@@ -78,7 +78,7 @@ func storedPosition(t *testing.T, r *registry.Registry) string {
 
 func requireFailure(t *testing.T, err, cause error, disposition classify.Disposition) {
 	t.Helper()
-	require.IsType(t, &pawl.Error{}, err)
+	require.ErrorAs(t, err, new(*pawl.Error))
 	require.ErrorIs(t, err, pawl.ErrCheckpointFailed)
 	require.ErrorIs(t, err, cause)
 	require.Equal(t, disposition, classify.Classify(err).Disposition)
