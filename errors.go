@@ -9,6 +9,7 @@ package pawl
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/pawl/pawl/classify"
@@ -44,7 +45,7 @@ type Error struct {
 	Err       error  // the cause
 }
 
-// Error starts with the code, and ends with what to do where that is known.
+// Error is one line that starts with the code, and ends with what to do where that is known.
 func (e *Error) Error() string {
 	var b strings.Builder
 	b.WriteString(string(e.Code))
@@ -55,7 +56,7 @@ func (e *Error) Error() string {
 		}
 	}
 	if e.Err != nil {
-		fmt.Fprintf(&b, ": %v", e.Err)
+		fmt.Fprintf(&b, ": %s", oneLine(fmt.Sprint(e.Err)))
 	}
 	if advice := e.advice(); advice != "" {
 		fmt.Fprintf(&b, " (%s)", advice)
@@ -63,14 +64,30 @@ func (e *Error) Error() string {
 	return b.String()
 }
 
+// oneLine joins the distinct lines of text. sarama gives one for each broker, and
+// they are mostly the same.
+func oneLine(text string) string {
+	var lines []string
+	for line := range strings.Lines(text) {
+		line = strings.TrimSpace(line)
+		if !slices.ContainsFunc(lines, func(earlier string) bool { return strings.HasSuffix(earlier, line) }) {
+			lines = append(lines, line)
+		}
+	}
+	return strings.Join(lines, "; ")
+}
+
 func (e *Error) advice() string {
 	switch v := e.Verdict(); {
 	case v.Category != classify.Auth:
 		return ""
+	case v.Code == "kafka_33":
+		return "AUTH: use a SASL mechanism that the brokers have enabled"
 	case v.Reason == classify.Authentication:
 		return "AUTH: check the credentials"
-	case v.Reason == classify.Authorization && e.Topic != "":
-		return "AUTH: grant this user Write and Describe on the topic"
+	case e.Code == CodeProduceDataFailed && (v.Code == "kafka_29" || v.Code == "kafka_31"):
+		// Kafka answers 31 to a user who may write to no topic at all.
+		return "AUTH: grant this user Write on the topic"
 	default:
 		return "AUTH: check this user's permissions"
 	}

@@ -35,6 +35,9 @@ func TestErrorTextStartsWithTheCodeAndSaysWhatToDo(t *testing.T) {
 	err.Partition, err.Err = -1, sarama.ErrSASLAuthenticationFailed
 	assert.Regexp(t, `^PRODUCE_DATA_FAILED: topic "orders": .*check the credentials`, err.Error())
 
+	err.Topic, err.Err = "", fmt.Errorf("no broker: %w", errors.Join(errors.New("a"), errors.New("a"), errors.New("b")))
+	assert.EqualError(t, err, "PRODUCE_DATA_FAILED: no broker: a; b")
+
 	assert.EqualError(t, &pawl.Error{Code: pawl.CodeSourceFailed}, "SOURCE_FAILED")
 }
 

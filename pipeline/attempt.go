@@ -14,6 +14,7 @@ import (
 	"github.com/pawl/pawl/internal/commit"
 	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/insider"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -110,8 +111,8 @@ func (a *attempt) dial(ctx context.Context, probing bool) error {
 }
 
 func (a *attempt) start(ctx context.Context) {
-	a.reading, a.stopReading = context.WithCancel(ctx)
 	a.work, a.stopWork = context.WithCancel(context.WithoutCancel(ctx))
+	a.reading, a.stopReading = context.WithCancel(insider.WithGrace(ctx, a.work))
 	cfg := commit.Config{
 		Interval: a.interval,
 		Barrier:  func() *producer.Barrier { return a.sender.Load().Barrier() },

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/pawl/pawl/internal/commit"
 	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/insider"
 	"github.com/pawl/pawl/internal/registry"
 )
 
@@ -42,10 +44,12 @@ func (a *attempt) store(ctx context.Context, m commit.Mark) error {
 		a.stored(m)
 		return a.confirm(ctx, pawl.CodeSourceFailed, m.Position)
 	}
-	if err := a.confirm(ctx, pawl.CodeCheckpointFailed, m.Position); err != nil {
+	switch err := a.confirm(ctx, pawl.CodeCheckpointFailed, m.Position); {
+	case err == nil:
+		a.stored(m)
+	case !errors.Is(err, insider.ErrSkipPosition):
 		return err
 	}
-	a.stored(m)
 	return nil
 }
 

@@ -3,6 +3,9 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"slices"
+
+	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/checkpoint"
@@ -40,12 +43,16 @@ type Source struct {
 	OneShot bool
 }
 
-// Dialer returns a new sender. It passes opts on, before any options of its own:
-//
-//	func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
-//		return producer.Dial(ctx, brokers, cfg, opts...)
-//	}
+// Dialer returns a new sender, made with opts. [Brokers] returns the usual one;
+// write your own for another engine, or for credentials that change.
 type Dialer func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error)
+
+// Brokers returns a Dialer that calls [producer.Dial] with these arguments.
+func Brokers(brokers []string, cfg *sarama.Config, opts ...producer.Option) Dialer {
+	return func(ctx context.Context, first ...producer.Option) (*producer.NonTransactionalSender, error) {
+		return producer.Dial(ctx, brokers, cfg, slices.Concat(first, opts)...)
+	}
+}
 
 // Stream is one source with its own sender, checkpoint and restart budget.
 type Stream struct {

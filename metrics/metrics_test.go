@@ -1,0 +1,121 @@
+package metrics_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"log/slog"
+	"os"
+	"regexp"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/metrics"
+	"github.com/pawl/pawl/mocks"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/producer"
+)
+
+var discard = slog.New(slog.DiscardHandler)
+
+// scrape returns each series under its name and its labels' values.
+func scrape(t *testing.T, collectors ...prometheus.Collector) map[string]float64 {
+	t.Helper()
+	registry := prometheus.NewPedanticRegistry()
+	registry.MustRegister(collectors...)
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	values := map[string]float64{}
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			name := family.GetName()
+			for _, label := range m.GetLabel() {
+				name += " " + label.GetValue()
+			}
+			values[name] = m.GetGauge().GetValue() + m.GetCounter().GetValue()
+		}
+	}
+	return values
+}
+
+func TestSenderCollectorShowsPendingRecordsAndTheLatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sender, held := mocks.NewProducer(t, producer.WithLogger(discard))
+		other, _ := mocks.NewProducer(t)
+		collectors := []prometheus.Collector{metrics.NewSenderCollector("a", sender), metrics.NewSenderCollector("b", other)}
+		for range 3 {
+			require.NoError(t, sender.Send(t.Context(), producer.Record{Topic: "t"}))
+		}
+		held.Ack(0)
+		time.Sleep(4 * time.Second)
+		assert.Subset(t, scrape(t, collectors...), map[string]float64{
+			"pawl_records_total acknowledged a": 1, "pawl_pending_records a": 2, "pawl_oldest_pending_age_seconds a": 4,
+			"pawl_failed a": 0, "pawl_auth_failing a": 0,
+		})
+
+		held.Fail(1, sarama.ErrTopicAuthorizationFailed)
+		assert.Subset(t, scrape(t, collectors...), map[string]float64{
+			"pawl_records_total failed a": 1, "pawl_failures_total AUTH PRODUCE_DATA_FAILED FATAL a": 1,
+			"pawl_failed a": 1, "pawl_auth_failing a": 1, "pawl_failed b": 0,
+		})
+	})
+}
+
+func TestAuthGaugeOfAPipelineFallsWithProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := mocks.NewCluster()
+		cluster.FailDials(sarama.ErrSASLAuthenticationFailed)
+		p, err := pipeline.New([]pipeline.Stream{{ID: "a", Dial: cluster.Dial, Store: mocks.NewStore(), Source: pipeline.Source{
+			Read: func(ctx context.Context, _ string, out *pipeline.Output) error {
+				_ = out.Send(ctx, producer.Record{Topic: "t"})
+				return out.Mark("1")
+			},
+		}}}, pipeline.WithLogger(discard),
+			pipeline.WithDisposition(func(error, classify.Verdict) classify.Disposition { return classify.Retriable }))
+		require.NoError(t, err)
+		collector, done := metrics.NewPipelineCollector(p), make(chan error)
+		go func() { done <- p.Run(t.Context()) }()
+		synctest.Wait()
+		assert.Subset(t, scrape(t, collector), map[string]float64{
+			"pawl_auth_failing a": 1, "pawl_state restarting a": 1, "pawl_restarts_left a": 9, "pawl_failed a": 0,
+		})
+
+		cluster.FailDials(nil)
+		require.NoError(t, <-done)
+		time.Sleep(7 * time.Second)
+		values := scrape(t, collector)
+		assert.Subset(t, values, map[string]float64{
+			"pawl_auth_failing a": 0, "pawl_state finished a": 1, "pawl_restarts_total a": 1, "pawl_checkpoint_age_seconds a": 7,
+			"pawl_records_total acknowledged a": 1, "pawl_failures_total AUTH PRODUCE_DATA_FAILED FATAL a": 1,
+		})
+
+		manual, err := os.ReadFile("../docs/operations.md")
+		require.NoError(t, err)
+		series := regexp.MustCompile(`pawl_\w+`)
+		assert.ElementsMatch(t, distinct(series.FindAllString(fmt.Sprint(values), -1)), distinct(series.FindAllString(string(manual), -1)),
+			"the manual and its alert rules name exactly the series that exist")
+	})
+}
+
+func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+
+func ExampleNewSenderCollector() {
+	ctx := context.Background()
+	sender, err := mocks.NewCluster().Dial(ctx) // in production: producer.Dial
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer sender.Close(ctx)
+
+	registry := prometheus.NewRegistry()
+	fmt.Println(registry.Register(metrics.NewSenderCollector("orders", sender)))
+	// Output: <nil>
+}

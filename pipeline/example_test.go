@@ -1,0 +1,60 @@
+package pipeline_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"strconv"
+
+	"github.com/pawl/pawl/mocks"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/producer"
+)
+
+// slice is a source whose position is an index.
+func slice(topic string, values ...string) pipeline.Source {
+	return pipeline.Source{Kind: "slice", Identity: topic, Read: func(ctx context.Context, from string, out *pipeline.Output) error {
+		start, _ := strconv.Atoi(from) // empty at first
+		for i := start; i < len(values); i++ {
+			if err := out.Send(ctx, producer.Record{Topic: topic, Value: []byte(values[i])}); err != nil {
+				return err
+			}
+			if err := out.Mark(strconv.Itoa(i + 1)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
+}
+
+func ExampleRun() {
+	cluster := mocks.NewCluster()
+	err := pipeline.Run(context.Background(), pipeline.Stream{
+		ID:     "orders",
+		Source: slice("orders", "a", "b", "c"),
+		Dial:   cluster.Dial,     // in production: pipeline.Brokers(brokers, nil)
+		Store:  mocks.NewStore(), // in production: filestore or pgstore
+	})
+	fmt.Println(len(cluster.Records()), err)
+	// Output: 3 <nil>
+}
+
+func ExampleNew() {
+	cluster, store := mocks.NewCluster(), mocks.NewStore()
+	p, err := pipeline.New([]pipeline.Stream{
+		{ID: "orders", Source: slice("orders", "a", "b", "c"), Dial: cluster.Dial, Store: store},
+		{ID: "refunds", Source: slice("refunds", "x"), Dial: cluster.Dial, Store: store},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := p.Run(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	for _, st := range p.Status() {
+		fmt.Println(st.Stream, st.State, st.Position)
+	}
+	// Output:
+	// orders finished 3
+	// refunds finished 1
+}

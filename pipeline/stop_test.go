@@ -1,0 +1,184 @@
+package pipeline_test
+
+import (
+	"context"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/mocks"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/producer"
+)
+
+// silent dials senders whose records are never answered.
+func silent(t *testing.T) pipeline.Dialer {
+	return func(_ context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
+		s, _ := mocks.NewProducer(t, opts...)
+		return s, nil
+	}
+}
+
+func TestCancellingDrainsAndCommits(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.cluster.FailRecords(func(producer.Record) error {
+			time.Sleep(time.Second)
+			return nil
+		})
+		r.Dial = func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
+			return r.cluster.Dial(ctx, append(opts, producer.WithMaxBufferedBytes(3000))...)
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		done := r.start(ctx, count(1000, 1), pipeline.WithCheckpointInterval(time.Hour))
+		pending := r.status().Sender.PendingRecords
+		require.Positive(t, pending)
+		cancel()
+
+		assert.Equal(t, context.Canceled, <-done)
+		assert.Equal(t, pipeline.Stopped, r.status().State)
+		assert.Equal(t, strconv.Itoa(pending), r.info().Position)
+	})
+}
+
+func TestCancellingEndsWithTheGracePeriod(t *testing.T) {
+	for name, tc := range map[string]struct {
+		prepare func(*rig) readFunc
+		code    string
+	}{
+		"silent brokers": {func(r *rig) readFunc {
+			r.Dial = silent(r.t)
+			return thenIdle(count(3, 1))
+		}, "grace_expired"},
+		"a source that waits in Flush": {func(r *rig) readFunc {
+			r.Dial = silent(r.t)
+			return func(ctx context.Context, from string, out *pipeline.Output) error {
+				_ = count(3, 1)(ctx, from, out)
+				return out.Flush(context.WithoutCancel(ctx))
+			}
+		}, "grace_expired"},
+		"a stuck source": {func(r *rig) readFunc {
+			return func(context.Context, string, *pipeline.Output) error {
+				<-r.t.Context().Done()
+				return nil
+			}
+		}, "source_stuck"},
+		"a stuck handler": {func(r *rig) readFunc {
+			r.refuse(sarama.ErrInvalidRecord, 1)
+			r.DeadLetter = func(context.Context, pipeline.DeadLetter) error {
+				<-r.t.Context().Done()
+				return errOdd
+			}
+			return thenIdle(count(3, 1))
+		}, "grace_expired"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, r *rig) {
+				ctx, cancel := context.WithCancel(t.Context())
+				done := r.start(ctx, tc.prepare(r), pipeline.WithGracePeriod(5*time.Second))
+				time.Sleep(time.Second)
+				start := time.Now()
+				cancel()
+
+				err := <-done
+				assert.WithinRange(t, time.Now(), start.Add(5*time.Second), start.Add(6*time.Second))
+				assert.Equal(t, tc.code, classify.Classify(err).Code)
+				assert.NotErrorIs(t, err, context.Canceled, "this was no clean stop")
+			})
+		})
+	}
+}
+
+func TestCancellingDuringABackoffStopsAtOnce(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		ctx, cancel := context.WithCancel(t.Context())
+		done := r.start(ctx, failing(errOdd))
+		start := time.Now()
+		cancel()
+		assert.Equal(t, context.Canceled, <-done)
+		assert.Zero(t, time.Since(start))
+	})
+}
+
+func TestOutputIsDeadOnceReadHasReturned(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		var kept *pipeline.Output
+		err := r.run(func(_ context.Context, _ string, out *pipeline.Output) error {
+			kept = out
+			out.Reserve("1")
+			return nil
+		})
+		assert.ErrorContains(t, err, "reservation")
+		assert.Error(t, kept.Send(t.Context(), numbered(0)))
+		assert.Empty(t, r.info().Position)
+	})
+}
+
+func TestStreamsFailAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hung, refused, healthy := newRig(t, "hung"), newRig(t, "refused"), newRig(t, "healthy")
+		hung.Dial, refused.Store = silent(t), hung.store
+		refused.refuse(sarama.ErrTopicAuthorizationFailed, 0)
+		var streams []pipeline.Stream
+		for _, r := range []*rig{hung, refused, healthy} {
+			r.Source.Read = thenIdle(count(5, 1))
+			streams = append(streams, r.Stream)
+		}
+		p, err := pipeline.New(streams, pipeline.WithLogger(hung.log.Logger()))
+		require.NoError(t, err)
+		ctx, cancel := context.WithCancel(t.Context())
+		done := make(chan error)
+		go func() { done <- p.Run(ctx) }()
+		time.Sleep(30 * time.Second)
+
+		st := p.Status()
+		assert.Equal(t, producer.Stats{
+			Accepted: 5, PendingRecords: 5, PendingBytes: st[0].Sender.PendingBytes,
+			OldestPendingAge: 30 * time.Second, OldestPendingTopic: "orders",
+		}, st[0].Sender)
+		assert.Equal(t, pipeline.Failed, st[1].State)
+		assert.Equal(t, pipeline.Running, st[2].State)
+		assert.Equal(t, "5", healthy.info().Position)
+
+		cancel()
+		err = <-done
+		assert.ErrorIs(t, err, pawl.ErrProduceDataFailed)
+		assert.ErrorContains(t, err, "[stream refused]")
+		assert.ErrorContains(t, err, "5 records unconfirmed")
+	})
+}
+
+func TestNewRefusesWhatCannotRun(t *testing.T) {
+	good := newRig(t, "orders").Stream
+	good.Source = pipeline.Source{Read: count(1, 1)}
+	for text, spoil := range map[string]func(*pipeline.Stream){
+		"[a-z][a-z0-9_]*":    func(s *pipeline.Stream) { s.ID = "Orders" },
+		"Source.Read is nil": func(s *pipeline.Stream) { s.Source.Read = nil },
+		"Dial is nil":        func(s *pipeline.Stream) { s.Dial = nil },
+		"set Store":          func(s *pipeline.Stream) { s.Store = nil },
+		"has this ID":        func(*pipeline.Stream) {},
+	} {
+		bad := good
+		spoil(&bad)
+		_, err := pipeline.New([]pipeline.Stream{good, bad})
+		assert.ErrorContains(t, err, text)
+	}
+	for name, opt := range map[string]pipeline.Option{
+		"WithLogger":             pipeline.WithLogger(nil),
+		"WithCheckpointInterval": pipeline.WithCheckpointInterval(-1),
+		"WithStoreTimeout":       pipeline.WithStoreTimeout(0),
+		"WithGracePeriod":        pipeline.WithGracePeriod(0),
+		"WithMaxRestarts":        pipeline.WithMaxRestarts(-1),
+		"WithBackoff":            pipeline.WithBackoff(2, 1),
+		"WithHealthyRefill":      pipeline.WithHealthyRefill(-1),
+		"WithMaxDeadLetters":     pipeline.WithMaxDeadLetters(0),
+	} {
+		assert.ErrorContains(t, pipeline.Run(t.Context(), good, opt), name)
+	}
+}
