@@ -21,3 +21,10 @@ func Resending(topic string, partition int32, inSync, replicas int) error {
 	}
 	return fault.Unavailable("leader_retrying", fmt.Errorf(text, topic, partition))
 }
+
+// TooLarge explains err, a broker's refusal of a batch for its size. The client's
+// setting limitName allows limit bytes.
+func TooLarge(err error, limitName string, limit int) error {
+	return fmt.Errorf("%w; the record or its batch is over the topic's max.message.bytes, "+
+		"while %s allows %d: raise the first or lower the second", err, limitName, limit)
+}

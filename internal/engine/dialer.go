@@ -42,7 +42,15 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	if err != nil {
 		return nil, d.failed(err)
 	}
-	return &conn{Conn: raw, dialer: d, release: context.AfterFunc(d.Life, func() { _ = raw.Close() })}, nil
+	return &conn{Conn: raw, dialer: d, release: context.AfterFunc(d.Life, func() { cut(raw) })}, nil
+}
+
+// cut closes c beneath any TLS, whose goodbye could wait for a frozen broker.
+func cut(c net.Conn) {
+	if secured, ok := c.(interface{ NetConn() net.Conn }); ok {
+		_ = secured.NetConn().Close()
+	}
+	_ = c.Close()
 }
 
 func (d *Dialer) failed(err error) error {

@@ -63,3 +63,11 @@ func AwaitStop(done <-chan struct{}) {
 	case <-timer.C:
 	}
 }
+
+// MaxBackoff is the longest that Backoff returns.
+const MaxBackoff = 250 * time.Millisecond
+
+// Backoff is the pause after a number of failed tries.
+func Backoff(tries int) time.Duration {
+	return min(5*time.Millisecond<<min(max(tries, 0), 6), MaxBackoff)
+}

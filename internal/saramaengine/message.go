@@ -3,7 +3,6 @@ package saramaengine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/IBM/sarama"
@@ -130,8 +129,7 @@ func explain(err error, cfg *sarama.Config) error {
 	case err == nil:
 		return errors.New("the producer reported a failure without a cause")
 	case errors.Is(err, sarama.ErrMessageSizeTooLarge), errors.Is(err, sarama.ErrMessageSetSizeTooLarge):
-		return fmt.Errorf("%w; the record or its batch is over the topic's max.message.bytes, "+
-			"while Producer.MaxMessageBytes allows %d: raise the first or lower the second", err, cfg.Producer.MaxMessageBytes)
+		return engine.TooLarge(err, "Producer.MaxMessageBytes", cfg.Producer.MaxMessageBytes)
 	}
 	return err
 }

@@ -1,0 +1,110 @@
+package franz
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/internal/engine"
+)
+
+// dialled is an engine.Engine with a franz-go client of its own.
+type dialled struct {
+	life       context.Context
+	sink       engine.Sink
+	client     *kgo.Client
+	traits     engine.Traits
+	batchBytes int
+	done       chan struct{}
+}
+
+func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
+	return func(ctx, life context.Context, s *engine.Settings, sink engine.Sink) (engine.Engine, error) {
+		if err := engine.CheckBrokers(brokers); err != nil {
+			return nil, err
+		}
+		opts := strengthen(brokers, theirs, s)
+		cfg, err := resolve(opts)
+		if err != nil {
+			return nil, err
+		}
+		if err := cfg.check(s); err != nil {
+			return nil, err
+		}
+
+		life, giveUp := context.WithCancel(life)
+		w := newWatcher(life, s, sink)
+		client, err := kgo.NewClient(slices.Concat(
+			[]kgo.Opt{tetherSASL(life, cfg)},
+			opts,
+			tetherConnections(life, cfg),
+			[]kgo.Opt{
+				kgo.WithHooks(w),
+				kgo.WithLogger(newLogReader(w, setting[kgo.Logger](cfg, kgo.WithLogger))),
+				kgo.RecordPartitioner(guardedPartitioner{setting[kgo.Partitioner](cfg, kgo.RecordPartitioner)}),
+			})...)
+		if err != nil {
+			giveUp()
+			return nil, refusal("%w", err)
+		}
+		d := &dialled{
+			life: life, sink: sink, client: client,
+			traits: cfg.traits(), batchBytes: cfg.batchBytes(), done: make(chan struct{}),
+		}
+		go d.run(w)
+		if err := engine.AwaitStart(ctx, s, w.started, w.lastCause); err != nil {
+			giveUp()
+			engine.AwaitStop(d.done)
+			return nil, err
+		}
+		return d, nil
+	}
+}
+
+func (d *dialled) NewEnvelope() *engine.Envelope { return newEnvelope(d) }
+func (d *dialled) Traits() engine.Traits         { return d.traits }
+func (d *dialled) Done() <-chan struct{}         { return d.done }
+
+func (d *dialled) run(w *watcher) {
+	defer close(d.done)
+	w.start(d.connect(w))
+	<-d.life.Done()
+	d.client.Close()
+	// Close fails what is left, but does not wait for the promises.
+	_ = d.client.Flush(context.Background())
+}
+
+// connect reaches a broker and gets a producer ID, which brokers withhold for a
+// while after they start.
+func (d *dialled) connect(w *watcher) error {
+	for tries := 1; ; tries++ {
+		if err := d.client.Ping(d.life); err != nil {
+			return err
+		}
+		id, _, err := d.client.ProducerID(context.Background()) // ends with the client
+		if err == nil {
+			if id < 0 && !w.settings.NoIdempotence {
+				return refusal("the brokers, or MaxVersions, do not support idempotence; pass producer.WithoutIdempotence")
+			}
+			return nil
+		}
+		if err = fmt.Errorf("getting a producer ID: %w", err); isFinalAnswer(err) {
+			return err
+		}
+		w.note("", -1, err)
+		if !engine.Sleep(d.life, engine.Backoff(tries)) {
+			return err
+		}
+	}
+}
+
+// isFinalAnswer reports whether err is a broker's refusal that franz-go does not
+// retry, and so is no effect of an abort.
+func isFinalAnswer(err error) bool {
+	code, ok := errors.AsType[*kerr.Error](err)
+	return ok && !code.Retriable
+}

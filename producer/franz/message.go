@@ -1,0 +1,72 @@
+package franz
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/internal/engine"
+)
+
+// message is an envelope with franz-go's view of it.
+//
+// It may be reused once its promise has run. franz-go empties a batch, under the
+// lock that it holds to encode one, before it queues the batch's promises, and
+// reads nothing of a record after calling its promise.
+type message struct {
+	engine.Envelope
+	native    kgo.Record
+	placement placement
+	engine    *dialled
+	promise   func(*kgo.Record, error) // settle, bound once
+}
+
+func newEnvelope(d *dialled) *engine.Envelope {
+	m := &message{engine: d}
+	m.Carrier, m.promise = m, m.settle
+	return &m.Envelope
+}
+
+// Submit implements engine.Carrier. Produce blocks only at its buffer's limits,
+// which are out of reach.
+func (m *message) Submit() {
+	if m.engine.life.Err() != nil {
+		return
+	}
+	headers := m.native.Headers[:0]
+	for _, h := range m.Headers {
+		headers = append(headers, kgo.RecordHeader(h))
+	}
+	m.placement = placement{Context: context.Background()}
+	m.native = kgo.Record{
+		Topic: m.Topic, Key: m.Key, Value: m.Value, Headers: headers,
+		Timestamp: m.Timestamp, Partition: m.Partition, Context: &m.placement,
+	}
+	m.engine.client.Produce(context.Background(), &m.native, m.promise)
+}
+
+func (m *message) settle(r *kgo.Record, err error) {
+	d := m.engine
+	switch {
+	case err == nil:
+		d.sink.Acked(&m.Envelope, r.Partition, r.Offset)
+	case m.placement.err != nil:
+		d.sink.Failed(&m.Envelope, -1, m.placement.err)
+	case d.life.Err() != nil && !isFinalAnswer(err):
+		d.sink.Aborted(&m.Envelope)
+	case m.placement.chosen:
+		d.sink.Failed(&m.Envelope, r.Partition, d.explain(err))
+	default:
+		d.sink.Failed(&m.Envelope, -1, d.explain(err))
+	}
+}
+
+// explain adds to a record's failure what the operator can do about it.
+func (d *dialled) explain(err error) error {
+	if errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge) {
+		return engine.TooLarge(err, "kgo.ProducerBatchMaxBytes", d.batchBytes)
+	}
+	return err
+}

@@ -1,0 +1,73 @@
+package franz
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/pawl/pawl/internal/engine"
+)
+
+// tetherConnections returns the options that make the client and its connections
+// end with life, even if the caller's dialer ignores its context.
+func tetherConnections(life context.Context, cfg *config) []kgo.Opt {
+	dialer := &engine.Dialer{
+		Life:   life,
+		Open:   setting[func(context.Context, string, string) (net.Conn, error)](cfg, kgo.Dialer),
+		Report: func(error) {}, // the watcher's hooks hear more, and know the broker
+	}
+	return []kgo.Opt{
+		kgo.WithContext(life),
+		kgo.DialTLSConfig(nil), // Open does the TLS, and franz-go refuses to have both
+		kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := dialer.DialContext(ctx, network, address)
+			return conn, retried(err)
+		}),
+	}
+}
+
+// tetherSASL returns the caller's mechanisms, made to end with life. Mechanisms
+// can only be added, and franz-go takes the first that fits, so this option goes
+// before the caller's.
+func tetherSASL(life context.Context, cfg *config) kgo.Opt {
+	var tethered []sasl.Mechanism
+	for _, m := range setting[[]sasl.Mechanism](cfg, kgo.SASL) {
+		tethered = append(tethered, mechanism{m, life})
+	}
+	return kgo.SASL(tethered...)
+}
+
+type mechanism struct {
+	sasl.Mechanism
+	life context.Context
+}
+
+func (m mechanism) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
+	type opening struct {
+		session sasl.Session
+		message []byte
+	}
+	o, err := engine.Await(m.life, func() (o opening, err error) {
+		o.session, o.message, err = m.Mechanism.Authenticate(ctx, host)
+		return o, err
+	}, nil)
+	return o.session, o.message, retried(err)
+}
+
+// temporary is an error that franz-go retries.
+type temporary struct{ error }
+
+func (t temporary) Unwrap() error { return t.error }
+func (temporary) Temporary() bool { return true }
+
+// retried keeps franz-go from failing records over an error that it does not know,
+// from a proxy or a token provider. The watcher latches those that are FATAL.
+func retried(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); err == nil || ok && op.Op == "dial" {
+		return err
+	}
+	return temporary{err}
+}
