@@ -5,6 +5,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
+	"syscall"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -15,6 +17,7 @@ import (
 	franzscram "github.com/twmb/franz-go/pkg/sasl/scram"
 	"github.com/xdg-go/scram"
 
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/producer"
 )
@@ -118,6 +121,25 @@ func (c *cluster) identify(ctx context.Context, topics ...string) (string, error
 			return "", ctx.Err()
 		}
 	}
+}
+
+// explainHangUp adds the usual causes of a broker that closes a new connection
+// without a word.
+func (c *cluster) explainHangUp(err error) error {
+	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, syscall.ECONNRESET) {
+		return err
+	}
+	hint := "check the credentials and the client certificate"
+	switch {
+	case c.tls == nil:
+		hint = "it may need --tls or other --sasl flags"
+	case c.sasl == nil:
+		hint = "it may need --sasl flags or --tls-cert, or have no TLS on this port"
+	}
+	if failure, ok := errors.AsType[*pawl.Error](err); ok {
+		err = failure.Err // the pipeline puts the code back
+	}
+	return fmt.Errorf("%w (the broker hung up; unless it is restarting, %s)", err, hint)
 }
 
 // topicError leaves passing trouble, such as a missing leader, to the sender.

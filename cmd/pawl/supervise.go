@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -47,18 +48,26 @@ func (e signalError) Error() string {
 // start takes over the signals until the run's stop is called.
 func (f *runFlags) start(cmd *cobra.Command) *run {
 	ctx, cancel := context.WithCancelCause(cmd.Context())
+	console := newConsole(cmd.OutOrStdout(), cmd.ErrOrStderr())
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	go func() {
-		defer signal.Stop(signals)
+	var watching sync.WaitGroup
+	watching.Go(func() {
 		select {
 		case received := <-signals:
+			signal.Stop(signals)
 			number, _ := received.(syscall.Signal)
 			cancel(signalError{number})
+			console.logger.Info("draining and stopping; a second signal ends the process at once", "signal", received)
 		case <-ctx.Done():
+			signal.Stop(signals)
 		}
-	}()
-	return &run{flags: f, console: newConsole(cmd.OutOrStdout(), cmd.ErrOrStderr()), ctx: ctx, stop: func() { cancel(nil) }}
+	})
+	stop := func() {
+		cancel(nil)
+		watching.Wait()
+	}
+	return &run{flags: f, console: console, ctx: ctx, stop: stop}
 }
 
 // supervise runs j to its end and prints the summary. The error carries the exit status.
@@ -88,7 +97,9 @@ func (r *run) supervise(j job) (pipeline.Status, error) {
 		stream.Destination = target.identity()
 	}
 	if err == nil {
+		restarts := status.Restarts
 		status, err = r.runStream(stream, monitor)
+		status.Restarts += restarts
 	}
 	r.console.summarize(status, j.topic, time.Since(began))
 
@@ -149,7 +160,7 @@ func (d *destination) identity() string { return "kafka:" + d.clusterID + "/" + 
 func (d *destination) dial(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
 	sender, err := d.dialEngine(ctx, opts...)
 	if err != nil {
-		return nil, err
+		return nil, d.cluster.explainHangUp(err)
 	}
 	var topics []string
 	if d.clusterID == "" {
