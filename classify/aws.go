@@ -71,6 +71,13 @@ func isAWSRefresh(n *node) bool {
 	return strings.HasPrefix(n.wrapperText, "failed to refresh cached credentials")
 }
 
+func awsRefreshRule(n *node) decision {
+	if isAWSRefresh(n) {
+		return oursUnknown.as("aws_credential_not_loaded")
+	}
+	return undecided
+}
+
 func awsRule(n *node) decision {
 	if e, ok := n.err.(interface{ CanceledError() bool }); ok && e.CanceledError() {
 		return oursUnknown.as("canceled").overriding()
@@ -88,10 +95,7 @@ func awsRule(n *node) decision {
 			return awsReply(n, code, clip(e.ErrorMessage()))
 		}
 	}
-	if isAWSRefresh(n) {
-		return oursUnknown.as("aws_credential_not_loaded")
-	}
-	if n.aws.refreshing { // without a code, the wrapper above decides
+	if n.aws.refreshing { // without a code, awsRefreshRule decides
 		return undecided
 	}
 	if e, ok := n.err.(interface{ ConnectionError() bool }); ok && e.ConnectionError() {

@@ -269,7 +269,7 @@ func TestUsersRules(t *testing.T) {
 		classify.WithSourceRule(vendorRule("key", classify.Verdict{Category: classify.Auth, Disposition: classify.Fatal, Code: "key"})),
 		classify.WithSourceRule(vendorRule("wild", classify.Verdict{Category: 9, Reason: 1, Disposition: 9, Code: "a whole sentence"})),
 		classify.WithSourceRule(func(err error, e classify.Evidence) (classify.Verdict, bool) {
-			_, isKafka := err.(sarama.KError)
+			_, isKafka := err.(sarama.KError) //nolint:errorlint // see Rule
 			return classify.Verdict{Disposition: classify.Retriable, Code: "greedy"}, isKafka || e.Code == "vendor_7"
 		}),
 		classify.WithGenericRule(vendorRule("link", classify.Verdict{Disposition: classify.Fatal, Code: "link"})),

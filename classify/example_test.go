@@ -46,7 +46,7 @@ func (quotaError) Error() string { return "over quota" }
 
 func ExampleNew() {
 	classifier := classify.New(classify.WithSourceRule(func(err error, _ classify.Evidence) (classify.Verdict, bool) {
-		_, ok := err.(quotaError)
+		_, ok := err.(quotaError) //nolint:errorlint // a rule is offered each cause in its turn
 		return classify.Verdict{Category: classify.SourceRead, Disposition: classify.Retriable, Code: "acme_quota"}, ok
 	}))
 	fmt.Println(classifier.Classify(fmt.Errorf("polling: %w", quotaError{})))

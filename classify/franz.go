@@ -1,5 +1,7 @@
 package classify
 
+import "strings"
+
 const franzPackages = "github.com/twmb/franz-go/pkg/"
 
 var (
@@ -24,8 +26,6 @@ func franzRule(n *node) decision {
 		}
 	case n.typ == franzFirstReadEOF:
 		return readUnknown.as("kafka_first_read_eof")
-	case n.wrapperText != "":
-		return franzLoginFailure(n)
 	case n.text != "":
 		return franzSentinels[n.text]
 	}
@@ -35,11 +35,11 @@ func franzRule(n *node) decision {
 // franzLoginFailure decides the wrapper in which franz-go appends the broker's
 // message to code 58.
 func franzLoginFailure(n *node) decision {
-	cause, _ := n.causes()
-	if nameOf(cause) != franzKafkaError {
+	if !strings.HasPrefix(n.wrapperText, "SASL_AUTHENTICATION_FAILED") {
 		return undecided
 	}
-	if code, _ := newNode(cause, scope{}).intField("Code"); code != kafkaSASLFailed {
+	_, cause := n.causes()
+	if nameOf(cause) != franzKafkaError {
 		return undecided
 	}
 	if d := kafkaLoginFailure(n.wrapperText); d.class != authentication {

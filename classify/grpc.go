@@ -28,6 +28,9 @@ func grpcRule(n *node) decision {
 		}
 		return d
 	}
+	if n.text != "" {
+		return undecided
+	}
 	// The method returns a type of the SDK, so no interface here can name it.
 	// Constant method names let the linker go on dropping unused methods.
 	method := reflect.ValueOf(n.err).MethodByName("GRPCStatus")

@@ -162,7 +162,7 @@ type vendorError struct {
 
 func vendorRule(kind string, v classify.Verdict) classify.Rule {
 	return func(err error, _ classify.Evidence) (classify.Verdict, bool) {
-		e, ok := err.(*vendorError)
+		e, ok := err.(*vendorError) //nolint:errorlint // see Rule
 		return v, ok && e.kind == kind
 	}
 }

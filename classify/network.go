@@ -1,3 +1,4 @@
+//nolint:errorlint // A rule reads one error; the walk does the unwrapping.
 package classify
 
 import (

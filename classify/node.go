@@ -1,3 +1,4 @@
+//nolint:errorlint // A rule reads one error; the walk does the unwrapping.
 package classify
 
 import (
@@ -40,6 +41,7 @@ var (
 // node is one error of a tree, as the rules see it.
 type node struct {
 	err error
+	// typ is set unless text or wrapperText is.
 	typ typeName
 	// text is set for errors.New, and fmt.Errorf without %w: the errors into
 	// which an SDK flattens what it knew.
@@ -51,12 +53,14 @@ type node struct {
 }
 
 func newNode(err error, s scope) *node {
-	n := &node{err: err, typ: nameOf(err), scope: s}
+	n := &node{err: err, scope: s}
 	switch reflect.TypeOf(err) {
 	case plainType:
 		n.text = clip(err.Error())
 	case wrapperType:
 		n.wrapperText = clip(err.Error())
+	default:
+		n.typ = nameOf(err)
 	}
 	switch e := err.(type) {
 	case *evidenceError:
@@ -72,7 +76,7 @@ func newNode(err error, s scope) *node {
 }
 
 // causes returns the errors directly beneath n, in whichever form it has them.
-func (n *node) causes() (one error, many []error) {
+func (n *node) causes() (many []error, one error) {
 	try(func() {
 		switch e := n.err.(type) {
 		case interface{ Unwrap() error }:
@@ -91,7 +95,7 @@ func (n *node) causes() (one error, many []error) {
 			}
 		}
 	})
-	return one, many
+	return many, one
 }
 
 func asErrors[E error](list []E) []error {
@@ -174,7 +178,7 @@ func intOf(v reflect.Value) (int64, bool) {
 	case v.CanInt():
 		return v.Int(), true
 	case v.CanUint():
-		return int64(v.Uint()), true //nolint:gosec // one that wraps is in no table
+		return int64(v.Uint()), true // one that wraps is in no table
 	}
 	return 0, false
 }

@@ -215,7 +215,7 @@ func TestCyclesHideNothing(t *testing.T) {
 		}
 		nodes[last] = denied
 		for n, err := range nodes {
-			list, _ := err.(fork)
+			list, _ := err.(fork) //nolint:errorlint // errors.As never ends on a cycle
 			for slot := range list {
 				to := r.IntN(len(nodes))
 				list[slot], edges[n] = nodes[to], append(edges[n], to)

@@ -1,3 +1,4 @@
+//nolint:errorlint // A rule reads one error; the walk does the unwrapping.
 package classify
 
 import (
@@ -68,8 +69,8 @@ func saramaWrapped(n *node) decision {
 	}
 	// The cause is the broker's message, which no other text rule should read.
 	var message string
-	if joined, _ := n.causes(); joined != nil {
-		if _, causes := newNode(joined, scope{}).causes(); len(causes) > 0 {
+	if _, joined := n.causes(); joined != nil {
+		if causes, _ := newNode(joined, scope{}).causes(); len(causes) > 0 {
 			message = newNode(causes[0], scope{}).text
 		}
 	}

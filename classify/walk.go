@@ -13,11 +13,19 @@ const (
 	maxLinks = 1 << 19
 )
 
+// shortChain is how deep the walk goes before it suspects a cycle. Most errors
+// are one shorter chain, and need no record of visits.
+const shortChain = 16
+
 // sourceRules each know one SDK. No two of them decide the same typed error.
 var sourceRules = [...]func(*node) decision{
 	evidenceRule, saramaRule, franzRule, oauthRule, kerberosRule, registryRule,
 	awsRule, grpcRule, pulsarRule, clickhouseRule, postgresRule,
 }
+
+// wrapperRules take their place for a fmt.Errorf with one %w. Most of a chain
+// consists of those, and their text repeats their cause's.
+var wrapperRules = [...]func(*node) decision{franzLoginFailure, awsRefreshRule}
 
 // pawlError has a Verdict method that calls Classify on its cause. The walk
 // does that work itself, since a new walk would know nothing of this one's
@@ -46,8 +54,8 @@ type visitKey struct {
 type walker struct {
 	rules Classifier
 	links int
-	// seen is empty for an error that is still being read, so a link that
-	// closes a cycle adds no chain.
+	// seen is nil until the tree forks or proves long. It has no chains for an
+	// error that is still being read, so a link that closes a cycle adds none.
 	seen map[visitKey]chains
 }
 
@@ -55,19 +63,22 @@ func (w *walker) visit(err error, s scope, depth int) chains {
 	if w.links++; w.links > maxLinks || depth >= maxDepth || isNil(err) {
 		return chains{}
 	}
-	key := visitKey{*(*[2]unsafe.Pointer)(unsafe.Pointer(&err)), s} //nolint:gosec // only compared, see visitKey
-	if c, ok := w.seen[key]; ok {
-		return c
+	key := visitKey{*(*[2]unsafe.Pointer)(unsafe.Pointer(&err)), s} // only compared, see visitKey
+	record := w.seen != nil
+	if record {
+		if c, ok := w.seen[key]; ok {
+			return c
+		}
+		w.seen[key] = chains{}
 	}
-	if w.seen == nil {
-		w.seen = make(map[visitKey]chains)
-	}
-	w.seen[key] = chains{}
 
 	n := newNode(err, s)
 	c, own := ownVerdict(n)
 	if !own {
-		cause, causes := n.causes()
+		causes, cause := n.causes()
+		if w.seen == nil && (len(causes) > 1 || depth >= shortChain) {
+			w.seen = make(map[visitKey]chains)
+		}
 		if cause != nil {
 			c = w.visit(cause, n.scope, depth+1)
 		}
@@ -83,7 +94,9 @@ func (w *walker) visit(err error, s scope, depth int) chains {
 			c.locate(cleanTarget(n.stringField("Topic")))
 		}
 	}
-	w.seen[key] = c
+	if record {
+		w.seen[key] = c
+	}
 	return c
 }
 
@@ -111,10 +124,11 @@ func (w *walker) judge(n *node, c *chains) {
 		c.byTier[tierNone] = n.finding(Verdict{Code: codeUnknown, Target: n.evidence.Target})
 	}
 
-	d := undecided
-	for i := 0; i < len(sourceRules) && !d.decided(); i++ {
-		try(func() { d = sourceRules[i](n) })
+	rules := sourceRules[:]
+	if n.wrapperText != "" {
+		rules = wrapperRules[:]
 	}
+	d := firstDecision(rules, n)
 	if !d.decided() && c.open(tierGeneric) {
 		try(func() { d = genericRule(n).at(tierGeneric) })
 	}
@@ -127,6 +141,20 @@ func (w *walker) judge(n *node, c *chains) {
 	applyRules(w.rules.generic, tierUserGeneric, n, c)
 
 	try(func() { c.locate(cleanTarget(n.target())) })
+}
+
+// firstDecision carries on with the next rule after one that panics.
+func firstDecision(rules []func(*node) decision, n *node) (d decision) {
+	for len(rules) > 0 && !d.decided() {
+		try(func() {
+			for len(rules) > 0 && !d.decided() {
+				rule := rules[0]
+				rules = rules[1:]
+				d = rule(n)
+			}
+		})
+	}
+	return d
 }
 
 // applyRules offers n to a user's rules, if a chain is still open to them.
