@@ -38,6 +38,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newRelayCommand(),
+		newMirrorCommand(),
 		newStreamsCommand(),
 	)
 	return root

@@ -1,0 +1,114 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/insider"
+)
+
+var errNoAnswer = fault.Unavailable("commit_timeout", errors.New("the coordinator did not answer"))
+
+// commits is what the broker has confirmed to a session.
+type commits struct {
+	mu      sync.Mutex // held over a commit
+	text    string     // the last position
+	offsets map[partition]int64
+	failing outage
+}
+
+// position waits for a commit that is under way.
+func (c *commits) position() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.text
+}
+
+// commit is Confirm for a position of this session. Nil means that the broker has
+// confirmed every offset of p.
+func (s *session) commit(ctx context.Context, p position, text string) error {
+	c := &s.ledger
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	changed := slices.DeleteFunc(p.offsets, func(o offset) bool {
+		next, ok := c.offsets[o.partition]
+		return ok && next == o.next
+	})
+	began := time.Now()
+	err := s.persist(ctx, p.term, changed)
+	switch {
+	case err == nil:
+		if c.offsets == nil {
+			c.offsets = map[partition]int64{}
+		}
+		for _, o := range changed {
+			c.offsets[o.partition] = o.next
+		}
+		c.text, c.failing = text, outage{}
+		return nil
+	case s.tenure.Err() != nil:
+		return s.tooLate()
+	}
+
+	err = fmt.Errorf("committing for group %q: %w", s.group, err)
+	if !mayPass(err) || s.asked.Err() != nil {
+		return unavailable(err)
+	}
+	if c.failing.since.IsZero() {
+		c.failing.since = began
+		s.log.Warn("cannot commit; retrying", "error", err.Error())
+	}
+	if err := c.failing.add(err, s.limitFor(err)); err != nil {
+		return err
+	}
+	s.wake() // for another mark, even if no message comes
+	return insider.ErrSkipPosition
+}
+
+// persist commits through trouble that may pass. It gives up shortly before ctx
+// ends, which the pipeline would count as a failure.
+func (s *session) persist(ctx context.Context, t term, offsets []offset) error {
+	patience := s.outage
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)*4/5)
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	defer context.AfterFunc(s.tenure, cancel)()
+
+	last := errNoAnswer
+	for s.tenure.Err() == nil {
+		err := s.coordinator.commit(ctx, t, offsets)
+		switch {
+		case err == nil:
+			return nil
+		case isEviction(err) || errors.Is(err, sarama.ErrRebalanceInProgress):
+			s.endTenure(err)
+			s.leave()
+			return err
+		case ctx.Err() != nil:
+			return last
+		case !mayPass(err) || !engine.Sleep(ctx, retryPause):
+			return err
+		}
+		last = err
+	}
+	return errSessionOver
+}
+
+// tooLate answers a position that came after the session's tenure. Losing the
+// partitions is no failure, but a stop that could not commit must not look clean.
+func (s *session) tooLate() error {
+	if cause := context.Cause(s.tenure); s.asked.Err() != nil && errors.Is(cause, errDrainTimeout) {
+		return fault.Unavailable("drain_timeout", fmt.Errorf("the member left group %q without a last commit: %w", s.group, cause))
+	}
+	return insider.ErrSkipPosition
+}

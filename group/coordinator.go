@@ -1,0 +1,131 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/IBM/sarama"
+)
+
+// coordinator reads and writes the group's offsets. sarama's own Commit reports no
+// error, so it sends the requests itself. It has a client of its own, so that a
+// commit never queues behind a fetch, and can be cut without harm to the consumer.
+type coordinator struct {
+	source *source
+	life   context.Context
+
+	mu     sync.Mutex // held over a request
+	client *client    // nil before the first request, and after one that failed
+}
+
+// ask runs one request, and returns as soon as ctx ends.
+func (c *coordinator) ask(ctx context.Context, request func(*sarama.Broker) error) (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := errors.Join(ctx.Err(), c.life.Err()); err != nil {
+		return err
+	}
+	if c.client == nil {
+		if c.client, err = c.source.newClient(c.life); err != nil {
+			return err
+		}
+	}
+	keep := context.AfterFunc(ctx, c.client.cut)
+	broker, err := c.client.Coordinator(c.source.group)
+	if err == nil {
+		err = request(broker)
+	}
+	err = c.client.explain(err)
+	if !keep() || err != nil {
+		c.drop() // and with it what was known about the coordinator
+	}
+	return err
+}
+
+func (c *coordinator) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.drop()
+}
+
+func (c *coordinator) drop() {
+	if c.client != nil {
+		c.client.close()
+		c.client = nil
+	}
+}
+
+// commit returns nil only if the broker has confirmed every offset.
+func (c *coordinator) commit(ctx context.Context, t term, offsets []offset) error {
+	if len(offsets) == 0 {
+		return nil
+	}
+	request := sarama.NewOffsetCommitRequest(c.source.cfg, c.source.group)
+	request.ConsumerID, request.ConsumerGroupGeneration = t.memberID, t.generation
+	if id := c.source.cfg.Consumer.Group.InstanceId; id != "" {
+		request.GroupInstanceId = &id
+	}
+	for _, o := range offsets {
+		request.AddBlockWithLeaderEpoch(o.topic, o.number, o.next, noEpoch, 0, "")
+	}
+	return c.ask(ctx, func(b *sarama.Broker) error {
+		response, err := b.CommitOffset(request)
+		if err != nil {
+			return err
+		}
+		return refusal(response, offsets)
+	})
+}
+
+const noEpoch = -1
+
+// refusal returns why one of offsets was not committed. A lasting reason goes
+// before one that may pass, which would only delay it.
+func refusal(response *sarama.OffsetCommitResponse, offsets []offset) (first error) {
+	for _, o := range offsets {
+		code, answered := response.Errors[o.topic][o.number]
+		if answered && code == sarama.ErrNoError {
+			continue
+		}
+		err := error(code)
+		if !answered {
+			err = sarama.ErrIncompleteResponse
+		}
+		if err = fmt.Errorf("offset %d of %s: %w", o.next, o.partition, err); !mayPass(err) {
+			return err
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// fetch returns the committed offsets of those partitions that have one.
+func (c *coordinator) fetch(ctx context.Context, claims map[string][]int32) (map[partition]int64, error) {
+	committed := map[partition]int64{}
+	return committed, c.ask(ctx, func(b *sarama.Broker) error {
+		response, err := b.FetchOffset(sarama.NewOffsetFetchRequest(c.source.cfg.Version, c.source.group, claims))
+		if err != nil {
+			return err
+		}
+		if code := response.GroupError(); code != sarama.ErrNoError {
+			return code
+		}
+		for topic, numbers := range claims {
+			for _, number := range numbers {
+				switch block := response.GetBlock(topic, number); {
+				case block == nil:
+					return sarama.ErrIncompleteResponse
+				case block.Err != sarama.ErrNoError:
+					return block.Err
+				case block.Offset >= 0:
+					committed[partition{topic, number}] = block.Offset
+				}
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,134 @@
+package group
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// Edge is one end of a partition.
+type Edge uint8
+
+// The ends of a partition.
+const (
+	Oldest Edge = iota + 1 // the first record that Kafka still has
+	Newest                 // the next record to be written
+)
+
+// Option adjusts a source.
+type Option func(*settings)
+
+type settings struct {
+	cfg    *sarama.Config
+	log    *slog.Logger
+	start  Edge
+	reset  *Edge // nil: an offset out of range is a failure
+	outage time.Duration
+}
+
+// WithConfig sets the consumer's TLS, SASL, timeouts, fetch sizes and balance
+// strategy. The source works on a copy, in which it turns off automatic commits and
+// topic creation, and reads committed. Consumer.Offsets.Initial and
+// Consumer.Group.ResetInvalidOffsets have no effect, because sarama's defaults for
+// them skip records: see [WithStart] and [WithReset].
+//
+// A cooperative balance strategy is refused, and so is Consumer.Fetch.Max.
+func WithConfig(cfg *sarama.Config) Option { return func(s *settings) { s.cfg = cfg } }
+
+// WithLogger sets where the source logs. The default is [slog.Default].
+func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.log = l } }
+
+// WithStart sets where a partition is first read if the group has no offset for it.
+// The default is Oldest. Newest is committed before anything is read, so that a
+// restart does not skip ahead a second time.
+func WithStart(at Edge) Option { return func(s *settings) { s.start = at } }
+
+// WithReset moves an offset that is out of range to one end of its partition, and
+// logs a warning. That accepts the loss of the records which Kafka deleted before
+// they were read, and with Newest also of those that it still has.
+func WithReset(to Edge) Option { return func(s *settings) { s.reset = &to } }
+
+// WithOutageTimeout sets how long joining the group, fetching a partition or
+// committing may keep failing, for a reason that can pass, before the attempt
+// fails. The default is 2 minutes.
+func WithOutageTimeout(d time.Duration) Option { return func(s *settings) { s.outage = d } }
+
+func newSettings(opts []Option) (*settings, error) {
+	s := &settings{log: slog.Default(), start: Oldest, outage: 2 * time.Minute}
+	for _, opt := range opts {
+		opt(s)
+	}
+	switch {
+	case s.log == nil:
+		return nil, errors.New("WithLogger: the logger is nil")
+	case s.start != Oldest && s.start != Newest:
+		return nil, errors.New("WithStart: the edge is neither Oldest nor Newest")
+	case s.reset != nil && *s.reset != Oldest && *s.reset != Newest:
+		return nil, errors.New("WithReset: the edge is neither Oldest nor Newest")
+	case s.outage <= 0:
+		return nil, errors.New("WithOutageTimeout: the timeout is not positive")
+	case s.cfg == nil:
+		s.cfg = sarama.NewConfig()
+	}
+	s.cfg = strengthen(*s.cfg)
+	return s, checkConfig(s.cfg)
+}
+
+const (
+	// retryPause stands in for sarama's two seconds, which every leader move would cost.
+	retryPause    = 250 * time.Millisecond
+	saramaBackoff = 2 * time.Second
+
+	// sarama drops the errors that its channel has no room for.
+	minChannelBuffer = 16
+)
+
+func strengthen(cfg sarama.Config) *sarama.Config {
+	c := &cfg.Consumer
+	c.Return.Errors = true
+	c.IsolationLevel = sarama.ReadCommitted
+	c.Offsets.AutoCommit.Enable = false
+	c.Offsets.Initial = sarama.OffsetOldest
+	c.Group.ResetInvalidOffsets = false
+	for _, backoff := range []*time.Duration{&c.Retry.Backoff, &c.Group.Rebalance.Retry.Backoff} {
+		if *backoff == saramaBackoff {
+			*backoff = retryPause
+		}
+	}
+	cfg.ChannelBufferSize = max(cfg.ChannelBufferSize, minChannelBuffer)
+	cfg.Metadata.AllowAutoTopicCreation = false
+	cfg.Metadata.Full = false
+	if cfg.Net.SASL.Mechanism == sarama.SASLTypeOAuth {
+		cfg.Net.SASL.Version = sarama.SASLHandshakeV1 // or each connection writes this, in a race
+	}
+	return &cfg
+}
+
+func checkConfig(cfg *sarama.Config) error {
+	rebalance := &cfg.Consumer.Group.Rebalance
+	for _, strategy := range append([]sarama.BalanceStrategy{rebalance.Strategy}, rebalance.GroupStrategies...) { //nolint:staticcheck // sarama still obeys the old field
+		// Kafka checks a commit's generation and not who owns the partition, and under
+		// these a member carries on into a generation in which it may have lost it.
+		if s, ok := strategy.(sarama.RebalanceProtocolBalanceStrategy); ok && slices.Contains(s.SupportedProtocols(), sarama.RebalanceProtocolCooperative) {
+			return fmt.Errorf("the balance strategy %q is cooperative, which is not supported: use range, roundrobin or sticky", s.Name())
+		}
+	}
+	switch {
+	case cfg.Consumer.Fetch.Max != 0:
+		return sarama.ConfigurationError("Consumer.Fetch.Max must be 0: sarama skips a batch that is larger")
+	case cfg.Net.Proxy.Enable && cfg.Net.Proxy.Dialer == nil:
+		return sarama.ConfigurationError("Net.Proxy.Dialer must be set when Net.Proxy.Enable is")
+	}
+	return cfg.Validate()
+}
+
+// drainTimeout is what is left of the rebalance timeout when a member hears of the
+// rebalance, which can take it one heartbeat.
+func (s *settings) drainTimeout() time.Duration {
+	g := &s.cfg.Consumer.Group
+	return max(g.Rebalance.Timeout-g.Heartbeat.Interval, g.Rebalance.Timeout/2)
+}

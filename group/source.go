@@ -1,0 +1,134 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/insider"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/producer"
+)
+
+// ErrBadMessage marks an error of a [Transform] as the fault of the message itself.
+// The message goes to the stream's dead-letter handler; without one, the stream
+// stops for good.
+var ErrBadMessage = errors.New("bad message")
+
+// Transform makes the records for one message. With none, the message is filtered
+// out, and its offset still advances. Calls are serial within a partition and
+// concurrent across partitions, and after a failure a message can come again.
+//
+// ctx ends when the member loses the partition or stops. Transform must then
+// return soon; its result is dropped, and the message is read again.
+//
+// An error that matches [ErrBadMessage] rejects the message. Any other error, or a
+// panic, fails the attempt, and is classified to decide about a restart. Errors are
+// logged, so keep keys and values out of them.
+type Transform func(ctx context.Context, m *sarama.ConsumerMessage) ([]producer.Record, error)
+
+// Copy returns a record for topic with m's key, value, headers and timestamp. It
+// shares their bytes. A tombstone stays a tombstone.
+func Copy(m *sarama.ConsumerMessage, topic string) producer.Record {
+	r := producer.Record{Topic: topic, Key: m.Key, Value: m.Value, Partition: m.Partition}
+	if !m.Timestamp.Before(time.Unix(0, 0)) { // Kafka's -1 means that it has none
+		r.Timestamp = m.Timestamp
+	}
+	if len(m.Headers) > 0 {
+		r.Headers = make([]producer.Header, len(m.Headers))
+		for i, h := range m.Headers {
+			r.Headers[i] = producer.Header{Key: string(h.Key), Value: h.Value}
+		}
+	}
+	return r
+}
+
+// source is what outlasts a stream's attempts.
+type source struct {
+	*settings
+	brokers   []string
+	group     string
+	topics    []string
+	transform Transform
+
+	busy     atomic.Bool            // Read is running
+	sessions atomic.Uint64          // how many have begun
+	present  atomic.Pointer[member] // of the last Read
+}
+
+// NewSource returns a source that reads topics as a member of the named group. It
+// checks its arguments and connects to nothing. The source is one member, so it
+// serves one stream at a time; leave that stream's Store nil.
+//
+// Input is read committed. A new group starts from the oldest record, and an offset
+// that is out of range stops the stream for good, unless options say otherwise.
+func NewSource(brokers []string, group string, topics []string, transform Transform, opts ...Option) (pipeline.Source, error) {
+	s := &source{
+		brokers: slices.Clone(brokers), group: group, transform: transform,
+		topics: slices.Compact(slices.Sorted(slices.Values(topics))),
+	}
+	err := s.check()
+	if err == nil {
+		s.settings, err = newSettings(opts)
+	}
+	if err != nil {
+		return pipeline.Source{}, fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("invalid_option", err))
+	}
+	s.log = s.log.With("group", group)
+	return pipeline.Source{
+		Kind: "kafka", Identity: fmt.Sprintf("group %q", group),
+		Read: s.read, Confirm: s.confirm,
+	}, nil
+}
+
+func (s *source) check() error {
+	switch {
+	case s.group == "":
+		return errors.New("the group has no name")
+	case len(s.topics) == 0:
+		return errors.New("no topic to read was given")
+	case s.transform == nil:
+		return errors.New("the transform is nil")
+	}
+	for _, topic := range s.topics {
+		if topic == "" || strings.Trim(topic, topicLetters) != "" {
+			return fmt.Errorf("topic %q: a topic's name consists of letters, digits, '.', '_' and '-'", topic)
+		}
+	}
+	return engine.CheckBrokers(s.brokers)
+}
+
+const topicLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
+// read ignores the position that it is given: the group knows where to resume.
+func (s *source) read(ctx context.Context, _ string, out *pipeline.Output) error {
+	if s.busy.Swap(true) {
+		return fault.Fatal("invalid_option", errors.New("two streams share one group source; call NewSource for each"))
+	}
+	defer s.busy.Store(false)
+	m := newMember(ctx, s, out)
+	s.present.Store(m)
+	return m.run()
+}
+
+func (s *source) confirm(ctx context.Context, text string) error {
+	p, err := parsePosition(text)
+	if err != nil {
+		return fault.Fatal("invalid_position", err)
+	}
+	if m := s.present.Load(); m != nil {
+		if latest := m.latest.Load(); latest != nil && latest.term == p.term {
+			return latest.commit(ctx, p, text)
+		}
+	}
+	return insider.ErrSkipPosition
+}

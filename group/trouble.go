@@ -1,0 +1,120 @@
+package group
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/fault"
+)
+
+// mayPass reports whether err is of the kind that a restart of a broker, a leader
+// move or a rebalance causes. Anything else is for the supervisor to judge.
+func mayPass(err error) bool {
+	switch classify.Classify(err).Disposition {
+	case classify.Retriable:
+		return true
+	case classify.Fatal:
+		return false
+	default:
+		return isHangUp(err)
+	}
+}
+
+// isHangUp reports whether err is a lost connection, as sarama passes it on.
+func isHangUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed)
+}
+
+// isEviction reports whether err says that the group has moved on without us.
+func isEviction(err error) bool {
+	return errors.Is(err, sarama.ErrUnknownMemberId) || errors.Is(err, sarama.ErrIllegalGeneration)
+}
+
+// outage times a run of errors that may pass.
+type outage struct{ since, last time.Time }
+
+// add returns the failure once the run has lasted for limit, and until then nil.
+func (o *outage) add(err error, limit time.Duration) error {
+	o.last = time.Now()
+	if o.since.IsZero() {
+		o.since = o.last
+	}
+	if o.last.Sub(o.since) < limit {
+		return nil
+	}
+	return unavailable(fmt.Errorf("%w; this has lasted for %v", err, limit))
+}
+
+// unavailable gives the verdict of a lost connection to an EOF, which has none.
+func unavailable(err error) error {
+	if isHangUp(err) && classify.Classify(err).Disposition == classify.Unknown {
+		return fault.Unavailable("eof", err)
+	}
+	return err
+}
+
+// limitFor returns how long err may last.
+func (s *settings) limitFor(err error) time.Duration {
+	if errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
+		return min(s.outage, engine.MissingTopicTimeout)
+	}
+	return s.outage
+}
+
+// stall is an outage of one partition.
+type stall struct {
+	outage
+	at int64 // the partition's next offset, for as long as the stall lasts
+}
+
+// stallGap is the silence after which a stall counts as over, though no message has
+// come. A fetch that fails is tried again much sooner.
+const stallGap = 10 * time.Second
+
+// watch judges the errors that sarama reports only on its channel, and keeps
+// retrying. It returns when that is closed.
+func (m *member) watch(errs <-chan error) {
+	stalls := map[partition]*stall{}
+	for err := range errs {
+		fetch, ok := errors.AsType[*sarama.ConsumerError](err)
+		if !ok { // a heartbeat's: the session ends, and joining again is timed
+			if err = m.client.explain(err); !mayPass(err) {
+				m.fail(fmt.Errorf("staying in group %q: %w", m.group, err))
+			}
+			continue
+		}
+		p := partition{fetch.Topic, fetch.Partition}
+		if stalls[p] == nil {
+			stalls[p] = &stall{}
+		}
+		if err := m.judgeFetch(p, stalls[p], m.client.explain(fetch.Err)); err != nil {
+			failure := m.failure(err)
+			failure.Topic, failure.Partition = p.topic, p.number
+			m.stop(failure)
+		}
+	}
+}
+
+func (m *member) judgeFetch(p partition, s *stall, err error) error {
+	outOfRange := errors.Is(err, sarama.ErrOffsetOutOfRange)
+	switch {
+	case outOfRange && m.reset == nil:
+		return fmt.Errorf("%w; records were deleted before group %q read them, or the topic was recreated: "+
+			"move the group's offset, or allow a reset", err, m.group)
+	case !outOfRange && !mayPass(err): // with a reset, the session ends and the next one mends it
+		return fmt.Errorf("fetching: %w", err)
+	}
+	at := m.latest.Load().reached(p)
+	if at != unknown && at != s.at || time.Since(s.last) > stallGap+m.cfg.Consumer.Retry.Backoff {
+		*s = stall{at: at}
+		m.log.Warn("a partition cannot be read; retrying", "partition", p.String(), "error", err.Error())
+	}
+	return s.add(fmt.Errorf("fetching: %w", err), m.limitFor(err))
+}
