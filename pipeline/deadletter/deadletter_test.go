@@ -76,11 +76,11 @@ func TestTopicKeepsTheRecordAndWhereItCameFrom(t *testing.T) {
 
 	assert.Equal(t, []producer.Record{{Topic: "dead", Value: []byte{0xff, '\n'}, Headers: []producer.Header{
 		{Key: "h", Value: []byte{}},
-		{Key: "pawl.dead.stream", Value: []byte("orders")},
-		{Key: "pawl.dead.at", Value: []byte("line 7")},
-		{Key: "pawl.dead.topic", Value: []byte("sales")},
-		{Key: "pawl.dead.error", Value: []byte("bad timestamp")},
-		{Key: "pawl.dead.timestamp_ms", Value: []byte("316516204800000")},
+		{Key: "pawl-dead-stream", Value: []byte("orders")},
+		{Key: "pawl-dead-at", Value: []byte("line 7")},
+		{Key: "pawl-dead-topic", Value: []byte("sales")},
+		{Key: "pawl-dead-error", Value: []byte("bad timestamp")},
+		{Key: "pawl-dead-timestamp-ms", Value: []byte("316516204800000")},
 	}}}, cluster.Records())
 	require.NoError(t, topic.Close(t.Context()))
 	assert.ErrorIs(t, topic.Write(t.Context(), letter()), producer.ErrClosed)

@@ -12,8 +12,8 @@ import (
 )
 
 // Topic writes dead letters to a Kafka topic, with their keys, values and headers,
-// and with these headers added: pawl.dead.stream, pawl.dead.at, pawl.dead.topic,
-// pawl.dead.error and, if the record had one, pawl.dead.timestamp_ms.
+// and with these headers added: pawl-dead-stream, pawl-dead-at, pawl-dead-topic,
+// pawl-dead-error and, if the record had one, pawl-dead-timestamp-ms.
 //
 // A record that was too large needs a topic and a dialer with higher limits, and
 // the topic should not be compacted, or Write fails and the stream stops.
@@ -90,12 +90,12 @@ func (t *Topic) Close(ctx context.Context) error {
 func (t *Topic) toRecord(d pipeline.DeadLetter) producer.Record {
 	r := d.Record
 	headers := append(slices.Clip(r.Headers),
-		producer.Header{Key: "pawl.dead.stream", Value: []byte(d.Stream)},
-		producer.Header{Key: "pawl.dead.at", Value: []byte(d.At.String())},
-		producer.Header{Key: "pawl.dead.topic", Value: []byte(r.Topic)},
-		producer.Header{Key: "pawl.dead.error", Value: fmt.Append(nil, d.Err)})
+		producer.Header{Key: "pawl-dead-stream", Value: []byte(d.Stream)},
+		producer.Header{Key: "pawl-dead-at", Value: []byte(d.At.String())},
+		producer.Header{Key: "pawl-dead-topic", Value: []byte(r.Topic)},
+		producer.Header{Key: "pawl-dead-error", Value: fmt.Append(nil, d.Err)})
 	if !r.Timestamp.IsZero() {
-		headers = append(headers, producer.Header{Key: "pawl.dead.timestamp_ms", Value: strconv.AppendInt(nil, r.Timestamp.UnixMilli(), 10)})
+		headers = append(headers, producer.Header{Key: "pawl-dead-timestamp-ms", Value: strconv.AppendInt(nil, r.Timestamp.UnixMilli(), 10)})
 	}
 	return producer.Record{Topic: t.name, Key: r.Key, Value: r.Value, Headers: headers}
 }

@@ -1,0 +1,53 @@
+# docs/development.md says what each target needs.
+
+GOLANGCI_LINT_VERSION := v2.15.0
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pawl/bin
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+export APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
+
+NESTED := classify/sdktest bench
+
+.PHONY: test test-nested e2e chaos chaos-short mutants bench build lint api api-record dist check-install
+
+test:
+	go test -race ./...
+
+test-nested:
+	for module in $(NESTED); do go test -C $$module ./... || exit; done
+
+e2e:
+	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./e2e/postgres ./examples/outbox ./e2e/kafka
+
+mutants:
+	go run ./internal/tools/mutants
+
+bench:
+	go run -C bench .
+
+build:
+	go build ./...
+	go vet -tags e2e ./...
+	for module in $(NESTED); do go vet -C $$module ./... || exit; done
+
+lint: $(GOLANGCI_LINT)
+	for module in . $(NESTED); do (cd $$module && $(GOLANGCI_LINT) run ./...) || exit; done
+
+api: $(APIDIFF)
+	scripts/api.sh check
+
+api-record:
+	scripts/api.sh record
+
+dist:
+	scripts/dist.sh
+
+check-install: dist
+	scripts/check-install.sh
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(APIDIFF):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
