@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -130,6 +131,9 @@ func (f *mirrorFlags) mirror(cmd *cobra.Command) error {
 		return read(ctx, position, out)
 	}
 	_, err = r.supervise(job{id: mirrorStream, source: source, cluster: to, topic: f.topic, endless: true})
+	if errors.Is(err, sarama.ErrOffsetOutOfRange) {
+		return fmt.Errorf("%w\nTo go on with the records that Kafka still has, add --reset oldest", err)
+	}
 	return err
 }
 

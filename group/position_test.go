@@ -1,0 +1,30 @@
+package group
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestPositionText(t *testing.T) {
+	p := position{
+		term{session: 2, generation: 5, memberID: "my (odd), member name-3f2a"},
+		[]offset{{partition{"orders", 0}, 120}, {partition{"orders", 11}, 1 << 62}, {partition{"re.funds", 0}, 0}},
+	}
+	const text = "orders:0=120,11=4611686018427387904 re.funds:0=0 (session 2, generation 5, member my (odd), member name-3f2a)"
+	assert.Equal(t, text, p.String())
+	parsed, err := parsePosition(text)
+	require.NoError(t, err)
+	assert.Equal(t, p, parsed)
+}
+
+func TestForeignPositionsAreRefused(t *testing.T) {
+	for _, text := range []string{
+		"", "v1:0:42", "orders:0=1", " (session 1, generation 1, member m)", "orders:0=x (session 1, generation 1, member m)",
+		"orders:0=1x (session 1, generation 1, member m)", "orders:0=1 (session 1, generation 1, member m",
+	} {
+		_, err := parsePosition(text)
+		assert.ErrorIs(t, err, errPosition, text)
+	}
+}
