@@ -22,11 +22,16 @@ type client struct {
 	life     context.Context
 	settings *engine.Settings
 	sink     engine.Sink
+	deadEnd  func() *sarama.Broker
 
 	mu        sync.Mutex
 	cause     error     // the last trouble seen
 	causeAt   time.Time // when it was seen
 	resending time.Time // when a batch last needed several tries
+}
+
+func newClient(life context.Context, s *engine.Settings, sink engine.Sink) *client {
+	return &client{life: life, settings: s, sink: sink, deadEnd: sync.OnceValue(newDeadEnd)}
 }
 
 // RefreshMetadata never fails: the lookup that follows it does the waiting.
@@ -47,21 +52,22 @@ func (c *client) RefreshMetadata(topics ...string) error {
 }
 
 func (c *client) Partitions(topic string) ([]int32, error) {
-	return c.partitions(topic, sarama.Client.Partitions)
+	return c.partitions(topic, sarama.Client.Partitions), nil
 }
 
 func (c *client) WritablePartitions(topic string) ([]int32, error) {
-	return c.partitions(topic, sarama.Client.WritablePartitions)
+	return c.partitions(topic, sarama.Client.WritablePartitions), nil
 }
 
-func (c *client) partitions(topic string, list func(sarama.Client, string) ([]int32, error)) (ids []int32, err error) {
-	err = c.persist(topic, -1, func() (err error) {
+// partitions is empty after an abort, which fails the record and spares the breaker.
+func (c *client) partitions(topic string, list func(sarama.Client, string) ([]int32, error)) (ids []int32) {
+	c.persist(topic, -1, func() (err error) {
 		if ids, err = list(c.Client, topic); err == nil && len(ids) == 0 {
 			return sarama.ErrLeaderNotAvailable
 		}
 		return err
 	})
-	return ids, err
+	return ids
 }
 
 // Leader returns a broker that is connected. sarama logs in on another goroutine,
@@ -69,7 +75,7 @@ func (c *client) partitions(topic string, list func(sarama.Client, string) ([]in
 func (c *client) Leader(topic string, partition int32) (*sarama.Broker, error) {
 	c.diagnose(topic, partition)
 	var leader *sarama.Broker
-	err := c.persist(topic, partition, func() (err error) {
+	found := c.persist(topic, partition, func() (err error) {
 		if leader, err = c.Client.Leader(topic, partition); err != nil {
 			return err
 		}
@@ -78,8 +84,8 @@ func (c *client) Leader(topic string, partition int32) (*sarama.Broker, error) {
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
+	if !found {
+		return c.deadEnd(), nil
 	}
 	return leader, nil
 }
@@ -87,7 +93,9 @@ func (c *client) Leader(topic string, partition int32) (*sarama.Broker, error) {
 func connected(b *sarama.Broker) error {
 	ok, err := b.Connected()
 	if ok {
-		return nil
+		if err = handshake(b); err == nil {
+			return nil
+		}
 	}
 	if err == nil {
 		err = sarama.ErrNotConnected
@@ -95,14 +103,27 @@ func connected(b *sarama.Broker) error {
 	return fmt.Errorf("broker %s: %w", b.Addr(), err)
 }
 
-// persist runs lookup until it succeeds or the engine's life ends.
-func (c *client) persist(topic string, partition int32, lookup func() error) error {
+// handshake returns the failure of b's TLS handshake, and then closes b. sarama only
+// logs a certificate that it does not trust, and counts the broker as connected.
+func handshake(b *sarama.Broker) error {
+	if state, secured := b.TLSConnectionState(); !secured || state.HandshakeComplete {
+		return nil
+	}
+	_, err := b.GetMetadata(&sarama.MetadataRequest{Version: 1, Topics: []string{}}) // any request has that error
+	if err != nil {
+		_ = b.Close()
+	}
+	return err
+}
+
+// persist runs lookup until it succeeds, and reports false if the engine's life ends first.
+func (c *client) persist(topic string, partition int32, lookup func() error) bool {
 	var missingSince time.Time
 	for tries := 1; c.life.Err() == nil; tries++ {
 		err := lookup()
 		switch {
 		case err == nil:
-			return nil
+			return true
 		case !errors.Is(err, sarama.ErrUnknownTopicOrPartition):
 			missingSince = time.Time{}
 		case missingSince.IsZero():
@@ -113,7 +134,7 @@ func (c *client) persist(topic string, partition int32, lookup func() error) err
 		c.note(topic, partition, err)
 		c.pause(tries)
 	}
-	return engine.ErrAborted
+	return false
 }
 
 // note latches err if no retry can help, and otherwise keeps it as the cause.
@@ -163,7 +184,7 @@ func (c *client) reach() error {
 // drops most Kafka error codes, such as the one for a SASL mechanism that is off.
 func (c *client) recoverCause(err error) error {
 	if !errors.Is(err, sarama.ErrOutOfBrokers) || err.Error() != sarama.ErrOutOfBrokers.Error() {
-		return err
+		return oneLine(err)
 	}
 	if b := c.LeastLoadedBroker(); b != nil {
 		if cause := connected(b); cause != nil {
@@ -187,10 +208,9 @@ func (c *client) backoff(retries, _ int) time.Duration {
 
 // pause sleeps before another try, and reports false if life has ended.
 func (c *client) pause(tries int) bool {
-	limit := max(maxBackoff, c.settings.DeliveryTimeout/(maxRetries/2))
-	d := limit
-	if tries < 6 {
-		d = 5 * time.Millisecond << tries
+	d := engine.Backoff(tries)
+	if d == engine.MaxBackoff { // a very long delivery timeout must not use up maxRetries
+		d = max(d, c.settings.DeliveryTimeout/(maxRetries/2))
 	}
 	return c.life.Err() == nil && engine.Sleep(c.life, d)
 }

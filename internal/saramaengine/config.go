@@ -18,10 +18,6 @@ const (
 	// near the largest int passes Validate and then takes the process down.
 	maxRetries = 100_000
 
-	// Retries back off up to this, unless the delivery timeout is so long that
-	// maxRetries would run out first.
-	maxBackoff = 250 * time.Millisecond
-
 	// linger is how long Dial lets a batch wait when the caller has set a size
 	// to flush at and no time, which would hang a barrier.
 	linger = 5 * time.Millisecond
@@ -88,7 +84,7 @@ func strengthen(theirs *sarama.Config, s *engine.Settings) (*sarama.Config, erro
 
 	// The delivery timeout ends retrying, and the sender's buffer bounds memory.
 	// sarama's own limits work by failing records.
-	p.Retry.Max = int(min(2*(s.DeliveryTimeout/maxBackoff)+100, maxRetries))
+	p.Retry.Max = int(min(2*(s.DeliveryTimeout/engine.MaxBackoff)+100, maxRetries))
 	p.Retry.MaxBufferLength, p.Retry.MaxBufferBytes = 0, 0
 	p.Transaction.Retry.Max, p.Transaction.Retry.Backoff = 0, 0
 	cfg.Metadata.Retry.Max = 0

@@ -45,7 +45,7 @@ func Dial(brokers []string, theirs *sarama.Config) engine.Opener {
 		d := &dialled{
 			life: life, settings: s, cfg: cfg, sink: sink, inbox: newInbox(),
 			done: make(chan struct{}), drained: make(chan struct{}, 1),
-			client: &client{life: life, settings: s, sink: sink},
+			client: newClient(life, s, sink),
 		}
 		Tether(life, cfg, d.client.retrying)
 		cfg.Producer.Retry.BackoffFunc = d.client.backoff

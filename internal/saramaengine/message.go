@@ -3,6 +3,8 @@ package saramaengine
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/IBM/sarama"
@@ -122,6 +124,28 @@ func input(life context.Context, p sarama.AsyncProducer, m *message) bool {
 		return false
 	}
 }
+
+// oneLine rewords an error that has a line for each broker, without the repeats.
+func oneLine(err error) error {
+	if err == nil || !strings.Contains(err.Error(), "\n") {
+		return err
+	}
+	var kept []string
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		if !slices.ContainsFunc(kept, func(k string) bool { return strings.HasSuffix(k, line) }) {
+			kept = append(kept, line)
+		}
+	}
+	return &reworded{strings.Join(kept, "; "), err}
+}
+
+type reworded struct {
+	text  string
+	cause error
+}
+
+func (r *reworded) Error() string { return r.text }
+func (r *reworded) Unwrap() error { return r.cause }
 
 // explain adds to a record's failure what the operator can do about it.
 func explain(err error, cfg *sarama.Config) error {

@@ -68,8 +68,8 @@ func strengthen(brokers []string, theirs []kgo.Opt, s *engine.Settings) []kgo.Op
 		kgo.MaxBufferedBytes(0),
 		kgo.AlwaysRetryEOF(), // or a broker that is starting up fails records
 		kgo.RetryBackoffFn(engine.Backoff),
-		kgo.MetadataMinAge(100 * time.Millisecond), // a refused batch waits this long for fresh metadata
-		kgo.DisableClientMetrics(),                 // their last push would hold up an abort
+		kgo.MetadataMinAge(engine.MaxBackoff), // a refused batch waits this long for fresh metadata
+		kgo.DisableClientMetrics(),            // their last push would hold up an abort
 	}
 	if s.NoIdempotence {
 		forced = append(forced, kgo.DisableIdempotentWrite())

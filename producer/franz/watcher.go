@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strconv"
 	"sync"
@@ -12,7 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/fault"
 )
 
 // watcher judges the troubles that franz-go retries and keeps to itself. It would
@@ -89,8 +92,17 @@ func (w *watcher) note(topic string, partition int32, err error) {
 	case topic != "" && w.missingTooLong(topic, err):
 		w.fail(topic, -1, engine.MissingTopic(err))
 	default:
-		w.retrying(err)
+		w.retrying(w.judgeEOF(err))
 	}
+}
+
+// judgeEOF gives a connection that the broker closed the verdict that it has on sarama.
+func (w *watcher) judgeEOF(err error) error {
+	if (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)) &&
+		w.settings.Classifier.Classify(err).Disposition == classify.Unknown {
+		return fault.Unavailable("eof", err)
+	}
+	return err
 }
 
 func (w *watcher) fail(topic string, partition int32, err error) {
