@@ -1,0 +1,55 @@
+package client
+
+import (
+	"context"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// rawFranz recycles its records in one shared promise, so it allocates nothing.
+type rawFranz struct {
+	results
+	cfg     Config
+	client  *kgo.Client
+	records sync.Pool
+	promise func(*kgo.Record, error)
+}
+
+func openFranz(cfg Config) (Client, error) {
+	// Idempotence, acks=all and the Java client's key placement are its defaults.
+	client, err := kgo.NewClient(
+		kgo.SeedBrokers(cfg.Brokers...),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+	)
+	if err != nil {
+		return nil, err
+	}
+	f := &rawFranz{cfg: cfg, client: client}
+	f.records.New = func() any { return new(kgo.Record) }
+	f.promise = func(r *kgo.Record, err error) {
+		f.add(1, err)
+		f.records.Put(r)
+	}
+	return f, nil
+}
+
+func (f *rawFranz) Send(ctx context.Context, key, value []byte) error {
+	r := f.records.Get().(*kgo.Record)
+	key, value = f.cfg.keep(r.Key, r.Value, key, value)
+	*r = kgo.Record{Topic: f.cfg.Topic, Key: key, Value: value}
+	f.client.Produce(ctx, r, f.promise)
+	return nil
+}
+
+func (f *rawFranz) Flush(ctx context.Context) error {
+	if err := f.client.Flush(ctx); err != nil {
+		return err
+	}
+	return f.err()
+}
+
+func (f *rawFranz) Close(context.Context) error {
+	f.client.Close()
+	return f.err()
+}

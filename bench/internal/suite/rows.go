@@ -1,0 +1,192 @@
+package suite
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/bench/internal/broker"
+	"github.com/pawl/pawl/bench/internal/client"
+	"github.com/pawl/pawl/bench/internal/trial"
+)
+
+// The targets for an outage.
+const (
+	// MaxOutageHeap bounds the heap's peak, garbage included.
+	MaxOutageHeap = 2*trial.BufferLimit + 16<<20
+	// MaxHeapKept bounds how much larger the heap is afterwards than before.
+	MaxHeapKept = 16 << 20
+)
+
+const (
+	// At ten times the records, these are what count as flat and as linear.
+	flatMemory, linearTime = 1.25, 11
+
+	replyDelay     = 10 * time.Millisecond
+	barrierRecords = 1000
+	fewerRounds    = 3
+)
+
+var (
+	engines  = []client.Name{client.PawlSarama, client.PawlFranz}
+	everyone = []client.Name{client.PawlSarama, client.Sarama, client.PawlFranz, client.Franz, client.KafkaGo}
+
+	titles = map[client.Name]string{
+		client.PawlSarama: "pawl on sarama", client.PawlFranz: "pawl on franz-go",
+		client.Sarama: "sarama", client.SaramaDefaults: "untuned sarama", client.Franz: "franz-go", client.KafkaGo: "kafka-go",
+	}
+	// Rows with a fixed number of records take this many for each second of run
+	// length. It is several buffers' worth, and roughly a second's work.
+	recordsPerSecond = map[client.Name]float64{client.PawlSarama: 150_000, client.PawlFranz: 600_000}
+)
+
+// Rows returns the whole suite, for runs of the given length.
+func Rows(length time.Duration) []Row {
+	small := trial.Spec{Kind: trial.Stream, Duration: length, Config: client.Config{ValueBytes: 100}}
+	large := small
+	large.ValueBytes = 1 << 10
+	counted := small
+	counted.BarrierRecords = barrierRecords
+	return slices.Concat(
+		overheadRows(small, large), checkpointRows(small, counted),
+		relayRows(length), scaleRows(counted), outageRows(length),
+		kafkaRows(small, large, counted),
+	)
+}
+
+func overheadRows(small, large trial.Spec) []Row {
+	rows := []Row{
+		{Name: "100b", Title: "100 B, one barrier at the end", Charted: true, Entries: entries(small, everyone...), Comparisons: overheads(1, 0.9)},
+		{Name: "1k", Title: "1 KiB, one barrier at the end", Charted: true, Entries: entries(large, everyone...), Comparisons: overheads(0.95, 0.85)},
+	}
+	add := func(name, title string, s trial.Spec, names ...client.Name) {
+		rows = append(rows, Row{Name: name, Title: title, MaxRounds: fewerRounds, Entries: entries(s, names...), Comparisons: overheads(0, 0)})
+	}
+	for _, n := range []int{8, 64} {
+		s := small
+		s.Goroutines = n
+		add(fmt.Sprint("goroutines-", n), fmt.Sprintf("100 B, %d goroutines", n), s, everyone...)
+	}
+	large.Immutable = true
+	add("no-copy", "1 KiB that the peers need not copy", large, everyone...)
+	return rows
+}
+
+func checkpointRows(small, counted trial.Spec) []Row {
+	often, seldom := small, small
+	often.BarrierEvery = 100 * time.Millisecond
+	seldom.BarrierEvery, seldom.Duration = time.Second, 3*small.Duration
+	return []Row{
+		{
+			Name: "every-1000", Title: "100 B, 10 ms delay, a barrier per 1,000 records", Delay: replyDelay, Charted: true,
+			Entries: entries(counted, slices.Insert(slices.Clone(everyone), 2, client.SaramaDefaults)...),
+			Comparisons: []Comparison{
+				faster(client.PawlSarama, client.Sarama, 10),
+				faster(client.PawlSarama, client.SaramaDefaults, 0),
+				faster(client.PawlSarama, client.Franz, 1.8),
+				faster(client.PawlFranz, client.Franz, 7),
+			},
+		},
+		{
+			Name: "every-100ms", Title: "100 B, 10 ms delay, a barrier every 100 ms", Delay: replyDelay, Charted: true,
+			MaxRounds: fewerRounds, Entries: entries(often, everyone...), Comparisons: overheads(0, 0),
+		},
+		{
+			Name: "every-1s", Title: "100 B, 10 ms delay, a barrier every second", Delay: replyDelay,
+			MaxRounds: fewerRounds, Entries: entries(seldom, everyone...), Comparisons: overheads(0, 0),
+		},
+	}
+}
+
+func kafkaRows(small, large, counted trial.Spec) []Row {
+	row := func(name, title string, s trial.Spec, charted bool) Row {
+		return Row{
+			Name: "kafka-" + name, Title: "Apache Kafka: " + title, Kafka: true, Charted: charted,
+			MaxRounds: fewerRounds, Entries: entries(s, everyone...), Comparisons: overheads(0, 0),
+		}
+	}
+	return []Row{
+		row("100b", "100 B, one barrier at the end", small, true),
+		row("1k", "1 KiB, one barrier at the end", large, false),
+		row("every-1000", "100 B, a barrier per 1,000 records", counted, true),
+	}
+}
+
+func relayRows(length time.Duration) (rows []Row) {
+	for _, engine := range engines {
+		entry := func(kind trial.Kind, title string) Entry {
+			s := trial.Spec{Kind: kind, Client: engine, Records: records(engine, 2*length), Config: client.Config{ValueBytes: 100}}
+			return Entry{Name: string(kind), Title: title, Spec: s}
+		}
+		rows = append(rows, Row{
+			Name: "relay-" + engineName(engine), Title: "A file of 100 B lines, " + titles[engine],
+			Entries:     []Entry{entry(trial.Command, "`pawl relay`"), entry(trial.Pipeline, "pipeline"), entry(trial.Bare, "bare sender")},
+			Comparisons: []Comparison{{Of: string(trial.Command), To: string(trial.Bare), Metric: Rate, AtLeast: 0.85}},
+		})
+	}
+	return rows
+}
+
+func scaleRows(counted trial.Spec) (rows []Row) {
+	for _, engine := range engines {
+		once := counted
+		once.Client, once.Records = engine, records(engine, counted.Duration)
+		tenfold := once
+		tenfold.Records *= 10
+		entry := func(name string, s trial.Spec) Entry {
+			return Entry{Name: name, Title: fmt.Sprintf("%gk records", float64(s.Records)/1000), Spec: s}
+		}
+		rows = append(rows, Row{
+			Name: "scale-" + engineName(engine), Title: "Ten times the records, " + titles[engine], MaxRounds: fewerRounds,
+			Entries: []Entry{entry("x1", once), entry("x10", tenfold)},
+			Comparisons: []Comparison{
+				{Of: "x10", To: "x1", Metric: Memory, AtMost: flatMemory},
+				{Of: "x10", To: "x1", Metric: Time, AtMost: linearTime},
+			},
+		})
+	}
+	return rows
+}
+
+func outageRows(length time.Duration) (rows []Row) {
+	for _, size := range []struct {
+		name, title string
+		bytes       int
+	}{{"10b", "10 B", 10}, {"900k", "900 KiB", 900 << 10}} {
+		for _, state := range []broker.State{broker.Down, broker.Silent} {
+			s := trial.Spec{Kind: trial.Outage, Outage: state, Duration: 2 * length, Config: client.Config{ValueBytes: size.bytes}}
+			rows = append(rows, Row{
+				Name: fmt.Sprintf("outage-%s-%s", size.name, state), Title: fmt.Sprintf("%s, broker %s", size.title, state),
+				MaxRounds: 2, Entries: entries(s, engines...),
+			})
+		}
+	}
+	return rows
+}
+
+func entries(s trial.Spec, names ...client.Name) []Entry {
+	all := make([]Entry, len(names))
+	for i, name := range names {
+		s.Client = name
+		all[i] = Entry{Name: string(name), Title: titles[name], Spec: s}
+		if !name.IsPawl() && (s.BarrierRecords > 0 || s.BarrierEvery > 0) {
+			all[i].Title += ", waiting"
+		}
+	}
+	return all
+}
+
+// overheads compares each engine with the client beneath it. Zero is no target.
+func overheads(sarama, franz float64) []Comparison {
+	return []Comparison{faster(client.PawlSarama, client.Sarama, sarama), faster(client.PawlFranz, client.Franz, franz)}
+}
+
+func faster(of, to client.Name, target float64) Comparison {
+	return Comparison{Of: string(of), To: string(to), Metric: Rate, AtLeast: target}
+}
+
+func records(engine client.Name, d time.Duration) int64 {
+	return max(int64(recordsPerSecond[engine]*d.Seconds()), 1)
+}
+
+func engineName(engine client.Name) string { return string(engine[len("pawl-"):]) }
