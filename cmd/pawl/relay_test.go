@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"log/slog"
 	"os"
 	"strings"
 	"testing"
@@ -11,7 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
@@ -104,4 +107,24 @@ func TestLogLineErasesTheProgressLine(t *testing.T) {
 		require.NoError(t, err)
 	}
 	assert.Equal(t, "orders running: 100 acknowledged (50/s), 7 pending, the oldest for 3s"+eraseLine+"log\nlog\n", screen.String())
+}
+
+func TestRestartRefusesAnotherCluster(t *testing.T) {
+	var clusters [2]*cluster
+	for i := range clusters {
+		broker, err := startEmbedded(t.TempDir(), "orders", defaultMaxRecordBytes, slog.Default())
+		require.NoError(t, err)
+		defer broker.close()
+		clusters[i] = broker.cluster
+	}
+	target := &destination{cluster: clusters[0], topic: "orders", dialEngine: mocks.NewCluster().Dial}
+	sender, err := target.dial(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, sender.Close(t.Context()))
+	assert.Regexp(t, `^kafka:embedded-\w+/orders$`, target.identity(), "a stored format")
+
+	target.cluster = clusters[1]
+	_, err = target.dial(t.Context())
+	assert.ErrorContains(t, err, "now belong to cluster")
+	assert.Equal(t, classify.Fatal, classify.Classify(err).Disposition)
 }

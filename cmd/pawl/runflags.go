@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
+	"github.com/pawl/pawl/producer/franz"
 )
 
 const (
@@ -50,8 +52,8 @@ func (f *runFlags) register(cmd *cobra.Command) {
 // check refuses bad values. Call it before anything with an effect.
 func (f *runFlags) check() error {
 	switch {
-	case f.engine != engineSarama:
-		return usagef("--engine must be %s", engineSarama)
+	case f.engine != engineSarama && f.engine != engineFranz:
+		return usagef("--engine must be %s or %s", engineSarama, engineFranz)
 	case f.checkpointInterval < 0:
 		return usagef("--checkpoint-interval must not be negative")
 	case f.deliveryTimeout <= 0:
@@ -82,6 +84,9 @@ func (f *runFlags) pipelineOptions(logger *slog.Logger) []pipeline.Option {
 func (f *runFlags) dialer(c *cluster) pipeline.Dialer {
 	return func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
 		opts = append(opts, producer.WithDeliveryTimeout(f.deliveryTimeout))
+		if f.engine == engineFranz {
+			return franz.Dial(ctx, c.brokers, append(c.kgoOptions(), kgo.ProducerBatchMaxBytes(int32(f.maxRecordBytes))), opts...)
+		}
 		config := c.saramaConfig()
 		config.Producer.MaxMessageBytes = f.maxRecordBytes
 		return producer.Dial(ctx, c.brokers, config, opts...)

@@ -70,7 +70,10 @@ func TestKillLosesNoLine(t *testing.T) {
 			args, topic := b.relay(file, "--engine", engine, "--key", "customer"), b.newReader()
 
 			peak := killRepeatedly(w, args, func() { topic.requireOrders(w.checkpointLine()) })
-			w.run(0, args...)
+			last := w.start(append(args, "--follow")...)
+			last.untilCheckpoint(0, *crashLines)
+			peak = max(peak, last.peakMiB())
+			last.signal(syscall.SIGKILL).exits(killed) // it may be too young to handle any other signal
 			duplicates := topic.requireOrders(*crashLines)
 			assert.Contains(t, w.run(0, append(args, "--verify")...), fmt.Sprintf("%d lines, 0 missing, %d duplicate", *crashLines, duplicates))
 			t.Logf("%d lines, %d kills: none missing, %d duplicates, peak RSS %d MiB", *crashLines, kills, duplicates, peak)

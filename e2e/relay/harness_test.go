@@ -36,7 +36,7 @@ const (
 )
 
 var (
-	engines = []string{"sarama"}
+	engines = []string{"sarama", "franz"}
 	binDir  string
 )
 
