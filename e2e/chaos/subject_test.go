@@ -1,0 +1,120 @@
+//go:build e2e
+
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/audit"
+	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/checkpoint/filestore"
+	"github.com/pawl/pawl/internal/kafkatest"
+	"github.com/pawl/pawl/internal/pawltest"
+)
+
+// subject is a pipeline under test.
+type subject struct {
+	name       string
+	args       []string
+	topics     []string
+	partitions int32 // of its source
+	history    *pawltest.History
+	write      func(ctx context.Context, first, last int64) error
+	audit      func(records int64) pawltest.Result
+
+	command   *pawltest.Command
+	processes []*pawltest.Process
+	engines   []string // they take turns
+	starts    int
+	feed      *pawltest.Feed
+}
+
+// hurry makes commits frequent, and lets a long outage end in a restart.
+var hurry = []string{"--checkpoint-interval", "50ms", "--delivery-timeout", "6s"}
+
+// launch starts the process in one place, after killing the one that was there.
+func (s *subject) launch(place int32) {
+	p := &s.processes[int(place)%len(s.processes)]
+	if *p != nil {
+		(*p).Kill()
+	}
+	*p = s.command.Start(nil, append(append(s.args[:len(s.args):len(s.args)], hurry...), "--engine", s.engines[s.starts%len(s.engines)])...)
+	s.starts++
+}
+
+const topicPartitions = 12
+
+func newRelay(ctx context.Context, t *testing.T, c *kafkatest.Cluster, command *pawltest.Command) *subject {
+	const topic, stream = "relay-out", "input"
+	require.NoError(t, c.CreateTopic(ctx, pawltest.OutputTopic(topic, topicPartitions)))
+	dir := t.TempDir()
+	file, err := os.Create(filepath.Join(dir, stream+".jsonl"))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = file.Close() })
+	store, err := filestore.Open(filepath.Join(dir, "checkpoints"))
+	require.NoError(t, err)
+
+	history := pawltest.Watch(ctx, t, func(ctx context.Context) (map[int32]int64, error) {
+		info, err := checkpoint.NewRegistry(store).Get(ctx, stream)
+		if errors.Is(err, checkpoint.ErrNotFound) || err == nil && info.Position == "" {
+			return map[int32]int64{0: 0}, nil
+		}
+		var line int64
+		if err == nil {
+			_, err = fmt.Sscanf(info.Position, "v1:0:%d:", &line)
+		}
+		return map[int32]int64{0: line}, err
+	})
+	var lines []byte
+	return &subject{
+		args: []string{
+			"relay", file.Name(), "--follow", "--topic", topic, "--key", pawltest.KeyField,
+			"--state", dir, "--brokers", strings.Join(c.Addrs(kafkatest.Proxied), ","),
+		},
+		topics: []string{topic}, partitions: 1, history: history, processes: make([]*pawltest.Process, 1),
+		write: func(_ context.Context, first, last int64) error {
+			lines = lines[:0]
+			for n := first; n <= last; n++ {
+				lines = append(pawltest.AppendValue(lines, n), '\n')
+			}
+			_, err := file.Write(lines)
+			return err
+		},
+		audit: func(records int64) pawltest.Result {
+			tally := pawltest.NewTally(history)
+			var r audit.Record
+			for r.Position = 1; r.Position <= records; r.Position++ {
+				r.ID, r.Key = pawltest.AppendValue(r.ID[:0], r.Position), pawltest.AppendKey(r.Key[:0], r.Position)
+				if err := tally.Sent(r); err != nil {
+					t.Fatal(err)
+				}
+			}
+			result, err := tally.Judge(ctx, c, topic)
+			require.NoError(t, err)
+			return result
+		},
+	}
+}
+
+func newMirror(_ context.Context, _ *testing.T, c *kafkatest.Cluster, command *pawltest.Command) *subject {
+	m := command.NewMirror(c, "mirror")
+	return &subject{
+		args:   m.Args(kafkatest.Proxied, "--session-timeout", "3s", "--rebalance-timeout", "8s"),
+		topics: []string{m.In, m.Out}, partitions: pawltest.MirrorPartitions, history: m.History,
+		processes: make([]*pawltest.Process, 3),
+		write:     m.Write,
+		audit:     func(int64) pawltest.Result { return m.Audit() },
+	}
+}
+
+var subjects = map[string]func(context.Context, *testing.T, *kafkatest.Cluster, *pawltest.Command) *subject{
+	"relay": newRelay, "mirror": newMirror,
+}
