@@ -94,10 +94,18 @@ func (e *Error) advice() string {
 }
 
 // Unwrap returns the cause.
-func (e *Error) Unwrap() error { return e.Err }
+func (e *Error) Unwrap() error {
+	if e == nil {
+		return nil
+	}
+	return e.Err
+}
 
 // Is reports whether target is the sentinel of e's code.
 func (e *Error) Is(target error) bool {
+	if e == nil {
+		return false
+	}
 	switch e.Code {
 	case CodeProduceDataFailed:
 		return target == ErrProduceDataFailed

@@ -44,7 +44,8 @@ func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonT
 		Store:    func(ctx context.Context, m commit.Mark) error { return commit.Save(ctx, lease, m.Position) },
 		Check:    commit.Fence(lease),
 	})
-	return &Writer{sender, lease, c, commit.NewPrefix(func(position string) error { return c.Mark(position, 0) })}, nil
+	uncounted := func() uint64 { return 0 }
+	return &Writer{sender, lease, c, commit.NewPrefix(uncounted, c.Mark)}, nil
 }
 
 // Position returns the stored position, which is empty for a new stream.

@@ -30,12 +30,15 @@ type attempt struct {
 	stopWork    context.CancelFunc
 	helpers     sync.WaitGroup
 
-	sender    atomic.Pointer[producer.NonTransactionalSender] // a search replaces it
-	committer *commit.Committer
-	search    *search // nil unless the attempt began with one
+	sender      atomic.Pointer[producer.NonTransactionalSender] // a search replaces it
+	intercepted atomic.Bool                                     // the sender changes records, so its Check proves nothing
+	committer   *commit.Committer
+	search      *search     // nil unless the attempt began with one
+	searching   atomic.Bool // cleared under the search's lock: records then go straight to the sender
 
-	handled atomic.Uint64 // records that a mark made now would cover
-	covered uint64        // records behind the stored position; the committer's
+	handled  atomic.Uint64 // records that a mark made now would cover
+	covered  uint64        // records behind the stored position; the committer's
+	rejected atomic.Int64  // records in a row that were found bad before they were sent
 
 	mu      sync.Mutex
 	failure error // the first, cancellations apart
@@ -46,15 +49,16 @@ type attempt struct {
 type ending struct {
 	err      error
 	state    State  // if err is nil: Finished or Stopped
-	final    bool   // no restart is possible, whatever err is
+	stuck    error  // the user's code is still running, so no restart is possible
 	suspects uint64 // if a batch was refused: how many records may be the cause
 }
 
 func (s *supervisor) attempt(ctx context.Context) ending {
 	a := &attempt{supervisor: s}
+	a.searching.Store(s.plan.needed())
 	from, err := s.load(ctx)
 	if err == nil {
-		err = a.dial(ctx, s.plan.needed())
+		err = a.dial(ctx)
 	}
 	switch {
 	case err != nil && ctx.Err() != nil:
@@ -62,19 +66,24 @@ func (s *supervisor) attempt(ctx context.Context) ending {
 	case err != nil:
 		return ending{err: err}
 	}
-	a.start(ctx)
+	a.start(ctx, from)
 	s.setState(Running)
 
 	returned, readErr := a.read(from)
 	unfinished := a.reading.Err() != nil
+	var stuck error
 	if !returned {
-		a.fail(fault.Fatal("source_stuck", fmt.Errorf("the source did not return within %v of its context's end", s.grace)))
+		stuck = fault.Fatal("source_stuck", fmt.Errorf("the source did not return within %v of its context's end", s.grace))
+		a.fail(stuck)
 	}
 	a.blame(ctx, readErr)
 	a.drain()
-	released := a.release()
+	if !a.release() {
+		stuck = fault.Fatal("handler_stuck", errors.New("the stream's Dial or DeadLetter did not return when its context ended"))
+		a.fail(fault.Wrap(pawl.CodeProduceDataFailed, stuck))
+	}
 
-	end := ending{err: a.firstFailure(), state: Finished, final: !returned || !released}
+	end := ending{err: a.firstFailure(), state: Finished, stuck: stuck}
 	switch {
 	case end.err == nil && unfinished:
 		end.state = Stopped
@@ -86,31 +95,24 @@ func (s *supervisor) attempt(ctx context.Context) ending {
 	return end
 }
 
-// outOfGrace rewords a wait that the end of the grace period cut short. It must not
-// match context.Canceled, by which callers know a clean stop.
-func (a *attempt) outOfGrace(err error) error {
-	st, late := a.sender.Load().Stats(), *withCode(pawl.CodeSourceFailed, err)
-	late.Err = fault.Unavailable("grace_expired", fmt.Errorf("the grace period of %v ended with %d records unconfirmed: %s",
-		a.grace, st.Accepted-st.Acknowledged, late.Err.Error()))
-	return &late
-}
-
 // dial makes a new sender the present one.
-func (a *attempt) dial(ctx context.Context, probing bool) error {
+func (a *attempt) dial(ctx context.Context) error {
+	settings := &engine.Settings{}
 	sender, err := a.Dial(ctx, producer.WithLogger(a.log), producer.WithClassifier(a.classifier),
-		func(s *engine.Settings) { s.Probing = probing })
+		func(s *engine.Settings) { settings, s.Probing = s, a.searching.Load })
 	if err == nil && sender == nil {
 		err = fault.Fatal("invalid_option", errors.New("the stream's Dial returned no sender"))
 	}
 	if err != nil {
 		return withCode(pawl.CodeProduceDataFailed, err)
 	}
+	a.intercepted.Store(settings.Intercepts)
 	a.sender.Store(sender)
 	a.board.show(sender)
 	return nil
 }
 
-func (a *attempt) start(ctx context.Context) {
+func (a *attempt) start(ctx context.Context, from string) {
 	a.work, a.stopWork = context.WithCancel(context.WithoutCancel(ctx))
 	a.reading, a.stopReading = context.WithCancel(insider.WithGrace(ctx, a.work))
 	cfg := commit.Config{
@@ -122,8 +124,11 @@ func (a *attempt) start(ctx context.Context) {
 		cfg.Check = commit.Fence(a.lease)
 	}
 	a.committer = commit.Start(cfg)
-	if a.plan.needed() {
-		a.search = newSearch(a)
+	if from != a.confirmed {
+		_ = a.commit(from, 0) // it is stored, and the source has yet to hear so
+	}
+	if a.searching.Load() {
+		a.search = &search{attempt: a, reached: from, changed: make(chan struct{})}
 	}
 	a.helpers.Go(a.watchSender)
 	a.helpers.Go(a.watchCommitter)
@@ -135,7 +140,7 @@ func (a *attempt) start(ctx context.Context) {
 
 // read runs the source, and abandons it if it outlasts the grace period.
 func (a *attempt) read(from string) (returned bool, err error) {
-	out := &Output{a, commit.NewPrefix(a.mark)}
+	out := &Output{a, commit.NewPrefix(a.handled.Load, a.mark)}
 	done := make(chan error, 1)
 	go func() {
 		err := errors.New("the source's goroutine exited without returning")
@@ -159,21 +164,6 @@ func (a *attempt) read(from string) (returned bool, err error) {
 		return true, err
 	case <-timer.C:
 		return false, nil
-	}
-}
-
-// blame picks the failure, if none has come yet, from what the source returned and
-// what its sends met. Once ctx has ended, both are only its echo.
-func (a *attempt) blame(ctx context.Context, readErr error) {
-	a.mu.Lock()
-	hole := a.hole
-	a.mu.Unlock()
-	switch {
-	case ctx.Err() != nil:
-	case hole != nil && (readErr == nil || errors.Is(readErr, context.Canceled)):
-		a.fail(hole)
-	case readErr != nil:
-		a.fail(readErr)
 	}
 }
 
@@ -213,8 +203,6 @@ func (a *attempt) release() bool {
 	case <-ended:
 		return true
 	case <-timer.C:
-		a.fail(fault.Wrap(pawl.CodeProduceDataFailed,
-			fault.Fatal("handler_stuck", errors.New("the stream's Dial or DeadLetter did not return when its context ended"))))
 		return false
 	}
 }
@@ -234,44 +222,4 @@ func (a *attempt) closeSender() error {
 		}
 	}
 	return err
-}
-
-// fail keeps err if it is the first failure, and ends reading.
-func (a *attempt) fail(err error) {
-	if err == nil {
-		return
-	}
-	a.mu.Lock()
-	if a.failure == nil {
-		a.failure = err
-	}
-	a.mu.Unlock()
-	a.stopReading()
-}
-
-// failUnlessCancelled leaves out a send that was cancelled. It is the effect of
-// something else, which blame will find.
-func (a *attempt) failUnlessCancelled(err error) {
-	switch {
-	case err == nil:
-	case fault.IsSendCancelled(err):
-		a.leaveHole(err)
-		a.stopReading()
-	default:
-		a.fail(err)
-	}
-}
-
-func (a *attempt) leaveHole(err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.hole == nil {
-		a.hole = err
-	}
-}
-
-func (a *attempt) firstFailure() error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.failure
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strconv"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
@@ -205,106 +203,63 @@ func TestOutageOrRefusedCredentialMakesNoDeadLetter(t *testing.T) {
 	}
 }
 
-func rejecting(n int, bad func(int) bool) readFunc {
-	return func(ctx context.Context, _ string, out *pipeline.Output) error {
-		for i := range n { // heedless of errors
-			if bad(i) {
-				_ = out.Reject(ctx, numbered(i), pipeline.Locator{Name: "line", Number: int64(i)}, errors.New("not JSON"))
-			} else {
-				_ = out.Send(ctx, numbered(i))
+func TestFencedSearchWritesNoMore(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.Source.Confirm = nil
+		r.refuse(sarama.ErrInvalidRecord, 0)
+		gate := make(chan struct{})
+		r.DeadLetter = func(context.Context, pipeline.DeadLetter) error { <-gate; return nil }
+		done := r.start(t.Context(), thenIdle(count(50, 50)))
+		time.Sleep(time.Second)
+		require.NoError(t, checkpoint.NewRegistry(r.store).Remove(t.Context(), r.ID))
+		time.Sleep(5 * time.Second) // the fence has been noticed
+		before, dials := len(r.cluster.Records()), r.cluster.Dials()
+		close(gate)
+		require.ErrorIs(t, <-done, checkpoint.ErrFenced)
+		assert.Equal(t, dials, r.cluster.Dials(), "dials after the fence")
+		assert.Equal(t, before, len(r.cluster.Records()), "records written after the fence")
+	})
+}
+
+// The source marks after each row, but its position moves only at the end of a group.
+func TestRepeatedPositionDoesNotEndASearch(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.keepDeadLetters()
+		r.cluster.FailRecords(func(rec producer.Record) error {
+			if number(rec)%10 == 5 {
+				return sarama.ErrInvalidRecord
 			}
-			_ = out.Mark(strconv.Itoa(i + 1))
-		}
-		return nil
-	}
-}
-
-func TestRejectedRecordStopsTheStreamUnlessItIsMadeDurable(t *testing.T) {
-	for text, handler := range map[string]pipeline.DeadLetterFunc{
-		"SOURCE_FAILED: the record at line 3 is at fault: not JSON": nil,
-		"handler failed on the record at line 3: something odd":     func(context.Context, pipeline.DeadLetter) error { return errOdd },
-		"the dead-letter handler panicked":                          func(context.Context, pipeline.DeadLetter) error { panic(1) },
-	} {
-		inBubble(t, func(t *testing.T, r *rig) {
-			r.DeadLetter = handler
-			assert.ErrorContains(t, r.run(rejecting(10, func(i int) bool { return i == 3 })), text)
-			assert.Equal(t, "3", r.info().Position)
-			assert.Zero(t, r.status().Restarts)
+			return nil
 		})
-	}
-}
-
-func TestCheckpointWaitsForTheHandler(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *rig) {
-		r.refuse(sarama.ErrInvalidTimestamp, 3)
-		r.keepDeadLetters()
-		keep := r.DeadLetter
-		r.DeadLetter = func(ctx context.Context, d pipeline.DeadLetter) error {
-			assert.Equal(t, pipeline.DeadLetter{Stream: "orders", Record: numbered(3), At: pipeline.Locator{Name: "row", Number: 3}, Err: d.Err}, d)
-			assert.ErrorIs(t, d.Err, pawl.ErrProduceDataFailed)
-			time.Sleep(time.Minute)
-			assert.Equal(t, "3", r.info().Position)
-			return keep(ctx, d)
-		}
-		require.NoError(t, r.run(count(10, 1)))
-		assert.Equal(t, "10", r.info().Position)
-	})
-}
-
-func TestCapStopsARunInWhichEverythingIsBad(t *testing.T) {
-	limit := pipeline.WithMaxDeadLetters(5)
-	inBubble(t, func(t *testing.T, r *rig) {
-		r.keepDeadLetters()
-		r.cluster.FailRecords(func(producer.Record) error { return sarama.ErrInvalidRecord })
-		assert.ErrorContains(t, r.run(count(100, 1), limit), "which is the cap")
-		assert.Equal(t, []int{0, 1, 2, 3, 4}, r.dead)
-		assert.Equal(t, "5", r.info().Position)
-	})
-	inBubble(t, func(t *testing.T, r *rig) {
-		r.keepDeadLetters()
-		r.batching(containing(nil)) // slow, so that dead letters outrun acknowledgements
-		assert.NoError(t, r.run(rejecting(100, func(i int) bool { return i%2 == 0 }), limit))
-		assert.Len(t, r.dead, 50)
-	})
-}
-
-// Workers, bad records of each kind and passing faults, in a seeded mix. The rig
-// checks each commit.
-func TestNothingIsLostUnderAnyMix(t *testing.T) {
-	for seed := range uint64(40) {
-		inBubble(t, func(t *testing.T, r *rig) {
-			const n = 120
-			rng := rand.New(rand.NewPCG(seed, 0))
-			bad := rng.Perm(n)[:6]
-			byBroker, byClient := containing(sarama.ErrInvalidRecord, bad[:4]...), withHuge(bad[4:]...)
-			var mu sync.Mutex
-			r.keepDeadLetters()
-			r.batching(func(batch []producer.Record) error {
-				mu.Lock()
-				defer mu.Unlock()
-				if len(batch) > 0 && rng.IntN(25) == 0 {
-					return sarama.ErrNotEnoughReplicas
+		err := r.run(func(ctx context.Context, from string, out *pipeline.Output) error {
+			for i := range 200 {
+				if err := out.Send(ctx, numbered(i)); err != nil {
+					return err
 				}
-				return byBroker(batch)
-			})
-			err := r.run(func(ctx context.Context, from string, out *pipeline.Output) error {
-				var workers sync.WaitGroup
-				defer workers.Wait()
-				start, _ := strconv.Atoi(from)
-				for i := start; i < n; i++ {
-					release := out.Reserve(strconv.Itoa(i + 1))
-					workers.Go(func() {
-						time.Sleep(time.Duration(i+i*7919%13) * 200 * time.Microsecond)
-						_ = out.Send(ctx, byClient(i))
-						release()
-					})
-				}
-				return nil
-			}, pipeline.WithCheckpointInterval(0), pipeline.WithBackoff(1, 1), pipeline.WithMaxRestarts(100))
-
-			require.NoError(t, err, "seed %d", seed)
-			assert.Equal(t, strconv.Itoa(n), r.info().Position, "seed %d", seed)
-			assert.ElementsMatch(t, bad, slices.Compact(slices.Sorted(slices.Values(r.dead))), "seed %d", seed)
+				_ = out.Mark("0")
+				time.Sleep(time.Millisecond)
+			}
+			return out.Mark("200")
 		})
-	}
+		assert.NoError(t, err)
+		assert.Len(t, r.dead, 20)
+	})
+}
+
+func TestSenderLogsItsFailuresAgainAfterASearch(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.keepDeadLetters()
+		r.cluster.FailRecords(func(rec producer.Record) error {
+			switch n := number(rec); {
+			case n == 0:
+				return sarama.ErrInvalidRecord
+			case n >= 50:
+				return sarama.ErrTopicAuthorizationFailed
+			}
+			return nil
+		})
+		err := r.run(countOf(51, 1, func(i int) producer.Record { time.Sleep(time.Millisecond); return numbered(i) }))
+		require.ErrorIs(t, err, sarama.ErrTopicAuthorizationFailed)
+		assert.Len(t, r.log.With("the sender has latched"), 2, "one for row 0, one for row 50")
+	})
 }

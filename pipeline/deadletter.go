@@ -29,65 +29,54 @@ type DeadLetter struct {
 // Package deadletter has one for a file and one for a topic.
 type DeadLetterFunc func(ctx context.Context, d DeadLetter) error
 
-// deadLetters is what a stream remembers of its dead letters across attempts.
-type deadLetters struct {
-	turn         chan struct{} // full while one is handled; guards the rest
-	streak       int           // since a record was last acknowledged
-	acknowledged uint64        // the stream's count when the streak was last looked at
+// The cap on dead letters in a row is kept in two places, because a broker's refusal
+// is known only long after the source has gone on to other records. A source's
+// rejections count until it sends a record; refusals until one is acknowledged.
+
+// refusals is the streak of records that brokers refused. It outlasts attempts,
+// since each of a slow source's records can cause a replay.
+type refusals struct {
+	streak       int
+	acknowledged uint64 // the stream's count at the last refusal
+}
+
+// next counts a refusal, and returns the length of the streak.
+func (r *refusals) next(acknowledged uint64) int {
+	if acknowledged != r.acknowledged {
+		r.streak, r.acknowledged = 0, acknowledged
+	}
+	r.streak++
+	return r.streak
 }
 
 // reject handles a record that was found bad before it was sent.
 func (a *attempt) reject(ctx context.Context, d DeadLetter) error {
-	if a.DeadLetter == nil {
-		return atFault(d, "mend it, or set a dead-letter handler")
-	}
-	if ctx.Err() != nil {
+	if a.DeadLetter != nil && ctx.Err() != nil {
 		return fault.SendCancelled(d.Record.Topic, ctx.Err())
 	}
-	if a.atCap() {
-		// Good records may be on their way.
-		if err := a.settle(); err != nil {
-			return err
-		}
+	if err := a.bury(d, int(a.rejected.Add(1))); err != nil {
+		return err
 	}
-	return a.bury(d)
+	a.handled.Add(1)
+	return nil
 }
 
-// settle waits until every record sent so far has its answer.
-func (a *attempt) settle() error {
-	if a.search != nil && a.search.active.Load() {
-		return a.search.settle(a.work)
-	}
-	return a.sender.Load().SnapshotState(a.work)
-}
-
-func (a *attempt) atCap() bool {
-	a.deadLetters.turn <- struct{}{}
-	defer func() { <-a.deadLetters.turn }()
-	return a.streak() >= a.maxDeadLetters
-}
-
-// streak counts the dead letters in a row. The caller has the turn.
-func (a *attempt) streak() int {
-	l := &a.deadLetters
-	if acknowledged := a.board.read().Sender.Acknowledged; acknowledged != l.acknowledged {
-		l.streak, l.acknowledged = 0, acknowledged
-	}
-	return l.streak
-}
-
-// bury hands d to the handler, which may finish within the grace period.
-func (a *attempt) bury(d DeadLetter) error {
-	if a.DeadLetter == nil {
+// bury hands d, the last of a streak, to the handler, which may finish within the
+// grace period.
+func (a *attempt) bury(d DeadLetter, streak int) error {
+	switch {
+	case a.DeadLetter == nil:
 		return atFault(d, "mend it, or set a dead-letter handler")
+	case streak > a.maxDeadLetters:
+		return atFault(d, fmt.Sprintf("the %d records before it were dead letters too, which is the cap", a.maxDeadLetters))
 	}
-	a.deadLetters.turn <- struct{}{}
-	defer func() { <-a.deadLetters.turn }()
+	select {
+	case a.burying <- struct{}{}:
+		defer func() { <-a.burying }()
+	case <-a.work.Done():
+	}
 	if a.work.Err() != nil {
 		return fault.SendCancelled(d.Record.Topic, a.work.Err())
-	}
-	if a.streak() >= a.maxDeadLetters {
-		return atFault(d, fmt.Sprintf("the %d records before it were dead letters too, which is the cap", a.maxDeadLetters))
 	}
 	d.Stream = a.ID
 	if err := guarded("the dead-letter handler", func() error { return a.DeadLetter(a.work, d) }); err != nil {
@@ -98,8 +87,6 @@ func (a *attempt) bury(d DeadLetter) error {
 			Err: fault.Pin(fmt.Errorf("the dead-letter handler failed on %s: %w", describe(d), err), v),
 		}
 	}
-	a.deadLetters.streak++
-	a.handled.Add(1)
 	a.board.update(func(st *Status) { st.DeadLetters++ })
 	a.log.Warn("a record went to the dead-letter handler", "record", describe(d), "error", d.Err.Error())
 	return nil

@@ -60,7 +60,7 @@ func WithBackoff(first, limit time.Duration) Option {
 // default.
 func WithHealthyRefill(d time.Duration) Option { return func(s *settings) { s.healthyRefill = d } }
 
-// WithMaxDeadLetters sets how many records in a row, with none delivered between
+// WithMaxDeadLetters sets how many records in a row, with no good one between
 // them, may go to the dead-letter handler. One more stops the stream. The default
 // is 100.
 func WithMaxDeadLetters(n int) Option { return func(s *settings) { s.maxDeadLetters = n } }

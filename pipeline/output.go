@@ -45,19 +45,27 @@ func (o *Output) Send(ctx context.Context, r producer.Record) error {
 // SendAt is Send with the place to report if the record proves to be bad.
 func (o *Output) SendAt(ctx context.Context, r producer.Record, at Locator) error {
 	a := o.a
-	if err := a.sender.Load().Check(r); err != nil {
+	// Finding a bad record now spares a latch and a search.
+	if err := a.sender.Load().Check(r); errors.Is(err, producer.ErrInvalidRecord) && !a.intercepted.Load() {
 		return a.dropped(a.reject(ctx, DeadLetter{Record: r, At: at, Err: err}))
 	}
-	if a.search != nil {
-		if held, err := a.search.hold(ctx, r, at); held || err != nil {
-			return a.dropped(err)
-		}
-	}
-	if err := a.sender.Load().Send(ctx, r); err != nil {
+	if err := a.send(ctx, &r, at); err != nil {
 		return a.dropped(err)
 	}
 	a.handled.Add(1)
+	if a.rejected.Load() != 0 {
+		a.rejected.Store(0)
+	}
 	return nil
+}
+
+func (a *attempt) send(ctx context.Context, r *producer.Record, at Locator) error {
+	if a.search != nil {
+		if held, err := a.search.hold(ctx, *r, at); held || err != nil {
+			return err
+		}
+	}
+	return a.sender.Load().Send(ctx, *r)
 }
 
 // Reject reports input that can never become a good record; r holds what there is
@@ -113,22 +121,22 @@ func (a *attempt) dropped(err error) error {
 }
 
 // mark passes on a position that has nothing unfinished before it.
-func (a *attempt) mark(position string) error {
+func (a *attempt) mark(position string, records uint64) error {
 	a.mu.Lock()
 	hole := a.hole
 	a.mu.Unlock()
 	if hole != nil {
 		return hole
 	}
-	if a.search != nil && a.search.holdMark(position) {
+	if a.search != nil && a.search.holdMark(heldMark{position, records}) {
 		return nil
 	}
-	return a.commit(position)
+	return a.commit(position, records)
 }
 
 // commit takes a barrier for position.
-func (a *attempt) commit(position string) error {
-	err := a.committer.Mark(position, a.handled.Load())
+func (a *attempt) commit(position string, records uint64) error {
+	err := a.committer.Mark(position, records)
 	a.failUnlessCancelled(err)
 	return err
 }

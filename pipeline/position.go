@@ -18,9 +18,11 @@ import (
 func (s *supervisor) load(ctx context.Context) (position string, err error) {
 	switch {
 	case s.Store == nil:
-		return s.board.read().Position, nil
+		return s.confirmed, nil
 	case s.lease == nil:
-		s.lease, err = registry.New(s.Store, s.storeTimeout).Acquire(ctx, s.identity())
+		if s.lease, err = registry.New(s.Store, s.storeTimeout).Acquire(ctx, s.identity()); err == nil {
+			s.confirmed = s.lease.Position() // Read is told
+		}
 	default:
 		err = s.lease.Refresh(ctx)
 	}
@@ -29,27 +31,36 @@ func (s *supervisor) load(ctx context.Context) (position string, err error) {
 	}
 	position = s.lease.Position()
 	s.board.update(func(st *Status) { st.Position, st.StoredAt = position, s.lease.UpdatedAt() })
+	if position != "" && position == s.inDoubt {
+		s.progressed()
+	}
+	s.inDoubt = ""
 	return position, nil
 }
 
 // store commits a mark whose barrier has passed, and tells the source.
 func (a *attempt) store(ctx context.Context, m commit.Mark) error {
-	if m.Position == a.board.read().Position {
-		return nil
-	}
-	if a.lease != nil {
+	if a.lease != nil && m.Position != a.lease.Position() {
 		if err := commit.Save(ctx, a.lease, m.Position); err != nil {
+			if m.Records > a.covered {
+				a.inDoubt = m.Position
+			}
 			return err
 		}
 		a.stored(m)
-		return a.confirm(ctx, pawl.CodeSourceFailed, m.Position)
 	}
-	switch err := a.confirm(ctx, pawl.CodeCheckpointFailed, m.Position); {
-	case err == nil:
-		a.stored(m)
-	case !errors.Is(err, insider.ErrSkipPosition):
+	if m.Position == a.confirmed {
+		return nil
+	}
+	switch err := a.confirm(ctx, m.Position); {
+	case errors.Is(err, insider.ErrSkipPosition):
+		return nil
+	case err != nil:
 		return err
+	case a.lease == nil:
+		a.stored(m)
 	}
+	a.confirmed = m.Position
 	return nil
 }
 
@@ -57,13 +68,17 @@ func (a *attempt) stored(m commit.Mark) {
 	a.board.update(func(st *Status) { st.Position, st.StoredAt = m.Position, time.Now() })
 	if m.Records > a.covered {
 		a.covered = m.Records
-		a.plan.progressed()
-		a.refill()
+		a.progressed()
 	}
 }
 
-// confirm calls Source.Confirm, and reports its failure under code.
-func (a *attempt) confirm(ctx context.Context, code pawl.Code, position string) error {
+func (s *supervisor) progressed() {
+	s.plan.fruitless = false
+	s.refill()
+}
+
+// confirm calls Source.Confirm, which is the commit itself if there is no store.
+func (a *attempt) confirm(ctx context.Context, position string) error {
 	if a.Source.Confirm == nil {
 		return nil
 	}
@@ -77,6 +92,10 @@ func (a *attempt) confirm(ctx context.Context, code pawl.Code, position string) 
 	}
 	if limited.Err() != nil && ctx.Err() == nil {
 		err = fault.Unavailable("confirm_timeout", fmt.Errorf("no answer within %v: %w", a.storeTimeout, err))
+	}
+	code := pawl.CodeSourceFailed
+	if a.lease == nil {
+		code = pawl.CodeCheckpointFailed
 	}
 	return fault.Wrap(code, fmt.Errorf("confirming a position: %w", err))
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
@@ -294,5 +295,92 @@ func TestSourceWhoseServerKeepsThePositionNeedsNoStore(t *testing.T) {
 		assert.Equal(t, "5", slot.Load())
 		assert.ErrorIs(t, r.status().LastFailure, pawl.ErrCheckpointFailed)
 		assert.Len(t, r.cluster.Records(), 10, "a commit that failed does not count")
+	})
+}
+
+func TestConfirmThatFailedIsRepeated(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		var calls int
+		var confirmed string
+		r.Source.Confirm = func(_ context.Context, p string) error {
+			if calls++; calls == 1 {
+				return errors.New("connection dropped")
+			}
+			confirmed = p
+			return nil
+		}
+		require.NoError(t, r.run(func(ctx context.Context, from string, out *pipeline.Output) error {
+			if err := count(5, 5)(ctx, from, out); err != nil {
+				return err
+			}
+			return out.Flush(ctx) // "stored and confirmed"
+		}))
+		assert.Equal(t, "5", confirmed)
+	})
+}
+
+// The heartbeat covers no record: the one that is sent belongs to a later reservation.
+func TestReservedHeartbeatDoesNotRefillTheBudget(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		starts := 0
+		<-r.start(ctx, func(ctx context.Context, _ string, out *pipeline.Output) error {
+			starts++
+			heartbeat := out.Reserve(fmt.Sprint("beat-", starts))
+			_ = out.Reserve("batch")
+			_ = out.Send(ctx, numbered(0))
+			heartbeat()
+			return errors.New("the batch fails half-way, every time")
+		}, pipeline.WithMaxRestarts(3))
+		assert.Equal(t, 4, starts)
+	})
+}
+
+type lateStore struct {
+	*mocks.Store
+	puts atomic.Int32
+}
+
+// Put lands, but the answer to every commit comes after the deadline.
+func (s *lateStore) Put(ctx context.Context, k string, v []byte, ver string) (string, error) {
+	next, err := s.Store.Put(ctx, k, v, ver)
+	if s.puts.Add(1) == 1 || err != nil {
+		return next, err
+	}
+	<-ctx.Done()
+	return "", ctx.Err()
+}
+
+func TestCommitThatLandsLateRefillsTheBudget(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.Store = &lateStore{Store: r.store}
+		err := r.run(func(ctx context.Context, from string, out *pipeline.Output) error {
+			n, _ := strconv.Atoi(from)
+			return count(min(n+10, 100), 10)(ctx, from, out)
+		}, pipeline.WithMaxRestarts(3))
+		assert.NoError(t, err, "stored position %s", r.info().Position)
+	})
+}
+
+func TestReservationsThatAlwaysOverlapRefillTheBudget(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		assert.NoError(t, r.run(func(ctx context.Context, from string, out *pipeline.Output) error {
+			n, _ := strconv.Atoi(from)
+			if n == 10 {
+				return nil
+			}
+			release := out.Reserve(strconv.Itoa(n + 1))
+			_ = out.Send(ctx, numbered(n))
+			out.Reserve("never released")
+			release()
+			return errOdd
+		}, pipeline.WithMaxRestarts(1)))
+	})
+}
+
+func TestNilErrorPointerFromTheSourceIsAFailureLikeAnyOther(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		assert.ErrorIs(t, r.run(failing((*pawl.Error)(nil)), pipeline.WithMaxRestarts(0)), pawl.ErrSourceFailed)
 	})
 }

@@ -3,7 +3,6 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
@@ -23,18 +22,17 @@ import (
 
 // searchPlan is what a stream remembers of refused batches across attempts.
 type searchPlan struct {
-	suspects   uint64      // records yet to pass through a search
-	batchLimit int         // if not 0, larger windows have proved too big for good
-	fruitless  atomic.Bool // nothing was stored since the last search began
+	suspects   uint64 // records yet to pass through a search
+	batchLimit int    // if not 0, larger windows have proved too big for good
+	fruitless  bool   // nothing was stored since the last search began
 }
 
 // begin plans a search, and reports whether it is free of the restart budget.
-func (p *searchPlan) begin(suspects uint64) bool {
-	p.suspects = suspects
-	return !p.fruitless.Swap(true)
+func (p *searchPlan) begin(suspects uint64) (free bool) {
+	free, p.fruitless, p.suspects = !p.fruitless, true, suspects
+	return free
 }
 
-func (p *searchPlan) progressed()  { p.fruitless.Store(false) }
 func (p *searchPlan) needed() bool { return p.suspects > 0 || p.batchLimit > 0 }
 
 // refusal reports whether err says that records were refused for what they are,
@@ -67,7 +65,6 @@ func (s *search) deliver(window []heldRecord) (buried bool, err error) {
 	size, tooBig := sizeOf(window), false
 	if limit := s.plan.batchLimit; len(window) == 1 || limit == 0 || size <= limit {
 		if err = s.sendAll(window); err == nil {
-			s.handled.Add(uint64(len(window)))
 			return false, s.pass(window)
 		}
 		var refused bool
@@ -107,7 +104,8 @@ func (s *search) sendAll(window []heldRecord) error {
 }
 
 func (s *search) buryAlone(alone []heldRecord, why error) error {
-	if err := s.bury(DeadLetter{Record: alone[0].record, At: alone[0].at, Err: why}); err != nil {
+	streak := s.refusals.next(s.board.read().Sender.Acknowledged)
+	if err := s.bury(DeadLetter{Record: alone[0].record, At: alone[0].at, Err: why}, streak); err != nil {
 		return err
 	}
 	s.exposed = true
@@ -122,17 +120,29 @@ func (s *search) pass(safe []heldRecord) error {
 	s.plan.suspects -= min(s.plan.suspects, uint64(len(safe)))
 	for i := len(safe) - 1; i >= 0; i-- {
 		if mark := safe[i].mark; mark != nil {
-			s.exposed = false
-			return s.commit(*mark)
+			return s.passMark(mark)
 		}
 	}
 	return nil
 }
 
+func (s *search) passMark(m *heldMark) error {
+	if m.position != s.reached {
+		s.reached, s.exposed = m.position, false
+	}
+	return s.commit(m.position, m.records)
+}
+
 // redial replaces a sender that has latched.
 func (s *search) redial() error {
 	abort(s.sender.Load())
-	return s.dial(s.work, true)
+	// A stream that has been fenced, even during the dial, must not write again.
+	if s.committer.Err() == nil {
+		if err := s.dial(s.work); err != nil {
+			return err
+		}
+	}
+	return s.committer.Err()
 }
 
 // abort closes a sender without waiting for its records.

@@ -182,3 +182,18 @@ func TestNewRefusesWhatCannotRun(t *testing.T) {
 		assert.ErrorContains(t, pipeline.Run(t.Context(), good, opt), name)
 	}
 }
+
+func TestStuckSourceIsNamedAsTheReasonForNoRestart(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.refuse(sarama.ErrNotEnoughReplicas, 0)
+		gate := make(chan struct{})
+		defer close(gate)
+		err := r.run(func(ctx context.Context, _ string, out *pipeline.Output) error {
+			_ = out.Send(ctx, numbered(0))
+			<-gate
+			return nil
+		})
+		assert.ErrorIs(t, err, sarama.ErrNotEnoughReplicas)
+		assert.ErrorContains(t, err, "did not return")
+	})
+}

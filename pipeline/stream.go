@@ -33,8 +33,9 @@ type Source struct {
 	// In a stream without a store it is the commit itself, for a source whose server
 	// keeps the position.
 	//
-	// It runs on another goroutine, beside Read or just after it, and must return
-	// when ctx ends. If it needs Read's connection, call Output.Flush before Read
+	// It runs on another goroutine, beside Read or just after it. It must return when
+	// ctx ends, or the next call may overlap it. After an error it is called again in
+	// the next attempt. If it needs Read's connection, call Output.Flush before Read
 	// returns.
 	Confirm func(ctx context.Context, position string) error
 

@@ -24,15 +24,19 @@ type supervisor struct {
 	board board // also holds the position and the restart budget
 
 	// lease is acquired once, so that a restart cannot fence a newer writer.
-	lease       *registry.Lease
-	plan        searchPlan
-	deadLetters deadLetters
+	lease     *registry.Lease
+	confirmed string // the last position that the source has been told of
+	inDoubt   string // a position whose commit failed, and would be progress if it landed
+
+	plan     searchPlan
+	refusals refusals
+	burying  chan struct{} // full while the dead-letter handler runs
 }
 
 func newSupervisor(stream Stream, settings *settings) *supervisor {
 	s := &supervisor{Stream: stream, settings: settings, log: settings.logger.With("stream", stream.ID)}
 	s.board.status = Status{Stream: stream.ID, State: Starting, RestartsLeft: settings.maxRestarts}
-	s.deadLetters.turn = make(chan struct{}, 1)
+	s.burying = make(chan struct{}, 1)
 	return s
 }
 
@@ -61,7 +65,10 @@ func (s *supervisor) run(ctx context.Context) error {
 
 // decide returns the wait before the next attempt, or the terminal failure.
 func (s *supervisor) decide(ctx context.Context, failure *pawl.Error, end ending) (time.Duration, *pawl.Error) {
-	if s.Source.OneShot || end.final || ctx.Err() != nil {
+	if end.stuck != nil && !errors.Is(failure, end.stuck) {
+		return 0, remark(failure, end.stuck.Error())
+	}
+	if s.Source.OneShot || end.stuck != nil || ctx.Err() != nil {
 		return 0, failure
 	}
 	search := end.suspects > 0
@@ -81,14 +88,19 @@ func (s *supervisor) decide(ctx context.Context, failure *pawl.Error, end ending
 		}
 	})
 	if left == 0 {
-		spent := *failure
-		spent.Err = fault.Pin(fmt.Errorf("%w; gave up after %d restarts without progress", failure.Err, s.maxRestarts), failure.Verdict())
-		return 0, &spent
+		return 0, remark(failure, fmt.Sprintf("gave up after %d restarts without progress", s.maxRestarts))
 	}
 	wait := s.backoff(s.maxRestarts - left)
 	s.log.Warn("stream failed; restarting from its checkpoint",
 		"in", wait.Round(time.Millisecond), "restarts_left", left-1, "verdict", failure.Verdict(), "error", failure.Error())
 	return wait, nil
+}
+
+// remark returns failure with a reason why no restart follows.
+func remark(failure *pawl.Error, reason string) *pawl.Error {
+	longer := *failure
+	longer.Err = fault.Pin(fmt.Errorf("%w; %s", failure.Err, reason), failure.Verdict())
+	return &longer
 }
 
 func (s *supervisor) isTerminal(failure *pawl.Error) bool {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
@@ -22,14 +21,15 @@ const (
 // on the goroutine of run. search.go says why.
 type search struct {
 	*attempt
-	active atomic.Bool // changes once, under mu: records then go straight to the sender
 
-	// exposed says that no mark has followed the last dead letter, so that a replay
-	// would meet that record again. It belongs to run, as does the plan.
+	// exposed says that no new position has followed the last dead letter, so that a
+	// replay would meet that record again. It belongs to run, as do the plan and
+	// reached, the last position passed on.
 	exposed bool
+	reached string
 
 	mu      sync.Mutex
-	lead    *string // marked before the first held record
+	lead    *heldMark // marked before the first held record
 	held    []heldRecord
 	size    int    // of held, and its marks
 	taken   uint64 // windows that run has taken
@@ -42,7 +42,12 @@ type search struct {
 type heldRecord struct {
 	record producer.Record
 	at     Locator
-	mark   *string // the last position marked right after it
+	mark   *heldMark // the last made right after it
+}
+
+type heldMark struct {
+	position string
+	records  uint64
 }
 
 func sizeOf(window []heldRecord) (size int) {
@@ -54,12 +59,6 @@ func sizeOf(window []heldRecord) (size int) {
 		}
 	}
 	return size
-}
-
-func newSearch(a *attempt) *search {
-	s := &search{attempt: a, changed: make(chan struct{})}
-	s.active.Store(true)
-	return s
 }
 
 func (s *search) announce() {
@@ -88,16 +87,16 @@ func (s *search) empty() bool { return s.lead == nil && len(s.held) == 0 }
 
 // hold keeps a copy of r, unless the search has ended.
 func (s *search) hold(ctx context.Context, r producer.Record, at Locator) (held bool, err error) {
-	if !s.active.Load() {
+	if !s.searching.Load() {
 		return false, nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	room := func() bool { return s.err != nil || !s.active.Load() || !s.leaving && s.size < windowBytes }
+	room := func() bool { return s.err != nil || !s.searching.Load() || !s.leaving && s.size < windowBytes }
 	if ctx.Err() != nil || !s.await(ctx, room) {
 		return false, fault.SendCancelled(r.Topic, ctx.Err())
 	}
-	if s.err != nil || !s.active.Load() {
+	if s.err != nil || !s.searching.Load() {
 		return false, s.err
 	}
 	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
@@ -112,14 +111,14 @@ func (s *search) hold(ctx context.Context, r producer.Record, at Locator) (held 
 	return true, nil
 }
 
-// holdMark keeps position behind the held records, unless the search has ended.
-func (s *search) holdMark(position string) bool {
-	if !s.active.Load() {
+// holdMark keeps m behind the held records, unless the search has ended.
+func (s *search) holdMark(m heldMark) bool {
+	if !s.searching.Load() {
 		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.active.Load() {
+	if !s.searching.Load() {
 		return false
 	}
 	if s.empty() {
@@ -130,10 +129,10 @@ func (s *search) holdMark(position string) bool {
 		slot = &s.held[len(s.held)-1].mark
 	}
 	if *slot != nil {
-		s.size -= len(**slot)
+		s.size -= len((*slot).position)
 	}
-	kept := position
-	*slot, s.size = &kept, s.size+len(position)
+	kept := m
+	*slot, s.size = &kept, s.size+len(m.position)
 	return true
 }
 
@@ -181,16 +180,15 @@ func (s *search) run() bool {
 		s.leaving = !s.plan.needed() && !s.exposed
 		s.announce()
 		if s.leaving && s.empty() {
-			s.active.Store(false)
+			s.searching.Store(false)
 			return true
 		}
 	}
 }
 
-func (s *search) flush(lead *string, window []heldRecord) error {
+func (s *search) flush(lead *heldMark, window []heldRecord) error {
 	if lead != nil {
-		s.exposed = false
-		if err := s.commit(*lead); err != nil {
+		if err := s.passMark(lead); err != nil {
 			return err
 		}
 	}

@@ -102,7 +102,7 @@ func (s *NonTransactionalSender) logSuppressedCount() {
 }
 
 func (s *NonTransactionalSender) logFailure(level slog.Level, msg string, args ...any) {
-	if s.settings.Probing {
+	if probing := s.settings.Probing; probing != nil && probing() {
 		level = slog.LevelDebug
 	}
 	s.settings.Logger.Log(context.Background(), level, msg, args...)

@@ -16,6 +16,7 @@ import (
 // SendMessage is Send for code that already builds sarama's messages. It runs
 // m's encoders on the calling goroutine and copies what they return. It never
 // writes to m: the partition, the offset and m.Metadata come in the [Result].
+// An encoder's error is logged, so keep keys and values out of it.
 func (s *NonTransactionalSender) SendMessage(ctx context.Context, m *sarama.ProducerMessage) error {
 	if m == nil {
 		return s.refuse(invalid("", "nil_message", errors.New("the message is nil")))
@@ -77,7 +78,7 @@ func (s *NonTransactionalSender) sendIntercepted(ctx context.Context, r Record) 
 		m.Headers = append(m.Headers, sarama.RecordHeader{Key: []byte(h.Key), Value: bytes.Clone(h.Value)})
 	}
 	if err := s.intercept(m); err != nil {
-		return s.refuse(invalid(r.Topic, "interceptor_panicked", err))
+		return s.refuse(failure(r.Topic, -1, fault.Fatal("interceptor_panicked", err)))
 	}
 	changed, err := encode(m)
 	if err != nil {

@@ -47,6 +47,7 @@ func Dial(ctx context.Context, brokers []string, cfg *sarama.Config, opts ...Opt
 		return nil, err
 	}
 	s.interceptors = slices.Clone(cfg.Producer.Interceptors)
+	s.settings.Intercepts = len(s.interceptors) > 0
 	return s, nil
 }
 

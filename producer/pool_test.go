@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -54,7 +55,7 @@ func (e *instant) sender(t testing.TB) *NonTransactionalSender {
 	s, err := open(t.Context(), func(_, life context.Context, _ *engine.Settings, sink engine.Sink) (engine.Engine, error) {
 		e.life, e.sink = life, sink
 		return e, nil
-	}, []Option{WithMaxBufferedBytes(1 << 30), func(s *engine.Settings) { s.Probing = true }})
+	}, []Option{WithMaxBufferedBytes(1 << 30), WithLogger(slog.New(slog.DiscardHandler))})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = s.Close(t.Context()); <-s.swept })
 	return s

@@ -86,7 +86,8 @@ func (s *NonTransactionalSender) check(r *Record) *pawl.Error {
 		return invalid(r.Topic, "invalid_timestamp",
 			fmt.Errorf("its timestamp, in the year %d, is not between 1970 and 2262", r.Timestamp.UTC().Year()))
 	case len(r.Headers) > 0 && s.traits.NoHeaders:
-		return invalid(r.Topic, "headers_unsupported", errors.New("headers need a Config.Version of 0.11 or later"))
+		// The config is at fault, and not the record.
+		return failure(r.Topic, -1, fault.Fatal("headers_unsupported", errors.New("headers need a Config.Version of 0.11 or later")))
 	}
 	return nil
 }

@@ -79,7 +79,6 @@ func (r *run) supervise(j job) (pipeline.Status, error) {
 		if err != nil {
 			return pipeline.Status{}, fmt.Errorf("--dead-letter: %w", err)
 		}
-		defer file.Close() // each write was synced
 		stream.DeadLetter = file.Write
 	}
 	monitor, err := startMonitor(r.flags.listen, r.console.logger)

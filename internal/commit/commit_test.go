@@ -23,7 +23,7 @@ func TestPrefixPassesExactlyTheFinishedPrefix(t *testing.T) {
 	for seed := range uint64(300) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		passed := -1
-		p := NewPrefix(func(position string) (err error) {
+		p := NewPrefix(func() uint64 { return 0 }, func(position string, _ uint64) (err error) {
 			passed, err = strconv.Atoi(position)
 			return err
 		})

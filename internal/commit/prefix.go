@@ -6,7 +6,8 @@ import "sync"
 // they were reserved, and passes on only those with nothing unfinished before
 // them. Its memory grows with the open reservations alone.
 type Prefix struct {
-	pass func(position string) error
+	count func() uint64
+	pass  func(position string, records uint64) error
 
 	mu   sync.Mutex // held over pass, which keeps positions in order
 	last *reservation
@@ -17,19 +18,24 @@ type reservation struct {
 	// position is its own at first, and then that of the newest finished
 	// reservation or mark before the next open one.
 	position   string
+	before     uint64 // the count when it was reserved, which is of earlier positions' records
 	prev, next *reservation
 	released   bool
 }
 
-// NewPrefix returns a Prefix that calls pass, which must not block.
-func NewPrefix(pass func(position string) error) *Prefix { return &Prefix{pass: pass} }
+// NewPrefix returns a Prefix that calls pass. count says how many records have been
+// sent, and pass hears how many of them are certain to lie behind the position.
+// Neither may block.
+func NewPrefix(count func() uint64, pass func(position string, records uint64) error) *Prefix {
+	return &Prefix{count: count, pass: pass}
+}
 
 // Mark adds a position that is finished already.
 func (p *Prefix) Mark(position string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.last == nil {
-		return p.pass(position)
+		return p.pass(position, p.count())
 	}
 	p.last.position = position
 	return nil
@@ -39,7 +45,7 @@ func (p *Prefix) Mark(position string) error {
 func (p *Prefix) Reserve(position string) (release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	r := &reservation{position: position, prev: p.last}
+	r := &reservation{position: position, before: p.count(), prev: p.last}
 	if p.last != nil {
 		p.last.next = r
 	}
@@ -53,13 +59,14 @@ func (p *Prefix) release(r *reservation) {
 	if r.released {
 		return
 	}
+	records := p.count()
 	if r.next == nil {
 		p.last = r.prev
 	} else {
-		r.next.prev = r.prev
+		r.next.prev, records = r.prev, r.next.before
 	}
 	if r.prev == nil {
-		_ = p.pass(r.position) // whatever refuses a position keeps its error
+		_ = p.pass(r.position, records) // whatever refuses a position keeps its error
 	} else {
 		r.prev.next, r.prev.position = r.next, r.position
 	}

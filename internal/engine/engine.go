@@ -76,8 +76,12 @@ type Settings struct {
 	// RenewAfter is the number of records after which sarama's producer is
 	// replaced, so that its sequence numbers start again.
 	RenewAfter int64
-	// Probing says that the caller expects failures and reports them itself.
-	Probing bool
+	// Probing, if set, says whether the caller expects failures now, and reports
+	// them itself.
+	Probing func() bool
+	// Intercepts is set by Dial if records change inside Send, so that Check cannot
+	// tell what will become of one.
+	Intercepts bool
 }
 
 // Result mirrors producer.Result.

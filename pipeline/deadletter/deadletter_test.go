@@ -40,8 +40,6 @@ func TestFileKeepsTheWholeRecordOnALineOfItsOwn(t *testing.T) {
 		f, err := deadletter.OpenFile(path)
 		require.NoError(t, err)
 		require.NoError(t, f.Write(t.Context(), letter()))
-		require.NoError(t, f.Close())
-		assert.Error(t, f.Write(t.Context(), letter()), "nothing is durable in a closed file")
 	}
 
 	data, err := os.ReadFile(path)
@@ -54,6 +52,22 @@ func TestFileKeepsTheWholeRecordOnALineOfItsOwn(t *testing.T) {
 			"timestamp_ms": 316516204800000, "key": null, "value": "/wo=", "headers": [{"key": "aA==", "value": ""}]}`,
 			regexp.MustCompile(`"time":"[^"]+",`).ReplaceAllString(line, ""))
 	}
+}
+
+func TestFileThatWasDeletedIsMadeAgainOrTheWriteFails(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "dead.jsonl")
+	f, err := deadletter.OpenFile(path)
+	require.NoError(t, err)
+	require.NoError(t, os.Remove(path))
+
+	require.NoError(t, f.Write(t.Context(), letter()))
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Contains(t, string(data), "line 7")
+
+	require.NoError(t, os.RemoveAll(dir))
+	assert.ErrorIs(t, f.Write(t.Context(), letter()), os.ErrNotExist)
 }
 
 func TestFileRefusesAPlaceThatKeepsNothing(t *testing.T) {

@@ -18,9 +18,11 @@ import (
 
 // File appends dead letters to a JSON Lines file, each with its whole record. Keys,
 // values and headers are in base64, and null where they were nil.
+//
+// The file is opened for each write, so it may be moved away or deleted between two.
 type File struct {
+	path string
 	turn chan struct{} // full during a write
-	file *os.File
 }
 
 // line is version 1 of the format. Fields may be added, and no more.
@@ -44,32 +46,54 @@ type header struct {
 	Value []byte `json:"value"`
 }
 
-// OpenFile opens the file at path for appending. A new one is readable by its owner
-// alone, since it holds records.
+// OpenFile creates the file at path if need be, and checks that it can be written.
+// A new one is readable by its owner alone, since it holds records.
 func OpenFile(path string) (*File, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600) //nolint:gosec // the caller's choice
+	path, err := filepath.Abs(path)
+	if err == nil {
+		err = appendLine(path, nil)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("opening the dead-letter file: %w", err)
 	}
-	if err := checkDurable(file); err != nil {
-		return nil, errors.Join(fmt.Errorf("opening the dead-letter file: %w", err), file.Close())
-	}
-	return &File{turn: make(chan struct{}, 1), file: file}, nil
+	return &File{path: path, turn: make(chan struct{}, 1)}, nil
 }
 
-// checkDurable makes sure that the file can keep data, and that its name is on disk.
-func checkDurable(file *os.File) error {
+// appendLine returns nil once data, and the file's name, are on disk.
+func appendLine(path string, data []byte) (err error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
 	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
 	if !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file, so it cannot keep a record", file.Name())
+		return fmt.Errorf("%s is not a regular file, so it cannot keep a record", path)
 	}
+	if info.Size() > 0 {
+		var last [1]byte
+		if _, err := file.ReadAt(last[:], info.Size()-1); err != nil {
+			return err
+		}
+		if last[0] != '\n' {
+			// A crash left half a line. Its record was not passed, and comes again.
+			data = append([]byte{'\n'}, data...)
+		}
+	}
+	if _, err := file.Write(data); err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), syncDir(filepath.Dir(path)))
+}
+
+func syncDir(path string) error {
 	if runtime.GOOS == "windows" {
 		return nil // a directory cannot be synced there
 	}
-	dir, err := os.Open(filepath.Dir(file.Name()))
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
@@ -88,32 +112,8 @@ func (f *File) Write(ctx context.Context, d pipeline.DeadLetter) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	torn, err := f.endsMidLine()
-	if err != nil {
-		return err
-	}
-	if torn {
-		// A crash left half a line. Its record was not passed, and comes again.
-		data = append([]byte{'\n'}, data...)
-	}
-	if _, err := f.file.Write(append(data, '\n')); err != nil {
-		return err
-	}
-	return f.file.Sync()
+	return appendLine(f.path, append(data, '\n'))
 }
-
-func (f *File) endsMidLine() (bool, error) {
-	info, err := f.file.Stat()
-	if err != nil || info.Size() == 0 {
-		return false, err
-	}
-	var last [1]byte
-	_, err = f.file.ReadAt(last[:], info.Size()-1)
-	return last[0] != '\n', err
-}
-
-// Close closes the file.
-func (f *File) Close() error { return f.file.Close() }
 
 func toLine(d pipeline.DeadLetter) line {
 	r := d.Record

@@ -72,7 +72,7 @@ var mutants = []mutant{
 	},
 	{
 		"a mark passes records that a search still holds", "pipeline/output.go",
-		"if a.search != nil && a.search.holdMark(position) {", "if false {",
+		"if a.search != nil && a.search.holdMark(heldMark{position, records}) {", "if false {",
 		"./pipeline", "WaitsForTheHandler",
 	},
 }
