@@ -208,11 +208,7 @@ func (c *client) backoff(retries, _ int) time.Duration {
 
 // pause sleeps before another try, and reports false if life has ended.
 func (c *client) pause(tries int) bool {
-	d := engine.Backoff(tries)
-	if d == engine.MaxBackoff { // a very long delivery timeout must not use up maxRetries
-		d = max(d, c.settings.DeliveryTimeout/(maxRetries/2))
-	}
-	return c.life.Err() == nil && engine.Sleep(c.life, d)
+	return c.life.Err() == nil && engine.Sleep(c.life, backoff(c.settings, tries))
 }
 
 // diagnose looks for the reason when a leader that can be reached keeps asking for

@@ -107,3 +107,13 @@ func strengthen(theirs *sarama.Config, s *engine.Settings) (*sarama.Config, erro
 	}
 	return &cfg, check(&cfg, s)
 }
+
+// backoff is the pause after a number of failed tries. It is longer under a
+// delivery timeout so long that maxRetries would run out first.
+func backoff(s *engine.Settings, tries int) time.Duration {
+	d := engine.Backoff(tries)
+	if d < engine.MaxBackoff {
+		return d
+	}
+	return max(d, s.DeliveryTimeout/(maxRetries/2))
+}

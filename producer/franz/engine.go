@@ -44,7 +44,7 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 			tetherConnections(life, cfg),
 			[]kgo.Opt{
 				kgo.WithHooks(w),
-				kgo.WithLogger(newLogReader(w, setting[kgo.Logger](cfg, kgo.WithLogger))),
+				kgo.WithLogger(&logReader{watcher: w, theirs: setting[kgo.Logger](cfg, kgo.WithLogger)}),
 				kgo.RecordPartitioner(guardedPartitioner{setting[kgo.Partitioner](cfg, kgo.RecordPartitioner)}),
 			})...)
 		if err != nil {

@@ -32,10 +32,6 @@ const (
 	attentionSpan = 64
 )
 
-func newLogReader(w *watcher, theirs kgo.Logger) *logReader {
-	return &logReader{watcher: w, theirs: theirs}
-}
-
 func (l *logReader) theirLevel() kgo.LogLevel {
 	if l.theirs == nil {
 		return kgo.LogLevelNone
