@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && unix
 
 package kafka
 
@@ -14,11 +14,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	franzscram "github.com/twmb/franz-go/pkg/sasl/scram"
 	"github.com/xdg-go/scram"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/producer"
+	"github.com/pawl/pawl/producer/franz"
 )
 
 // clientConfig is what a scenario asks of a Kafka client, in neither engine's terms.
@@ -50,7 +54,15 @@ var saramaEngine = kafkaEngine{
 	sentinel: func(code *kerr.Error) error { return sarama.KError(code.Code) },
 }
 
-var engines = []kafkaEngine{saramaEngine}
+var franzEngine = kafkaEngine{
+	name: "franz",
+	dial: func(ctx context.Context, c clientConfig, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
+		return franz.Dial(ctx, c.addrs, c.franz(), opts...)
+	},
+	sentinel: func(code *kerr.Error) error { return code },
+}
+
+var engines = []kafkaEngine{saramaEngine, franzEngine}
 
 // eachEngine runs a scenario that hurts no broker once for each engine.
 func eachEngine(t *testing.T, scenario func(*testing.T, kafkaEngine)) {
@@ -77,6 +89,33 @@ func (c clientConfig) sarama() *sarama.Config {
 		cfg.Producer.Partitioner = sarama.NewManualPartitioner
 	}
 	return cfg
+}
+
+func (c clientConfig) franz() []kgo.Opt {
+	codecs := map[sarama.CompressionCodec]kgo.CompressionCodec{
+		sarama.CompressionNone: kgo.NoCompression(), sarama.CompressionGZIP: kgo.GzipCompression(),
+		sarama.CompressionSnappy: kgo.SnappyCompression(), sarama.CompressionLZ4: kgo.Lz4Compression(),
+		sarama.CompressionZSTD: kgo.ZstdCompression(),
+	}
+	opts := []kgo.Opt{kgo.ProducerBatchCompression(codecs[c.codec]), kgo.ProducerLinger(c.linger)}
+	if c.tls != nil {
+		opts = append(opts, kgo.DialTLSConfig(c.tls))
+	}
+	switch c.mechanism {
+	case sarama.SASLTypePlaintext:
+		opts = append(opts, kgo.SASL(plain.Auth{User: c.user, Pass: c.password}.AsMechanism()))
+	case sarama.SASLTypeSCRAMSHA256:
+		opts = append(opts, kgo.SASL(franzscram.Auth{User: c.user, Pass: c.password}.AsSha256Mechanism()))
+	case sarama.SASLTypeSCRAMSHA512:
+		opts = append(opts, kgo.SASL(franzscram.Auth{User: c.user, Pass: c.password}.AsSha512Mechanism()))
+	}
+	if c.maxBytes > 0 {
+		opts = append(opts, kgo.ProducerBatchMaxBytes(int32(c.maxBytes)))
+	}
+	if c.manual {
+		opts = append(opts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	}
+	return opts
 }
 
 type scramClient struct{ *scram.ClientConversation }

@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && unix
 
 package kafka
 
@@ -41,7 +41,7 @@ func (f *feed) record(n int64) producer.Record {
 	return r
 }
 
-// play emits the records after a position. An endless feed gives up to 5,000 a
+// play emits the records after a position. An endless feed gives up to 2,000 a
 // second, which keeps requests in flight and leaves CPU for the brokers.
 func (f *feed) play(ctx context.Context, from int64, emit func(n int64, r producer.Record) error) error {
 	for n := from + 1; n <= f.length.Load(); n++ {
@@ -49,9 +49,9 @@ func (f *feed) play(ctx context.Context, from int64, emit func(n int64, r produc
 		if err := emit(n, f.record(n)); err != nil {
 			return err
 		}
-		if n%25 == 0 && f.length.Load() == endless {
+		if n%20 == 0 && f.length.Load() == endless {
 			select {
-			case <-time.After(5 * time.Millisecond):
+			case <-time.After(10 * time.Millisecond):
 			case <-ctx.Done():
 				return ctx.Err()
 			}

@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && unix
 
 package kafka
 
@@ -22,7 +22,7 @@ const (
 	brokersVariable = "PAWL_KAFKA_BROKERS"
 
 	// patience bounds every wait. It is only ever reached by a test that fails.
-	patience = 3 * time.Minute
+	patience = 5 * time.Minute
 )
 
 // lazyCluster is opened by the first test that needs it, and closed by TestMain.
@@ -37,7 +37,7 @@ var own, external lazyCluster
 func (l *lazyCluster) get(t *testing.T, open func(context.Context) (*kafkatest.Cluster, error)) *kafkatest.Cluster {
 	t.Helper()
 	l.once.Do(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), 3*patience) // Maven may have to download
+		ctx, cancel := context.WithTimeout(context.Background(), 2*patience) // Maven may have to download
 		defer cancel()
 		l.cluster, l.err = open(ctx)
 	})

@@ -11,7 +11,9 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 const (
@@ -23,6 +25,9 @@ var errNotYet = errors.New("has not seen the change")
 
 // AddUser creates a SCRAM-SHA-256 user, who may do nothing until Grant.
 func (c *Cluster) AddUser(ctx context.Context, user, password string) error {
+	if c.controller == nil {
+		return fmt.Errorf("kafkatest: add user %s: the cluster has no SASL listener", user)
+	}
 	salt := []byte(rand.Text())
 	salted, err := pbkdf2.Key(sha256.New, password, salt, scramIterations, sha256.Size)
 	if err != nil {
@@ -32,7 +37,18 @@ func (c *Cluster) AddUser(ctx context.Context, user, password string) error {
 	req.Upsertions = []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{{
 		Name: user, Mechanism: scramSHA256, Iterations: scramIterations, Salt: salt, SaltedPassword: salted,
 	}}
-	return c.alterUser(ctx, req, user, true)
+	if err := c.alterUser(ctx, req, user, true); err != nil {
+		return err
+	}
+	// A broker lists a credential a moment before it accepts it.
+	return c.everywhere(ctx, "log in as "+user, func(ctx context.Context, n *node) error {
+		client, err := kgo.NewClient(kgo.SeedBrokers(n.addrs[SASL]), kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism()))
+		if err != nil {
+			return permanentError{err}
+		}
+		defer client.Close()
+		return client.Ping(ctx)
+	})
 }
 
 // DeleteUser deletes a SCRAM user. Kafka leaves the user's open connections
@@ -88,7 +104,7 @@ func (c *Cluster) Grant(ctx context.Context, acls ...ACL) error {
 			Principal: "User:" + a.User, Host: "*", Operation: a.Operation, PermissionType: kmsg.ACLPermissionTypeAllow,
 		})
 	}
-	err := c.anywhere(ctx, "grant", func(ctx context.Context, n *node) error {
+	return c.alterACLs(ctx, acls, true, func(ctx context.Context, n *node) error {
 		resp, err := req.RequestWith(ctx, n)
 		if err != nil {
 			return err
@@ -98,10 +114,6 @@ func (c *Cluster) Grant(ctx context.Context, acls ...ACL) error {
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return c.waitACLs(ctx, acls, true)
 }
 
 // Revoke removes ACLs, all in one step. It binds open connections too.
@@ -113,7 +125,7 @@ func (c *Cluster) Revoke(ctx context.Context, acls ...ACL) error {
 			Principal: new("User:" + a.User), Operation: a.Operation, PermissionType: kmsg.ACLPermissionTypeAllow,
 		})
 	}
-	err := c.anywhere(ctx, "revoke", func(ctx context.Context, n *node) error {
+	return c.alterACLs(ctx, acls, false, func(ctx context.Context, n *node) error {
 		resp, err := req.RequestWith(ctx, n)
 		if err != nil {
 			return err
@@ -123,13 +135,13 @@ func (c *Cluster) Revoke(ctx context.Context, acls ...ACL) error {
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	return c.waitACLs(ctx, acls, false)
 }
 
-func (c *Cluster) waitACLs(ctx context.Context, acls []ACL, exist bool) error {
+// alterACLs makes a change, and waits until the ACLs exist everywhere, or nowhere.
+func (c *Cluster) alterACLs(ctx context.Context, acls []ACL, exist bool, change func(context.Context, *node) error) error {
+	if err := c.anywhere(ctx, "alter ACLs", change); err != nil {
+		return err
+	}
 	return c.everywhere(ctx, "wait for ACLs", func(ctx context.Context, n *node) error {
 		for _, a := range acls {
 			req := kmsg.NewPtrDescribeACLsRequest()
