@@ -49,7 +49,7 @@ func genericRule(n *node) decision {
 	case context.DeadlineExceeded:
 		return oursUnknown.as("deadline_exceeded")
 	case net.ErrClosed:
-		return oursUnknown.as("connection_closed")
+		return oursUnknown.as("socket_closed")
 	case os.ErrDeadlineExceeded:
 		return readRetriable.as("timeout")
 	case io.EOF, io.ErrUnexpectedEOF:

@@ -78,7 +78,7 @@ func TestRealConnections(t *testing.T) {
 	check(t, nil, []fixture{
 		{"dial timeout", connect(t.Context(), net.Dialer{Deadline: time.Unix(1, 0)}), readRetry, "timeout"},
 		{"dial canceled", connect(canceled, net.Dialer{}), oursUnknown, "canceled"},
-		{"we closed it", closed, oursUnknown, "connection_closed"},
+		{"we closed it", closed, oursUnknown, "socket_closed"},
 		{"client timeout", get("http", &http.Client{Transport: &http.Transport{}, Timeout: short}), readRetry, "timeout"},
 		{"handshake timeout", get("https", &http.Client{Transport: &http.Transport{TLSHandshakeTimeout: short}}), readRetry, "timeout"},
 	})
