@@ -217,7 +217,7 @@ func TestFencedSearchWritesNoMore(t *testing.T) {
 		close(gate)
 		require.ErrorIs(t, <-done, checkpoint.ErrFenced)
 		assert.Equal(t, dials, r.cluster.Dials(), "dials after the fence")
-		assert.Equal(t, before, len(r.cluster.Records()), "records written after the fence")
+		assert.Len(t, r.cluster.Records(), before, "records written after the fence")
 	})
 }
 
@@ -231,7 +231,7 @@ func TestRepeatedPositionDoesNotEndASearch(t *testing.T) {
 			}
 			return nil
 		})
-		err := r.run(func(ctx context.Context, from string, out *pipeline.Output) error {
+		err := r.run(func(ctx context.Context, _ string, out *pipeline.Output) error {
 			for i := range 200 {
 				if err := out.Send(ctx, numbered(i)); err != nil {
 					return err

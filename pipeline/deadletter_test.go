@@ -136,7 +136,7 @@ func TestRejectionsThatOutrunASearchDoNotTripTheCap(t *testing.T) {
 		})
 		first := true
 		read := rejectRows(400, func(i int) bool { return i > 0 && i%2 == 0 })
-		assert.NoError(t, r.run(func(ctx context.Context, from string, out *pipeline.Output) error {
+		assert.NoError(t, r.run(func(ctx context.Context, _ string, out *pipeline.Output) error {
 			if first { // so that no streak is carried over
 				first = false
 				_ = out.Send(ctx, numbered(0))

@@ -100,7 +100,7 @@ func TestUnclassifiedFailureSpendsExactlyTheBudgetWithBackoff(t *testing.T) {
 			assert.WithinRange(t, starts[i+1], starts[i].Add(full/2), starts[i].Add(full), "restart %d", i)
 		}
 		assert.Equal(t, []pipeline.FailureCount{{Code: pawl.CodeSourceFailed, Count: 11}}, r.status().Failures)
-		assert.Equal(t, r.info().Epoch, uint64(1), "a restart keeps the epoch")
+		assert.Equal(t, uint64(1), r.info().Epoch, "a restart keeps the epoch")
 	})
 }
 
@@ -130,7 +130,7 @@ func TestWhatRefillsTheBudget(t *testing.T) {
 						return nil
 					}
 					assert.NoError(t, tc.attempt(ctx, n, out))
-					time.Sleep(time.Hour)
+					time.Sleep(time.Minute)
 					return errOdd
 				}, pipeline.WithMaxRestarts(2))
 				assert.Equal(t, tc.finishes, err == nil, "%v", err)
@@ -325,7 +325,7 @@ func TestReservedHeartbeatDoesNotRefillTheBudget(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		starts := 0
-		<-r.start(ctx, func(ctx context.Context, _ string, out *pipeline.Output) error {
+		err := <-r.start(ctx, func(ctx context.Context, _ string, out *pipeline.Output) error {
 			starts++
 			heartbeat := out.Reserve(fmt.Sprint("beat-", starts))
 			_ = out.Reserve("batch")
@@ -333,6 +333,7 @@ func TestReservedHeartbeatDoesNotRefillTheBudget(t *testing.T) {
 			heartbeat()
 			return errors.New("the batch fails half-way, every time")
 		}, pipeline.WithMaxRestarts(3))
+		assert.ErrorContains(t, err, "gave up")
 		assert.Equal(t, 4, starts)
 	})
 }

@@ -55,7 +55,7 @@ func (s *supervisor) run(ctx context.Context) error {
 		if terminal != nil {
 			return s.terminate(terminal)
 		}
-		if ctx.Err() != nil || !engine.Sleep(ctx, wait) {
+		if !engine.Sleep(ctx, wait) {
 			s.setState(Stopped)
 			return nil
 		}
