@@ -66,7 +66,7 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 		c.failing.since = began
 		s.log.Warn("cannot commit; retrying", "error", err.Error())
 	}
-	if err := c.failing.add(err, s.limitFor(err)); err != nil {
+	if err := c.failing.add(err, s.outage); err != nil {
 		return err
 	}
 	s.wake() // for another mark, even if no message comes

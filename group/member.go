@@ -122,6 +122,7 @@ func (m *member) reach() error {
 	return nil
 }
 
+// consume runs one session after the other, and returns why it stopped.
 func (m *member) consume(consumer sarama.ConsumerGroup) error {
 	var joining outage
 	for m.running.Err() == nil {
@@ -137,7 +138,7 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 			continue
 		}
 		if m.running.Err() != nil {
-			break
+			return context.Cause(m.running)
 		}
 		err = fmt.Errorf("joining group %q: %w", m.group, m.client.explain(err))
 		if !mayPass(err) {
@@ -146,7 +147,7 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 		if joining.since.IsZero() {
 			m.log.Warn("cannot join the group; retrying", "error", err.Error())
 		}
-		if err := joining.add(err, m.limitFor(err)); err != nil {
+		if err := joining.add(err, m.outage); err != nil {
 			return err
 		}
 		if engine.Sleep(m.running, retryPause) {
@@ -154,5 +155,5 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 			_ = m.client.RefreshCoordinator(m.group) // the next join reports its trouble
 		}
 	}
-	return nil
+	return context.Cause(m.running)
 }

@@ -76,7 +76,11 @@ func (s *session) Setup(native sarama.ConsumerGroupSession) error {
 	s.latest.Store(s)
 	go s.keep()
 	s.log.Info("joined the group", "generation", s.generation, "partitions", fmt.Sprint(s.order))
-	return s.place(native)
+	err := s.place(native)
+	if s.reading.Err() != nil {
+		err = nil // a rebalance or a stop cut it short, and no claim will be read
+	}
+	return err
 }
 
 // Cleanup implements sarama.ConsumerGroupHandler. Heartbeats go on until it returns.

@@ -85,6 +85,12 @@ func TestOnlyTheLatestSessionCommits(t *testing.T) {
 	assert.ErrorIs(t, s.confirm(t.Context(), earlier.String()), insider.ErrSkipPosition)
 }
 
+func TestASourceIsOneMember(t *testing.T) {
+	var s source
+	s.busy.Store(true)
+	assert.ErrorContains(t, s.read(t.Context(), "", nil), "call NewSource for each")
+}
+
 func TestCommitNeedsAnAnswerForEveryPartition(t *testing.T) {
 	offsets := []offset{{partition{"a", 0}, 1}, {partition{"a", 1}, 1}, {partition{"b", 0}, 1}}
 	var response sarama.OffsetCommitResponse

@@ -37,7 +37,7 @@ func (s *session) place(native sarama.ConsumerGroupSession) error {
 	}
 	for _, o := range moves {
 		if from, known := committed[o.partition]; known {
-			s.log.Warn("reset an offset that was out of range", "partition", o.partition.String(), "from", from, "to", o.next)
+			s.log.Warn("reset an offset that was out of range", "partition", o.String(), "from", from, "to", o.next)
 		}
 		// These only tell sarama where to begin. One moves forward, the other back.
 		native.MarkOffset(o.topic, o.number, o.next, "")

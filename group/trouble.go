@@ -38,13 +38,25 @@ func isEviction(err error) bool {
 }
 
 // outage times a run of errors that may pass.
-type outage struct{ since, last time.Time }
+type outage struct {
+	since, last time.Time
+	missing     time.Time // since when the error has been a missing topic, if it is
+}
 
 // add returns the failure once the run has lasted for limit, and until then nil.
+// A missing topic gets less time.
 func (o *outage) add(err error, limit time.Duration) error {
 	o.last = time.Now()
 	if o.since.IsZero() {
 		o.since = o.last
+	}
+	switch {
+	case !errors.Is(err, sarama.ErrUnknownTopicOrPartition):
+		o.missing = time.Time{}
+	case o.missing.IsZero():
+		o.missing = o.last
+	case o.last.Sub(o.missing) >= engine.MissingTopicTimeout:
+		return engine.MissingTopic(err)
 	}
 	if o.last.Sub(o.since) < limit {
 		return nil
@@ -58,14 +70,6 @@ func unavailable(err error) error {
 		return fault.Unavailable("eof", err)
 	}
 	return err
-}
-
-// limitFor returns how long err may last.
-func (s *settings) limitFor(err error) time.Duration {
-	if errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
-		return min(s.outage, engine.MissingTopicTimeout)
-	}
-	return s.outage
 }
 
 // stall is an outage of one partition.
@@ -83,6 +87,9 @@ const stallGap = 10 * time.Second
 func (m *member) watch(errs <-chan error) {
 	stalls := map[partition]*stall{}
 	for err := range errs {
+		if m.running.Err() != nil {
+			continue // the echo of our own cut
+		}
 		fetch, ok := errors.AsType[*sarama.ConsumerError](err)
 		if !ok { // a heartbeat's: the session ends, and joining again is timed
 			if err = m.client.explain(err); !mayPass(err) {
@@ -116,5 +123,5 @@ func (m *member) judgeFetch(p partition, s *stall, err error) error {
 		*s = stall{at: at}
 		m.log.Warn("a partition cannot be read; retrying", "partition", p.String(), "error", err.Error())
 	}
-	return s.add(fmt.Errorf("fetching: %w", err), m.limitFor(err))
+	return s.add(fmt.Errorf("fetching: %w", err), m.outage)
 }

@@ -52,7 +52,7 @@ func (s *subject) launch(place int32) {
 
 const topicPartitions = 12
 
-func newRelay(ctx context.Context, t *testing.T, c *kafkatest.Cluster, command *pawltest.Command) *subject {
+func newRelay(ctx context.Context, t *testing.T, c *kafkatest.Cluster, _ *pawltest.Command) *subject {
 	const topic, stream = "relay-out", "input"
 	require.NoError(t, c.CreateTopic(ctx, pawltest.OutputTopic(topic, topicPartitions)))
 	dir := t.TempDir()

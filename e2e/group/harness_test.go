@@ -2,7 +2,6 @@ package group
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -169,6 +168,7 @@ type member struct {
 	cancel   context.CancelFunc
 	done     chan struct{}
 	err      error
+	failure  *pawl.Error // set by fails
 }
 
 func (w *world) join(s spec) *member {
@@ -261,12 +261,11 @@ func (m *member) stop() {
 }
 
 // fails waits for a terminal failure of this kind.
-func (m *member) fails(code pawl.Code, verdict string, disposition classify.Disposition) *pawl.Error {
+func (m *member) fails(code pawl.Code, verdict string, disposition classify.Disposition) {
 	m.Helper()
-	err, ok := errors.AsType[*pawl.Error](m.wait())
-	require.True(m, ok, "%v", m.err)
+	require.ErrorAs(m, m.wait(), &m.failure)
+	err := m.failure
 	assert.Equal(m, code, err.Code, err)
 	assert.Equal(m, verdict, err.Verdict().Code, err)
 	assert.Equal(m, disposition, err.Verdict().Disposition, err)
-	return err
 }

@@ -32,6 +32,26 @@ func TestNewestIsChosenOnce(t *testing.T) {
 	assert.Equal(t, values(5, 10), w.found(output))
 }
 
+func TestRebalanceWhileChoosingTheStart(t *testing.T) {
+	w := newWorld(t)
+	w.write(5)
+	held := make(chan struct{})
+	w.ControlKey(kmsg.OffsetCommit.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		close(held)
+		return nil, nil, true // once, with no answer
+	})
+	s := spec{source: []group.Option{group.WithStart(group.Newest)}}
+	first := w.join(s)
+	select {
+	case <-held:
+	case <-first.done:
+	}
+	second := w.join(s)
+	first.untilCommitted(all(5))
+	first.stop()
+	second.stop()
+}
+
 func TestOffsetOutOfRange(t *testing.T) {
 	// behind returns a group at offset 2, in partitions that hold 6 to 9.
 	behind := func(t *testing.T) *world {
@@ -48,9 +68,10 @@ func TestOffsetOutOfRange(t *testing.T) {
 	}
 	t.Run("stops", func(t *testing.T) {
 		w := behind(t)
-		err := w.join(spec{}).fails(pawl.CodeSourceFailed, "kafka_1", classify.Fatal)
-		assert.ErrorIs(t, err, sarama.ErrOffsetOutOfRange)
-		assert.Equal(t, input, err.Topic)
+		m := w.join(spec{})
+		m.fails(pawl.CodeSourceFailed, "kafka_1", classify.Fatal)
+		assert.ErrorIs(t, m.err, sarama.ErrOffsetOutOfRange)
+		assert.Equal(t, input, m.failure.Topic)
 		assert.Equal(t, all(2), w.committed())
 		assert.Empty(t, w.found(output))
 	})
@@ -86,7 +107,8 @@ func TestOffsetFallsOutOfRangeWhileRunning(t *testing.T) {
 	}
 	t.Run("stops", func(t *testing.T) {
 		m := overtake(t)
-		assert.EqualValues(t, 1, m.fails(pawl.CodeSourceFailed, "kafka_1", classify.Fatal).Partition)
+		m.fails(pawl.CodeSourceFailed, "kafka_1", classify.Fatal)
+		assert.EqualValues(t, 1, m.failure.Partition)
 		assert.EqualValues(t, 2, m.committed()[1])
 	})
 	t.Run("resets", func(t *testing.T) {

@@ -61,8 +61,8 @@ func TestRefusalsSurfaceWithTheirVerdicts(t *testing.T) {
 				outage = 2 * time.Second
 			}
 			m := w.join(spec{source: []group.Option{group.WithOutageTimeout(outage)}})
-			err := m.fails(c.code, "kafka_"+strconv.Itoa(int(c.refusal.Code)), c.disposition)
-			assert.ErrorIs(t, err, sarama.KError(c.refusal.Code))
+			m.fails(c.code, "kafka_"+strconv.Itoa(int(c.refusal.Code)), c.disposition)
+			assert.ErrorIs(t, m.err, sarama.KError(c.refusal.Code))
 			if c.key != kmsg.Heartbeat {
 				assert.Empty(t, m.status().Position)
 			}
@@ -73,7 +73,8 @@ func TestRefusalsSurfaceWithTheirVerdicts(t *testing.T) {
 func TestMissingInput(t *testing.T) {
 	w := newWorld(t, kfake.AllowAutoTopicCreation())
 	m := w.join(spec{topics: []string{input, "misspelt"}, source: []group.Option{group.WithOutageTimeout(time.Millisecond)}})
-	assert.ErrorContains(t, m.fails(pawl.CodeSourceFailed, "kafka_3", classify.Retriable), "misspelt")
+	m.fails(pawl.CodeSourceFailed, "kafka_3", classify.Retriable)
+	assert.ErrorContains(t, m.err, "misspelt")
 	assert.Nil(t, w.TopicInfo("misspelt"))
 }
 

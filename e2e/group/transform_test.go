@@ -109,9 +109,9 @@ func TestBadMessageStopsTheStreamAtItsOffset(t *testing.T) {
 	w := newWorld(t)
 	w.write(6)
 	m := w.join(spec{transform: spoil(rejected)})
-	err := m.fails(pawl.CodeSourceFailed, "bad_record", classify.Fatal)
-	assert.ErrorIs(t, err, group.ErrBadMessage)
-	assert.ErrorContains(t, err, "in/1 offset 3")
+	m.fails(pawl.CodeSourceFailed, "bad_record", classify.Fatal)
+	assert.ErrorIs(t, m.err, group.ErrBadMessage)
+	assert.ErrorContains(t, m.err, "in/1 offset 3")
 	assert.EqualValues(t, 3, w.committed()[1])
 }
 
