@@ -26,7 +26,7 @@ func (s *NonTransactionalSender) judge(topic string, partition int32, cause erro
 	// A bare EOF says nothing to the classifier. From a client, it is a lost connection.
 	if v := s.settings.Classifier.Classify(cause); v.Category == classify.Unclassified && v.Disposition == classify.Unknown &&
 		(errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF)) {
-		return failure(topic, partition, fault.Unavailable("connection_closed", cause))
+		return failure(topic, partition, fault.Unavailable("eof", cause))
 	}
 	return failure(topic, partition, fault.Judge(s.settings.Classifier, cause))
 }
