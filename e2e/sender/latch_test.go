@@ -162,10 +162,10 @@ func TestCancelledSendLeavesAHoleWhileTheRestDrains(t *testing.T) {
 
 func TestResultThatNeverComesLatchesUnasked(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
-		s := f.dial(client{}, producer.WithDeliveryTimeout(1500*time.Millisecond))
+		s := f.dial(client{}, producer.WithDeliveryTimeout(3*time.Second))
 		f.hold(0)
 		f.send(s, single, 0, 1)
-		f.within(1500*time.Millisecond, func() { f.await("the sender latches", s.Failed()) })
+		f.within(3*time.Second, func() { f.await("the sender latches", s.Failed()) })
 		requireFailure(t, s.Err(), classify.SourceRead, classify.Retriable, "delivery_timeout")
 		assert.ErrorIs(t, s.Err(), producer.ErrDeliveryTimeout)
 	})

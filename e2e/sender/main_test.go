@@ -195,15 +195,21 @@ func ended() context.Context {
 	return ctx
 }
 
+// place is where a failure says that it happened.
+type place struct {
+	Topic     string
+	Partition int32
+}
+
 // requireFailure checks that err is the sender's, with this verdict.
-func requireFailure(t *testing.T, err error, category classify.Category, disposition classify.Disposition, code string) *pawl.Error {
+func requireFailure(t *testing.T, err error, category classify.Category, disposition classify.Disposition, code string) place {
 	t.Helper()
 	require.ErrorIs(t, err, pawl.ErrProduceDataFailed)
 	var failure *pawl.Error
 	require.ErrorAs(t, err, &failure)
 	v := classify.Classify(err)
 	require.Equal(t, fmt.Sprint(category, disposition, " ", code), fmt.Sprint(v.Category, v.Disposition, " ", v.Code), "%v", err)
-	return failure
+	return place{failure.Topic, failure.Partition}
 }
 
 // logged returns all that the senders have logged.

@@ -37,7 +37,7 @@ func newClient(life context.Context, s *engine.Settings, sink engine.Sink) *clie
 // RefreshMetadata never fails: the lookup that follows it does the waiting.
 func (c *client) RefreshMetadata(topics ...string) error {
 	if c.life.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // an error would count against the breaker
 	}
 	// One leaderless partition is reported for the whole topic. It may not be the
 	// one that is being looked for.

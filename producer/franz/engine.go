@@ -55,7 +55,11 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 			life: life, sink: sink, client: client,
 			traits: cfg.traits(), batchBytes: cfg.batchBytes(), done: make(chan struct{}),
 		}
-		go d.run(w)
+		go func() {
+			defer close(d.done)
+			defer giveUp()
+			d.run(w)
+		}()
 		if err := engine.AwaitStart(ctx, s, w.started, w.lastCause); err != nil {
 			giveUp()
 			engine.AwaitStop(d.done)
@@ -70,7 +74,6 @@ func (d *dialled) Traits() engine.Traits         { return d.traits }
 func (d *dialled) Done() <-chan struct{}         { return d.done }
 
 func (d *dialled) run(w *watcher) {
-	defer close(d.done)
 	w.start(d.connect(w))
 	<-d.life.Done()
 	d.client.Close()

@@ -19,10 +19,15 @@ func tetherConnections(life context.Context, cfg *config) []kgo.Opt {
 		Open:   setting[func(context.Context, string, string) (net.Conn, error)](cfg, kgo.Dialer),
 		Report: func(error) {}, // the watcher's hooks hear more, and know the broker
 	}
+	silent := new(silences)
 	return []kgo.Opt{
 		kgo.WithContext(life),
+		kgo.WithHooks(silent),
 		kgo.DialTLSConfig(nil), // Open does the TLS, and franz-go refuses to have both
 		kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+			if err := silent.recent(address); err != nil {
+				return nil, err
+			}
 			conn, err := dialer.DialContext(ctx, network, address)
 			return conn, retried(err)
 		}),

@@ -79,8 +79,12 @@ func (w *watcher) OnBrokerE2E(broker kgo.BrokerMetadata, _ int16, request kgo.Br
 func (w *watcher) noteBroker(broker kgo.BrokerMetadata, err error) {
 	// A connection that we closed ourselves has had its cause reported.
 	if err != nil && !errors.Is(err, net.ErrClosed) {
-		w.note("", -1, fmt.Errorf("broker %s: %w", net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))), err))
+		w.note("", -1, fmt.Errorf("broker %s: %w", addressOf(broker), err))
 	}
+}
+
+func addressOf(broker kgo.BrokerMetadata) string {
+	return net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port)))
 }
 
 // note latches err if no retry can help, and otherwise keeps it as the cause.
