@@ -19,10 +19,12 @@ const (
 	PawlSarama Name = "pawl-sarama"
 	PawlFranz  Name = "pawl-franz"
 	Sarama     Name = "sarama"
-	// SaramaDefaults is Sarama with its Flush settings left alone.
+	Franz      Name = "franz-go"
+	KafkaGo    Name = "kafka-go"
+
+	// These two leave batching and buffering at the client's defaults.
 	SaramaDefaults Name = "sarama-defaults"
-	Franz          Name = "franz-go"
-	KafkaGo        Name = "kafka-go"
+	FranzDefaults  Name = "franz-defaults"
 )
 
 // IsPawl reports whether n is pawl, on either engine.
@@ -38,6 +40,8 @@ type Config struct {
 	Immutable bool
 	// BarrierRecords is the number of records between checkpoints, if it is fixed.
 	BarrierRecords int
+	// SlowReplies says that the broker's replies are delayed.
+	SlowReplies bool
 }
 
 // Client sends records to one topic.
@@ -58,8 +62,8 @@ func Open(ctx context.Context, name Name, cfg Config) (Client, error) {
 		return OpenPawl(ctx, name, cfg)
 	case Sarama, SaramaDefaults:
 		return openSarama(cfg, name == Sarama)
-	case Franz:
-		return openFranz(cfg)
+	case Franz, FranzDefaults:
+		return openFranz(cfg, name == Franz)
 	case KafkaGo:
 		return openKafkaGo(cfg), nil
 	}

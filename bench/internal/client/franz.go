@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -16,12 +17,15 @@ type rawFranz struct {
 	promise func(*kgo.Record, error)
 }
 
-func openFranz(cfg Config) (Client, error) {
+func openFranz(cfg Config, tuned bool) (Client, error) {
 	// Idempotence, acks=all and the Java client's key placement are its defaults.
-	client, err := kgo.NewClient(
-		kgo.SeedBrokers(cfg.Brokers...),
-		kgo.ProducerBatchCompression(kgo.NoCompression()),
-	)
+	opts := []kgo.Opt{kgo.SeedBrokers(cfg.Brokers...), kgo.ProducerBatchCompression(kgo.NoCompression())}
+	if tuned && !cfg.SlowReplies && cfg.BarrierRecords == 0 {
+		// A nearby broker needs fewer records in flight, which costs less CPU for
+		// each. The smaller buffer fills sooner than the default linger ends.
+		opts = append(opts, kgo.MaxBufferedRecords(10_000), kgo.ProducerLinger(time.Millisecond))
+	}
+	client, err := kgo.NewClient(opts...)
 	if err != nil {
 		return nil, err
 	}

@@ -33,11 +33,12 @@ var (
 
 	titles = map[client.Name]string{
 		client.PawlSarama: "pawl on sarama", client.PawlFranz: "pawl on franz-go",
-		client.Sarama: "sarama", client.SaramaDefaults: "untuned sarama", client.Franz: "franz-go", client.KafkaGo: "kafka-go",
+		client.Sarama: "sarama", client.SaramaDefaults: "untuned sarama",
+		client.Franz: "franz-go", client.FranzDefaults: "untuned franz-go", client.KafkaGo: "kafka-go",
 	}
 	// Rows with a fixed number of records take this many for each second of run
 	// length. It is several buffers' worth, and roughly a second's work.
-	recordsPerSecond = map[client.Name]float64{client.PawlSarama: 150_000, client.PawlFranz: 600_000}
+	recordsPerSecond = map[client.Name]float64{client.PawlSarama: 250_000, client.PawlFranz: 800_000}
 )
 
 // Rows returns the whole suite, for runs of the given length.
@@ -56,19 +57,25 @@ func Rows(length time.Duration) []Row {
 
 func overheadRows(small, large trial.Spec) []Row {
 	rows := []Row{
-		{Name: "100b", Title: "100 B, one barrier at the end", Charted: true, Entries: entries(small, everyone...), Comparisons: overheads(1, 0.9)},
-		{Name: "1k", Title: "1 KiB, one barrier at the end", Charted: true, Entries: entries(large, everyone...), Comparisons: overheads(0.95, 0.85)},
+		withUntunedFranz(Row{
+			Name: "100b", Title: "100 B, one barrier at the end", Charted: true,
+			Entries: entries(small, everyone...), Comparisons: overheads(1, 0.9),
+		}),
+		withUntunedFranz(Row{
+			Name: "1k", Title: "1 KiB, one barrier at the end", Charted: true,
+			Entries: entries(large, everyone...), Comparisons: overheads(0.95, 0.85),
+		}),
 	}
-	add := func(name, title string, s trial.Spec, names ...client.Name) {
-		rows = append(rows, Row{Name: name, Title: title, MaxRounds: fewerRounds, Entries: entries(s, names...), Comparisons: overheads(0, 0)})
+	add := func(name, title string, s trial.Spec) {
+		rows = append(rows, Row{Name: name, Title: title, MaxRounds: fewerRounds, Entries: entries(s, everyone...), Comparisons: overheads(0, 0)})
 	}
 	for _, n := range []int{8, 64} {
 		s := small
 		s.Goroutines = n
-		add(fmt.Sprint("goroutines-", n), fmt.Sprintf("100 B, %d goroutines", n), s, everyone...)
+		add(fmt.Sprint("goroutines-", n), fmt.Sprintf("100 B, %d goroutines", n), s)
 	}
 	large.Immutable = true
-	add("no-copy", "1 KiB that the peers need not copy", large, everyone...)
+	add("no-copy", "1 KiB that the peers need not copy", large)
 	return rows
 }
 
@@ -106,8 +113,8 @@ func kafkaRows(small, large, counted trial.Spec) []Row {
 		}
 	}
 	return []Row{
-		row("100b", "100 B, one barrier at the end", small, true),
-		row("1k", "1 KiB, one barrier at the end", large, false),
+		withUntunedFranz(row("100b", "100 B, one barrier at the end", small, true)),
+		withUntunedFranz(row("1k", "1 KiB, one barrier at the end", large, false)),
 		row("every-1000", "100 B, a barrier per 1,000 records", counted, true),
 	}
 }
@@ -174,6 +181,14 @@ func entries(s trial.Spec, names ...client.Name) []Entry {
 		}
 	}
 	return all
+}
+
+// withUntunedFranz adds franz-go at its defaults to a row, after the tuned one.
+func withUntunedFranz(row Row) Row {
+	at := slices.Index(everyone, client.Franz)
+	row.Entries = slices.Insert(row.Entries, at+1, entries(row.Entries[at].Spec, client.FranzDefaults)...)
+	row.Comparisons = append(row.Comparisons, faster(client.PawlFranz, client.FranzDefaults, 0))
+	return row
 }
 
 // overheads compares each engine with the client beneath it. Zero is no target.

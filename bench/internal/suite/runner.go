@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -104,7 +105,7 @@ func (r *Runner) buildCommand(ctx context.Context) error {
 	}
 	pawl := filepath.Join(r.dir, "pawl")
 	build := exec.CommandContext(ctx, "go", "build", "-o", pawl, "./cmd/pawl")
-	build.Dir = string(root[:len(root)-1])
+	build.Dir = strings.TrimSpace(string(root))
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("building the command: %w: %s", err, output)
 	}
@@ -141,6 +142,7 @@ func (r *Runner) runOnce(ctx context.Context, row *Row, s trial.Spec) (_ trial.R
 	r.runs++
 	s.Topic = fmt.Sprintf("bench-%04d", r.runs)
 	s.File, s.StateDir = r.file(), filepath.Join(r.dir, s.Topic)
+	s.SlowReplies = row.Delay > 0
 	var control *os.File
 	if row.Kafka {
 		if err := r.kafka.CreateTopic(ctx, kafkatest.Topic{Name: s.Topic, Partitions: client.Partitions}); err != nil {

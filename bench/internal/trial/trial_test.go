@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
 }
 
-var contestants = []client.Name{client.PawlSarama, client.PawlFranz, client.Sarama, client.Franz, client.KafkaGo}
+var contestants = []client.Name{client.PawlSarama, client.PawlFranz, client.Sarama, client.Franz, client.FranzDefaults, client.KafkaGo}
 
 // onNewBroker points s at a broker that keeps its records.
 func onNewBroker(t *testing.T, s *Spec) *kfake.Cluster {
