@@ -30,9 +30,13 @@ type Writer struct {
 // writer must be closed; it does not close the sender.
 func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonTransactionalSender, opts ...Option) (*Writer, error) {
 	s := newSettings(opts)
-	if store == nil || sender == nil || s.interval < 0 {
-		return nil, fault.Wrap(pawl.CodeCheckpointFailed, fault.Fatal("invalid_option",
-			errors.New("opening a stream takes a store, a sender and an interval that is not negative")))
+	switch {
+	case store == nil:
+		return nil, misuse("the store is nil")
+	case sender == nil:
+		return nil, misuse("the sender is nil")
+	case s.interval < 0:
+		return nil, misuse("WithInterval: the interval is negative")
 	}
 	lease, err := registry.New(store, s.storeTimeout).Acquire(ctx, registry.Stream(stream))
 	if err != nil {
@@ -48,12 +52,16 @@ func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonT
 	return &Writer{sender, lease, c, commit.NewPrefix(uncounted, c.Mark)}, nil
 }
 
+func misuse(why string) error {
+	return fault.Wrap(pawl.CodeCheckpointFailed, fault.Fatal("invalid_option", errors.New(why)))
+}
+
 // Position returns the stored position, which is empty for a new stream.
 func (w *Writer) Position() string { return w.lease.Position() }
 
 // Mark says that every Send for the input up to position has returned. The
 // position is stored after Kafka has acknowledged those records, even if the
-// sender fails later.
+// sender fails later. Mark after the Send: marking before it can lose that record.
 //
 // Mark never blocks, and is cheap enough for every record: marks coalesce. An
 // error says that neither this position nor a later one will be stored.
@@ -80,7 +88,8 @@ func (w *Writer) Reserve(position string) (release func()) { return w.prefix.Res
 func (w *Writer) Flush(ctx context.Context) error { return w.committer.Flush(ctx) }
 
 // Close flushes and stops the writer. If ctx ends first, an earlier position stays
-// stored. Close may be called twice, and before or after the sender's.
+// stored; so after a cancellation, pass one that has not ended, such as
+// [context.WithoutCancel]. Close may be called twice, and before or after the sender's.
 func (w *Writer) Close(ctx context.Context) error { return w.committer.Close(ctx) }
 
 // Err returns why the writer has stopped storing positions, or nil.

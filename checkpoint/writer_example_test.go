@@ -20,12 +20,12 @@ func ExampleOpen() {
 		if err != nil {
 			return err
 		}
-		defer sender.Close(ctx)
+		defer sender.Close(context.WithoutCancel(ctx))
 		w, err := checkpoint.Open(ctx, store, checkpoint.Stream{ID: "orders"}, sender)
 		if err != nil {
 			return err
 		}
-		defer w.Close(ctx)
+		defer w.Close(context.WithoutCancel(ctx))
 
 		from, _ := strconv.Atoi(w.Position()) // empty at first
 		for i := from; i < len(orders); i++ {

@@ -113,7 +113,7 @@ func ExampleNewSenderCollector() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer sender.Close(ctx)
+	defer sender.Close(context.WithoutCancel(ctx))
 
 	registry := prometheus.NewRegistry()
 	fmt.Println(registry.Register(metrics.NewSenderCollector("orders", sender)))

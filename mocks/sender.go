@@ -2,6 +2,7 @@ package mocks
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -20,10 +21,11 @@ func NewSender(t testing.TB, opts ...producer.Option) (*producer.NonTransactiona
 	return adopt(t, mock, time.Second, opts), mock
 }
 
-// adopt returns a sender on p that is closed when the test ends, within patience.
+// adopt returns a sender on p that logs to the test, and is closed when the test ends, within patience.
 func adopt(t testing.TB, p sarama.AsyncProducer, patience time.Duration, opts []producer.Option) *producer.NonTransactionalSender {
 	t.Helper()
-	sender, err := producer.NewNonTransactionalSender(p, producer.NewConfig(), opts...)
+	logger := producer.WithLogger(slog.New(slog.NewTextHandler(t.Output(), nil)))
+	sender, err := producer.NewNonTransactionalSender(p, producer.NewConfig(), append([]producer.Option{logger}, opts...)...)
 	if err != nil {
 		p.AsyncClose()
 		t.Fatalf("mocks: %v", err)

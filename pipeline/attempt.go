@@ -37,6 +37,7 @@ type attempt struct {
 	searching   atomic.Bool // cleared under the search's lock: records then go straight to the sender
 
 	handled  atomic.Uint64 // records that a mark made now would cover
+	marked   atomic.Uint64 // records behind the last mark
 	covered  uint64        // records behind the stored position; the committer's
 	rejected atomic.Int64  // records in a row that were found bad before they were sent
 
@@ -87,6 +88,9 @@ func (s *supervisor) attempt(ctx context.Context) ending {
 	switch {
 	case end.err == nil && unfinished:
 		end.state = Stopped
+	case end.err == nil && !s.Source.OneShot && a.marked.Load() < a.handled.Load():
+		s.log.Warn("the source sent records after its last mark; call Mark after Send, or they may be sent again or lost",
+			"records", a.handled.Load()-a.marked.Load())
 	case ctx.Err() != nil && errors.Is(end.err, context.Canceled):
 		end.err = a.outOfGrace(end.err)
 	case isBatchRefusal(end.err):

@@ -88,7 +88,7 @@ func (a *attempt) bury(d DeadLetter, streak int) error {
 		}
 	}
 	a.board.update(func(st *Status) { st.DeadLetters++ })
-	a.log.Warn("a record went to the dead-letter handler", "record", describe(d), "error", d.Err.Error())
+	a.log.Warn("a record went to the dead-letter handler", "at", d.At.String(), "error", d.Err.Error())
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"strconv"
+	"sync"
 
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
@@ -57,4 +58,32 @@ func ExampleNew() {
 	// Output:
 	// orders finished 3
 	// refunds finished 1
+}
+
+func ExampleOutput_Reserve() {
+	orders := []string{"a", "b", "c"}
+	read := func(ctx context.Context, _ string, out *pipeline.Output) error {
+		var workers sync.WaitGroup
+		for i, order := range orders {
+			release := out.Reserve(strconv.Itoa(i + 1)) // in the source's order
+			workers.Go(func() {
+				if out.Send(ctx, producer.Record{Topic: "orders", Value: []byte(order)}) == nil {
+					release() // not deferred: only a worker that has finished releases
+				}
+			})
+		}
+		workers.Wait()
+		return nil // if a Send failed, the pipeline knows
+	}
+	var safe string
+	confirm := func(_ context.Context, position string) error {
+		safe = position // a replication slot would advance here
+		return nil
+	}
+
+	err := pipeline.Run(context.Background(), pipeline.Stream{
+		ID: "orders", Source: pipeline.Source{Read: read, Confirm: confirm}, Dial: mocks.NewCluster().Dial,
+	})
+	fmt.Println(safe, err)
+	// Output: 3 <nil>
 }

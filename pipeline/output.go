@@ -79,8 +79,11 @@ func (o *Output) Reject(ctx context.Context, r producer.Record, at Locator, caus
 }
 
 // Mark says that every send for the input up to position has returned. The
-// position is stored after Kafka has acknowledged those records. Mark never
-// blocks, and is cheap enough for every record. A position takes up to 1 MiB.
+// position is stored after Kafka has acknowledged those records. Mark after the
+// send: marking before it can lose that record.
+//
+// Mark never blocks, and is cheap enough for every record. A position takes up to
+// 1 MiB.
 func (o *Output) Mark(position string) error { return o.prefix.Mark(position) }
 
 // Reserve is Mark for input that is handed to workers. Reserve positions in the
@@ -128,6 +131,7 @@ func (a *attempt) mark(position string, records uint64) error {
 	if hole != nil {
 		return hole
 	}
+	a.marked.Store(records)
 	if a.search != nil && a.search.holdMark(heldMark{position, records}) {
 		return nil
 	}

@@ -50,6 +50,25 @@ func TestRunDeliversCommitsAndResumes(t *testing.T) {
 	})
 }
 
+func TestMarkThatComesBeforeItsSendIsWarnedOf(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		require.NoError(t, r.run(count(10, 3)))
+		assert.Empty(t, r.log.With("WARN"))
+
+		require.NoError(t, r.run(func(ctx context.Context, _ string, out *pipeline.Output) error {
+			return errors.Join(out.Mark("early"), out.Send(ctx, numbered(10)))
+		}))
+		assert.Len(t, r.log.With("after its last mark"), 1)
+	})
+}
+
+func TestPanicInTheStoreEndsOnlyItsStream(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.Store = (*mocks.Store)(nil)
+		assert.Equal(t, "store_panicked", classify.Classify(r.run(count(1, 1))).Code)
+	})
+}
+
 func TestFatalFailureIsTerminalAtOnceAndLoud(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.refuse(sarama.ErrTopicAuthorizationFailed, 1)

@@ -51,7 +51,9 @@ func (a *attempt) enforceGrace() {
 
 func (a *attempt) watchHealth() {
 	for wait := a.healthyRefill; engine.Sleep(a.reading, wait); wait = time.Second {
-		if a.sender.Load().Stats().OldestPendingAge < min(stuckAge, a.healthyRefill/2) {
+		// A sender that has just timed out has nothing pending either.
+		sender := a.sender.Load()
+		if sender.Stats().OldestPendingAge < min(stuckAge, a.healthyRefill/2) && sender.Err() == nil {
 			a.refill()
 			return
 		}

@@ -24,7 +24,8 @@ const (
 )
 
 // Close refuses new records and waits for the accepted ones. If ctx ends first,
-// it aborts them and returns within a second.
+// it aborts them and returns within a second. So to drain after a cancellation, pass
+// [context.WithoutCancel]: the delivery timeout still bounds the wait.
 //
 // Nil means that every accepted record was acknowledged. Otherwise the error
 // joins the latched failure, the first few distinct failures that were

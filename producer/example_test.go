@@ -20,7 +20,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer sender.Close(ctx)
+	defer sender.Close(context.WithoutCancel(ctx))
 
 	for _, order := range []string{"first", "second"} {
 		if err := sender.Send(ctx, producer.Record{Topic: "orders", Value: []byte(order)}); err != nil {
@@ -47,7 +47,7 @@ func ExampleNonTransactionalSender_Barrier() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer sender.Close(ctx)
+	defer sender.Close(context.WithoutCancel(ctx))
 
 	// Sending goes on while a barrier is on its way. An error from Send would fail
 	// the next barrier too.

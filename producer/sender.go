@@ -43,6 +43,9 @@ type NonTransactionalSender struct {
 	sweeping bool
 }
 
+// Sender is a shorter name for the same type.
+type Sender = NonTransactionalSender
+
 // Send copies r, queues it and returns; the caller may reuse r's buffers at once.
 // Nil does not mean delivered: only a barrier says that. Send blocks while the
 // buffer is full, at most until ctx ends or the delivery timeout passes.

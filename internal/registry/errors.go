@@ -66,7 +66,8 @@ func mismatch(stored, asked Stream) error {
 		differences += fmt.Sprintf("its checkpoint is for destination %q, not %q; ", stored.Destination, asked.Destination)
 	}
 	return fault.Fatal("mismatch", fmt.Errorf(
-		"%w: %suse another stream id, or discard the checkpoint with `pawl streams remove %s` to start from the beginning",
+		"%w: %suse another stream id, or discard the checkpoint with `pawl streams remove %s` to start from the beginning; "+
+			"if it has only moved, use `pawl streams reset %[3]s --keep-position` with the new --source or --destination",
 		ErrMismatch, differences, asked.ID))
 }
 

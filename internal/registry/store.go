@@ -88,8 +88,15 @@ func within[T any](ctx context.Context, timeout time.Duration, call func(context
 	}
 	answers := make(chan answer, 1)
 	go func() {
-		value, err := call(callCtx)
-		answers <- answer{value, err}
+		var a answer
+		defer func() {
+			if p := recover(); p != nil {
+				a.err = fault.Fatal("store_panicked", fault.Panicked("the store", p))
+			}
+			answers <- a
+		}()
+		a.err = errors.New("the store's goroutine exited without returning")
+		a.value, a.err = call(callCtx)
 	}()
 
 	var got answer

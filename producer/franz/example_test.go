@@ -21,7 +21,7 @@ func ExampleDial() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer sender.Close(ctx)
+	defer sender.Close(context.WithoutCancel(ctx))
 
 	if err := sender.Send(ctx, producer.Record{Topic: "orders", Key: []byte("17"), Value: []byte("paid")}); err != nil {
 		log.Fatal(err)
