@@ -7,8 +7,10 @@ func Classify(err error) Verdict { return (*Classifier)(nil).Classify(err) }
 // changes and is safe for concurrent use. A nil or zero Classifier has only
 // the built-in rules.
 type Classifier struct {
-	source, generic []Rule
+	rules
 }
+
+type rules struct{ source, generic []Rule }
 
 // Rule decides one error of a tree, or returns false. It gets the evidence
 // recorded above that error. It sets the verdict's Category, Reason,
@@ -25,19 +27,19 @@ type Classifier struct {
 type Rule func(err error, evidence Evidence) (Verdict, bool)
 
 // Option adds a rule to a [Classifier].
-type Option func(*Classifier)
+type Option func(*rules)
 
 // WithSourceRule adds a rule for the errors of an SDK. It is offered each
 // error that no built-in source rule decides, and ranks with those rules: the
 // deepest decision in a chain wins, and beats every generic rule.
 func WithSourceRule(rule Rule) Option {
-	return func(c *Classifier) { c.source = append(c.source, rule) }
+	return func(r *rules) { r.source = append(r.source, rule) }
 }
 
 // WithGenericRule adds a rule for chains that no source rule and no built-in
 // generic rule decides.
 func WithGenericRule(rule Rule) Option {
-	return func(c *Classifier) { c.generic = append(c.generic, rule) }
+	return func(r *rules) { r.generic = append(r.generic, rule) }
 }
 
 // New returns a classifier with the built-in rules and those of opts. A nil
@@ -46,7 +48,7 @@ func New(opts ...Option) *Classifier {
 	c := new(Classifier)
 	for _, opt := range opts {
 		if opt != nil {
-			opt(c)
+			opt(&c.rules)
 		}
 	}
 	return c
