@@ -174,8 +174,8 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 	switch {
 	case errors.Is(err, filesource.ErrChanged):
 		return fmt.Errorf("%w\nTo send the file from its start: pawl streams reset %s%s", err, f.stream, f.stateArgument())
-	case errors.Is(err, checkpoint.ErrMismatch):
-		return fmt.Errorf("%w\nAdd --stream ID to keep both checkpoints, or run: pawl streams remove %s%s", err, f.stream, f.stateArgument())
+	case errors.Is(err, checkpoint.ErrMismatch) && f.state != defaultState:
+		return fmt.Errorf("%w (with%s)", err, f.stateArgument())
 	case err != nil || !f.verify:
 		return err
 	}
@@ -207,7 +207,7 @@ func (f *relayFlags) openSource(cmd *cobra.Command, options []filesource.Option)
 	}
 	switch {
 	case err != nil:
-		return source, fmt.Errorf("cannot read the input: %w", err)
+		return source, usagef("cannot read the input: %w", err)
 	case source.OneShot && f.verify:
 		return source, usagef("--verify reads the input again, which a pipe does not allow")
 	}

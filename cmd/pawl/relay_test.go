@@ -38,6 +38,7 @@ func TestRelayRefusesBadArgumentsBeforeAnyEffect(t *testing.T) {
 		embedded + "--listen 80":  "--listen must be",
 
 		embedded + "--state postgres://u:secret@db/x": "must be a folder",
+		"relay absent --topic t --embedded":           "cannot read the input",
 		embedded + "--dead-letter ./in":               "must not be the file",
 		embedded + "--delivery-timeout 0s":            "must be positive",
 		embedded + "--checkpoint-interval 5":          "missing unit",
@@ -58,10 +59,6 @@ func TestRelayRefusesBadArgumentsBeforeAnyEffect(t *testing.T) {
 		assert.Contains(t, output.String(), cause, args)
 		assert.NotContains(t, output.String(), "secret", args)
 	}
-
-	var output bytes.Buffer
-	assert.Equal(t, exitFailure, execute(t.Context(), strings.Fields("relay absent --topic t --embedded"), &output, &output))
-	assert.Contains(t, output.String(), "cannot read the input")
 	assert.NoDirExists(t, defaultState)
 }
 

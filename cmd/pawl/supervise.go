@@ -19,6 +19,10 @@ import (
 	"github.com/pawl/pawl/producer"
 )
 
+// signalEcho is how long a repeated signal counts as the first one. Programs such
+// as timeout signal both their child and its process group.
+const signalEcho = 500 * time.Millisecond
+
 // job is one stream for a command to run.
 type job struct {
 	id      string
@@ -45,26 +49,31 @@ func (e signalError) Error() string {
 	return fmt.Sprintf("stopped by signal %d (%v)", e.signal, e.signal)
 }
 
-// start takes over the signals until the run's stop is called.
+// start takes over the signals until the run's stop is called, once.
 func (f *runFlags) start(cmd *cobra.Command) *run {
 	ctx, cancel := context.WithCancelCause(cmd.Context())
 	console := newConsole(cmd.OutOrStdout(), cmd.ErrOrStderr())
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	stopped := make(chan struct{})
 	var watching sync.WaitGroup
 	watching.Go(func() {
+		defer signal.Stop(signals)
 		select {
 		case received := <-signals:
-			signal.Stop(signals)
 			number, _ := received.(syscall.Signal)
 			cancel(signalError{number})
 			console.logger.Info("draining and stopping; a second signal ends the process at once", "signal", received)
-		case <-ctx.Done():
-			signal.Stop(signals)
+		case <-stopped:
+		}
+		select {
+		case <-time.After(signalEcho):
+		case <-stopped:
 		}
 	})
 	stop := func() {
 		cancel(nil)
+		close(stopped)
 		watching.Wait()
 	}
 	return &run{flags: f, console: console, ctx: ctx, stop: stop}
@@ -99,6 +108,9 @@ func (r *run) supervise(j job) (pipeline.Status, error) {
 		restarts := status.Restarts
 		status, err = r.runStream(stream, monitor)
 		status.Restarts += restarts
+	}
+	if j.source.OneShot {
+		status.Position = "" // it was stored nowhere
 	}
 	r.console.summarize(status, j.topic, time.Since(began))
 

@@ -143,7 +143,8 @@ func TestStopThatCannotDrainIsAFailure(t *testing.T) {
 	p = w.start(b.relay(file, "--follow", "--grace-period", "1h")...)
 	p.until("it wrote", holding)
 	p.signal(syscall.SIGTERM).untilOutput("draining")
-	p.signal(syscall.SIGTERM).exits(killed)
+	p.until("a later signal ended it", func() bool { return p.cmd.Process.Signal(syscall.SIGTERM) != nil })
+	p.exits(killed)
 }
 
 func TestFailedPipeIsNotRetried(t *testing.T) {

@@ -188,7 +188,8 @@ func (p *process) until(what string, holds func() bool) {
 		select {
 		case <-time.After(2 * time.Millisecond):
 		case <-p.ended:
-			p.Fatalf("pawl ended before %s:\n%s", what, p.text())
+			require.True(p, holds(), "pawl ended before %s:\n%s", what, p.text())
+			return
 		case <-deadline:
 			p.Fatalf("timed out before %s:\n%s", what, p.text())
 		}

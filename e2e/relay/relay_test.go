@@ -169,7 +169,7 @@ func TestPipes(t *testing.T) {
 	t.Parallel()
 	w, b := newWorkspace(t), newBroker(t)
 	w.stdin = strings.NewReader(order(1) + "\r\n" + order(2))
-	assert.Contains(t, w.run(0, b.relay("-")...), ": 2 records")
+	assert.Regexp(t, `: 2 records [^,]*$`, w.run(0, b.relay("-")...), "no checkpoint is claimed")
 	assert.Contains(t, w.run(2, b.relay("-", "--verify")...), "a pipe")
 
 	require.NoError(t, syscall.Mkfifo(w.path("fifo"), 0o600))

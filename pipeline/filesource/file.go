@@ -53,7 +53,7 @@ func readFile(ctx context.Context, path, from string, e *emitter, s settings) er
 	}
 	defer reader.Close()
 
-	if from == "" && s.follow {
+	if from == "" {
 		// Store which file this is. Otherwise a rotation during an outage at the
 		// very start would leave no trace of it.
 		if err := e.out.Mark(reader.Position().String()); err != nil {
@@ -85,7 +85,7 @@ func judge(err error) error {
 	case errors.Is(err, ErrChanged):
 		return fault.Fatal("file_changed", err)
 	case errors.Is(err, tail.ErrBadPosition):
-		return fault.Fatal("bad_position", err)
+		return fault.Fatal("invalid_position", err)
 	case errors.Is(err, lines.ErrUnreadable):
 		return fault.Fatal("unreadable_input", err)
 	}

@@ -75,6 +75,9 @@ func (r *Reader) seek(ctx context.Context) (err error) {
 	}
 	r.rotations, r.skip, r.complete = r.pos.Rotations, 0, false
 	r.pos.Inode = r.file.inode
+	if r.file.Name() != r.cfg.Path {
+		r.cfg.Logger.Info("the checkpoint lies in a rotated file; finishing that first", "file", r.file.Name())
+	}
 	return nil
 }
 
