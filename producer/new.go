@@ -84,8 +84,10 @@ func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransact
 		stop()
 		return nil, s.judge("", -1, err)
 	}
-	s.mu.Lock() // the engine may report already
-	s.traits = s.engine.Traits()
+	s.mu.Lock() // the engine may have latched already
+	if s.traits = s.engine.Traits(); s.traits.Owned && s.ledger.Latched() != nil {
+		stop()
+	}
 	s.mu.Unlock()
 	go s.watch()
 	return s, nil

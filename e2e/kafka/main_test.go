@@ -52,8 +52,8 @@ func TestMain(m *testing.M) {
 			l.cluster.Close()
 		}
 	}
-	// Two goroutines under sarama cannot be stopped: a ticker for the life of the
-	// process, and the ten-second timer of a circuit breaker that an abort opened.
+	// sarama's metrics start a ticker for the life of the process. The naive pipeline's
+	// plain sarama opens circuit breakers, whose timers run for ten seconds.
 	err := goleak.Find(
 		goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"),
 		goleak.IgnoreAnyFunction("github.com/eapache/go-resiliency/breaker.(*Breaker).timer"))
