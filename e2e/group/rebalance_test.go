@@ -153,7 +153,7 @@ func TestEvictionIsNoFailureAndNoProgress(t *testing.T) {
 			m := w.join(spec{})
 			m.untilLogged("joined the group", 2)
 			assert.Empty(t, m.status().Position)
-			assert.Zero(t, m.status().StoredAt)
+			assert.Zero(t, m.status().UpdatedAt)
 			refusal.Remove()
 			m.untilCommitted(all(5))
 			m.stop()

@@ -174,8 +174,10 @@ func TestFailedTransformIsRetriedByTheSupervisor(t *testing.T) {
 	status := m.status()
 	assert.EqualValues(t, 2, status.Restarts)
 	assert.ErrorContains(t, status.LastFailure, "offset 3: the transform panicked")
-	assert.Equal(t, input, status.LastFailure.Topic)
-	assert.EqualValues(t, 1, status.LastFailure.Partition)
+	var failure *pawl.Error
+	require.ErrorAs(t, status.LastFailure, &failure)
+	assert.Equal(t, input, failure.Topic)
+	assert.EqualValues(t, 1, failure.Partition)
 	assert.Empty(t, m.log.With(value(1, 3)), "a value reached the log")
 	assert.Equal(t, values(0, 6), w.found(output), "a failed attempt drains too")
 }

@@ -92,11 +92,12 @@ func (r *mirrorRig) finish() pawltest.Result {
 func ordeal(t *testing.T, sessionTimeout string, freeze bool) pawltest.Result {
 	r := newMirrorRig(t)
 	flags := []string{"--session-timeout", sessionTimeout, "--checkpoint-interval", "200ms"}
-	for range 3 {
-		r.add(flags...)
-	}
+	r.add("--session-timeout", sessionTimeout, "--checkpoint-interval", "1h") // it will die with work uncommitted
+	r.add(flags...)
+	r.add(flags...)
 	r.startFeed(*mirrorRecords, 25*time.Second)
-	r.settle()
+	r.Until("the group formed", r.Settled(3))
+	r.untilCopying()
 
 	r.remove().Kill()
 	r.add(flags...)
@@ -119,6 +120,7 @@ func ordeal(t *testing.T, sessionTimeout string, freeze bool) pawltest.Result {
 	result := r.finish()
 	assert.Zero(t, r.Count("restarting from its checkpoint"), "none of this is a failure")
 	assert.Zero(t, result.Rewinds)
+	assert.Positive(t, result.Duplicates.Count, "nothing was replayed")
 	return result
 }
 
