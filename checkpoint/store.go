@@ -69,7 +69,8 @@ var (
 
 // Stream names a checkpoint and what it is valid for. pawl compares Kind,
 // Source and Destination byte for byte and never interprets them. Each may
-// have up to 64 KiB. They appear in errors and listings, so keep credentials
+// have up to 64 KiB, and a stream cannot be added or opened without a Source
+// and a Destination. They appear in errors and listings, so keep credentials
 // out of them.
 type Stream struct {
 	// ID is unique in a store. It matches [a-z][a-z0-9_]*, up to 128 bytes.

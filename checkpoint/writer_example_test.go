@@ -21,7 +21,7 @@ func ExampleOpen() {
 			return err
 		}
 		defer sender.Close(context.WithoutCancel(ctx))
-		w, err := checkpoint.Open(ctx, store, checkpoint.Stream{ID: "orders"}, sender)
+		w, err := checkpoint.Open(ctx, store, checkpoint.Stream{ID: "orders", Source: "shop.orders", Destination: "main/orders"}, sender)
 		if err != nil {
 			return err
 		}

@@ -37,7 +37,7 @@ func withWriter(t *testing.T, test func(*testing.T, *rig)) {
 		r := &rig{t: t, store: mocks.NewStore()}
 		r.sender, r.held = mocks.NewProducer(t, producer.WithLogger(slog.New(slog.DiscardHandler)))
 		var err error
-		r.Writer, err = checkpoint.Open(t.Context(), r.store, checkpoint.Stream{ID: "orders"}, r.sender)
+		r.Writer, err = checkpoint.Open(t.Context(), r.store, checkpoint.Stream{ID: "orders", Source: "shop.orders", Destination: "main/orders"}, r.sender)
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = r.Close(t.Context()) })
 		test(t, r)

@@ -21,7 +21,7 @@ func NewSenderCollector(name string, sender *producer.NonTransactionalSender) pr
 		st := pipeline.Status{Stream: name, Sender: sender.Stats()}
 		if failure, ok := errors.AsType[*pawl.Error](sender.Err()); ok {
 			v := failure.Verdict()
-			st.State, st.LastFailure, st.Failing = pipeline.Failed, failure, true
+			st.State, st.LastFailure, st.Failing = pipeline.StateFailed, failure, true
 			st.Failures = []pipeline.FailureCount{{Code: failure.Code, Category: v.Category, Disposition: v.Disposition, Count: 1}}
 		}
 		return []pipeline.Status{st}

@@ -73,7 +73,8 @@ func TestAuthGaugeOfAPipelineFallsWithProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := mocks.NewCluster()
 		cluster.FailDials(sarama.ErrSASLAuthenticationFailed)
-		p, err := pipeline.New([]pipeline.Stream{{ID: "a", Dial: cluster.Dial, Store: mocks.NewStore(), Source: pipeline.Source{
+		p, err := pipeline.New([]pipeline.Stream{{ID: "a", Dial: cluster.Dial, Store: mocks.NewStore(), Destination: "d", Source: pipeline.Source{
+			Identity: "s",
 			Read: func(ctx context.Context, _ string, out *pipeline.Output) error {
 				_ = out.Send(ctx, producer.Record{Topic: "t"})
 				return out.Mark("1")

@@ -59,15 +59,15 @@ var senderSeries = []series{
 		}
 	}, "code", "category", "disposition"),
 	gauge("pawl_failed", "1 once a sender has latched, or a stream has failed for good.", func(st *status, emit emit) {
-		emit(one(st.State == pipeline.Failed))
+		emit(one(st.State == pipeline.StateFailed))
 	}),
 	gauge("pawl_auth_failing", "1 while the last failure is AUTH and no progress has followed it.", func(st *status, emit emit) {
-		emit(one(st.Failing && st.LastFailure.Verdict().Category == classify.Auth))
+		emit(one(st.Failing && classify.Classify(st.LastFailure).Category == classify.Auth))
 	}),
 }
 
 var states = []pipeline.State{
-	pipeline.Starting, pipeline.Running, pipeline.Restarting, pipeline.Failed, pipeline.Finished, pipeline.Stopped,
+	pipeline.StateStarting, pipeline.StateRunning, pipeline.StateRestarting, pipeline.StateFailed, pipeline.StateFinished, pipeline.StateStopped,
 }
 
 var pipelineSeries = append(slices.Clip(senderSeries),
@@ -77,8 +77,8 @@ var pipelineSeries = append(slices.Clip(senderSeries),
 		}
 	}, "state"),
 	gauge("pawl_checkpoint_age_seconds", "Time since the position was stored.", func(st *status, emit emit) {
-		if !st.StoredAt.IsZero() {
-			emit(time.Since(st.StoredAt).Seconds())
+		if !st.UpdatedAt.IsZero() {
+			emit(time.Since(st.UpdatedAt).Seconds())
 		}
 	}),
 	counter("pawl_restarts_total", "Attempts after the first.", func(st *status, emit emit) {

@@ -63,12 +63,12 @@ func (s *supervisor) attempt(ctx context.Context) ending {
 	}
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return ending{state: Stopped}
+		return ending{state: StateStopped}
 	case err != nil:
 		return ending{err: err}
 	}
 	a.start(ctx, from)
-	s.setState(Running)
+	s.setState(StateRunning)
 
 	returned, readErr := a.read(from)
 	unfinished := a.reading.Err() != nil
@@ -84,10 +84,10 @@ func (s *supervisor) attempt(ctx context.Context) ending {
 		a.fail(fault.Wrap(pawl.CodeProduceDataFailed, stuck))
 	}
 
-	end := ending{err: a.firstFailure(), state: Finished, stuck: stuck}
+	end := ending{err: a.firstFailure(), state: StateFinished, stuck: stuck}
 	switch {
 	case end.err == nil && unfinished:
-		end.state = Stopped
+		end.state = StateStopped
 	case end.err == nil && !s.Source.OneShot && a.marked.Load() < a.handled.Load():
 		s.log.Warn("the source sent records after its last mark; call Mark after Send, or they may be sent again or lost",
 			"records", a.handled.Load()-a.marked.Load())

@@ -31,10 +31,11 @@ func slice(topic string, values ...string) pipeline.Source {
 func ExampleRun() {
 	cluster := mocks.NewCluster()
 	err := pipeline.Run(context.Background(), pipeline.Stream{
-		ID:     "orders",
-		Source: slice("orders", "a", "b", "c"),
-		Dial:   cluster.Dial,     // in production: pipeline.Brokers(brokers, nil)
-		Store:  mocks.NewStore(), // in production: filestore or pgstore
+		ID:          "orders",
+		Source:      slice("orders", "a", "b", "c"),
+		Destination: "main/orders",
+		Dial:        cluster.Dial,     // in production: pipeline.Brokers(brokers, nil)
+		Store:       mocks.NewStore(), // in production: filestore or pgstore
 	})
 	fmt.Println(len(cluster.Records()), err)
 	// Output: 3 <nil>
@@ -43,8 +44,8 @@ func ExampleRun() {
 func ExampleNew() {
 	cluster, store := mocks.NewCluster(), mocks.NewStore()
 	p, err := pipeline.New([]pipeline.Stream{
-		{ID: "orders", Source: slice("orders", "a", "b", "c"), Dial: cluster.Dial, Store: store},
-		{ID: "refunds", Source: slice("refunds", "x"), Dial: cluster.Dial, Store: store},
+		{ID: "orders", Source: slice("orders", "a", "b", "c"), Destination: "main/orders", Dial: cluster.Dial, Store: store},
+		{ID: "refunds", Source: slice("refunds", "x"), Destination: "main/refunds", Dial: cluster.Dial, Store: store},
 	})
 	if err != nil {
 		log.Fatal(err)

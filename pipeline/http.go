@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"path"
@@ -33,7 +34,7 @@ func (p *Pipeline) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (p *Pipeline) serveHealth(w http.ResponseWriter) {
 	var failed []string
 	for _, st := range p.Status() {
-		if st.State == Failed {
+		if st.State == StateFailed {
 			failed = append(failed, st.Stream)
 		}
 	}
@@ -93,10 +94,10 @@ func toJSON(st Status) streamJSON {
 		Acknowledged: st.Sender.Acknowledged, PendingRecords: st.Sender.PendingRecords, PendingBytes: st.Sender.PendingBytes,
 		DeadLetters: st.DeadLetters, Restarts: st.Restarts, RestartsLeft: st.RestartsLeft, Failing: st.Failing,
 	}
-	if !st.StoredAt.IsZero() {
-		j.PositionAgeSeconds = new(time.Since(st.StoredAt).Seconds())
+	if !st.UpdatedAt.IsZero() {
+		j.PositionAgeSeconds = new(time.Since(st.UpdatedAt).Seconds())
 	}
-	if f := st.LastFailure; f != nil {
+	if f, ok := errors.AsType[*pawl.Error](st.LastFailure); ok {
 		j.LastFailure = &failureJSON{f.Code, f.Error(), f.Verdict()}
 	}
 	if st.Sender.PendingRecords > 0 {

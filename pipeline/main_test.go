@@ -45,7 +45,7 @@ func inBubble(t *testing.T, test func(*testing.T, *rig)) {
 
 func newRig(t *testing.T, id string) *rig {
 	r := &rig{t: t, cluster: mocks.NewCluster(), store: mocks.NewStore()}
-	r.Stream = pipeline.Stream{ID: id, Dial: r.cluster.Dial, Store: r.store}
+	r.Stream = pipeline.Stream{ID: id, Source: pipeline.Source{Identity: "rows"}, Destination: "mock", Dial: r.cluster.Dial, Store: r.store}
 	r.Source.Confirm = func(_ context.Context, position string) error {
 		if n, err := strconv.Atoi(position); err == nil {
 			assert.Empty(t, r.missingBelow(n), "position %d covers records that are nowhere", n)

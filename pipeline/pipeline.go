@@ -83,7 +83,7 @@ func (p *Pipeline) Run(ctx context.Context) error {
 		return err
 	}
 	for _, st := range p.Status() {
-		if st.State == Stopped {
+		if st.State == StateStopped {
 			return ctx.Err()
 		}
 	}

@@ -30,7 +30,7 @@ func (s *supervisor) load(ctx context.Context) (position string, err error) {
 		return "", err
 	}
 	position = s.lease.Position()
-	s.board.update(func(st *Status) { st.Position, st.StoredAt = position, s.lease.UpdatedAt() })
+	s.board.update(func(st *Status) { st.Position, st.UpdatedAt = position, s.lease.UpdatedAt() })
 	if position != "" && position == s.inDoubt {
 		s.progressed()
 	}
@@ -65,7 +65,7 @@ func (a *attempt) store(ctx context.Context, m commit.Mark) error {
 }
 
 func (a *attempt) stored(m commit.Mark) {
-	a.board.update(func(st *Status) { st.Position, st.StoredAt = m.Position, time.Now() })
+	a.board.update(func(st *Status) { st.Position, st.UpdatedAt = m.Position, time.Now() })
 	if m.Records > a.covered {
 		a.covered = m.Records
 		a.progressed()

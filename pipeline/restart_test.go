@@ -41,7 +41,7 @@ func failingFirst(n int, err error, read readFunc) readFunc {
 func TestRunDeliversCommitsAndResumes(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		require.NoError(t, r.run(count(10, 1)))
-		assert.Equal(t, pipeline.Finished, r.status().State)
+		assert.Equal(t, pipeline.StateFinished, r.status().State)
 		assert.Error(t, r.pipeline.Run(t.Context()), "a pipeline runs once")
 
 		require.NoError(t, r.run(count(15, 1)))
@@ -78,7 +78,7 @@ func TestFatalFailureIsTerminalAtOnceAndLoud(t *testing.T) {
 		assert.ErrorIs(t, err, pawl.ErrProduceDataFailed)
 		assert.Equal(t, classify.Auth, classify.Classify(err).Category)
 		assert.Equal(t, 1, r.cluster.Dials())
-		assert.Equal(t, pipeline.Failed, told.State)
+		assert.Equal(t, pipeline.StateFailed, told.State)
 		lines := r.log.With("failed for good")
 		require.Len(t, lines, 1)
 		assert.Regexp(t, `ERROR .*stream=orders position=.* code=PRODUCE_DATA_FAILED verdict.category=AUTH.* error=.*not authorized`, lines[0])
@@ -197,7 +197,7 @@ func TestRetriableFailuresHealFromTheCheckpoint(t *testing.T) {
 				heal := breakIt(r)
 				done := r.start(t.Context(), count(100, 1))
 				time.Sleep(10 * time.Second)
-				assert.Equal(t, pipeline.Restarting, r.status().State)
+				assert.Equal(t, pipeline.StateRestarting, r.status().State)
 				assert.True(t, r.status().Failing)
 				heal()
 

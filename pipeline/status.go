@@ -15,12 +15,12 @@ type State string
 
 // The states of a stream. The last three are final.
 const (
-	Starting   State = "starting"   // the first attempt has not reached the source
-	Running    State = "running"    // the source is being read
-	Restarting State = "restarting" // an attempt has failed, and another will follow
-	Failed     State = "failed"     // terminal
-	Finished   State = "finished"   // the input has ended, and is committed
-	Stopped    State = "stopped"    // cancelled
+	StateStarting   State = "starting"   // the first attempt has not reached the source
+	StateRunning    State = "running"    // the source is being read
+	StateRestarting State = "restarting" // an attempt has failed, and another will follow
+	StateFailed     State = "failed"     // terminal
+	StateFinished   State = "finished"   // the input has ended, and is committed
+	StateStopped    State = "stopped"    // cancelled
 )
 
 // Status is one stream at one instant.
@@ -28,10 +28,10 @@ type Status struct {
 	Stream string
 	State  State
 
-	// Position is the newest safe position, and StoredAt when it was stored. That is
+	// Position is the newest safe position, and UpdatedAt when it was stored. That is
 	// zero until it is known.
-	Position string
-	StoredAt time.Time
+	Position  string
+	UpdatedAt time.Time
 
 	// Sender has the counts of all of the stream's senders, and what is pending in
 	// the present one: that is what holds the checkpoint back.
@@ -41,9 +41,9 @@ type Status struct {
 	Restarts     uint64 // in all, replays in search of a bad record included
 	RestartsLeft int
 
-	// LastFailure ended the last attempt that failed, or is nil. Failing says that
-	// the stream has made no progress since.
-	LastFailure *pawl.Error
+	// LastFailure is the *pawl.Error that ended the last attempt that failed, or nil.
+	// Failing says that the stream has made no progress since.
+	LastFailure error
 	Failing     bool
 	Failures    []FailureCount
 }

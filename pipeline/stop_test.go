@@ -42,7 +42,7 @@ func TestCancellingDrainsAndCommits(t *testing.T) {
 		cancel()
 
 		assert.Equal(t, context.Canceled, <-done)
-		assert.Equal(t, pipeline.Stopped, r.status().State)
+		assert.Equal(t, pipeline.StateStopped, r.status().State)
 		assert.Equal(t, strconv.Itoa(pending), r.info().Position)
 	})
 }
@@ -142,8 +142,8 @@ func TestStreamsFailAlone(t *testing.T) {
 			Accepted: 5, PendingRecords: 5, PendingBytes: st[0].Sender.PendingBytes,
 			OldestPendingAge: 30 * time.Second, OldestPendingTopic: "orders",
 		}, st[0].Sender)
-		assert.Equal(t, pipeline.Failed, st[1].State)
-		assert.Equal(t, pipeline.Running, st[2].State)
+		assert.Equal(t, pipeline.StateFailed, st[1].State)
+		assert.Equal(t, pipeline.StateRunning, st[2].State)
 		assert.Equal(t, "5", healthy.info().Position)
 
 		cancel()
@@ -156,13 +156,15 @@ func TestStreamsFailAlone(t *testing.T) {
 
 func TestNewRefusesWhatCannotRun(t *testing.T) {
 	good := newRig(t, "orders").Stream
-	good.Source = pipeline.Source{Read: count(1, 1)}
+	good.Source = pipeline.Source{Identity: "rows", Read: count(1, 1)}
 	for text, spoil := range map[string]func(*pipeline.Stream){
-		"[a-z][a-z0-9_]*":    func(s *pipeline.Stream) { s.ID = "Orders" },
-		"Source.Read is nil": func(s *pipeline.Stream) { s.Source.Read = nil },
-		"Dial is nil":        func(s *pipeline.Stream) { s.Dial = nil },
-		"set Store":          func(s *pipeline.Stream) { s.Store = nil },
-		"has this ID":        func(*pipeline.Stream) {},
+		"[a-z][a-z0-9_]*":       func(s *pipeline.Stream) { s.ID = "Orders" },
+		"Source.Read is nil":    func(s *pipeline.Stream) { s.Source.Read = nil },
+		"its source's identity": func(s *pipeline.Stream) { s.Source.Identity = "" },
+		"its destination":       func(s *pipeline.Stream) { s.Destination = "" },
+		"Dial is nil":           func(s *pipeline.Stream) { s.Dial = nil },
+		"set Store":             func(s *pipeline.Stream) { s.Store = nil },
+		"has this ID":           func(*pipeline.Stream) {},
 	} {
 		bad := good
 		spoil(&bad)

@@ -17,7 +17,8 @@ import (
 // Source is where a stream's records come from.
 type Source struct {
 	// Kind and Identity say what is read, such as "file" and its path. They are
-	// stored with the checkpoint, and must be the same whenever it is resumed.
+	// stored with the checkpoint, and must be the same whenever it is resumed. A
+	// stream with a store needs an Identity.
 	Kind, Identity string
 
 	// Read sends the input after the position from, which is empty at the start,
@@ -61,7 +62,8 @@ type Stream struct {
 	ID     string
 	Source Source
 	// Destination says where the records go, such as the cluster and the topic. It
-	// is stored with the checkpoint, and must be the same whenever it is resumed.
+	// is stored with the checkpoint, and must be the same whenever it is resumed. A
+	// stream with a store needs one.
 	Destination string
 	Dial        Dialer
 	// Store keeps the position. It may be nil if the source has Confirm or OneShot.
@@ -76,7 +78,11 @@ func (s *Stream) identity() registry.Stream {
 }
 
 func (s *Stream) check() error {
-	if err := registry.CheckStream(s.identity()); err != nil {
+	err := registry.CheckID(s.ID)
+	if s.Store != nil {
+		err = registry.CheckStream(s.identity())
+	}
+	if err != nil {
 		return err
 	}
 	switch {

@@ -35,7 +35,7 @@ type supervisor struct {
 
 func newSupervisor(stream Stream, settings *settings) *supervisor {
 	s := &supervisor{Stream: stream, settings: settings, log: settings.logger.With("stream", stream.ID)}
-	s.board.status = Status{Stream: stream.ID, State: Starting, RestartsLeft: settings.maxRestarts}
+	s.board.status = Status{Stream: stream.ID, State: StateStarting, RestartsLeft: settings.maxRestarts}
 	s.burying = make(chan struct{}, 1)
 	return s
 }
@@ -56,7 +56,7 @@ func (s *supervisor) run(ctx context.Context) error {
 			return s.terminate(terminal)
 		}
 		if !engine.Sleep(ctx, wait) {
-			s.setState(Stopped)
+			s.setState(StateStopped)
 			return nil
 		}
 		s.board.update(func(st *Status) { st.Restarts++ })
@@ -73,7 +73,7 @@ func (s *supervisor) decide(ctx context.Context, failure *pawl.Error, end ending
 	}
 	search := end.suspects > 0
 	if search && s.plan.begin(end.suspects) {
-		s.setState(Restarting)
+		s.setState(StateRestarting)
 		s.log.Warn("a broker refused a batch; replaying in smaller ones to find the cause", "error", failure.Error())
 		return 0, nil
 	}
@@ -84,7 +84,7 @@ func (s *supervisor) decide(ctx context.Context, failure *pawl.Error, end ending
 	var left int
 	s.board.update(func(st *Status) {
 		if left = st.RestartsLeft; left > 0 {
-			st.RestartsLeft, st.State = left-1, Restarting
+			st.RestartsLeft, st.State = left-1, StateRestarting
 		}
 	})
 	if left == 0 {
@@ -137,7 +137,7 @@ func withCode(code pawl.Code, err error) *pawl.Error {
 }
 
 func (s *supervisor) terminate(failure *pawl.Error) error {
-	s.board.update(func(st *Status) { st.State, st.LastFailure = Failed, failure })
+	s.board.update(func(st *Status) { st.State, st.LastFailure = StateFailed, failure })
 	st := s.board.read()
 	s.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", st.Position),
 		"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())

@@ -78,7 +78,7 @@ echo "They install from a git URL, by the README's commands."
 (
   fresh git
   export GIT_CONFIG_GLOBAL=$work/gitconfig CLONE=$work/clone
-  bash -ec "$(readme sh 2)" 2>"$work/log" || fail "$(<"$work/log")"
+  { bash -ec "$(readme sh 2)" && GOPRIVATE=$module go mod tidy; } 2>"$work/log" || fail "$(<"$work/log")"
   use
 )
 echo "check-install: ok"

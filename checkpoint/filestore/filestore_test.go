@@ -96,7 +96,7 @@ func TestUnreadableFile(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ctx, s := t.Context(), open(t, t.TempDir())
 			r := registry.New(s, time.Minute)
-			require.NoError(t, r.Add(ctx, registry.Stream{ID: "sound"}, "7"))
+			require.NoError(t, r.Add(ctx, registry.Stream{ID: "sound", Source: "s", Destination: "d"}, "7"))
 			old, err := r.Acquire(ctx, orders)
 			require.NoError(t, err)
 			require.NoError(t, old.Commit(ctx, "100"))
@@ -191,7 +191,7 @@ func TestHeldLockTimesOutAndBlocksNothingElse(t *testing.T) {
 	info, err := patient.Get(ctx, "orders")
 	require.NoError(t, err, "readers take no lock")
 	require.Equal(t, "100", info.Position)
-	require.NoError(t, patient.Add(ctx, registry.Stream{ID: "other"}, ""), "each stream has its own lock")
+	require.NoError(t, patient.Add(ctx, registry.Stream{ID: "other", Source: "s", Destination: "d"}, ""), "each stream has its own lock")
 
 	require.NoError(t, frozen.Unlock())
 	_, err = patient.Acquire(ctx, orders)

@@ -26,7 +26,7 @@ func TestFormat1StaysReadable(t *testing.T) {
 		UpdatedAt: time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC),
 	}}, infos)
 
-	revived, err := registry.New(s, time.Minute).Acquire(t.Context(), registry.Stream{ID: "gone"})
+	revived, err := registry.New(s, time.Minute).Acquire(t.Context(), registry.Stream{ID: "gone", Source: "s", Destination: "d"})
 	require.NoError(t, err)
 	require.EqualValues(t, 8, revived.Epoch(), "the tombstone holds epoch 7")
 }

@@ -108,7 +108,7 @@ func (c *console) summarize(status pipeline.Status, topic string, elapsed time.D
 	if status.Restarts > 0 {
 		parts = append(parts, countOf(status.Restarts, "restart"))
 	}
-	if status.Position != "" && !status.StoredAt.IsZero() {
+	if status.Position != "" && !status.UpdatedAt.IsZero() {
 		parts = append(parts, fmt.Sprintf("checkpoint %.120s", status.Position))
 	}
 	fmt.Fprintf(c.out, "%s %s: %s\n", status.Stream, status.State, strings.Join(parts, ", "))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -41,7 +40,7 @@ func openState(ctx context.Context, state string) (store checkpoint.Store, close
 	case state == "" || connectionString.MatchString(state):
 		return nil, nil, usagef("--state must be a folder, or a URL that starts with postgres:// or postgresql://")
 	}
-	files, err := filestore.Open(filepath.Join(state, "checkpoints"))
+	files, err := filestore.Open(state)
 	if err != nil {
 		return nil, nil, fmt.Errorf("--state: %w", err)
 	}

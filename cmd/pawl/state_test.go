@@ -61,6 +61,6 @@ func TestStateMustBeAFolder(t *testing.T) {
 
 	path := filepath.Join(t.TempDir(), "checkpoints")
 	require.NoError(t, os.WriteFile(path, nil, 0o600))
-	_, stderr := streamsCLI{t, filepath.Dir(path)}.run(exitFailure, "list")
+	_, stderr := streamsCLI{t, path}.run(exitFailure, "list")
 	require.Contains(t, stderr, path+" is not a folder")
 }

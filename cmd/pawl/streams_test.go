@@ -113,7 +113,7 @@ func TestStreamsDamageIsShownAndTheWayOutWorks(t *testing.T) {
 	c := newStreamsCLI(t)
 	c.add("bad", "1")
 	c.add("good", "2")
-	path := filepath.Join(c.state, "checkpoints", "stream-bad.ckpt")
+	path := filepath.Join(c.state, "stream-bad.ckpt")
 	require.NoError(t, os.Truncate(path, 100))
 
 	stdout, stderr := c.run(exitFailure, "list")

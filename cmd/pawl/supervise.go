@@ -114,7 +114,7 @@ func (r *run) supervise(j job) (pipeline.Status, error) {
 	}
 	r.console.summarize(status, j.topic, time.Since(began))
 
-	if status.State == pipeline.Stopped {
+	if status.State == pipeline.StateStopped {
 		return status, r.stopped(j.endless)
 	}
 	if err != nil && r.flags.stayUp && r.ctx.Err() == nil {
@@ -127,7 +127,7 @@ func (r *run) supervise(j job) (pipeline.Status, error) {
 func (r *run) runStream(stream pipeline.Stream, monitor *monitor) (pipeline.Status, error) {
 	p, err := pipeline.New([]pipeline.Stream{stream}, r.flags.pipelineOptions(r.console.logger)...)
 	if err != nil {
-		return pipeline.Status{Stream: stream.ID, State: pipeline.Failed}, err
+		return pipeline.Status{Stream: stream.ID, State: pipeline.StateFailed}, err
 	}
 	monitor.show(p)
 	stopProgress := r.console.showProgress(p)

@@ -59,7 +59,7 @@ func newRelay(ctx context.Context, t *testing.T, c *kafkatest.Cluster, _ *pawlte
 	file, err := os.Create(filepath.Join(dir, stream+".jsonl"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = file.Close() })
-	store, err := filestore.Open(filepath.Join(dir, "checkpoints"))
+	store, err := filestore.Open(dir)
 	require.NoError(t, err)
 
 	history := pawltest.Watch(ctx, t, func(ctx context.Context) (map[int32]int64, error) {

@@ -70,7 +70,7 @@ func TestPipelineHealsAfterAnOutageLongerThanTheDeliveryTimeout(t *testing.T) {
 	js.each(func(j *job) { j.end() })
 	for _, j := range js {
 		require.NoError(t, j.wait(), j.engine.name)
-		assert.Equal(t, pipeline.Finished, status[j]().State, j.engine.name)
+		assert.Equal(t, pipeline.StateFinished, status[j]().State, j.engine.name)
 		assert.Positive(t, status[j]().Restarts, j.engine.name)
 		j.delivered()
 	}
@@ -87,7 +87,7 @@ func TestPipelineStopsAtOnceOnARevokedACL(t *testing.T) {
 	require.NoError(t, c.Revoke(ctx, write...))
 	js.fail(denied)
 	for _, j := range js {
-		assert.Equal(t, pipeline.Failed, status[j]().State, j.engine.name)
+		assert.Equal(t, pipeline.StateFailed, status[j]().State, j.engine.name)
 		assert.Zero(t, status[j]().Restarts, j.engine.name)
 		j.keptThePromise()
 	}

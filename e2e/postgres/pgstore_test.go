@@ -119,7 +119,7 @@ func TestDamagedRowHidesNothingAndCanBeRemoved(t *testing.T) {
 	ctx, database := t.Context(), shared.NewDatabase(t)
 	streams, db := checkpoint.NewRegistry(open(t, database)), pgtest.Connect(t, database)
 	require.NoError(t, streams.Add(ctx, orders, "1"))
-	require.NoError(t, streams.Add(ctx, checkpoint.Stream{ID: "sound"}, "2"))
+	require.NoError(t, streams.Add(ctx, checkpoint.Stream{ID: "sound", Source: "s", Destination: "d"}, "2"))
 	execSQL(t, db, `UPDATE pawl.checkpoints SET value = '{' WHERE key = 'orders'`)
 
 	infos, err := streams.List(ctx)

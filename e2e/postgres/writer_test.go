@@ -57,7 +57,7 @@ func TestIdleWritersAreInterrupted(t *testing.T) {
 	var writers []*checkpoint.Writer
 	for _, backend := range backends {
 		state := backend.newState(t)
-		reset, removed := checkpoint.Stream{ID: "reset"}, checkpoint.Stream{ID: "removed"}
+		reset, removed := checkpoint.Stream{ID: "reset", Source: "s", Destination: "d"}, checkpoint.Stream{ID: "removed", Source: "s", Destination: "d"}
 		writers = append(writers, openWriter(t, open(t, state), reset), openWriter(t, open(t, state), removed))
 		operator := checkpoint.NewRegistry(open(t, state))
 		require.NoError(t, operator.Reset(t.Context(), reset, ""))

@@ -100,7 +100,7 @@ func (w *workspace) addOrders(name string, first, last int) {
 
 // checkpoint returns the rotations and the line of the stored position.
 func (w *workspace) checkpoint() (rotations, line int) {
-	store, err := filestore.Open(w.path(".pawl/checkpoints"))
+	store, err := filestore.Open(w.path(".pawl"))
 	require.NoError(w, err)
 	info, err := checkpoint.NewRegistry(store).Get(w.Context(), "orders")
 	if errors.Is(err, checkpoint.ErrNotFound) || err == nil && info.Position == "" {

@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -20,18 +21,17 @@ import (
 
 func relay(ctx context.Context, brokers []string, store checkpoint.Store, orders []string) error {
 	read := func(ctx context.Context, from string, out *pipeline.Output) error {
-		for i, _ := strconv.Atoi(from); i < len(orders); i++ { // from is empty at first
-			if err := out.Send(ctx, producer.Record{Topic: "orders", Value: []byte(orders[i])}); err != nil {
-				return err
-			}
-			if err := out.Mark(strconv.Itoa(i + 1)); err != nil { // stored once Kafka has the record
-				return err
+		next, err := strconv.Atoi(cmp.Or(from, "0")) // from is empty at first
+		for ; err == nil && next < len(orders); next++ {
+			if err = out.Send(ctx, producer.Record{Topic: "orders", Value: []byte(orders[next])}); err == nil {
+				err = out.Mark(strconv.Itoa(next + 1)) // after Send; stored once Kafka has the record
 			}
 		}
-		return nil
+		return err
 	}
 	return pipeline.Run(ctx, pipeline.Stream{
-		ID: "orders", Source: pipeline.Source{Read: read}, Dial: pipeline.Brokers(brokers, nil), Store: store,
+		ID: "orders", Source: pipeline.Source{Identity: "order-list", Read: read},
+		Destination: "main/orders", Dial: pipeline.Brokers(brokers, nil), Store: store,
 	})
 }
 

@@ -50,8 +50,8 @@ func relay(ctx context.Context, db *sql.DB, dial pipeline.Dialer) error {
 	}
 	o := outbox{db}
 	return pipeline.Run(ctx, pipeline.Stream{
-		ID: "outbox", Dial: dial, Store: store,
-		Source: pipeline.Source{Kind: "outbox", Identity: "outbox", Read: o.read, Confirm: o.prune},
+		ID: "outbox", Destination: "main", Dial: dial, Store: store,
+		Source: pipeline.Source{Kind: "outbox", Identity: "public.outbox", Read: o.read, Confirm: o.prune},
 	})
 }
 

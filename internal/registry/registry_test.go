@@ -18,7 +18,7 @@ func TestOpeningForAnotherSourceOrDestinationNamesBoth(t *testing.T) {
 		{"file", "/refunds", "main/orders", []string{`"/orders"`, `"/refunds"`}},
 		{"table", "/orders", "main/orders", []string{`"file"`, `"table"`}},
 		{"file", "/orders", "spare/orders", []string{`"main/orders"`, `"spare/orders"`}},
-		{"file", "/orders\x00", "", []string{`"/orders"`, `"/orders\x00"`, `"main/orders", not ""`}},
+		{"file", "/orders\x00", "x", []string{`"/orders"`, `"/orders\x00"`, `"main/orders", not "x"`}},
 	} {
 		ctx := t.Context()
 		_, r := setUp()
@@ -35,6 +35,15 @@ func TestOpeningForAnotherSourceOrDestinationNamesBoth(t *testing.T) {
 		lease, err = r.Acquire(ctx, other)
 		require.NoError(t, err, "the way out works")
 		require.Empty(t, lease.Position())
+	}
+}
+
+func TestStreamWithoutIdentitiesIsRefused(t *testing.T) {
+	_, r := setUp()
+	for _, s := range []registry.Stream{{ID: "a", Source: "s"}, {ID: "a", Destination: "d"}} {
+		_, err := r.Acquire(t.Context(), s)
+		requireFailure(t, err, registry.ErrInvalid, classify.Fatal)
+		requireFailure(t, r.Add(t.Context(), s, ""), registry.ErrInvalid, classify.Fatal)
 	}
 }
 

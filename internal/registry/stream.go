@@ -19,7 +19,7 @@ func CheckID(id string) error { return failure("stream "+quoteID(id), checkID(id
 func CheckPosition(position string) error { return failure("check position", checkPosition(position)) }
 
 // CheckStream refuses what Acquire would, without asking a store.
-func CheckStream(s Stream) error { return failure("stream "+quoteID(s.ID), s.check()) }
+func CheckStream(s Stream) error { return failure("stream "+quoteID(s.ID), s.checkWhole()) }
 
 // ValidID reports whether id matches [a-z][a-z0-9_]* and is short enough.
 func ValidID(id string) bool {
@@ -44,6 +44,18 @@ func checkID(id string) error {
 func checkPosition(position string) error {
 	if len(position) > MaxPositionBytes {
 		return invalidf("position: it has %d bytes, and may have at most %d (1 MiB)", len(position), MaxPositionBytes)
+	}
+	return nil
+}
+
+// checkWhole is check for a stream that is added or opened. Without its identities,
+// another job that reused the id would resume from this one's position.
+func (s Stream) checkWhole() error {
+	if err := s.check(); err != nil {
+		return err
+	}
+	if s.Source == "" || s.Destination == "" {
+		return invalidf("stream: name its source's identity and its destination, so that no other job can take its position")
 	}
 	return nil
 }

@@ -16,7 +16,11 @@ import (
 // change makes of it, under the next epoch and a new token. That fences the
 // stream's writer. change runs again whenever someone else got in first.
 func (r *Registry) newTerm(ctx context.Context, s Stream, position string, why event, change func(entry) (entry, error)) (stored, error) {
-	if err := cmp.Or(s.check(), checkPosition(position)); err != nil {
+	check := s.check
+	if why == eventOpened || why == eventAdded {
+		check = s.checkWhole
+	}
+	if err := cmp.Or(check(), checkPosition(position)); err != nil {
 		return stored{}, err
 	}
 	token := rand.Text()

@@ -122,8 +122,8 @@ func ExampleTopic() {
 	defer dead.Close(ctx)
 
 	err := pipeline.Run(ctx, pipeline.Stream{
-		ID: "orders", Dial: cluster.Dial, Store: mocks.NewStore(), DeadLetter: dead.Write,
-		Source: pipeline.Source{Read: func(ctx context.Context, _ string, out *pipeline.Output) error {
+		ID: "orders", Destination: "main/orders", Dial: cluster.Dial, Store: mocks.NewStore(), DeadLetter: dead.Write,
+		Source: pipeline.Source{Identity: "shop.orders", Read: func(ctx context.Context, _ string, out *pipeline.Output) error {
 			bad := producer.Record{Topic: "orders", Value: []byte("{oops")}
 			if err := out.Reject(ctx, bad, pipeline.Locator{Name: "row", Number: 1}, errors.New("not JSON")); err != nil {
 				return err

@@ -29,7 +29,7 @@ func ExampleNew() {
 		log.Panic(err)
 	}
 	cluster := mocks.NewCluster()
-	stream := pipeline.Stream{ID: "orders", Source: source, Dial: cluster.Dial, Store: mocks.NewStore()}
+	stream := pipeline.Stream{ID: "orders", Source: source, Destination: "main/orders", Dial: cluster.Dial, Store: mocks.NewStore()}
 	for range 2 { // the second run finds nothing new
 		if err := pipeline.Run(context.Background(), stream); err != nil {
 			log.Panic(err)

@@ -61,7 +61,7 @@ func (r *rig) relay(ctx context.Context, opts ...filesource.Option) error {
 }
 
 func (r *rig) run(ctx context.Context, source pipeline.Source) error {
-	return pipeline.Run(ctx, pipeline.Stream{ID: "app", Source: source, Dial: r.cluster.Dial, Store: r.store, DeadLetter: r.deadLetter},
+	return pipeline.Run(ctx, pipeline.Stream{ID: "app", Source: source, Destination: "mock", Dial: r.cluster.Dial, Store: r.store, DeadLetter: r.deadLetter},
 		pipeline.WithLogger(quiet))
 }
 
@@ -204,7 +204,7 @@ func TestCancellingRepeatsNoLine(t *testing.T) {
 		dial := func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
 			return r.cluster.Dial(ctx, append(opts, producer.WithMaxBufferedBytes(1))...) // every Send waits
 		}
-		require.ErrorIs(r, pipeline.Run(ctx, pipeline.Stream{ID: "app", Source: source, Dial: dial, Store: r.store}), context.Canceled)
+		require.ErrorIs(r, pipeline.Run(ctx, pipeline.Stream{ID: "app", Source: source, Destination: "mock", Dial: dial, Store: r.store}), context.Canceled)
 		require.Less(r, len(r.values()), count)
 		require.NoError(r, r.relay(r.Context()))
 		assert.Len(r, r.values(), count)
