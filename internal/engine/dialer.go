@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net"
 	"os"
+
+	"github.com/pawl/pawl/internal/fault"
 )
 
 // ErrAborted is what a client's connections answer once the engine's life has ended.
@@ -101,7 +103,7 @@ func (c *conn) Close() error {
 
 // Await runs call, which may ignore contexts, and waits for it until ctx ends.
 // An abandoned call keeps its goroutine until it returns; discard, if not nil,
-// then gets what it made.
+// then gets what it made. A panic there, which nobody else could recover, is FATAL.
 func Await[T any](ctx context.Context, call func() (T, error), discard func(T)) (T, error) {
 	type result struct {
 		value T
@@ -109,7 +111,7 @@ func Await[T any](ctx context.Context, call func() (T, error), discard func(T)) 
 	}
 	done := make(chan result)
 	go func() {
-		value, err := call()
+		value, err := recovering(call)
 		select {
 		case done <- result{value, err}:
 		case <-ctx.Done():
@@ -125,4 +127,13 @@ func Await[T any](ctx context.Context, call func() (T, error), discard func(T)) 
 		var zero T
 		return zero, ctx.Err()
 	}
+}
+
+func recovering[T any](call func() (T, error)) (value T, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fault.Fatal("callback_panicked", fault.Panicked("a dialer or a source of credentials", p))
+		}
+	}()
+	return call()
 }

@@ -109,3 +109,10 @@ func TestDialThatIgnoresItsContextIsLeftAndItsConnectionClosed(t *testing.T) {
 		d.requireClosed(t)
 	})
 }
+
+func TestPanicInAnAwaitedCallIsFatalAndShowsNoValue(t *testing.T) {
+	_, err := Await(t.Context(), func() (int, error) { panic("secret") }, nil)
+	require.ErrorContains(t, err, "panicked at")
+	require.NotContains(t, err.Error(), "secret")
+	require.True(t, new(Settings).IsFatal(err))
+}

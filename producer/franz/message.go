@@ -24,7 +24,7 @@ type message struct {
 }
 
 func newEnvelope(d *dialled) *engine.Envelope {
-	m := &message{engine: d}
+	m := &message{engine: d, placement: placement{Context: context.Background()}}
 	m.Carrier, m.promise = m, m.settle
 	return &m.Envelope
 }
@@ -39,7 +39,7 @@ func (m *message) Submit() {
 	for _, h := range m.Headers {
 		headers = append(headers, kgo.RecordHeader(h))
 	}
-	m.placement = placement{Context: context.Background()}
+	m.placement.chosen, m.placement.err = false, nil // franz-go may still be asking the context itself
 	m.native = kgo.Record{
 		Topic: m.Topic, Key: m.Key, Value: m.Value, Headers: headers,
 		Timestamp: m.Timestamp, Partition: m.Partition, Context: &m.placement,
