@@ -21,10 +21,11 @@ func (s *session) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.Consu
 	s.claims.RLock()
 	defer s.claims.RUnlock()
 	p := partition{claim.Topic(), claim.Partition()}
-	next, name := s.next[p], p.String()+" offset"
-	if start := claim.InitialOffset(); start >= 0 {
-		s.advance(next, start)
+	if claim.InitialOffset() < 0 {
+		return nil // it had no leader to place it. This ends the session, and the next one will.
 	}
+	next, busy, name := s.next[p], s.busy[p], p.String()+" offset"
+	s.advance(next, claim.InitialOffset())
 
 	idle := time.NewTicker(idleCheck)
 	defer idle.Stop()
@@ -35,13 +36,15 @@ func (s *session) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.Consu
 				return nil
 			}
 			after := m.Offset + 1 // the transform may write to m
+			busy.Store(true)
 			if !s.handle(p, m, pipeline.Locator{Name: name, Number: m.Offset}) {
 				return nil
 			}
 			s.advance(next, after)
+			busy.Store(false)
 		case <-idle.C:
 			at := next.Load()
-			if at == before && at != unknown && at < claim.HighWaterMarkOffset() && len(claim.Messages()) == 0 {
+			if at == before && at < claim.HighWaterMarkOffset() && len(claim.Messages()) == 0 {
 				if after := s.skipMarkers(p, at); after > at {
 					s.advance(next, after)
 				}

@@ -1,9 +1,11 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -46,6 +48,48 @@ func (s *source) newClient(life context.Context) (*client, error) {
 func (c *client) close() {
 	c.cut()
 	_ = c.Close() // nothing is left to lose
+}
+
+// RefreshMetadata does not fail for a partition without a leader. sarama reports that
+// for the whole topic, and would then neither join the group nor fetch the others.
+func (c *client) RefreshMetadata(topics ...string) error {
+	if err := c.Client.RefreshMetadata(topics...); err != nil && !onlyLeaderless(err) {
+		return err
+	}
+	return nil
+}
+
+func onlyLeaderless(err error) bool {
+	if topics, ok := err.(interface{ Unwrap() []error }); ok {
+		return !slices.ContainsFunc(topics.Unwrap(), func(err error) bool { return !onlyLeaderless(err) })
+	}
+	return errors.Is(err, sarama.ErrLeaderNotAvailable)
+}
+
+// lead is a partition with the epoch of its leader.
+type lead struct {
+	partition
+	epoch int32
+}
+
+// leaders sorts partitions by their leader, and says why the rest have none. It
+// looks a topic up once, where sarama would for each partition that has no leader.
+func (c *client) leaders(partitions []partition) (map[*sarama.Broker][]lead, map[partition]error) {
+	leaders, failed := map[*sarama.Broker][]lead{}, map[partition]error{}
+	lookups := map[string]error{}
+	for _, p := range partitions {
+		if _, done := lookups[p.topic]; !done && c.PartitionNotReadable(p.topic, p.number) {
+			lookups[p.topic] = c.RefreshMetadata(p.topic)
+		}
+		if c.PartitionNotReadable(p.topic, p.number) {
+			failed[p] = cmp.Or(lookups[p.topic], error(sarama.ErrLeaderNotAvailable))
+		} else if leader, epoch, err := c.LeaderAndEpoch(p.topic, p.number); err != nil {
+			failed[p] = err
+		} else {
+			leaders[leader] = append(leaders[leader], lead{p, epoch})
+		}
+	}
+	return leaders, failed
 }
 
 // explain finds the broker's answer behind a bare ErrOutOfBrokers. A lookup drops

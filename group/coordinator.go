@@ -79,6 +79,21 @@ func (c *coordinator) commit(ctx context.Context, t term, offsets []offset) erro
 	})
 }
 
+// heartbeat returns nil if the member is still in this generation.
+func (c *coordinator) heartbeat(ctx context.Context, t term) error {
+	request := &sarama.HeartbeatRequest{Version: 1, GroupId: c.source.group, MemberId: t.memberID, GenerationId: t.generation}
+	if id := c.source.cfg.Consumer.Group.InstanceId; id != "" {
+		request.Version, request.GroupInstanceId = 3, &id
+	}
+	return c.ask(ctx, func(b *sarama.Broker) error {
+		response, err := b.Heartbeat(request)
+		if err == nil && response.Err != sarama.ErrNoError {
+			return response.Err
+		}
+		return err
+	})
+}
+
 const noEpoch = -1
 
 // refusal returns why one of offsets was not committed. A lasting reason goes

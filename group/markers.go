@@ -20,10 +20,7 @@ func (s *session) skipMarkers(p partition, from int64) int64 {
 			return nil, err
 		}
 		size := s.cfg.Consumer.Fetch.Default
-		request := &sarama.FetchRequest{Version: 4, MaxBytes: size, Isolation: sarama.ReadCommitted}
-		if s.cfg.Version.IsAtLeast(sarama.V2_1_0_0) { // or a topic with zstd is refused
-			request.Version, request.SessionEpoch = 10, -1
-		}
+		request := s.newFetch(size)
 		request.AddBlock(p.topic, p.number, from, size, noEpoch)
 		response, err := leader.Fetch(request)
 		if err != nil {
@@ -32,9 +29,18 @@ func (s *session) skipMarkers(p partition, from int64) int64 {
 		return response.GetBlock(p.topic, p.number), nil
 	}, nil)
 	if err != nil || block == nil || block.Err != sarama.ErrNoError {
-		return from // the consumer's own fetches report the trouble
+		return from // patrol reports the trouble
 	}
 	return afterMarkers(block, from)
+}
+
+// newFetch returns a request that the broker answers at once.
+func (s *settings) newFetch(maxBytes int32) *sarama.FetchRequest {
+	request := &sarama.FetchRequest{Version: 4, MaxBytes: maxBytes, Isolation: sarama.ReadCommitted}
+	if s.cfg.Version.IsAtLeast(sarama.V2_1_0_0) { // or a topic with zstd is refused
+		request.Version, request.SessionEpoch = 10, -1
+	}
+	return request
 }
 
 // afterMarkers stops at the first batch that could hold a message.

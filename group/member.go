@@ -42,6 +42,9 @@ type member struct {
 	client      *client
 	coordinator *coordinator
 	latest      atomic.Pointer[session] // no other may commit
+	pulse       *coordinator            // for heartbeats, which must not wait for a commit
+	stalls      stalls
+	watchdogs   sync.WaitGroup // of every session
 }
 
 func newMember(ctx context.Context, s *source, out *pipeline.Output) *member {
@@ -49,6 +52,7 @@ func newMember(ctx context.Context, s *source, out *pipeline.Output) *member {
 	m.running, m.stop = context.WithCancelCause(ctx)
 	m.life, m.cut = context.WithCancel(m.grace)
 	m.coordinator = &coordinator{source: s, life: m.life}
+	m.pulse = &coordinator{source: s, life: m.life}
 	return m
 }
 
@@ -86,12 +90,21 @@ func (m *member) fail(err error) {
 	}
 }
 
+// failAt is fail for an error of one partition.
+func (m *member) failAt(p partition, err error) {
+	failure := m.failure(err)
+	failure.Topic, failure.Partition = p.topic, p.number
+	m.stop(failure)
+}
+
 // takePart returns a failure, or nil once running has ended and the group is left.
 func (m *member) takePart() (err error) {
 	if m.client, err = m.newClient(m.life); err != nil {
 		return err
 	}
+	defer m.watchdogs.Wait() // closing the clients ends their requests
 	defer m.client.close()
+	defer m.pulse.close()
 	defer m.coordinator.close()
 	if err := m.reach(); err != nil {
 		return err

@@ -16,7 +16,7 @@ type Edge uint8
 // The ends of a partition.
 const (
 	Oldest Edge = iota + 1 // the first record that Kafka still has
-	Newest                 // the next record to be written
+	Newest                 // the next record to be written, or the first of an open transaction
 )
 
 // Option adjusts a source.
@@ -43,8 +43,8 @@ func WithConfig(cfg *sarama.Config) Option { return func(s *settings) { s.cfg = 
 func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.log = l } }
 
 // WithStart sets where a partition is first read if the group has no offset for it.
-// The default is Oldest. Newest is committed before anything is read, so that a
-// restart does not skip ahead a second time.
+// The default is Oldest. The offset is committed before anything is read, so that a
+// restart does not choose a later one.
 func WithStart(at Edge) Option { return func(s *settings) { s.start = at } }
 
 // WithReset moves an offset that is out of range to one end of its partition, and

@@ -44,8 +44,9 @@ type session struct {
 	order []partition
 	// next has, for each partition, an offset below which every send has returned.
 	next   map[partition]*atomic.Int64
-	claims sync.RWMutex  // each running claim holds it for reading
-	moved  chan struct{} // full when there is something to mark
+	busy   map[partition]*atomic.Bool // set while a message is being handled
+	claims sync.RWMutex               // each running claim holds it for reading
+	moved  chan struct{}              // full when there is something to mark
 
 	marking sync.Mutex // keeps marks in the order of their offsets
 	marked  string
@@ -56,7 +57,7 @@ type session struct {
 func newSession(m *member, leave context.CancelFunc) *session {
 	return &session{
 		member: m, leave: leave, drained: make(chan struct{}),
-		next: map[partition]*atomic.Int64{}, moved: make(chan struct{}, 1),
+		next: map[partition]*atomic.Int64{}, busy: map[partition]*atomic.Bool{}, moved: make(chan struct{}, 1),
 	}
 }
 
@@ -71,10 +72,14 @@ func (s *session) Setup(native sarama.ConsumerGroupSession) error {
 			p := partition{topic, number}
 			s.order, s.next[p] = append(s.order, p), new(atomic.Int64)
 			s.next[p].Store(unknown)
+			s.busy[p] = new(atomic.Bool)
 		}
 	}
 	s.latest.Store(s)
+	s.stalls.endOld()
 	go s.keep()
+	s.watchdogs.Go(s.beat)
+	s.watchdogs.Go(s.patrol)
 	s.log.Info("joined the group", "generation", s.generation, "partitions", fmt.Sprint(s.order))
 	err := s.place(native)
 	if s.reading.Err() != nil {

@@ -1,44 +1,54 @@
 package group
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/IBM/sarama"
 )
 
-// place commits a starting offset for each partition that is to begin at its newest
-// record, or to be reset, before anything is read. sarama would keep that choice in
-// memory: after a failure before the first commit, it would pick the newest record
-// again, and skip what it had read and not delivered.
+// place commits a starting offset for each partition that has none, or is to be
+// reset, before anything is read. sarama would keep that choice in memory: after a
+// failure before the first commit it would choose again, and skip what it had read
+// and not delivered, if that end of the partition had moved.
+//
+// A partition without a leader is left for a later session: see ConsumeClaim.
 func (s *session) place(native sarama.ConsumerGroupSession) error {
-	if s.start == Oldest && s.reset == nil || len(s.order) == 0 {
+	if len(s.order) == 0 {
 		return nil
 	}
 	committed, err := s.coordinator.fetch(s.reading, native.Claims())
 	if err != nil {
 		return fmt.Errorf("reading its offsets: %w", err)
 	}
-	var moves []offset
+	var fresh, known []partition
 	for _, p := range s.order {
-		at, known := committed[p]
-		if !known {
-			at = unknown
-		}
-		to, err := s.startOf(p, at)
-		if err != nil {
-			return fmt.Errorf("finding the ends of %s: %w", p, err)
-		}
-		if to != at {
-			moves = append(moves, offset{p, to})
+		if _, ok := committed[p]; ok {
+			known = append(known, p)
+		} else {
+			fresh = append(fresh, p)
 		}
 	}
-	if err := s.coordinator.commit(s.reading, s.term, moves); err != nil {
+	moves, err := s.client.ends(fresh, s.start, sarama.ReadCommitted)
+	if err != nil {
+		return err
+	}
+	resets, err := s.resets(known, committed)
+	if err != nil {
+		return err
+	}
+	moves = append(moves, resets...)
+	switch err := s.coordinator.commit(s.reading, s.term, moves); {
+	case isEviction(err) || errors.Is(err, sarama.ErrRebalanceInProgress):
+		s.leave()
+		return nil
+	case err != nil:
 		return fmt.Errorf("committing its first offsets: %w", err)
 	}
+	for _, o := range resets {
+		s.log.Warn("reset an offset that was out of range", "partition", o.String(), "from", committed[o.partition], "to", o.next)
+	}
 	for _, o := range moves {
-		if from, known := committed[o.partition]; known {
-			s.log.Warn("reset an offset that was out of range", "partition", o.String(), "from", from, "to", o.next)
-		}
 		// These only tell sarama where to begin. One moves forward, the other back.
 		native.MarkOffset(o.topic, o.number, o.next, "")
 		native.ResetOffset(o.topic, o.number, o.next, "")
@@ -46,24 +56,63 @@ func (s *session) place(native sarama.ConsumerGroupSession) error {
 	return nil
 }
 
-// startOf returns where to read p, whose committed offset is at.
-func (s *session) startOf(p partition, at int64) (int64, error) {
-	switch {
-	case at == unknown && s.start == Newest:
-		return s.client.GetOffset(p.topic, p.number, sarama.OffsetNewest)
-	case at == unknown || s.reset == nil:
-		return at, nil
+// resets returns new offsets for the partitions whose committed one is out of range.
+func (s *session) resets(known []partition, committed map[partition]int64) ([]offset, error) {
+	if s.reset == nil {
+		return nil, nil
 	}
-	oldest, err := s.client.GetOffset(p.topic, p.number, sarama.OffsetOldest)
-	if err != nil {
-		return 0, err
+	var outside []partition
+	for _, edge := range []Edge{Oldest, Newest} {
+		// An offset within an open transaction is in range.
+		ends, err := s.client.ends(known, edge, sarama.ReadUncommitted)
+		if err != nil {
+			return nil, err
+		}
+		for _, end := range ends {
+			if at := committed[end.partition]; edge == Oldest && at < end.next || edge == Newest && at > end.next {
+				outside = append(outside, end.partition)
+			}
+		}
 	}
-	newest, err := s.client.GetOffset(p.topic, p.number, sarama.OffsetNewest)
-	switch {
-	case err != nil || oldest <= at && at <= newest:
-		return at, err
-	case *s.reset == Oldest:
-		return oldest, nil
+	return s.client.ends(outside, *s.reset, sarama.ReadCommitted)
+}
+
+// ends returns one end of each of the partitions that have a leader. Read committed,
+// the newest is where the first open transaction begins.
+func (c *client) ends(partitions []partition, edge Edge, isolation sarama.IsolationLevel) ([]offset, error) {
+	const failure = "finding the ends of %s: %w"
+	leaders, failed := c.leaders(partitions)
+	for p, err := range failed {
+		if !errors.Is(err, sarama.ErrLeaderNotAvailable) {
+			return nil, fmt.Errorf(failure, p, err)
+		}
 	}
-	return newest, nil
+	which := sarama.OffsetOldest
+	if edge == Newest {
+		which = sarama.OffsetNewest
+	}
+	var ends []offset
+	for leader, led := range leaders {
+		request := sarama.NewOffsetRequest(c.Config().Version)
+		request.IsolationLevel = isolation
+		for _, p := range led {
+			request.AddBlock(p.topic, p.number, which, 1)
+		}
+		response, err := leader.GetAvailableOffsets(request)
+		if err != nil {
+			_ = leader.Close() // so that the next try connects again
+			return nil, fmt.Errorf(failure, led[0].partition, err)
+		}
+		for _, p := range led {
+			switch block := response.GetBlock(p.topic, p.number); {
+			case block != nil && block.Err != sarama.ErrNoError:
+				return nil, fmt.Errorf(failure, p.partition, block.Err)
+			case block == nil || block.Offset < 0:
+				return nil, fmt.Errorf(failure, p.partition, sarama.ErrIncompleteResponse)
+			default:
+				ends = append(ends, offset{p.partition, block.Offset})
+			}
+		}
+	}
+	return ends, nil
 }

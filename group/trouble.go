@@ -72,20 +72,9 @@ func unavailable(err error) error {
 	return err
 }
 
-// stall is an outage of one partition.
-type stall struct {
-	outage
-	at int64 // the partition's next offset, for as long as the stall lasts
-}
-
-// stallGap is the silence after which a stall counts as over, though no message has
-// come. A fetch that fails is tried again much sooner.
-const stallGap = 10 * time.Second
-
 // watch judges the errors that sarama reports only on its channel, and keeps
 // retrying. It returns when that is closed.
 func (m *member) watch(errs <-chan error) {
-	stalls := map[partition]*stall{}
 	for err := range errs {
 		if m.running.Err() != nil {
 			continue // the echo of our own cut
@@ -97,31 +86,18 @@ func (m *member) watch(errs <-chan error) {
 			}
 			continue
 		}
-		p := partition{fetch.Topic, fetch.Partition}
-		if stalls[p] == nil {
-			stalls[p] = &stall{}
-		}
-		if err := m.judgeFetch(p, stalls[p], m.client.explain(fetch.Err)); err != nil {
-			failure := m.failure(err)
-			failure.Topic, failure.Partition = p.topic, p.number
-			m.stop(failure)
-		}
+		m.judgeFetch(partition{fetch.Topic, fetch.Partition}, m.client.explain(fetch.Err))
 	}
 }
 
-func (m *member) judgeFetch(p partition, s *stall, err error) error {
-	outOfRange := errors.Is(err, sarama.ErrOffsetOutOfRange)
-	switch {
+func (m *member) judgeFetch(p partition, err error) {
+	switch outOfRange := errors.Is(err, sarama.ErrOffsetOutOfRange); {
 	case outOfRange && m.reset == nil:
-		return fmt.Errorf("%w; records were deleted before group %q read them, or the topic was recreated: "+
-			"move the group's offset, or allow a reset", err, m.group)
-	case !outOfRange && !mayPass(err): // with a reset, the session ends and the next one mends it
-		return fmt.Errorf("fetching: %w", err)
+		m.failAt(p, fmt.Errorf("%w; records were deleted before group %q read them, or the topic was recreated: "+
+			"move the group's offset, or allow a reset", err, m.group))
+	case outOfRange || mayPass(err): // with a reset, the session ends and the next one mends it
+		m.stalled(p, err)
+	default:
+		m.failAt(p, fmt.Errorf("fetching: %w", err))
 	}
-	at := m.latest.Load().reached(p)
-	if at != unknown && at != s.at || time.Since(s.last) > stallGap+m.cfg.Consumer.Retry.Backoff {
-		*s = stall{at: at}
-		m.log.Warn("a partition cannot be read; retrying", "partition", p.String(), "error", err.Error())
-	}
-	return s.add(fmt.Errorf("fetching: %w", err), m.outage)
 }

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"testing"
 	"testing/synctest"
@@ -10,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/testlog"
 )
 
 func TestOutageEndsAsRetriable(t *testing.T) {
@@ -34,18 +35,34 @@ func TestMissingTopicGetsLessTime(t *testing.T) {
 }
 
 func TestOnlyAnUnbrokenStallFails(t *testing.T) {
-	for pause, fails := range map[time.Duration]bool{time.Second: true, 30 * time.Second: false} {
+	p := partition{"orders", 0}
+	for name, c := range map[string]struct {
+		between func(*stalls)
+		step    int64
+		fails   bool
+	}{
+		"errors far apart":           {func(*stalls) {}, 0, true},
+		"messages between":           {func(*stalls) {}, 1, false},
+		"found idle":                 {func(s *stalls) { s.end(p, 0) }, 0, false},
+		"found with records waiting": {func(s *stalls) { s.end(p, 40*time.Second) }, 0, true},
+		"long rebalances":            {(*stalls).endOld, 0, false},
+	} {
 		synctest.Test(t, func(t *testing.T) {
-			settings, err := newSettings([]Option{WithLogger(new(testlog.Log).Logger())})
-			assert.NoError(t, err)
-			m := &member{source: &source{settings: settings}}
-			m.latest.Store(&session{})
-			var s stall
-			for range 200 {
-				err = m.judgeFetch(partition{"orders", 0}, &s, io.EOF)
-				time.Sleep(pause)
+			var s stalls
+			var err error
+			for i := range int64(10) {
+				_, err = s.add(p, i*c.step, io.EOF, time.Minute)
+				time.Sleep(30 * time.Second)
+				c.between(&s)
 			}
-			assert.Equal(t, fails, err != nil, pause)
+			assert.Equal(t, c.fails, err != nil, name)
 		})
 	}
+}
+
+func TestLeaderlessPartitionHidesNoOtherError(t *testing.T) {
+	leaderless := fmt.Errorf("orders: %w", sarama.ErrLeaderNotAvailable)
+	assert.True(t, onlyLeaderless(errors.Join(leaderless, leaderless)))
+	assert.False(t, onlyLeaderless(errors.Join(leaderless, sarama.ErrTopicAuthorizationFailed)))
+	assert.False(t, onlyLeaderless(sarama.Wrap(sarama.ErrOutOfBrokers)))
 }

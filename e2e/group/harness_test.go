@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -33,6 +35,10 @@ const (
 )
 
 func TestMain(m *testing.M) {
+	// The tests mostly wait for timeouts. The command line can still say otherwise.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
+	}
 	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
 }
 
@@ -125,6 +131,15 @@ func (w *world) committed() (offsets [partitions]int64) {
 		}
 	}
 	return offsets
+}
+
+// begin gives the group offset 0 everywhere, so that joining commits nothing.
+func (w *world) begin() {
+	var offsets kadm.Offsets
+	for p := range int32(partitions) {
+		offsets.AddOffset(input, p, 0, -1)
+	}
+	require.NoError(w, kadm.NewClient(w.client()).CommitAllOffsets(w.Context(), groupID, offsets))
 }
 
 func all(offset int64) [partitions]int64 { return [...]int64{offset, offset, offset, offset} }

@@ -32,6 +32,50 @@ func TestNewestIsChosenOnce(t *testing.T) {
 	assert.Equal(t, values(5, 10), w.found(output))
 }
 
+func TestOldestIsChosenOnce(t *testing.T) {
+	w := newWorld(t)
+	w.write(5)
+	denied := w.fail(kmsg.Produce, output, kerr.TopicAuthorizationFailed)
+	w.join(spec{pipeline: onlyOnDrain}).fails(pawl.CodeProduceDataFailed, "kafka_29", classify.Fatal)
+	denied.Remove()
+	require.NoError(t, w.DeleteRecords(input, 1, 3))
+	w.join(spec{}).fails(pawl.CodeSourceFailed, "kafka_1", classify.Fatal)
+}
+
+func TestNewestKeepsAnOpenTransactionWhole(t *testing.T) {
+	w := newWorld(t)
+	w.write(2)
+	writer := w.client(kgo.TransactionalID("writer"))
+	write := func(text string) {
+		require.NoError(t, writer.ProduceSync(t.Context(), &kgo.Record{Topic: input, Value: []byte(text)}).FirstErr())
+	}
+	require.NoError(t, writer.BeginTransaction())
+	write("debit")
+	m := w.join(spec{source: []group.Option{group.WithStart(group.Newest)}})
+	m.untilCommitted(all(2))
+	write("credit")
+	require.NoError(t, writer.EndTransaction(t.Context(), kgo.TryCommit))
+	m.untilCommitted([...]int64{5, 2, 2, 2})
+	m.stop()
+	assert.Equal(t, map[string]int{"debit": 1, "credit": 1}, w.found(output))
+}
+
+func TestNothingIsReadUntilTheStartIsCommitted(t *testing.T) {
+	for _, code := range []*kerr.Error{kerr.IllegalGeneration, kerr.RebalanceInProgress, kerr.NotCoordinator} {
+		t.Run(code.Message, func(t *testing.T) {
+			w := newWorld(t)
+			w.write(2)
+			refusal := w.fail(kmsg.OffsetCommit, input, code)
+			m := w.join(spec{})
+			m.untilLogged("joined the group", 2)
+			assert.Zero(t, m.status().Sender.Accepted)
+			refusal.Remove()
+			m.untilCommitted(all(2))
+			m.stop()
+		})
+	}
+}
+
 func TestRebalanceWhileChoosingTheStart(t *testing.T) {
 	w := newWorld(t)
 	w.write(5)

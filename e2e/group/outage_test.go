@@ -26,6 +26,7 @@ import (
 func TestCommitCountsOnlyWhenEveryPartitionIsConfirmed(t *testing.T) {
 	w := newWorld(t)
 	w.write(5)
+	w.begin()
 	refusal := w.fail(kmsg.OffsetCommit, input, kerr.CoordinatorNotAvailable, 0, 1, 2)
 	m := w.join(spec{pipeline: []pipeline.Option{pipeline.WithStoreTimeout(time.Second)}})
 	m.untilLogged("cannot commit; retrying", 1) // for longer than one Confirm may take
@@ -55,6 +56,7 @@ func TestRefusalsSurfaceWithTheirVerdicts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.write(5)
+			w.begin()
 			w.fail(c.key, "", c.refusal)
 			outage := time.Hour
 			if c.disposition == classify.Retriable {
@@ -63,7 +65,7 @@ func TestRefusalsSurfaceWithTheirVerdicts(t *testing.T) {
 			m := w.join(spec{source: []group.Option{group.WithOutageTimeout(outage)}})
 			m.fails(c.code, "kafka_"+strconv.Itoa(int(c.refusal.Code)), c.disposition)
 			assert.ErrorIs(t, m.err, sarama.KError(c.refusal.Code))
-			if c.key != kmsg.Heartbeat {
+			if c.key != kmsg.Heartbeat && c.key != kmsg.Fetch {
 				assert.Empty(t, m.status().Position)
 			}
 		})

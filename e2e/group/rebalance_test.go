@@ -116,7 +116,8 @@ func TestMemberThatCannotDrainCommitsNothingFurther(t *testing.T) {
 	slow.untilAccepted(partitions * 10)
 	old := w.GroupInfo(groupID).Epoch
 	late := w.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Observe: true, Count: -1, When: func(r kmsg.Request) bool {
-		return r.(*kmsg.OffsetCommitRequest).Generation == old
+		commit := r.(*kmsg.OffsetCommitRequest)
+		return commit.Generation == old && commit.Topics[0].Partitions[0].Offset > 0
 	}})
 
 	// The new member delivers nothing, so any offset of its partitions is the old one's doing.
@@ -126,7 +127,7 @@ func TestMemberThatCannotDrainCommitsNothingFurther(t *testing.T) {
 	}})
 	slow.untilLogged("without a last commit", 1)
 	idle.untilStable(2)
-	assert.Empty(t, slow.status().Position)
+	assert.Equal(t, all(0), w.committed())
 
 	stall.Remove()
 	moved := func() (n int) {
@@ -149,6 +150,7 @@ func TestEvictionIsNoFailureAndNoProgress(t *testing.T) {
 		t.Run(code.Message, func(t *testing.T) {
 			w := newWorld(t)
 			w.write(5)
+			w.begin()
 			refusal := w.fail(kmsg.OffsetCommit, input, code)
 			m := w.join(spec{})
 			m.untilLogged("joined the group", 2)
@@ -182,6 +184,7 @@ func TestStopThatCannotCommitIsAFailure(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.write(5)
+			w.begin()
 			w.fail(c.key, c.topic, c.refusal)
 			m := w.join(c.spec)
 			m.untilAccepted(partitions * 5)
