@@ -18,5 +18,7 @@
 // the old file, then any that were rotated in between, then starts the new one.
 // To be found after a restart, a rotated file must lie uncompressed beside the
 // live one, with a number, a date or "old" added to its name: app.log.1,
-// app.log-20260131, app-2026-01-31.log, app.log.old.
+// app.log-20260131, app-2026-01-31.log, app.log.old. A rotated file that may be
+// later, by its name or by its modification time, is sent even at the risk of
+// duplicates, or refused with [ErrChanged] if it is compressed.
 package filesource

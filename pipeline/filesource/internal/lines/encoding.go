@@ -19,6 +19,7 @@ const (
 const (
 	utf8BOM        = "\xef\xbb\xbf"
 	maxEndingBytes = 4  // CRLF in UTF-16
+	utf16SignBytes = 4  // two characters tell UTF-16 that has no BOM
 	signatureBytes = 10 // the longest signature below
 )
 
@@ -64,7 +65,7 @@ func detectEncoding(head []byte, complete bool) (encoding, error) {
 // startsWithASCII recognises UTF-16 that has no BOM by its first two characters.
 func (e encoding) startsWithASCII(b []byte) bool {
 	isText := func(r rune) bool { return r >= ' ' && r <= '~' || r == '\t' || r == '\n' || r == '\r' }
-	return len(b) >= 4 && isText(e.unit(b)) && isText(e.unit(b[2:]))
+	return len(b) >= utf16SignBytes && isText(e.unit(b)) && isText(e.unit(b[2:]))
 }
 
 // width is the size of a code unit.

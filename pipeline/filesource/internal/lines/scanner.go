@@ -123,7 +123,7 @@ func (s *Scanner) Last() (*Line, error) {
 	if _, err := s.detect(true); err != nil {
 		return nil, err
 	}
-	if err := s.checkLineEndings(); err != nil {
+	if err := s.CheckLineEndings(); err != nil {
 		return nil, err
 	}
 	if line, err := s.take(len(s.unread), 0); line != nil || err != nil {
@@ -147,7 +147,7 @@ func (s *Scanner) findNewline() (int, error) {
 	if len(s.unread) <= s.cfg.MaxBytes+maxEndingBytes {
 		return -1, nil
 	}
-	if err := s.checkLineEndings(); err != nil {
+	if err := s.CheckLineEndings(); err != nil {
 		return -1, err
 	}
 	return -1, s.tooLong()
@@ -209,16 +209,16 @@ func (s *Scanner) consume(n int) {
 
 // fill reads more input behind unread. The buffer grows only while one line fills it.
 func (s *Scanner) fill() error {
-	switch held := len(s.unread); {
+	held := len(s.unread)
+	switch {
 	case held == len(s.buf):
 		s.buf = make([]byte, min(2*held, s.cfg.MaxBytes+bufferSize))
 	case held < bufferSize/2 && len(s.buf) > 8*bufferSize:
 		s.buf, s.decoded = make([]byte, bufferSize), nil
 	}
-	if cap(s.unread) != cap(s.buf) {
-		s.unread = s.buf[:copy(s.buf, s.unread)]
+	if held > 0 && &s.unread[0] != &s.buf[0] {
+		copy(s.buf, s.unread)
 	}
-	held := len(s.unread)
 	// Reading a little at a time leaves little unread after a long line.
 	n, err := s.r.Read(s.buf[held:min(len(s.buf), held+bufferSize)])
 	s.unread = s.buf[:held+n]
@@ -235,10 +235,18 @@ func (s *Scanner) detect(complete bool) (decided bool, err error) {
 	return s.enc != undecided, err
 }
 
-// checkLineEndings refuses an input whose lines are divided by CR alone, which
-// would otherwise pass for one long line.
-func (s *Scanner) checkLineEndings() error {
-	if s.at.Offset == 0 && s.enc.index(s.enc.trimReturns(s.unread), '\r') >= 0 {
+// CheckLineEndings refuses an input whose lines are divided by CR alone, which
+// would otherwise pass for one long line. Call it before waiting for more input.
+func (s *Scanner) CheckLineEndings() error {
+	enc := s.enc
+	if enc == undecided && len(s.unread) >= utf16SignBytes {
+		enc, _ = detectEncoding(s.unread, true) // Next reports a signature
+	}
+	if s.at.Offset > 0 || enc == undecided {
+		return nil
+	}
+	whole := s.unread[:len(s.unread)-len(s.unread)%enc.width()]
+	if enc.index(enc.trimReturns(whole), '\r') >= 0 {
 		return unreadablef(`its lines end in CR alone; convert them to LF, for instance with tr '\r' '\n'`)
 	}
 	return nil

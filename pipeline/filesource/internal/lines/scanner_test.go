@@ -135,6 +135,27 @@ func TestBufferShrinksAfterALongLine(t *testing.T) {
 	assert.Len(t, s.buf, bufferSize)
 }
 
+func TestShrinkingKeepsTheUnreadBytes(t *testing.T) {
+	// What follows the long lines has as much room left as the small buffer has in all.
+	input := strings.Repeat("x", 1180647) + "\n" + strings.Repeat("x", 1966079) + "\nlast"
+	got, _, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 8 << 20}))
+	require.NoError(t, err)
+	require.Len(t, got, 3)
+	assert.Equal(t, "3:last", got[2])
+}
+
+func TestHalfALineEndingIsNotTakenForCRAlone(t *testing.T) {
+	for _, input := range []string{"first line\r\n", "\r\n", toUTF16(t, "first\r\n", unicode.LittleEndian, unicode.UseBOM),
+		toUTF16(t, "\r\n", unicode.LittleEndian, unicode.IgnoreBOM)} {
+		for n := range len(input) {
+			s := NewScanner(strings.NewReader(input[:n]), testConfig)
+			if _, err := s.Next(); errors.Is(err, io.EOF) {
+				assert.NoError(t, s.CheckLineEndings(), "%q", input[:n])
+			}
+		}
+	}
+}
+
 func TestResumeTellsAGrownLineAndAnotherInput(t *testing.T) {
 	_, places, err := readAll(NewScanner(strings.NewReader("one\ntw"), testConfig))
 	require.NoError(t, err)

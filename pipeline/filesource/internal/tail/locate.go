@@ -1,6 +1,7 @@
 package tail
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,51 +16,96 @@ import (
 // settleTime is how long a folder must stay the same to be taken as not in mid-rotation.
 const settleTime = 50 * time.Millisecond
 
-// locate finds the file that holds pos and returns a scanner that stands there.
-// The checksum decides; among files that pass, the one with pos's inode wins,
-// then the live one, then the oldest, which skips the least.
-func locate(ctx context.Context, cfg Config, pos Position) (*file, *lines.Scanner, error) {
-	live, liveErr := openFile(cfg.Path)
-	if liveErr != nil && !errors.Is(liveErr, fs.ErrNotExist) {
-		return nil, nil, liveErr
-	}
-	if pos == (Position{}) {
-		if liveErr != nil {
-			return nil, nil, liveErr
-		}
-		return live, scan(ctx, cfg, live), nil
-	}
+// found is the file that holds a position, with a scanner that stands there.
+type found struct {
+	file    *file
+	scanner *lines.Scanner
+	live    bool
+	history history
+}
 
-	var candidates []*file
+// locate finds the file that holds pos. The checksum decides, and among files
+// that pass, the order of openCandidates.
+func locate(ctx context.Context, cfg Config, pos Position) (found, error) {
+	// Listed first, so that all of these are older than live. Without a listing there is no history.
+	earlier, _ := listSiblings(cfg.Path)
+	live, err := openFile(cfg.Path)
+	if err != nil && (!errors.Is(err, fs.ErrNotExist) || pos == Position{}) {
+		return found{}, err
+	}
+	candidates, err := openCandidates(ctx, cfg.Path, live, pos)
 	defer func() { closeFiles(candidates...) }()
-	if live != nil {
-		candidates = append(candidates, live)
+	if err != nil {
+		return found{}, err
 	}
-	rotated, err := openRotated(ctx, cfg.Path, pos.Offset)
-	if err != nil && (live == nil || live.inode != pos.Inode) {
-		return nil, nil, err
-	}
-	candidates = append(candidates, rotated...)
-	if i := slices.IndexFunc(candidates, func(f *file) bool { return f.inode == pos.Inode }); i > 0 {
-		f := candidates[i]
-		candidates = slices.Insert(slices.Delete(candidates, i, i+1), 0, f)
-	}
-
 	for i, f := range candidates {
-		if f.info.Size() < pos.Offset || pos.Offset == 0 && f != live && f.inode != pos.Inode {
+		if f == nil || f.info.Size() < pos.Offset {
 			continue
 		}
 		scanner := scan(ctx, cfg, f)
 		ok, err := scanner.Resume(pos.Place)
 		if err != nil && !errors.Is(err, errRewritten) {
-			return nil, nil, err
+			return found{}, err
 		}
-		if ok {
-			candidates[i] = nil
-			return f, scanner, nil
+		if !ok {
+			continue
+		}
+		candidates[i] = nil
+		if live.is(f.info) {
+			return found{f, scanner, true, historyBefore(f, earlier)}, nil
+		}
+		return found{f, scanner, false, recall(earlier, f, pos.Behind)}, nil
+	}
+	return found{}, errNoMatch(cfg.Path, live, pos)
+}
+
+// openCandidates returns the files that may hold pos, best first. Among them,
+// even with an error, is live, which may be nil.
+//
+// Every file starts like a position at line 0, and many like one after a header.
+// So live comes after the file that it may have been renamed or copied to.
+func openCandidates(ctx context.Context, path string, live *file, pos Position) ([]*file, error) {
+	if pos == (Position{}) {
+		return []*file{live}, nil
+	}
+	var recent history // the siblings that have appeared or changed since pos was taken
+	rotated, err := openSiblings(ctx, path, func(siblings []sibling) ([]sibling, error) {
+		after := succession{modified: pos.Since, history: recall(siblings, live, pos.Behind)}
+		recent = nil
+		for _, s := range siblings {
+			if pos.Since != 0 && s.info.Size() > 0 && !after.isBehind(s, nil, false) {
+				recent = append(recent, s.info)
+			}
+		}
+		if pos.Line == 0 { // no checksum would miss the file if it has been compressed
+			if _, err := after.pick(siblings); err != nil {
+				return nil, err
+			}
+		}
+		siblings = slices.DeleteFunc(siblings, func(s sibling) bool { return s.compressed || s.info.Size() < pos.Offset || live.is(s.info) })
+		slices.SortStableFunc(siblings, func(a, b sibling) int { return cmp.Or(byModTime(a, b), byName(a, b)) })
+		return siblings, nil
+	})
+	if err != nil && (live == nil || live.inode != pos.Inode || !errors.Is(err, fs.ErrPermission)) {
+		return []*file{live}, err
+	}
+
+	var renamed, copies, others []*file
+	for _, f := range rotated {
+		isRecent := slices.ContainsFunc(recent, f.is)
+		switch {
+		// At line 0 only the order of the recent files counts: an inode can be used again.
+		case f.inode == pos.Inode && (pos.Line > 0 || len(copies) == 0):
+			renamed = append(renamed, f)
+		case isRecent && (live == nil || live.inode != pos.Inode && pos.Line == 0 || !live.continues(f)):
+			copies = append(copies, f)
+		case pos.Line > 0:
+			others = append(others, f)
+		default:
+			closeFiles(f)
 		}
 	}
-	return nil, nil, errNoMatch(cfg.Path, live, pos)
+	return slices.Concat(renamed, copies, []*file{live}, others), nil
 }
 
 func errNoMatch(path string, live *file, pos Position) error {
@@ -75,15 +121,6 @@ func errNoMatch(path string, live *file, pos Position) error {
 
 func scan(ctx context.Context, cfg Config, f *file) *lines.Scanner {
 	return lines.NewScanner(&cursor{ctx: ctx, file: f}, cfg.Lines)
-}
-
-// openRotated opens, oldest first, the rotated files that have at least size bytes.
-func openRotated(ctx context.Context, path string, size int64) ([]*file, error) {
-	return openSiblings(ctx, path, func(siblings []sibling) ([]sibling, error) {
-		siblings = slices.DeleteFunc(siblings, func(s sibling) bool { return s.compressed || s.info.Size() < size })
-		slices.SortStableFunc(siblings, byModTime)
-		return siblings, nil
-	})
 }
 
 // openSiblings opens the siblings that pick chooses. A rotation is a run of

@@ -13,7 +13,7 @@ import (
 const positionVersion = "v1"
 
 // ErrBadPosition is returned for text that is not a position of this version.
-var ErrBadPosition = errors.New("the checkpoint is not a file position of the form v1:ROTATIONS:LINE:OFFSET:CRC[:INODE]" +
+var ErrBadPosition = errors.New("the checkpoint is not a file position of the form v1:ROTATIONS:LINE:OFFSET:CRC[:INODE:SINCE:BEHIND]" +
 	" (was it set by hand, or by a newer pawl?)")
 
 // Position is a place in a series of rotated files. Its text is a stored
@@ -21,12 +21,19 @@ var ErrBadPosition = errors.New("the checkpoint is not a file position of the fo
 type Position struct {
 	Rotations int64 // how many files came before this one
 	lines.Place
-	// Inode only chooses among files that all have the right content, so a
-	// position stays valid when its file is copied or restored. 0 is unknown.
-	Inode uint64
+	Hints
 }
 
-// AppendID appends the position without its inode. The result is a position
+// Hints tell a position's file from the rotated ones around it. None of them has
+// to match, so a position stays valid when its files are copied or restored.
+// Without them, more files are in doubt and are sent again.
+type Hints struct {
+	Inode  uint64 // chooses among files that all have the right content
+	Since  int64  // the live file's modification time when it was last opened, in Unix nanoseconds
+	Behind uint32 // the digest of the rotated files that need no reading
+}
+
+// AppendID appends the position without its hints. The result is a position
 // too, and is the same on every replay, wherever the file lies.
 func (p Position) AppendID(b []byte) []byte {
 	b = append(b, positionVersion+":"...)
@@ -39,9 +46,11 @@ func (p Position) AppendID(b []byte) []byte {
 }
 
 func (p Position) String() string {
-	b := p.AppendID(make([]byte, 0, 96))
-	if p.Inode != 0 {
+	b := p.AppendID(make([]byte, 0, 128))
+	if p.Hints != (Hints{}) {
 		b = strconv.AppendUint(append(b, ':'), p.Inode, 10)
+		b = strconv.AppendInt(append(b, ':'), p.Since, 10)
+		b = strconv.AppendUint(append(b, ':'), uint64(p.Behind), 16)
 	}
 	return string(b)
 }
@@ -62,8 +71,11 @@ func ParsePosition(text string) (Position, error) {
 	p.Offset, _ = strconv.ParseInt(fields[3], 10, 64)
 	sum, _ := strconv.ParseUint(fields[4], 16, 32)
 	p.Sum = uint32(sum)
-	if len(fields) > 5 {
+	if len(fields) > 7 {
 		p.Inode, _ = strconv.ParseUint(fields[5], 10, 64)
+		p.Since, _ = strconv.ParseInt(fields[6], 10, 64)
+		behind, _ := strconv.ParseUint(fields[7], 16, 32)
+		p.Behind = uint32(behind)
 	}
 	if p.String() != text || p.Rotations < 0 || p.Line < 0 || p.Offset < p.Line || p.Line == 0 && p.Place != (lines.Place{}) {
 		return Position{}, ErrBadPosition

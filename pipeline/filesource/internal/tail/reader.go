@@ -16,7 +16,11 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 )
 
-const pollInterval = 100 * time.Millisecond
+const (
+	pollInterval = 100 * time.Millisecond
+	// headerBytes is how much of their start all files of a series may have in common.
+	headerBytes = 64 << 10
+)
 
 // ErrChanged says that reading on from a position could skip lines.
 var ErrChanged = errors.New("the file has changed since its checkpoint")
@@ -38,6 +42,8 @@ type Reader struct {
 
 	file      *file
 	scanner   *lines.Scanner
+	hints     Hints // for the lines of file
+	history   history
 	rotations int64
 	skip      int64 // lines up to this number have been returned before
 	complete  bool  // no more of file will be read but a last line without newline
@@ -68,17 +74,27 @@ func (r *Reader) Close() {
 // Position is where a later Reader goes on after the last line returned.
 func (r *Reader) Position() Position { return r.pos }
 
-func (r *Reader) seek(ctx context.Context) (err error) {
+func (r *Reader) seek(ctx context.Context) error {
 	r.Close()
-	if r.file, r.scanner, err = locate(ctx, r.cfg, r.pos); err != nil {
+	at, err := locate(ctx, r.cfg, r.pos)
+	if err != nil {
 		return err
 	}
-	r.rotations, r.skip, r.complete = r.pos.Rotations, 0, false
-	r.pos.Inode = r.file.inode
-	if r.file.Name() != r.cfg.Path {
+	r.scanner, r.history, r.hints = at.scanner, at.history, r.pos.Hints
+	r.enter(at.file, at.live)
+	r.rotations, r.complete, r.pos.Hints = r.pos.Rotations, false, r.hints
+	if !at.live {
 		r.cfg.Logger.Info("the checkpoint lies in a rotated file; finishing that first", "file", r.file.Name())
 	}
 	return nil
+}
+
+func (r *Reader) enter(f *file, live bool) {
+	r.file, r.skip = f, 0
+	r.hints.Inode, r.hints.Behind = f.inode, r.history.digest()
+	if live {
+		r.hints.Since = f.info.ModTime().UnixNano()
+	}
 }
 
 // Rewind goes back to the start of the file in which the Reader stands.
@@ -93,7 +109,7 @@ func (r *Reader) Next(ctx context.Context) (*lines.Line, error) {
 		switch {
 		case err == nil:
 			if line.Line > r.skip {
-				r.pos = Position{Rotations: r.rotations, Place: line.Place, Inode: r.file.inode}
+				r.pos = Position{Rotations: r.rotations, Place: line.Place, Hints: r.hints}
 				return line, nil
 			}
 		case errors.Is(err, io.EOF):
@@ -150,6 +166,7 @@ func (r *Reader) atEnd(ctx context.Context) error {
 		r.complete = true
 		return nil
 	case len(r.queue) == 0:
+		return r.awaitGrowth(ctx, info)
 	case info.Size() != r.quietSize:
 		// Read on once more: the scanner may not have seen all of this size.
 		if r.quietSize >= 0 {
@@ -164,6 +181,31 @@ func (r *Reader) atEnd(ctx context.Context) error {
 	return sleep(ctx, pollInterval)
 }
 
+// awaitGrowth waits a while at the end of a file that was as info describes it.
+func (r *Reader) awaitGrowth(ctx context.Context, info os.FileInfo) error {
+	if err := r.scanner.CheckLineEndings(); err != nil {
+		return fmt.Errorf("%s: %w", r.file.Name(), err)
+	}
+	if err := sleep(ctx, pollInterval); err != nil {
+		return err
+	}
+	// The cursor misses a truncation if the new content starts with all that was
+	// read, be it a header or nothing. A new copy beside the file gives that away.
+	if r.pos.Offset > headerBytes || r.pos.Inode != r.file.inode {
+		return nil
+	}
+	now, err := os.Stat(r.cfg.Path)
+	if err != nil || !r.file.is(now) || (history{info}).has(now) {
+		return nil //nolint:nilerr // the next look for successors deals with the path
+	}
+	siblings, _ := listSiblings(r.cfg.Path) // a folder that cannot be listed shows no copy
+	after := succession{modified: r.hints.Since, history: r.history}
+	if slices.ContainsFunc(siblings, func(s sibling) bool { return !r.file.is(s.info) && !after.isBehind(s, nil, false) }) {
+		return r.seek(ctx)
+	}
+	return nil
+}
+
 func (r *Reader) advance(ctx context.Context) {
 	// Only files with a line are counted, so that a replay, which may not see
 	// the empty ones, gives every line the same position.
@@ -171,13 +213,13 @@ func (r *Reader) advance(ctx context.Context) {
 		r.rotations++
 	}
 	r.leftPath = ""
-	siblings, _ := listSiblings(r.cfg.Path) // only for a warning
-	if i := slices.IndexFunc(siblings, func(s sibling) bool { return os.SameFile(s.info, r.left) }); i >= 0 {
-		r.leftPath = siblings[i].path
+	siblings, _ := listSiblings(r.cfg.Path) // without it, a warning and a part of the history are lost
+	if i := indexOf(siblings, r.left); i >= 0 {
+		r.leftPath, r.history = siblings[i].path, append(r.history, r.left)
 	}
 	closeFiles(r.file)
-	r.file, r.queue = r.queue[0], r.queue[1:]
-	r.skip, r.quietSize = 0, -1
+	r.enter(r.queue[0], r.queue[0].Name() == r.cfg.Path)
+	r.queue, r.quietSize = r.queue[1:], -1
 	r.Rewind(ctx)
 	r.cfg.Logger.Info("finished a rotated file", "next", r.file.Name())
 }
@@ -185,7 +227,7 @@ func (r *Reader) advance(ctx context.Context) {
 // openSuccessors opens the files that follow current. There are none until one
 // of them has content: before that, the writer may not have let go of current.
 func (r *Reader) openSuccessors(ctx context.Context, current os.FileInfo) ([]*file, error) {
-	if info, err := os.Stat(r.cfg.Path); err == nil && os.SameFile(info, current) {
+	if isAt(r.cfg.Path, current) {
 		return nil, nil
 	}
 	// The live file is opened first. If it is rotated before its siblings are
@@ -194,23 +236,32 @@ func (r *Reader) openSuccessors(ctx context.Context, current os.FileInfo) ([]*fi
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	after := succession{current: r.file, modified: current.ModTime().UnixNano(), since: r.hints.Since, history: r.history}
+	var passed history
 	files, err := openSiblings(ctx, r.cfg.Path, func(siblings []sibling) ([]sibling, error) {
-		newer, err := rotatedAfter(current, siblings)
-		return slices.DeleteFunc(newer, func(s sibling) bool { return s.info.Size() == 0 || r.isFinished(s.info) }), err
+		later, err := after.pick(siblings)
+		passed = nil
+		for _, s := range siblings {
+			if !r.file.is(s.info) && !live.is(s.info) && indexOf(later, s.info) < 0 {
+				passed = append(passed, s.info)
+			}
+		}
+		return later, err
 	})
-	if live == nil {
-		return files, err
-	}
-	now, statErr := os.Stat(r.cfg.Path)
-	if err != nil || statErr != nil || !os.SameFile(now, live.info) || os.SameFile(now, current) || now.Size() == 0 {
+	if err != nil {
 		closeFiles(live)
-		return files, err
+		return nil, err
+	}
+	r.history = passed
+	if live == nil || live.info.Size() == 0 || live.is(current) || !isAt(r.cfg.Path, live.info) {
+		closeFiles(live)
+		return files, nil
+	}
+	if i := slices.IndexFunc(files, func(f *file) bool { return live.is(f.info) }); i >= 0 { // through a link
+		closeFiles(files[i])
+		files = slices.Delete(files, i, i+1)
 	}
 	return append(files, live), nil
-}
-
-func (r *Reader) isFinished(info os.FileInfo) bool {
-	return r.left != nil && os.SameFile(info, r.left) && info.Size() == r.left.Size() && info.ModTime().Equal(r.left.ModTime())
 }
 
 func (r *Reader) warnOfLateWrites() {

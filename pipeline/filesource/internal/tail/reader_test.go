@@ -141,9 +141,9 @@ func TestPositionFormatIsKept(t *testing.T) {
 		pos := f.expect(Position{}, "123456789")
 		assert.Equal(f, "v1:0:1:9:e3069283", string(pos.AppendID(nil)), "e3069283 is the check value of CRC-32C")
 	})
-	pos, err := ParsePosition("v1:2:3:40:000000ff:77")
+	pos, err := ParsePosition("v1:2:3:40:000000ff:77:1000:ab")
 	require.NoError(t, err)
-	assert.Equal(t, Position{Rotations: 2, Place: lines.Place{Line: 3, Offset: 40, Sum: 255}, Inode: 77}, pos)
+	assert.Equal(t, Position{Rotations: 2, Place: lines.Place{Line: 3, Offset: 40, Sum: 255}, Hints: Hints{Inode: 77, Since: 1000, Behind: 0xab}}, pos)
 
 	for _, bad := range []string{"42", "v2:0:1:9:e3069283", "v1:0:1:-9:e3069283", "v1:0:1:9:xyz", "v1:0:0:9:e3069283", "v1:0:1:9:e3069283:1:2"} {
 		_, err := ParsePosition(bad)
@@ -291,8 +291,8 @@ func TestFollowWhenTheOldFileIsCompressedAtOnce(t *testing.T) {
 		f.add(live, "a\n")
 		after := f.follow()
 		f.add(live, "b\n")
-		f.remove(live)
-		f.add(live+".1.gz", "\x1f\x8b")
+		f.logrotate()
+		f.gzip(live + ".1")
 		f.add(live, "c\n")
 		require.Equal(f, []string{"a", "b", "c"}, after(time.Minute).texts)
 
