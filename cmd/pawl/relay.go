@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -49,7 +50,7 @@ crash, the lines since the last checkpoint are sent again. FILE may be - for
 standard input, which has no checkpoint.
 
 Exit status: 0 all acknowledged and checkpointed; 2 usage; 3 terminal failure;
-128 + the signal when stopped with input left (0 with --follow).`,
+128 + the signal when stopped with input left (0 when following a file).`,
 		Example: `  pawl relay orders.jsonl --topic orders --embedded --verify
   pawl relay /var/log/app.log --topic logs --brokers localhost:9092 --follow`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -140,7 +141,7 @@ func streamIDFor(path string) string {
 }
 
 func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
-	j := job{id: f.stream, topic: f.topic, endless: f.follow}
+	j := job{id: f.stream, topic: f.topic}
 	if !f.embedded {
 		if j.cluster, err = f.connection.cluster(); err != nil {
 			return err
@@ -154,12 +155,16 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 		return err
 	}
 	if !j.source.OneShot {
+		j.endless = f.follow // a signal may drop what was read from a pipe, so there it is no normal end
 		store, closeStore, err := openState(r.ctx, f.state)
 		if err != nil {
 			return err
 		}
 		defer closeStore() //nolint:errcheck // every checkpoint was durable when it was stored
 		j.store = store
+		if err := f.checkAbsentFile(r.ctx, store); err != nil {
+			return err
+		}
 	}
 	if f.embedded {
 		broker, err := startEmbedded(filepath.Join(f.state, "broker"), f.topic, f.run.maxRecordBytes, r.console.logger)
@@ -179,7 +184,9 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 	case err != nil || !f.verify:
 		return err
 	}
-	return f.verifyRun(cmd, j, status.Position, options)
+	verifying := r.next(cmd) // with --follow, a signal has ended r
+	defer verifying.stop()
+	return f.verifyRun(verifying, j, status.Position, options)
 }
 
 func (f *relayFlags) sourceOptions(r *run) []filesource.Option {
@@ -212,6 +219,18 @@ func (f *relayFlags) openSource(cmd *cobra.Command, options []filesource.Option)
 		return source, usagef("--verify reads the input again, which a pipe does not allow")
 	}
 	return source, nil
+}
+
+// checkAbsentFile refuses a file that does not exist, unless a checkpoint may lie
+// in one of the rotated files beside it.
+func (f *relayFlags) checkAbsentFile(ctx context.Context, store checkpoint.Store) error {
+	if _, absent := os.Stat(f.path); errors.Is(absent, os.ErrNotExist) {
+		info, err := checkpoint.NewRegistry(store).Get(ctx, f.stream)
+		if errors.Is(err, checkpoint.ErrNotFound) || err == nil && info.Position == "" {
+			return usagef("cannot read the input: %w", absent)
+		}
+	}
+	return nil // the run reports any trouble with the store
 }
 
 // stateArgument repeats --state for a command that the user is told to run.

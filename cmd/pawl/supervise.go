@@ -43,14 +43,27 @@ type run struct {
 }
 
 // signalError is the cause of a context that a signal has ended.
-type signalError struct{ signal syscall.Signal }
+type signalError struct {
+	signal syscall.Signal
+	at     time.Time
+}
 
 func (e signalError) Error() string {
 	return fmt.Sprintf("stopped by signal %d (%v)", e.signal, e.signal)
 }
 
 // start takes over the signals until the run's stop is called, once.
-func (f *runFlags) start(cmd *cobra.Command) *run {
+func (f *runFlags) start(cmd *cobra.Command) *run { return f.startDeaf(cmd, 0) }
+
+// next starts a run that follows r, and that an echo of r's signal does not end.
+func (r *run) next(cmd *cobra.Command) *run {
+	bySignal, _ := errors.AsType[signalError](context.Cause(r.ctx))
+	return r.flags.startDeaf(cmd, time.Until(bySignal.at.Add(signalEcho)))
+}
+
+// startDeaf starts a run that ignores signals for a while.
+func (f *runFlags) startDeaf(cmd *cobra.Command, deaf time.Duration) *run {
+	hearsFrom := time.Now().Add(max(0, deaf))
 	ctx, cancel := context.WithCancelCause(cmd.Context())
 	console := newConsole(cmd.OutOrStdout(), cmd.ErrOrStderr())
 	signals := make(chan os.Signal, 1)
@@ -59,12 +72,16 @@ func (f *runFlags) start(cmd *cobra.Command) *run {
 	var watching sync.WaitGroup
 	watching.Go(func() {
 		defer signal.Stop(signals)
-		select {
-		case received := <-signals:
-			number, _ := received.(syscall.Signal)
-			cancel(signalError{number})
-			console.logger.Info("draining and stopping; a second signal ends the process at once", "signal", received)
-		case <-stopped:
+		for ctx.Err() == nil {
+			select {
+			case received := <-signals:
+				if now := time.Now(); !now.Before(hearsFrom) {
+					number, _ := received.(syscall.Signal)
+					cancel(signalError{number, now})
+					console.logger.Info("draining and stopping; a second signal ends the process at once", "signal", received)
+				}
+			case <-ctx.Done():
+			}
 		}
 		select {
 		case <-time.After(signalEcho):

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -20,9 +19,7 @@ import (
 )
 
 // verifyRun fails unless the topic has every line that position covers.
-func (f *relayFlags) verifyRun(cmd *cobra.Command, j job, position string, options []filesource.Option) error {
-	r := f.run.start(cmd) // afresh: with --follow, a signal has ended the relay
-	defer r.stop()
+func (f *relayFlags) verifyRun(r *run, j job, position string, options []filesource.Option) error {
 	report, excused, err := f.audit(r.ctx, j, position, options)
 	switch {
 	case r.ctx.Err() != nil:
@@ -35,6 +32,10 @@ func (f *relayFlags) verifyRun(cmd *cobra.Command, j job, position string, optio
 		countOf(report.Sent, "line"), report.Lost.Count, countOf(report.Duplicates.Count, "duplicate"))
 	if excused > 0 {
 		result += fmt.Sprintf(", and %d more in the dead-letter file", excused)
+	}
+	var rotations int64
+	if _, err := fmt.Sscanf(position, "v1:%d:", &rotations); err == nil && rotations > 0 {
+		result += fmt.Sprintf("; not checked: %s", countOf(rotations, "earlier rotated file"))
 	}
 	fmt.Fprintln(r.console.out, result)
 	if report.Lost.Count == 0 {

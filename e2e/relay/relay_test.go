@@ -161,8 +161,21 @@ func TestFollowThroughRotationsLiveAndWhileDown(t *testing.T) {
 	w.addOrders(file, 41, 50)
 	rotate(3)
 	w.addOrders(file, 51, 60)
-	assert.Contains(t, w.run(0, append(args, "--verify")...), "10 lines, 0 missing")
+	assert.Contains(t, w.run(0, append(args, "--verify")...), "10 lines, 0 missing, 0 duplicates; not checked: 3 earlier rotated files")
 	assert.Zero(t, b.newReader().requireOrders(60))
+}
+
+func TestAbsentFileIsAMistakeUnlessItsCheckpointWasRotated(t *testing.T) {
+	t.Parallel()
+	w, b := newWorkspace(t), newBroker(t)
+	w.addOrders("orders-2025.jsonl", 1, 1)
+	assert.Contains(t, w.run(2, b.relay(file)...), "cannot read the input")
+
+	w.addOrders(file, 1, 2)
+	w.run(0, b.relay(file)...)
+	w.addOrders(file, 3, 4)
+	require.NoError(t, os.Rename(w.path(file), w.path(file+".1")))
+	assert.Contains(t, w.run(0, b.relay(file)...), ": 2 records")
 }
 
 func TestPipes(t *testing.T) {
@@ -176,7 +189,7 @@ func TestPipes(t *testing.T) {
 	fifo, err := os.OpenFile(w.path("fifo"), os.O_RDWR, 0)
 	require.NoError(t, err)
 	defer fifo.Close()
-	p := w.start(b.relay("fifo")...)
+	p := w.start(b.relay("fifo", "--follow")...) // a signal is no normal end even so
 	_, err = fifo.WriteString(order(3) + "\nhalf a line")
 	require.NoError(t, err)
 	p.until("the line arrived", func() bool { return b.count() == 3 })
