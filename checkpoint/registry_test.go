@@ -123,7 +123,7 @@ func TestRegistryHonoursTheStoreTimeout(t *testing.T) {
 func TestExportLeavesOtherKeysAlone(t *testing.T) {
 	r, _ := registryWith(t, map[string]string{"a": "\x00\xff", "fresh": "", "gone": "3"})
 	require.NoError(t, r.Remove(t.Context(), "gone"))
-	others := map[string]string{"schema": "s", bareMetadataKey: "old", bareMetadataKey + ".elsewhere": "9", bareMetadataKey + "0.a": "x"}
+	others := map[string]string{"schema": "s", bareMetadataKey + ".elsewhere": "9", bareMetadataKey + "0.a": "x"}
 	given, want := maps.Clone(others), maps.Clone(others)
 	given[bareMetadataKey+".a"], given[bareMetadataKey+".gone"] = "stale", "3"
 	want[bareMetadataKey+".a"], want[bareMetadataKey+".fresh"] = "\x00\xff", ""
@@ -132,6 +132,30 @@ func TestExportLeavesOtherKeysAlone(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, want, got)
 	require.Equal(t, "stale", given[bareMetadataKey+".a"], "the caller's map is not written to")
+}
+
+func TestBareKeyIsAdoptedExactlyOnce(t *testing.T) {
+	ctx := t.Context()
+	r, _ := registryWith(t, map[string]string{"a": ""})
+	metadata := map[string]string{bareMetadataKey: "500"}
+	roundTrip := func(want map[string]string) {
+		t.Helper()
+		var err error
+		metadata, err = r.Export(ctx, metadata)
+		require.NoError(t, err)
+		require.Equal(t, "500", metadata[bareMetadataKey])
+		require.NoError(t, r.Import(ctx, metadata, "a"))
+		require.Equal(t, want, listedPositions(t, r))
+	}
+	roundTrip(map[string]string{"a": "500"}) // an export before the first import hides nothing
+	roundTrip(map[string]string{"a": "500"})
+	require.NoError(t, r.Remove(ctx, "a"))
+	roundTrip(map[string]string{})
+
+	require.NoError(t, r.Add(ctx, tableStream("a"), ""))
+	require.NoError(t, r.Import(ctx, metadata, "a"))
+	require.Equal(t, map[string]string{"a": ""}, listedPositions(t, r))
+	roundTrip(map[string]string{"a": ""})
 }
 
 func TestImport(t *testing.T) {

@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,6 +18,9 @@ const (
 
 // Export returns a copy of metadata with every stream's position set, and
 // without the keys of removed streams.
+//
+// A stream's own key hides the bare key from it, so while the bare key is there,
+// a removed stream keeps an empty key and an untouched one gets none.
 func (r *Registry) Export(ctx context.Context, metadata map[string]string) (map[string]string, error) {
 	infos, removed, err := r.scan(ctx)
 	if err != nil {
@@ -24,14 +28,23 @@ func (r *Registry) Export(ctx context.Context, metadata map[string]string) (map[
 	}
 	out := make(map[string]string, len(metadata)+len(infos))
 	maps.Copy(out, metadata)
+	_, hasBare := metadata[bareKey]
 	for _, id := range removed {
-		delete(out, keyPrefix+id)
+		if hasBare {
+			out[keyPrefix+id] = ""
+		} else {
+			delete(out, keyPrefix+id)
+		}
 	}
 	for _, info := range infos {
 		if info.Err != nil {
 			return nil, info.Err
 		}
-		out[keyPrefix+info.Stream.ID] = info.Position
+		key := keyPrefix + info.Stream.ID
+		_, hasOwn := metadata[key]
+		if untouched := info.Epoch == 1 && info.Position == ""; !hasBare || hasOwn || !untouched {
+			out[key] = info.Position
+		}
 	}
 	return out, nil
 }
@@ -43,9 +56,14 @@ func (r *Registry) Import(ctx context.Context, metadata map[string]string, adopt
 	if err != nil {
 		return failure("import", err)
 	}
-	ids := slices.Sorted(maps.Keys(positions))
-	for _, id := range ids {
-		if err := r.checkImport(ctx, id, positions[id]); err != nil {
+	_, hasBare := metadata[bareKey]
+	var ids []string
+	for _, id := range slices.Sorted(maps.Keys(positions)) {
+		switch err := r.checkImport(ctx, id, positions[id]); {
+		case err == nil:
+			ids = append(ids, id)
+		case errors.Is(err, ErrNotFound) && hasBare && positions[id] == "": // Export's key for a removed stream
+		default:
 			return streamFailure("import", id, err)
 		}
 	}
