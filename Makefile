@@ -18,7 +18,14 @@ test-nested:
 	for module in $(NESTED); do go test -C $$module ./... || exit; done
 
 e2e:
-	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./e2e/postgres ./examples/outbox ./e2e/kafka
+	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./internal/pgtest ./e2e/postgres ./examples/outbox ./e2e/kafka
+
+# For instance: make chaos CHAOS='-seed 7 -pipeline relay'
+chaos:
+	go test -tags e2e -count=1 -v -timeout 30m ./e2e/chaos -records 10000000 -faults 200 -duration 6m $(CHAOS)
+
+chaos-short:
+	go test -tags e2e -count=1 -v ./e2e/chaos $(CHAOS)
 
 mutants:
 	go run ./internal/tools/mutants

@@ -9,10 +9,10 @@ package pawl
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/oneline"
 )
 
 // Code says which side of a pipeline failed.
@@ -56,25 +56,12 @@ func (e *Error) Error() string {
 		}
 	}
 	if e.Err != nil {
-		fmt.Fprintf(&b, ": %s", oneLine(fmt.Sprint(e.Err)))
+		fmt.Fprintf(&b, ": %s", oneline.Join(fmt.Sprint(e.Err)))
 	}
 	if advice := e.advice(); advice != "" {
 		fmt.Fprintf(&b, " (%s)", advice)
 	}
 	return b.String()
-}
-
-// oneLine joins the distinct lines of text. sarama gives one for each broker, and
-// they are mostly the same.
-func oneLine(text string) string {
-	var lines []string
-	for line := range strings.Lines(text) {
-		line = strings.TrimSpace(line)
-		if !slices.ContainsFunc(lines, func(earlier string) bool { return strings.HasSuffix(earlier, line) }) {
-			lines = append(lines, line)
-		}
-	}
-	return strings.Join(lines, "; ")
 }
 
 func (e *Error) advice() string {

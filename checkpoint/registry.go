@@ -88,7 +88,8 @@ func (r *Registry) Remove(ctx context.Context, id string) error {
 // Export returns a copy of a host's commit metadata, which may be nil, with
 // each stream's position under the key "streamer.checkpoint.key.v2.<id>". It
 // drops the keys of streams that were removed, and leaves all others alone.
-// It fails if any stream cannot be read.
+// While metadata has the bare key, a removed stream keeps an empty key, and one
+// that was only added gets none. It fails if any stream cannot be read.
 func (r *Registry) Export(ctx context.Context, metadata map[string]string) (map[string]string, error) {
 	return r.streams.Export(ctx, metadata)
 }

@@ -2,13 +2,10 @@ package producer
 
 import (
 	"context"
-	"errors"
-	"io"
 	"log/slog"
 	"slices"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -23,12 +20,7 @@ func failure(topic string, partition int32, cause error) *pawl.Error {
 
 // judge returns a client's error as a failure with its verdict.
 func (s *NonTransactionalSender) judge(topic string, partition int32, cause error) *pawl.Error {
-	// A bare EOF says nothing to the classifier. From a client, it is a lost connection.
-	if v := s.settings.Classifier.Classify(cause); v.Category == classify.Unclassified && v.Disposition == classify.Unknown &&
-		(errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF)) {
-		return failure(topic, partition, fault.Unavailable("eof", cause))
-	}
-	return failure(topic, partition, fault.Judge(s.settings.Classifier, cause))
+	return failure(topic, partition, fault.Judge(s.settings.Classifier, s.settings.JudgeEOF(cause)))
 }
 
 // refuse latches a record that is refused for what it is, unless the sender

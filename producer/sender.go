@@ -48,7 +48,8 @@ type Sender = NonTransactionalSender
 
 // Send copies r, queues it and returns; the caller may reuse r's buffers at once.
 // Nil does not mean delivered: only a barrier says that. Send blocks while the
-// buffer is full, at most until ctx ends or the delivery timeout passes.
+// buffer is full, at most until ctx ends or the delivery timeout passes. Before that,
+// it may pause for a moment to keep step with the client.
 //
 // After any error, later sends and later barriers fail too, so ignoring one
 // cannot lose a record. If the cause is ctx, records that were accepted before

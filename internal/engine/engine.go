@@ -5,10 +5,13 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"io"
 	"log/slog"
 	"time"
 
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/fault"
 )
 
 // MissingTopicTimeout is how long the brokers may say that a topic does not
@@ -96,6 +99,16 @@ type Result struct {
 // IsFatal reports whether err would be the same on every attempt.
 func (s *Settings) IsFatal(err error) bool {
 	return s.Classifier.Classify(err).Disposition == classify.Fatal
+}
+
+// JudgeEOF gives a bare EOF, which says nothing to the classifier, the verdict that it
+// has when it comes from a Kafka client: a lost connection.
+func (s *Settings) JudgeEOF(err error) error {
+	if v := s.Classifier.Classify(err); v.Category == classify.Unclassified && v.Disposition == classify.Unknown &&
+		(errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)) {
+		return fault.Unavailable("eof", err)
+	}
+	return err
 }
 
 // RequestTimeout is how long an engine waits for one broker to answer. A silent

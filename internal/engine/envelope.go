@@ -30,8 +30,8 @@ type Envelope struct {
 
 // Carrier is the engine's half of an envelope.
 type Carrier interface {
-	// Submit hands the record to the client, in the order of the calls. It never
-	// blocks, and it is harmless after the engine's life has ended.
+	// Submit hands the record to the client, in the order of the calls. It waits
+	// for a moment at most, and it is harmless after the engine's life has ended.
 	Submit()
 }
 

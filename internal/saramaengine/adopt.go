@@ -88,7 +88,12 @@ func (a *adopted) put(m *message) bool {
 	a.mu.Lock()
 	a.sent[&m.native] = m
 	a.mu.Unlock()
-	return input(a.life, a.producer, m)
+	select {
+	case a.producer.Input() <- &m.native:
+		return true
+	case <-a.life.Done():
+		return false
+	}
 }
 
 func (a *adopted) read() {

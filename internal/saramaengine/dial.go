@@ -43,7 +43,7 @@ func Dial(brokers []string, theirs *sarama.Config) engine.Opener {
 		}
 		life, giveUp := context.WithCancel(life)
 		d := &dialled{
-			life: life, settings: s, cfg: cfg, sink: sink, inbox: newInbox(),
+			life: life, settings: s, cfg: cfg, sink: sink, inbox: newPacedInbox(),
 			done: make(chan struct{}), drained: make(chan struct{}, 1),
 			client: newClient(life, s, sink),
 		}
@@ -130,7 +130,8 @@ func (d *dialled) put(m *message) bool {
 	}
 	d.fed++
 	m.native.Metadata = m
-	return input(d.life, d.producer, m)
+	d.producer.Input() <- &m.native // no select: an abort sets the producer's channels moving
+	return true
 }
 
 // renew replaces the producer before a sequence number can overflow: sarama's

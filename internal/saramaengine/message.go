@@ -1,15 +1,13 @@
 package saramaengine
 
 import (
-	"context"
 	"errors"
-	"slices"
 	"strings"
-	"sync"
 
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/oneline"
 )
 
 // message is an envelope with sarama's view of it.
@@ -55,88 +53,12 @@ func (m *message) Submit() {
 	m.inbox.push(m)
 }
 
-// inbox holds messages until sarama takes them. One silent broker blocks Input
-// for every partition, and Send must not wait on that while it has room.
-type inbox struct {
-	mu         sync.Mutex
-	head, tail *message
-	closed     bool
-	filled     chan struct{}
-}
-
-func newInbox() *inbox { return &inbox{filled: make(chan struct{}, 1)} }
-
-func (in *inbox) push(m *message) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	switch {
-	case in.closed:
-	case in.head == nil:
-		in.head, in.tail = m, m
-		select {
-		case in.filled <- struct{}{}:
-		default:
-		}
-	default:
-		in.tail.next, in.tail = m, m
-	}
-}
-
-// feed passes messages to put, in order, until life ends or put reports false.
-func (in *inbox) feed(life context.Context, put func(*message) bool) {
-	defer in.take(true)
-	for {
-		select {
-		case <-in.filled:
-		case <-life.Done():
-			return
-		}
-		for m := in.take(false); m != nil; {
-			next := m.next
-			m.next = nil
-			if life.Err() != nil || !put(m) {
-				return
-			}
-			m = next
-		}
-	}
-}
-
-func (in *inbox) take(last bool) *message {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	head := in.head
-	in.head, in.tail, in.closed = nil, nil, last
-	return head
-}
-
-// input hands m to p, and reports false if life ended first.
-func input(life context.Context, p sarama.AsyncProducer, m *message) bool {
-	select {
-	case p.Input() <- &m.native: // cheaper than the select below
-		return true
-	default:
-	}
-	select {
-	case p.Input() <- &m.native:
-		return true
-	case <-life.Done():
-		return false
-	}
-}
-
 // oneLine rewords an error that has a line for each broker, without the repeats.
 func oneLine(err error) error {
 	if err == nil || !strings.Contains(err.Error(), "\n") {
 		return err
 	}
-	var kept []string
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		if !slices.ContainsFunc(kept, func(k string) bool { return strings.HasSuffix(k, line) }) {
-			kept = append(kept, line)
-		}
-	}
-	return &reworded{strings.Join(kept, "; "), err}
+	return &reworded{oneline.Join(err.Error()), err}
 }
 
 type reworded struct {

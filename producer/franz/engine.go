@@ -86,7 +86,7 @@ func (d *dialled) run(w *watcher) {
 func (d *dialled) connect(w *watcher) error {
 	for tries := 1; ; tries++ {
 		if err := d.client.Ping(d.life); err != nil {
-			return w.judgeEOF(err)
+			return w.settings.JudgeEOF(err)
 		}
 		id, _, err := d.client.ProducerID(context.Background()) // ends with the client
 		if err == nil {

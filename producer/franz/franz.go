@@ -24,7 +24,7 @@ import (
 // clientOpts may be nil. Dial sets the seed brokers, acknowledgements,
 // idempotence, retries and buffer limits itself, and keeps the rest: TLS, SASL,
 // dialer, hooks, logger, compression, linger, partitioner and topic
-// auto-creation. As on sarama, the default is no compression and no linger.
+// auto-creation. The default is no compression, and a linger of 1 ms.
 // It refuses a transactional ID, manual flushing, DefaultProduceTopicAlways and
 // the options that consume. To turn idempotence off, pass
 // [producer.WithoutIdempotence].

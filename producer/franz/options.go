@@ -43,7 +43,7 @@ func strengthen(brokers []string, theirs []kgo.Opt, s *engine.Settings) []kgo.Op
 	oldest.SetMaxKeyVersion(kmsg.Produce.Int16(), firstWithHeaders)
 	defaults := []kgo.Opt{
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.ProducerLinger(0),
+		kgo.ProducerLinger(min(time.Millisecond, s.DeliveryTimeout/2)),
 		kgo.ProducerBatchMaxBytes(defaultBatchBytes),
 		kgo.MinVersions(oldest),
 		// franz-go waits for a write's answer as long as the first two together.

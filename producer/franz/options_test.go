@@ -59,7 +59,7 @@ func resolved(t *testing.T, opts ...kgo.Opt) *config {
 }
 
 func TestDefaultsGiveWayToTheCaller(t *testing.T) {
-	assert.Zero(t, setting[time.Duration](resolved(t), kgo.ProducerLinger))
+	assert.Equal(t, time.Millisecond, setting[time.Duration](resolved(t), kgo.ProducerLinger))
 	assert.Equal(t, 10*time.Second, setting[time.Duration](resolved(t), kgo.RequestTimeoutOverhead))
 
 	cfg := resolved(t, kgo.ProducerLinger(time.Second), kgo.RequestTimeoutOverhead(time.Minute))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"strconv"
 	"sync"
@@ -13,9 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/engine"
-	"github.com/pawl/pawl/internal/fault"
 )
 
 // watcher judges the troubles that franz-go retries and keeps to itself. It would
@@ -96,17 +93,8 @@ func (w *watcher) note(topic string, partition int32, err error) {
 	case topic != "" && w.missingTooLong(topic, err):
 		w.fail(topic, -1, engine.MissingTopic(err))
 	default:
-		w.retrying(w.judgeEOF(err))
+		w.retrying(w.settings.JudgeEOF(err))
 	}
-}
-
-// judgeEOF gives a connection that the broker closed the verdict that it has on sarama.
-func (w *watcher) judgeEOF(err error) error {
-	if (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)) &&
-		w.settings.Classifier.Classify(err).Disposition == classify.Unknown {
-		return fault.Unavailable("eof", err)
-	}
-	return err
 }
 
 func (w *watcher) fail(topic string, partition int32, err error) {

@@ -75,4 +75,24 @@ var mutants = []mutant{
 		"if a.search != nil && a.search.holdMark(heldMark{position, records}) {", "if false {",
 		"./pipeline", "WaitsForTheHandler",
 	},
+	{
+		"a dialled producer's Errors channel is read as successes", "internal/saramaengine/dial.go",
+		"d.sink.Failed(&m.Envelope, f.Msg.Partition, explain(f.Err, d.cfg))", "d.sink.Acked(&m.Envelope, f.Msg.Partition, -1)",
+		"./e2e/sender", "FirstFailureLatches/sarama",
+	},
+	{
+		"franz-go's errors are ignored", "producer/franz/message.go",
+		"case err == nil:", "case err == nil || d.life.Err() == nil:",
+		"./e2e/sender", "FirstFailureLatches/franz",
+	},
+	{
+		"franz-go may run with acks=1", "producer/franz/options.go",
+		"kgo.RequiredAcks(kgo.AllISRAcks()),", "",
+		"./e2e/sender", "WeakSettings/franz",
+	},
+	{
+		"a group's commit counts though the broker refused it", "group/coordinator.go",
+		"return refusal(response, offsets)", "_ = response; return nil",
+		"./e2e/group", "Refusals/commit_denied",
+	},
 }

@@ -1,0 +1,49 @@
+package saramaengine
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestInboxPacesAFastSourceButFillsUpBehindAStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const n = 10 * paceBacklog
+		life, end := context.WithCancel(t.Context())
+		defer end()
+		in, taken, resume := newPacedInbox(), make(chan *message, 3*n), make(chan struct{})
+		go in.feed(life, func(m *message) bool {
+			if time.Sleep(time.Microsecond); len(taken) == n {
+				<-resume
+			}
+			taken <- m
+			return true
+		})
+		var pushed []*message
+		push := func() (largestBacklog int) {
+			for range n {
+				pushed = append(pushed, new(message))
+				in.push(pushed[len(pushed)-1])
+				largestBacklog = max(largestBacklog, len(pushed)-len(taken))
+			}
+			return largestBacklog
+		}
+
+		assert.LessOrEqual(t, push(), paceBacklog)
+		start := time.Now()
+		assert.Equal(t, n, push())
+		assert.Less(t, time.Since(start), 2*paceWait, "a stall costs one wait")
+
+		close(resume)
+		time.Sleep(time.Millisecond)
+		push()
+		assert.LessOrEqual(t, len(pushed)-len(taken), paceBacklog, "the backlog is worked off")
+		for i, m := range pushed {
+			require.Same(t, m, <-taken, "message %d", i)
+		}
+	})
+}
