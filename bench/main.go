@@ -51,7 +51,7 @@ func parse(args []string, stderr io.Writer) (*options, error) {
 	flags.BoolVar(&o.list, "list", false, "list the rows and their contestants")
 	flags.StringVar(&o.rows, "rows", "", "run only these rows: `NAMES` with commas between them, and * for any text; implies -no-docs")
 	flags.StringVar(&o.only, "only", "", "run only these contestants: `NAMES` as for -rows; implies -no-docs")
-	flags.IntVar(&o.rounds, "rounds", 5, "runs of each contestant in a row; rows without a target for speed take at most 3")
+	flags.IntVar(&o.rounds, "rounds", 7, "runs of each contestant in a row; rows without a target for speed take at most 3")
 	flags.DurationVar(&o.length, "length", time.Second, "length of a run; rows with a fixed number of records scale with it")
 	flags.BoolVar(&o.noKafka, "no-kafka", false, "skip the rows that need Apache Kafka")
 	flags.BoolVar(&o.noDocs, "no-docs", false, "only print the tables")

@@ -101,11 +101,10 @@ func (s *Settings) IsFatal(err error) bool {
 	return s.Classifier.Classify(err).Disposition == classify.Fatal
 }
 
-// JudgeEOF gives a bare EOF, which says nothing to the classifier, the verdict that it
+// JudgeEOF gives an EOF, which says little to the classifier, the verdict that it
 // has when it comes from a Kafka client: a lost connection.
 func (s *Settings) JudgeEOF(err error) error {
-	if v := s.Classifier.Classify(err); v.Category == classify.Unclassified && v.Disposition == classify.Unknown &&
-		(errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)) {
+	if s.Classifier.Classify(err).Disposition == classify.Unknown && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)) {
 		return fault.Unavailable("eof", err)
 	}
 	return err

@@ -11,6 +11,7 @@ import (
 type Envelope struct {
 	ledger.Entry[*Envelope]
 	Carrier Carrier
+	next    *Envelope // in the engine's inbox
 
 	// The record. An engine only reads it.
 	Topic     string
@@ -30,9 +31,17 @@ type Envelope struct {
 
 // Carrier is the engine's half of an envelope.
 type Carrier interface {
-	// Submit hands the record to the client, in the order of the calls. It waits
+	// Submit queues the record for the client, in the order of the calls. It waits
 	// for a moment at most, and it is harmless after the engine's life has ended.
 	Submit()
+}
+
+// Time returns the record's timestamp, or now if it has none.
+func (e *Envelope) Time(now time.Time) time.Time {
+	if e.Timestamp.IsZero() {
+		return now
+	}
+	return e.Timestamp
 }
 
 // Header mirrors producer.Header.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -19,7 +20,7 @@ type adopted struct {
 	producer sarama.AsyncProducer
 	cfg      *sarama.Config
 	sink     engine.Sink
-	inbox    *inbox
+	inbox    *engine.Inbox
 	done     chan struct{}
 	closed   atomic.Bool // by someone else; sarama's second close would panic out of reach
 
@@ -46,7 +47,7 @@ func Adopt(p sarama.AsyncProducer, cfg *sarama.Config) engine.Opener {
 		}
 		own := *cfg
 		a := &adopted{
-			life: life, producer: p, cfg: &own, sink: sink, inbox: newInbox(),
+			life: life, producer: p, cfg: &own, sink: sink, inbox: engine.NewInbox(),
 			done: make(chan struct{}), sent: map[*sarama.ProducerMessage]*message{},
 		}
 		go a.run()
@@ -70,14 +71,15 @@ func (a *adopted) run() {
 		}
 	}()
 	reader.Go(a.read)
-	a.inbox.feed(a.life, a.put)
+	a.inbox.Feed(a.life, a.put)
 	if !a.closed.Load() {
 		a.producer.AsyncClose()
 	}
 }
 
-func (a *adopted) put(m *message) bool {
+func (a *adopted) put(e *engine.Envelope, _ time.Time) bool {
 	// Checkers and partitioners expect what a caller would have written.
+	m := unpack(e, time.Time{})
 	m.native.Metadata = m.Metadata
 	if m.Key != nil {
 		m.native.Key = sarama.ByteEncoder(m.Key)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -18,7 +19,7 @@ type dialled struct {
 	settings *engine.Settings
 	cfg      *sarama.Config
 	sink     engine.Sink
-	inbox    *inbox
+	inbox    *engine.Inbox
 	done     chan struct{}
 
 	// These belong to the goroutine of run.
@@ -43,7 +44,7 @@ func Dial(brokers []string, theirs *sarama.Config) engine.Opener {
 		}
 		life, giveUp := context.WithCancel(life)
 		d := &dialled{
-			life: life, settings: s, cfg: cfg, sink: sink, inbox: newPacedInbox(),
+			life: life, settings: s, cfg: cfg, sink: sink, inbox: engine.NewPacedInbox(),
 			done: make(chan struct{}), drained: make(chan struct{}, 1),
 			client: newClient(life, s, sink),
 		}
@@ -81,7 +82,7 @@ func (d *dialled) run(brokers []string, connected chan<- error) {
 		defer d.stopProducer()
 	}
 	if connected <- err; err == nil {
-		d.inbox.feed(d.life, d.put)
+		d.inbox.Feed(d.life, d.put)
 	}
 }
 
@@ -124,11 +125,12 @@ func (d *dialled) stopProducer() {
 	}
 }
 
-func (d *dialled) put(m *message) bool {
+func (d *dialled) put(e *engine.Envelope, now time.Time) bool {
 	if d.fed == d.settings.RenewAfter && !d.renew() {
 		return false
 	}
 	d.fed++
+	m := unpack(e, now)
 	m.native.Metadata = m
 	d.producer.Input() <- &m.native // no select: an abort sets the producer's channels moving
 	return true

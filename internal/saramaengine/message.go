@@ -3,6 +3,7 @@ package saramaengine
 import (
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -14,22 +15,25 @@ import (
 type message struct {
 	engine.Envelope
 	native      sarama.ProducerMessage
-	inbox       *inbox
-	next        *message // in the inbox
+	inbox       *engine.Inbox
 	headerKeys  []byte
 	partitioned bool // native.Partition is the partitioner's choice
 }
 
-func newEnvelope(in *inbox) *engine.Envelope {
+func newEnvelope(in *engine.Inbox) *engine.Envelope {
 	m := &message{inbox: in}
 	m.Carrier = m
 	return &m.Envelope
 }
 
 // Submit implements engine.Carrier.
-func (m *message) Submit() {
+func (m *message) Submit() { m.inbox.Push(&m.Envelope) }
+
+// unpack fills in sarama's view of e. A record without a timestamp gets now.
+func unpack(e *engine.Envelope, now time.Time) *message {
+	m, _ := e.Carrier.(*message)
 	n := &m.native
-	n.Topic, n.Timestamp, n.Partition, n.Offset = m.Topic, m.Timestamp, m.Partition, -1
+	n.Topic, n.Timestamp, n.Partition, n.Offset = m.Topic, m.Time(now), m.Partition, -1
 	// A nil encoder is null. A ByteEncoder of nil would count as a key, and send
 	// all such records to one partition. The pointers spare two allocations.
 	n.Key, n.Value = nil, nil
@@ -50,7 +54,7 @@ func (m *message) Submit() {
 		n.Headers = append(n.Headers, sarama.RecordHeader{Key: m.headerKeys[start:end:end], Value: h.Value})
 	}
 	m.partitioned = false
-	m.inbox.push(m)
+	return m
 }
 
 // oneLine rewords an error that has a line for each broker, without the repeats.

@@ -16,6 +16,7 @@ import (
 type dialled struct {
 	life       context.Context
 	sink       engine.Sink
+	inbox      *engine.Inbox
 	client     *kgo.Client
 	traits     engine.Traits
 	batchBytes int
@@ -52,7 +53,7 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 			return nil, refusal("%w", err)
 		}
 		d := &dialled{
-			life: life, sink: sink, client: client,
+			life: life, sink: sink, inbox: engine.NewPacedInbox(), client: client,
 			traits: cfg.traits(), batchBytes: cfg.batchBytes(), done: make(chan struct{}),
 		}
 		go func() {
@@ -75,7 +76,7 @@ func (d *dialled) Done() <-chan struct{}         { return d.done }
 
 func (d *dialled) run(w *watcher) {
 	w.start(d.connect(w))
-	<-d.life.Done()
+	d.inbox.Feed(d.life, d.produce)
 	d.client.Close()
 	// Close fails what is left, but does not wait for the promises.
 	_ = d.client.Flush(context.Background())

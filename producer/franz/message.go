@@ -3,6 +3,7 @@ package franz
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -29,12 +30,13 @@ func newEnvelope(d *dialled) *engine.Envelope {
 	return &m.Envelope
 }
 
-// Submit implements engine.Carrier. Produce blocks only at its buffer's limits,
-// which are out of reach.
-func (m *message) Submit() {
-	if m.engine.life.Err() != nil {
-		return
-	}
+// Submit implements engine.Carrier.
+func (m *message) Submit() { m.engine.inbox.Push(&m.Envelope) }
+
+// produce gives e to the client. Produce blocks only at its buffer's limits, which
+// are out of reach.
+func (d *dialled) produce(e *engine.Envelope, now time.Time) bool {
+	m, _ := e.Carrier.(*message)
 	headers := m.native.Headers[:0]
 	for _, h := range m.Headers {
 		headers = append(headers, kgo.RecordHeader(h))
@@ -42,9 +44,10 @@ func (m *message) Submit() {
 	m.placement.chosen, m.placement.err = false, nil // franz-go may still be asking the context itself
 	m.native = kgo.Record{
 		Topic: m.Topic, Key: m.Key, Value: m.Value, Headers: headers,
-		Timestamp: m.Timestamp, Partition: m.Partition, Context: &m.placement,
+		Timestamp: m.Time(now), Partition: m.Partition, Context: &m.placement,
 	}
-	m.engine.client.Produce(context.Background(), &m.native, m.promise)
+	d.client.Produce(context.Background(), &m.native, m.promise)
+	return true
 }
 
 func (m *message) settle(r *kgo.Record, err error) {

@@ -1,4 +1,4 @@
-package saramaengine
+package engine
 
 import (
 	"context"
@@ -15,19 +15,19 @@ func TestInboxPacesAFastSourceButFillsUpBehindAStall(t *testing.T) {
 		const n = 10 * paceBacklog
 		life, end := context.WithCancel(t.Context())
 		defer end()
-		in, taken, resume := newPacedInbox(), make(chan *message, 3*n), make(chan struct{})
-		go in.feed(life, func(m *message) bool {
+		in, taken, resume := NewPacedInbox(), make(chan *Envelope, 3*n), make(chan struct{})
+		go in.Feed(life, func(e *Envelope, _ time.Time) bool {
 			if time.Sleep(time.Microsecond); len(taken) == n {
 				<-resume
 			}
-			taken <- m
+			taken <- e
 			return true
 		})
-		var pushed []*message
+		var pushed []*Envelope
 		push := func() (largestBacklog int) {
 			for range n {
-				pushed = append(pushed, new(message))
-				in.push(pushed[len(pushed)-1])
+				pushed = append(pushed, new(Envelope))
+				in.Push(pushed[len(pushed)-1])
 				largestBacklog = max(largestBacklog, len(pushed)-len(taken))
 			}
 			return largestBacklog
@@ -42,8 +42,8 @@ func TestInboxPacesAFastSourceButFillsUpBehindAStall(t *testing.T) {
 		time.Sleep(time.Millisecond)
 		push()
 		assert.LessOrEqual(t, len(pushed)-len(taken), paceBacklog, "the backlog is worked off")
-		for i, m := range pushed {
-			require.Same(t, m, <-taken, "message %d", i)
+		for i, e := range pushed {
+			require.Same(t, e, <-taken, "envelope %d", i)
 		}
 	})
 }
