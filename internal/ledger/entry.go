@@ -26,9 +26,6 @@ type Entry[T any] struct {
 // State returns where the record stands.
 func (e *Entry[T]) State() State { return e.state }
 
-// Seq returns how many records were accepted before this one.
-func (e *Entry[T]) Seq() uint64 { return e.seq }
-
 // queue is a list that runs through its entries.
 type queue[T any] struct {
 	head, tail *Entry[T]
