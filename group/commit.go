@@ -32,7 +32,7 @@ func (c *commits) position() string {
 	return c.text
 }
 
-// commit is Confirm for a position of this session. Nil means that the broker has
+// commit is Confirm for a position that s marked. Nil means that the broker has
 // confirmed every offset of p.
 func (s *session) commit(ctx context.Context, p position, text string) error {
 	c := &s.ledger

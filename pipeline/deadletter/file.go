@@ -22,7 +22,8 @@ import (
 // The file is opened for each write, so it may be moved away or deleted between two.
 type File struct {
 	path string
-	turn chan struct{} // full during a write
+	turn chan struct{}        // full during a write
+	sync func(*os.File) error // (*os.File).Sync, unless a test watches it
 }
 
 // line is version 1 of the format. Fields may be added, and no more.
@@ -50,18 +51,19 @@ type header struct {
 // A new one is readable by its owner alone, since it holds records.
 func OpenFile(path string) (*File, error) {
 	path, err := filepath.Abs(path)
+	f := &File{path: path, turn: make(chan struct{}, 1), sync: (*os.File).Sync}
 	if err == nil {
-		err = appendLine(path, nil)
+		err = f.appendLine(nil)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("opening the dead-letter file: %w", err)
 	}
-	return &File{path: path, turn: make(chan struct{}, 1)}, nil
+	return f, nil
 }
 
 // appendLine returns nil once data, and the file's name, are on disk.
-func appendLine(path string, data []byte) (err error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+func (f *File) appendLine(data []byte) (err error) {
+	file, err := os.OpenFile(f.path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -71,7 +73,7 @@ func appendLine(path string, data []byte) (err error) {
 		return err
 	}
 	if !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file, so it cannot keep a record", path)
+		return fmt.Errorf("%s is not a regular file, so it cannot keep a record", f.path)
 	}
 	if info.Size() > 0 {
 		var last [1]byte
@@ -86,18 +88,18 @@ func appendLine(path string, data []byte) (err error) {
 	if _, err := file.Write(data); err != nil {
 		return err
 	}
-	return errors.Join(file.Sync(), syncDir(filepath.Dir(path)))
+	return errors.Join(f.sync(file), f.syncDir())
 }
 
-func syncDir(path string) error {
+func (f *File) syncDir() error {
 	if runtime.GOOS == "windows" {
 		return nil // a directory cannot be synced there
 	}
-	dir, err := os.Open(path)
+	dir, err := os.Open(filepath.Dir(f.path))
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(f.sync(dir), dir.Close())
 }
 
 // Write returns nil once d is on disk. It is a [pipeline.DeadLetterFunc].
@@ -112,7 +114,7 @@ func (f *File) Write(ctx context.Context, d pipeline.DeadLetter) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	return appendLine(f.path, append(data, '\n'))
+	return f.appendLine(append(data, '\n'))
 }
 
 func toLine(d pipeline.DeadLetter) line {

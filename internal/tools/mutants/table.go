@@ -66,6 +66,11 @@ var mutants = []mutant{
 		"./checkpoint/filestore", ".",
 	},
 	{
+		"no fsync of a dead letter", "pipeline/deadletter/file.go",
+		"f.sync(file), ", "",
+		"./pipeline/deadletter", "Synced",
+	},
+	{
 		"a mark passes a record that the dead-letter handler did not keep", "pipeline/output.go",
 		"if hole != nil {", "if false && hole != nil {",
 		"./pipeline", "Rejected",
