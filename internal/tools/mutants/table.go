@@ -67,7 +67,7 @@ var mutants = []mutant{
 	},
 	{
 		"no fsync of a dead letter", "pipeline/deadletter/file.go",
-		"f.sync(file), ", "",
+		"f.disk.sync(file), ", "",
 		"./pipeline/deadletter", "Synced",
 	},
 	{
