@@ -88,6 +88,11 @@ func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransact
 	if s.traits = s.engine.Traits(); s.traits.Owned && s.ledger.Latched() != nil {
 		stop()
 	}
+	slabs := 0 // they pay only if their envelopes come back
+	if s.traits.Owned {
+		slabs = settings.MaxBufferedBytes / 2
+	}
+	s.envelopes = engine.NewPool(s.engine, slabs)
 	s.mu.Unlock()
 	go s.watch()
 	return s, nil

@@ -13,16 +13,14 @@ func (s sink) Acked(e *engine.Envelope, partition int32, offset int64) {
 		s.report(e, partition, offset, nil)
 	}
 	s.mu.Lock()
-	settled := s.ledger.Ack(&e.Entry)
-	if settled {
+	if s.ledger.Ack(&e.Entry) {
 		s.tally.acknowledged++
 		s.stopIfDrained()
+		if s.traits.Owned && !s.sweeping {
+			s.envelopes.Put(e)
+		}
 	}
-	reuse := settled && s.traits.Owned && !s.sweeping
 	s.mu.Unlock()
-	if reuse {
-		s.envelopes.put(e)
-	}
 }
 
 func (s sink) Failed(e *engine.Envelope, partition int32, cause error) {

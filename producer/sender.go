@@ -29,8 +29,8 @@ type NonTransactionalSender struct {
 	failed   chan struct{}      // closed once the ledger has an error
 	swept    chan struct{}      // closed after stop, once every record has its result
 
-	envelopes pool
-	rooms     sync.Pool // of the channels on which Send waits
+	envelopes *engine.Pool // under mu, but for Single
+	rooms     sync.Pool    // of the channels on which Send waits
 
 	interceptors []sarama.ProducerInterceptor
 	intercepting sync.Mutex // sarama never runs interceptors side by side, so neither do we
@@ -70,10 +70,17 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 		defer s.mu.Unlock()
 		return s.giveUp(ctx, r.Topic)
 	}
-	e := s.envelopes.pack(s.engine, r)
-	e.Since = s.now()
+	size, bookkeeping := measure(r)
+	now := s.now()
 
+	var e *engine.Envelope
+	if size > engine.MaxSmall { // too much to copy under the lock
+		e = pack(s.envelopes.Single(size), r, bookkeeping, now)
+	}
 	s.mu.Lock()
+	if e == nil {
+		e = pack(s.envelopes.Small(size), r, bookkeeping, now)
+	}
 	err := s.ledger.Offer(&e.Entry)
 	if err == nil && e.State() == ledger.Waiting {
 		err = s.awaitRoom(ctx, e)

@@ -20,8 +20,8 @@ const MissingTopicTimeout = 10 * time.Second
 
 // Engine is a running Kafka client.
 type Engine interface {
-	// NewEnvelope returns an empty envelope whose Carrier is set.
-	NewEnvelope() *Envelope
+	// NewEnvelopes returns n empty envelopes, side by side in memory, whose Carriers are set.
+	NewEnvelopes(n int) []*Envelope
 	// Traits never changes.
 	Traits() Traits
 	// Done closes after the engine's life has ended, once it has stopped.

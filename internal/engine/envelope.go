@@ -7,41 +7,36 @@ import (
 )
 
 // Envelope is the sender's copy of one record. An engine embeds it beside its
-// client's own message, so that both come from one pooled allocation.
+// client's own message, so that both come from one pooled allocation. Its size shows in
+// the benchmark, and what an acknowledgement touches comes first.
 type Envelope struct {
 	ledger.Entry[*Envelope]
+	slab *slab // nil for a single envelope
+
+	// What an engine may read of the record, beside what Load is given.
+	Metadata any
+	Topic    string
+	Headers  []Header
+
 	Carrier Carrier
 	next    *Envelope // in the engine's inbox
 
-	// The record. An engine only reads it.
-	Topic     string
-	Key       []byte // nil is null
-	Value     []byte // nil is null
-	Headers   []Header
-	Timestamp time.Time // zero means now
-	Metadata  any
-	Partition int32
-
 	// The rest is the sender's.
-	Reported bool          // the result callback has had this record
 	Since    time.Duration // when Send was called, on the sender's clock
-	Buffer   []byte        // backs Key, Value and the headers' values
+	Buffer   []byte        // backs the key, the value and the headers' values
 	Room     chan struct{} // set while Send waits for room
+	Reported bool          // the result callback has had this record
 }
 
 // Carrier is the engine's half of an envelope.
 type Carrier interface {
+	// Load fills in the client's message from the envelope and the rest of the record.
+	// A nil key or value is null, and a zero timestamp means now. It may run under the
+	// sender's lock, so it only copies.
+	Load(key, value []byte, timestamp time.Time, partition int32)
 	// Submit queues the record for the client, in the order of the calls. It waits
 	// for a moment at most, and it is harmless after the engine's life has ended.
 	Submit()
-}
-
-// Time returns the record's timestamp, or now if it has none.
-func (e *Envelope) Time(now time.Time) time.Time {
-	if e.Timestamp.IsZero() {
-		return now
-	}
-	return e.Timestamp
 }
 
 // Header mirrors producer.Header.

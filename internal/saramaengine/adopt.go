@@ -55,9 +55,9 @@ func Adopt(p sarama.AsyncProducer, cfg *sarama.Config) engine.Opener {
 	}
 }
 
-func (a *adopted) NewEnvelope() *engine.Envelope { return newEnvelope(a.inbox) }
-func (a *adopted) Traits() engine.Traits         { return traits(a.cfg, false) }
-func (a *adopted) Done() <-chan struct{}         { return a.done }
+func (a *adopted) NewEnvelopes(n int) []*engine.Envelope { return newEnvelopes(a.inbox, n) }
+func (a *adopted) Traits() engine.Traits                 { return traits(a.cfg, false) }
+func (a *adopted) Done() <-chan struct{}                 { return a.done }
 
 func (a *adopted) run() {
 	defer close(a.done)
@@ -79,13 +79,13 @@ func (a *adopted) run() {
 
 func (a *adopted) put(e *engine.Envelope, _ time.Time) bool {
 	// Checkers and partitioners expect what a caller would have written.
-	m := unpack(e, time.Time{})
+	m, _ := e.Carrier.(*message)
 	m.native.Metadata = m.Metadata
-	if m.Key != nil {
-		m.native.Key = sarama.ByteEncoder(m.Key)
+	if m.key != nil {
+		m.native.Key = m.key
 	}
-	if m.Value != nil {
-		m.native.Value = sarama.ByteEncoder(m.Value)
+	if m.value != nil {
+		m.native.Value = m.value
 	}
 	a.mu.Lock()
 	a.sent[&m.native] = m
@@ -153,7 +153,7 @@ func (a *adopted) settle(acked []*sarama.ProducerMessage, failed []*sarama.Produ
 		default:
 			// Whether the partitioner ran shows only if it changed something.
 			partition := int32(-1)
-			if m.native.Partition != m.Partition {
+			if m.native.Partition != m.partition {
 				partition = m.native.Partition
 			}
 			a.sink.Failed(&m.Envelope, partition, explain(f.Err, a.cfg))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -28,8 +27,7 @@ type dialled struct {
 	readers  sync.WaitGroup
 	fed      int64 // records given to producer
 
-	answered atomic.Int64  // results read from producer
-	drained  chan struct{} // hears when answered reaches settings.RenewAfter
+	drained chan struct{} // hears when producer has acknowledged settings.RenewAfter records
 }
 
 // Dial returns the opener of an engine with its own client.
@@ -67,9 +65,9 @@ func Dial(brokers []string, theirs *sarama.Config) engine.Opener {
 	}
 }
 
-func (d *dialled) NewEnvelope() *engine.Envelope { return newEnvelope(d.inbox) }
-func (d *dialled) Traits() engine.Traits         { return traits(d.cfg, true) }
-func (d *dialled) Done() <-chan struct{}         { return d.done }
+func (d *dialled) NewEnvelopes(n int) []*engine.Envelope { return newEnvelopes(d.inbox, n) }
+func (d *dialled) Traits() engine.Traits                 { return traits(d.cfg, true) }
+func (d *dialled) Done() <-chan struct{}                 { return d.done }
 
 func (d *dialled) run(brokers []string, connected chan<- error) {
 	var err error
@@ -109,7 +107,6 @@ func (d *dialled) startProducer(patient bool) error {
 		}
 	}
 	d.fed = 0
-	d.answered.Store(0)
 	p := d.producer
 	d.readers.Go(func() { d.readSuccesses(p) })
 	d.readers.Go(func() { d.readErrors(p) })
@@ -130,8 +127,10 @@ func (d *dialled) put(e *engine.Envelope, now time.Time) bool {
 		return false
 	}
 	d.fed++
-	m := unpack(e, now)
-	m.native.Metadata = m
+	m, _ := e.Carrier.(*message)
+	if m.native.Timestamp.IsZero() {
+		m.native.Timestamp = now
+	}
 	d.producer.Input() <- &m.native // no select: an abort sets the producer's channels moving
 	return true
 }
@@ -154,10 +153,11 @@ func (d *dialled) renew() bool {
 }
 
 func (d *dialled) readSuccesses(p sarama.AsyncProducer) {
+	var acknowledged int64
 	for native := range p.Successes() {
 		if m, ok := native.Metadata.(*message); ok {
 			d.sink.Acked(&m.Envelope, native.Partition, native.Offset)
-			if d.answered.Add(1) == d.settings.RenewAfter {
+			if acknowledged++; acknowledged == d.settings.RenewAfter {
 				d.drained <- struct{}{}
 			}
 		}

@@ -15,35 +15,41 @@ import (
 type message struct {
 	engine.Envelope
 	native      sarama.ProducerMessage
+	key, value  sarama.ByteEncoder
 	inbox       *engine.Inbox
 	headerKeys  []byte
-	partitioned bool // native.Partition is the partitioner's choice
+	partition   int32 // the record's own
+	partitioned bool  // native.Partition is the partitioner's choice
 }
 
-func newEnvelope(in *engine.Inbox) *engine.Envelope {
-	m := &message{inbox: in}
-	m.Carrier = m
-	return &m.Envelope
+func newEnvelopes(in *engine.Inbox, n int) []*engine.Envelope {
+	messages, envelopes := make([]message, n), make([]*engine.Envelope, n)
+	for i := range messages {
+		m := &messages[i]
+		m.Carrier, m.inbox = m, in
+		envelopes[i] = &m.Envelope
+	}
+	return envelopes
 }
 
 // Submit implements engine.Carrier.
 func (m *message) Submit() { m.inbox.Push(&m.Envelope) }
 
-// unpack fills in sarama's view of e. A record without a timestamp gets now.
-func unpack(e *engine.Envelope, now time.Time) *message {
-	m, _ := e.Carrier.(*message)
+// Load implements engine.Carrier.
+func (m *message) Load(key, value []byte, timestamp time.Time, partition int32) {
 	n := &m.native
-	n.Topic, n.Timestamp, n.Partition, n.Offset = m.Topic, m.Time(now), m.Partition, -1
+	n.Topic, n.Timestamp, n.Partition, n.Offset, n.Metadata = m.Topic, timestamp, partition, -1, m
+	m.key, m.value, m.partition, m.partitioned = key, value, partition, false
 	// A nil encoder is null. A ByteEncoder of nil would count as a key, and send
 	// all such records to one partition. The pointers spare two allocations.
 	n.Key, n.Value = nil, nil
-	if m.Key != nil {
-		n.Key = (*sarama.ByteEncoder)(&m.Key)
+	if key != nil {
+		n.Key = &m.key
 	}
-	if m.Value != nil {
-		n.Value = (*sarama.ByteEncoder)(&m.Value)
+	if value != nil {
+		n.Value = &m.value
 	}
-	n.Headers, m.headerKeys = n.Headers[:0], m.headerKeys[:0]
+	n.Headers, m.headerKeys = engine.Refill(n.Headers, len(m.Headers)), m.headerKeys[:0]
 	for _, h := range m.Headers {
 		if m.headerKeys == nil {
 			m.headerKeys = make([]byte, 0, 32) // an empty key must not be null
@@ -53,8 +59,6 @@ func unpack(e *engine.Envelope, now time.Time) *message {
 		end := len(m.headerKeys)
 		n.Headers = append(n.Headers, sarama.RecordHeader{Key: m.headerKeys[start:end:end], Value: h.Value})
 	}
-	m.partitioned = false
-	return m
 }
 
 // oneLine rewords an error that has a line for each broker, without the repeats.

@@ -70,9 +70,8 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 	}
 }
 
-func (d *dialled) NewEnvelope() *engine.Envelope { return newEnvelope(d) }
-func (d *dialled) Traits() engine.Traits         { return d.traits }
-func (d *dialled) Done() <-chan struct{}         { return d.done }
+func (d *dialled) Traits() engine.Traits { return d.traits }
+func (d *dialled) Done() <-chan struct{} { return d.done }
 
 func (d *dialled) run(w *watcher) {
 	w.start(d.connect(w))

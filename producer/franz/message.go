@@ -24,10 +24,28 @@ type message struct {
 	promise   func(*kgo.Record, error) // settle, bound once
 }
 
-func newEnvelope(d *dialled) *engine.Envelope {
-	m := &message{engine: d, placement: placement{Context: context.Background()}}
-	m.Carrier, m.promise = m, m.settle
-	return &m.Envelope
+// NewEnvelopes implements engine.Engine.
+func (d *dialled) NewEnvelopes(n int) []*engine.Envelope {
+	messages, envelopes := make([]message, n), make([]*engine.Envelope, n)
+	for i := range messages {
+		m := &messages[i]
+		m.Carrier, m.engine, m.promise, m.placement.Context = m, d, m.settle, context.Background()
+		envelopes[i] = &m.Envelope
+	}
+	return envelopes
+}
+
+// Load implements engine.Carrier.
+func (m *message) Load(key, value []byte, timestamp time.Time, partition int32) {
+	headers := engine.Refill(m.native.Headers, len(m.Headers))
+	for _, h := range m.Headers {
+		headers = append(headers, kgo.RecordHeader(h))
+	}
+	m.placement.chosen, m.placement.err = false, nil // franz-go may still be asking the context itself
+	m.native = kgo.Record{
+		Topic: m.Topic, Key: key, Value: value, Headers: headers,
+		Timestamp: timestamp, Partition: partition, Context: &m.placement,
+	}
 }
 
 // Submit implements engine.Carrier.
@@ -37,14 +55,8 @@ func (m *message) Submit() { m.engine.inbox.Push(&m.Envelope) }
 // are out of reach.
 func (d *dialled) produce(e *engine.Envelope, now time.Time) bool {
 	m, _ := e.Carrier.(*message)
-	headers := m.native.Headers[:0]
-	for _, h := range m.Headers {
-		headers = append(headers, kgo.RecordHeader(h))
-	}
-	m.placement.chosen, m.placement.err = false, nil // franz-go may still be asking the context itself
-	m.native = kgo.Record{
-		Topic: m.Topic, Key: m.Key, Value: m.Value, Headers: headers,
-		Timestamp: m.Time(now), Partition: m.Partition, Context: &m.placement,
+	if m.native.Timestamp.IsZero() {
+		m.native.Timestamp = now
 	}
 	d.client.Produce(context.Background(), &m.native, m.promise)
 	return true

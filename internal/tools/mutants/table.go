@@ -41,6 +41,11 @@ var mutants = []mutant{
 		"./producer", "Hole",
 	},
 	{
+		"a slab is reused while one of its records is pending", "internal/engine/pool.go",
+		"s.returned == slabLen {", "s.returned == slabLen-1 {",
+		"./producer", "SlowRecord",
+	},
+	{
 		"acks=1 is allowed", "internal/saramaengine/config.go",
 		"case p.RequiredAcks != sarama.WaitForAll:", "case p.RequiredAcks == sarama.NoResponse:",
 		"./producer", "Config",

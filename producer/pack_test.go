@@ -1,52 +1,47 @@
 package producer
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/internal/engine"
 )
 
-func TestEachSizeClassHasOneCapacityThatWastesLittle(t *testing.T) {
-	capacities := map[int]int{}
-	for n := range maxPooled + 1 {
-		class, capacity := sizeClass(n)
-		if known, ok := capacities[class]; ok && known != capacity || capacity < n || capacity > max(minBuffer, n*5/4) {
-			require.Failf(t, "bad class", "%d bytes: class %d, capacity %d", n, class, capacity)
-		}
-		capacities[class] = capacity
-	}
-	require.Len(t, capacities, sizeClasses)
-	require.Equal(t, maxPooled, capacities[sizeClasses-1])
-}
-
 // instant is an engine with no client, which leaves the sender's own costs.
 type instant struct {
 	life context.Context
 	sink engine.Sink
 	hold bool // never answer
-	last *engine.Envelope
+	last *instantMessage
 }
 
 type instantMessage struct {
 	engine.Envelope
-	engine *instant
+	engine     *instant
+	key, value []byte
 }
 
+func (m *instantMessage) Load(key, value []byte, _ time.Time, _ int32) { m.key, m.value = key, value }
+
 func (m *instantMessage) Submit() {
-	if m.engine.last = &m.Envelope; !m.engine.hold {
+	if m.engine.last = m; !m.engine.hold {
 		m.engine.sink.Acked(&m.Envelope, 0, 0)
 	}
 }
 
-func (e *instant) NewEnvelope() *engine.Envelope {
-	m := &instantMessage{engine: e}
-	m.Carrier = m
-	return &m.Envelope
+func (e *instant) NewEnvelopes(n int) []*engine.Envelope {
+	messages, envelopes := make([]instantMessage, n), make([]*engine.Envelope, n)
+	for i := range messages {
+		m := &messages[i]
+		m.Carrier, m.engine, envelopes[i] = m, e, &m.Envelope
+	}
+	return envelopes
 }
 func (e *instant) Traits() engine.Traits { return engine.Traits{MaxRecordBytes: 1 << 20, Owned: true} }
 func (e *instant) Done() <-chan struct{} { return e.life.Done() }
@@ -64,13 +59,33 @@ func (e *instant) sender(t testing.TB) *NonTransactionalSender {
 func TestReusedEnvelopeKeepsNothingOfItsLastRecord(t *testing.T) {
 	e := &instant{}
 	s := e.sender(t)
-	for range 100 {
+	for range 1000 {
 		require.NoError(t, s.Send(t.Context(), Record{Topic: "a", Key: []byte("k"), Value: []byte("v"), Headers: []Header{{"h", nil}}, Metadata: 1}))
+	}
+	for range 1000 {
 		require.NoError(t, s.Send(t.Context(), Record{Topic: "b"}))
 		require.Equal(t, "b", e.last.Topic)
-		require.Nil(t, e.last.Key)
-		require.Nil(t, e.last.Value)
+		require.Nil(t, e.last.key)
+		require.Nil(t, e.last.value)
 		require.Empty(t, e.last.Headers)
+	}
+}
+
+func TestASlowRecordKeepsItsBytesWhileLaterOnesComeAndGo(t *testing.T) {
+	for _, size := range []int{4, engine.MaxSmall + 1} {
+		e := &instant{hold: true}
+		s := e.sender(t)
+		want := bytes.Repeat([]byte("s"), size)
+		require.NoError(t, s.Send(t.Context(), Record{Topic: "t", Value: want}))
+		slow := e.last
+		e.hold = false
+		for range 2000 {
+			require.NoError(t, s.Send(t.Context(), Record{Topic: "t", Value: make([]byte, size)}))
+		}
+		require.Equal(t, want, slow.value)
+		require.Equal(t, 1, s.Stats().PendingRecords)
+		e.sink.Acked(&slow.Envelope, 0, 0)
+		require.NoError(t, s.SnapshotState(t.Context()))
 	}
 }
 
