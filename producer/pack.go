@@ -27,12 +27,11 @@ func pack(e *engine.Envelope, r *Record, bookkeeping int, now time.Duration) *en
 
 	key, free := carve(e.Buffer, r.Key)
 	value, free := carve(free, r.Value)
-	e.Headers = engine.Refill(e.Headers, len(r.Headers))
+	e.Carrier.Load(key, value, r.Timestamp, r.Partition, len(r.Headers))
 	for _, h := range r.Headers {
-		h.Value, free = carve(free, h.Value)
-		e.Headers = append(e.Headers, engine.Header(h))
+		value, free = carve(free, h.Value)
+		e.Carrier.AddHeader(h.Key, value)
 	}
-	e.Carrier.Load(key, value, r.Timestamp, r.Partition)
 	return e
 }
 

@@ -96,11 +96,17 @@ func invalid(topic, code string, why error) *pawl.Error {
 	return failure(topic, -1, fault.Fatal(code, fmt.Errorf("%w: %w", ErrInvalidRecord, why)))
 }
 
+// inTopic says which bytes a topic's name may have.
+var inTopic = func() (legal [256]bool) {
+	for _, c := range []byte("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-") {
+		legal[c] = true
+	}
+	return legal
+}()
+
 func legalTopic(name string) bool {
 	for i := range len(name) {
-		switch c := name[i]; {
-		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', c == '.', c == '_', c == '-':
-		default:
+		if !inTopic[name[i]] {
 			return false
 		}
 	}

@@ -16,7 +16,6 @@ type Envelope struct {
 	// What an engine may read of the record, beside what Load is given.
 	Metadata any
 	Topic    string
-	Headers  []Header
 
 	Carrier Carrier
 	next    *Envelope // in the engine's inbox
@@ -31,16 +30,11 @@ type Envelope struct {
 // Carrier is the engine's half of an envelope.
 type Carrier interface {
 	// Load fills in the client's message from the envelope and the rest of the record.
-	// A nil key or value is null, and a zero timestamp means now. It may run under the
-	// sender's lock, so it only copies.
-	Load(key, value []byte, timestamp time.Time, partition int32)
+	// A nil key or value is null, and a zero timestamp means now. AddHeader follows
+	// for each of its headers. Both may run under the sender's lock, so they only copy.
+	Load(key, value []byte, timestamp time.Time, partition int32, headers int)
+	AddHeader(key string, value []byte)
 	// Submit queues the record for the client, in the order of the calls. It waits
 	// for a moment at most, and it is harmless after the engine's life has ended.
 	Submit()
-}
-
-// Header mirrors producer.Header.
-type Header struct {
-	Key   string
-	Value []byte
 }

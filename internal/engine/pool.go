@@ -128,8 +128,8 @@ func (p *Pool) Put(e *Envelope) {
 // Refill empties s, a slice that a recycled envelope keeps, for n elements. It lets go
 // of much more room than that, which the record would not be charged for.
 func Refill[T any](s []T, n int) []T {
-	if cap(s) > 2*n+2 {
-		return nil
+	if cap(s) < n || cap(s) > 2*n+2 {
+		return make([]T, 0, n)
 	}
 	return s[:0]
 }

@@ -93,7 +93,7 @@ func TestLargeBuffersAreNotKept(t *testing.T) {
 }
 
 func TestRefillKeepsOnlyModestRoom(t *testing.T) {
-	require.Equal(t, 4, cap(Refill(make([]Header, 4), 1)))
-	require.Empty(t, Refill(make([]Header, 4), 1))
-	require.Nil(t, Refill(make([]Header, 5), 1))
+	require.Equal(t, 4, cap(Refill(make([]int, 4), 1)))
+	require.Empty(t, Refill(make([]int, 4), 1))
+	require.Equal(t, 1, cap(Refill(make([]int, 5), 1)))
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/pawl/pawl/internal/oneline"
 )
 
+// keyRoom is how many bytes a recycled message may keep for each header's key.
+const keyRoom = 128
+
 // message is an envelope with sarama's view of it.
 type message struct {
 	engine.Envelope
@@ -36,7 +39,7 @@ func newEnvelopes(in *engine.Inbox, n int) []*engine.Envelope {
 func (m *message) Submit() { m.inbox.Push(&m.Envelope) }
 
 // Load implements engine.Carrier.
-func (m *message) Load(key, value []byte, timestamp time.Time, partition int32) {
+func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers int) {
 	n := &m.native
 	n.Topic, n.Timestamp, n.Partition, n.Offset, n.Metadata = m.Topic, timestamp, partition, -1, m
 	m.key, m.value, m.partition, m.partitioned = key, value, partition, false
@@ -49,16 +52,21 @@ func (m *message) Load(key, value []byte, timestamp time.Time, partition int32) 
 	if value != nil {
 		n.Value = &m.value
 	}
-	n.Headers, m.headerKeys = engine.Refill(n.Headers, len(m.Headers)), m.headerKeys[:0]
-	for _, h := range m.Headers {
-		if m.headerKeys == nil {
-			m.headerKeys = make([]byte, 0, 32) // an empty key must not be null
-		}
-		start := len(m.headerKeys)
-		m.headerKeys = append(m.headerKeys, h.Key...)
-		end := len(m.headerKeys)
-		n.Headers = append(n.Headers, sarama.RecordHeader{Key: m.headerKeys[start:end:end], Value: h.Value})
+	n.Headers, m.headerKeys = engine.Refill(n.Headers, headers), m.headerKeys[:0]
+	if cap(m.headerKeys) > keyRoom*(cap(n.Headers)+1) {
+		m.headerKeys = nil
 	}
+}
+
+// AddHeader implements engine.Carrier.
+func (m *message) AddHeader(key string, value []byte) {
+	if m.headerKeys == nil {
+		m.headerKeys = make([]byte, 0, 32) // an empty key must not be null
+	}
+	start := len(m.headerKeys)
+	m.headerKeys = append(m.headerKeys, key...)
+	end := len(m.headerKeys)
+	m.native.Headers = append(m.native.Headers, sarama.RecordHeader{Key: m.headerKeys[start:end:end], Value: value})
 }
 
 // oneLine rewords an error that has a line for each broker, without the repeats.

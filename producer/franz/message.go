@@ -36,16 +36,17 @@ func (d *dialled) NewEnvelopes(n int) []*engine.Envelope {
 }
 
 // Load implements engine.Carrier.
-func (m *message) Load(key, value []byte, timestamp time.Time, partition int32) {
-	headers := engine.Refill(m.native.Headers, len(m.Headers))
-	for _, h := range m.Headers {
-		headers = append(headers, kgo.RecordHeader(h))
-	}
+func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers int) {
 	m.placement.chosen, m.placement.err = false, nil // franz-go may still be asking the context itself
 	m.native = kgo.Record{
-		Topic: m.Topic, Key: key, Value: value, Headers: headers,
+		Topic: m.Topic, Key: key, Value: value, Headers: engine.Refill(m.native.Headers, headers),
 		Timestamp: timestamp, Partition: partition, Context: &m.placement,
 	}
+}
+
+// AddHeader implements engine.Carrier.
+func (m *message) AddHeader(key string, value []byte) {
+	m.native.Headers = append(m.native.Headers, kgo.RecordHeader{Key: key, Value: value})
 }
 
 // Submit implements engine.Carrier.
