@@ -97,12 +97,7 @@ func cutValue(b []byte) (value, rest []byte) {
 	for i := 0; i < len(b); i++ {
 		switch c := b[i]; {
 		case c == '"':
-			for i++; i < len(b) && b[i] != '"'; i++ {
-				if b[i] == '\\' {
-					i++
-				}
-			}
-			if i < len(b) && depth == 0 {
+			if i = closingQuote(b, i); i < len(b) && depth == 0 {
 				return b[:i+1], b[i+1:]
 			}
 		case c == '{' || c == '[':
@@ -116,6 +111,24 @@ func cutValue(b []byte) (value, rest []byte) {
 		}
 	}
 	return nil, nil
+}
+
+// closingQuote returns where the string that opens at b[i] ends, or len(b).
+func closingQuote(b []byte, i int) int {
+	for {
+		n := bytes.IndexByte(b[i+1:], '"')
+		if n < 0 {
+			return len(b)
+		}
+		i += 1 + n
+		backslashes := 0
+		for b[i-1-backslashes] == '\\' { // the opening quote stops this
+			backslashes++
+		}
+		if backslashes%2 == 0 {
+			return i
+		}
+	}
 }
 
 // unquote returns the text of a JSON string, in scratch if it has escapes.
