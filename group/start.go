@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/internal/engine"
 )
 
 // place commits a starting offset for each partition that has none, or is to be
@@ -29,7 +31,7 @@ func (s *session) place(native sarama.ConsumerGroupSession) error {
 			fresh = append(fresh, p)
 		}
 	}
-	moves, err := s.client.ends(fresh, s.start, sarama.ReadCommitted)
+	moves, err := s.ends(fresh, s.start, sarama.ReadCommitted)
 	if err != nil {
 		return err
 	}
@@ -64,7 +66,7 @@ func (s *session) resets(known []partition, committed map[partition]int64) ([]of
 	var outside []partition
 	for _, edge := range []Edge{Oldest, Newest} {
 		// An offset within an open transaction is in range.
-		ends, err := s.client.ends(known, edge, sarama.ReadUncommitted)
+		ends, err := s.ends(known, edge, sarama.ReadUncommitted)
 		if err != nil {
 			return nil, err
 		}
@@ -74,7 +76,13 @@ func (s *session) resets(known []partition, committed map[partition]int64) ([]of
 			}
 		}
 	}
-	return s.client.ends(outside, *s.reset, sarama.ReadCommitted)
+	return s.ends(outside, *s.reset, sarama.ReadCommitted)
+}
+
+// ends is the client's, cut short with the session: a silent leader would hold up the
+// whole group's rebalance.
+func (s *session) ends(partitions []partition, edge Edge, isolation sarama.IsolationLevel) ([]offset, error) {
+	return engine.Await(s.reading, func() ([]offset, error) { return s.client.ends(partitions, edge, isolation) }, nil)
 }
 
 // ends returns one end of each of the partitions that have a leader. Read committed,

@@ -2,6 +2,7 @@ package group
 
 import (
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
@@ -92,6 +93,20 @@ func TestRebalanceWhileChoosingTheStart(t *testing.T) {
 	}
 	second := w.join(s)
 	first.untilCommitted(all(5))
+	first.stop()
+	second.stop()
+}
+
+func TestSilentLeaderDoesNotHoldUpARebalanceWhileChoosingTheStart(t *testing.T) {
+	w := newWorld(t)
+	w.apart()
+	lookups := w.silence(kmsg.ListOffsets)
+	s := spec{tune: func(c *sarama.Config) { c.Net.ReadTimeout, c.Consumer.Group.Rebalance.Timeout = time.Hour, time.Hour }}
+	first := w.join(s)
+	first.until("a lookup hung", func() bool { return lookups.Load() > 0 })
+	second := w.join(s)
+	second.untilLogged("joined the group", 1)
+	second.cancel()
 	first.stop()
 	second.stop()
 }

@@ -151,6 +151,14 @@ func TestStopDoesNotWaitForASilentBroker(t *testing.T) {
 		m.stop()
 		assert.Equal(t, all(5), w.committed())
 	})
+	t.Run("choosing the start", func(t *testing.T) {
+		w := newWorld(t)
+		w.apart()
+		lookups := w.silence(kmsg.ListOffsets)
+		m := w.join(spec{tune: forever, pipeline: []pipeline.Option{pipeline.WithGracePeriod(time.Hour)}})
+		m.until("a lookup hung", func() bool { return lookups.Load() > 0 })
+		m.stop()
+	})
 	t.Run("join", func(t *testing.T) {
 		w := newWorld(t)
 		joins := w.silence(kmsg.JoinGroup)
