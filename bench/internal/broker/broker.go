@@ -8,10 +8,12 @@ import (
 	"net"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// State is the condition of the network.
+// State is the condition of the broker and its network.
 type State string
 
 // The states. A broker starts Up.
@@ -21,6 +23,8 @@ const (
 	Silent State = "silent"
 	// Down closes every connection, and each new one at once.
 	Down State = "down"
+	// Stuck has too few replicas in sync for one partition, and serves the others.
+	Stuck State = "stuck"
 )
 
 // Config describes a broker with one topic, whose records it checks and discards.
@@ -54,12 +58,22 @@ func Serve(cfg Config, control io.Reader, out io.Writer) error {
 		return err
 	}
 	lines := bufio.NewScanner(control)
+	var stuck *kfake.FaultHandle
 	for lines.Scan() {
+		if stuck != nil {
+			stuck.Remove()
+			stuck = nil
+		}
 		switch state := State(lines.Text()); state {
 		case Up, Silent, Down:
 			n.set(state)
+		case Stuck:
+			n.set(Up)
+			stuck = cluster.Fault(kfake.Fault{
+				Keys: []kmsg.Key{kmsg.Produce}, Topic: cfg.Topic, Partitions: []int32{0}, Err: kerr.NotEnoughReplicas, Count: -1,
+			})
 		default:
-			return fmt.Errorf("%q is not a state of the network", state)
+			return fmt.Errorf("%q is not a state of the broker", state)
 		}
 	}
 	return lines.Err()

@@ -156,14 +156,20 @@ func scaleRows(counted trial.Spec) (rows []Row) {
 }
 
 func outageRows(length time.Duration) (rows []Row) {
+	outages := map[broker.State]string{broker.Down: "broker down", broker.Silent: "broker silent", broker.Stuck: "one partition stuck"}
 	for _, size := range []struct {
 		name, title string
 		bytes       int
-	}{{"10b", "10 B", 10}, {"900k", "900 KiB", 900 << 10}} {
-		for _, state := range []broker.State{broker.Down, broker.Silent} {
+		states      []broker.State
+	}{
+		{"10b", "10 B", 10, []broker.State{broker.Down, broker.Silent, broker.Stuck}},
+		{"1k", "1 KiB", 1 << 10, []broker.State{broker.Stuck}},
+		{"900k", "900 KiB", 900 << 10, []broker.State{broker.Down, broker.Silent, broker.Stuck}},
+	} {
+		for _, state := range size.states {
 			s := trial.Spec{Kind: trial.Outage, Outage: state, Duration: 2 * length, Config: client.Config{ValueBytes: size.bytes}}
 			rows = append(rows, Row{
-				Name: fmt.Sprintf("outage-%s-%s", size.name, state), Title: fmt.Sprintf("%s, broker %s", size.title, state),
+				Name: fmt.Sprintf("outage-%s-%s", size.name, state), Title: size.title + ", " + outages[state],
 				MaxRounds: 2, Entries: entries(s, engines...),
 			})
 		}
