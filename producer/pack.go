@@ -9,25 +9,37 @@ import (
 // headerBookkeeping is what a header of a pending record costs beyond its bytes.
 const headerBookkeeping = 128
 
-// measure returns the size of the buffer that a copy of r needs, and what the copy
-// costs beyond that buffer.
-func measure(r *Record) (size, bookkeeping int) {
-	size, bookkeeping = len(r.Key)+len(r.Value), engine.Bookkeeping
+// footprint is the memory that a copy of a record needs.
+type footprint struct {
+	buffer     int // for the key, the value and the headers' values
+	headerKeys int
+	headers    int // their keys and their bookkeeping
+}
+
+func measure(r *Record) footprint {
+	f := footprint{buffer: len(r.Key) + len(r.Value)}
 	for _, h := range r.Headers {
-		size += len(h.Value)
-		bookkeeping += headerBookkeeping + len(h.Key)
+		f.buffer += len(h.Value)
+		f.headerKeys += len(h.Key)
 	}
-	return size, bookkeeping
+	f.headers = f.headerKeys + len(r.Headers)*headerBookkeeping
+	return f
+}
+
+// small reports whether the record may go into a slab, and so be copied under the
+// lock. A slab's budget does not count headers, so there may be only a few.
+func (f footprint) small() bool {
+	return f.buffer <= engine.MaxSmall && f.headers <= engine.Bookkeeping
 }
 
 // pack copies r, which was sent at now, into e and returns e.
-func pack(e *engine.Envelope, r *Record, bookkeeping int, now time.Duration) *engine.Envelope {
-	e.Cost, e.Since = len(e.Buffer)+bookkeeping, now
+func (f footprint) pack(e *engine.Envelope, r *Record, now time.Duration) *engine.Envelope {
+	e.Cost, e.Since = len(e.Buffer)+engine.Bookkeeping+f.headers, now
 	e.Topic, e.Metadata, e.Reported = r.Topic, r.Metadata, false
 
 	key, free := carve(e.Buffer, r.Key)
 	value, free := carve(free, r.Value)
-	e.Carrier.Load(key, value, r.Timestamp, r.Partition, len(r.Headers))
+	e.Carrier.Load(key, value, r.Timestamp, r.Partition, len(r.Headers), f.headerKeys)
 	for _, h := range r.Headers {
 		value, free = carve(free, h.Value)
 		e.Carrier.AddHeader(h.Key, value)

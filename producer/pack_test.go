@@ -27,7 +27,7 @@ type instantMessage struct {
 	key, value []byte
 }
 
-func (m *instantMessage) Load(key, value []byte, _ time.Time, _ int32, _ int) {
+func (m *instantMessage) Load(key, value []byte, _ time.Time, _ int32, _, _ int) {
 	m.key, m.value = key, value
 }
 func (m *instantMessage) AddHeader(string, []byte) {}
@@ -89,6 +89,13 @@ func TestASlowRecordKeepsItsBytesWhileLaterOnesComeAndGo(t *testing.T) {
 		e.sink.Acked(&slow.Envelope, 0, 0)
 		require.NoError(t, s.SnapshotState(t.Context()))
 	}
+}
+
+func TestOnlySmallRecordsWithFewHeadersGoIntoSlabs(t *testing.T) {
+	require.True(t, measure(&Record{Value: make([]byte, engine.MaxSmall), Headers: make([]Header, 3)}).small())
+	require.False(t, measure(&Record{Headers: []Header{{Value: make([]byte, engine.MaxSmall+1)}}}).small())
+	require.False(t, measure(&Record{Headers: make([]Header, 5)}).small())
+	require.False(t, measure(&Record{Headers: []Header{{Key: string(make([]byte, 500))}}}).small())
 }
 
 func TestOwnedEngineIsCutOffByTheLatch(t *testing.T) {

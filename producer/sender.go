@@ -70,16 +70,15 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 		defer s.mu.Unlock()
 		return s.giveUp(ctx, r.Topic)
 	}
-	size, bookkeeping := measure(r)
-	now := s.now()
+	size, now := measure(r), s.now()
 
 	var e *engine.Envelope
-	if size > engine.MaxSmall { // too much to copy under the lock
-		e = pack(s.envelopes.Single(size), r, bookkeeping, now)
+	if !size.small() {
+		e = size.pack(s.envelopes.Single(size.buffer), r, now)
 	}
 	s.mu.Lock()
 	if e == nil {
-		e = pack(s.envelopes.Small(size), r, bookkeeping, now)
+		e = size.pack(s.envelopes.Small(size.buffer), r, now)
 	}
 	err := s.ledger.Offer(&e.Entry)
 	if err == nil && e.State() == ledger.Waiting {

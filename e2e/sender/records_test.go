@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -25,7 +26,7 @@ func TestNilStaysNullAndEmptyStaysEmpty(t *testing.T) {
 		sent := []producer.Record{full, {}, empty, {}, full, empty, {Key: []byte("tombstone")}}
 		for _, r := range sent {
 			r.Topic = single
-			require.NoError(t, f.attempt(s, r)) // one by one, so that envelopes are reused
+			require.NoError(t, f.attempt(s, r))
 		}
 		found := f.read(single)
 		require.Len(t, found, len(sent))
@@ -35,6 +36,40 @@ func TestNilStaysNullAndEmptyStaysEmpty(t *testing.T) {
 				got.Headers = append(got.Headers, producer.Header(h))
 			}
 			assert.Equal(t, fmt.Sprintf("%#v", sent[i]), fmt.Sprintf("%#v", got))
+		}
+	})
+}
+
+func TestRecycledMemoryCarriesNothingOver(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		rng := rand.New(rand.NewPCG(1, 2))
+		field := func(sizes ...int) []byte {
+			if rng.IntN(5) == 0 {
+				return nil
+			}
+			return bytes.Repeat([]byte{byte(rng.Int())}, sizes[rng.IntN(len(sizes))])
+		}
+		s := f.dial(client{})
+		sent := make([]producer.Record, 4000)
+		for i := range sent {
+			r := producer.Record{Topic: single, Key: field(0, 8), Value: field(0, 20, 20, 200, 3000), Timestamp: time.UnixMilli(int64(i + 1))}
+			for range []int{0, 0, 1, 3, 12}[rng.IntN(5)] {
+				r.Headers = append(r.Headers, producer.Header{Key: string(field(4, 4, 300)), Value: field(0, 4)})
+			}
+			sent[i] = r
+			require.NoError(t, s.Send(f.ctx, r))
+			if i%100 == 99 {
+				require.NoError(t, s.SnapshotState(f.ctx)) // which frees their memory
+			}
+		}
+		found := f.read(single)
+		require.Len(t, found, len(sent))
+		for i, r := range found {
+			got := producer.Record{Topic: r.Topic, Key: r.Key, Value: r.Value, Timestamp: time.UnixMilli(r.Timestamp.UnixMilli())}
+			for _, h := range r.Headers {
+				got.Headers = append(got.Headers, producer.Header(h))
+			}
+			require.Equal(t, sent[i], got, "record %d", i)
 		}
 	})
 }

@@ -31,8 +31,9 @@ type Envelope struct {
 type Carrier interface {
 	// Load fills in the client's message from the envelope and the rest of the record.
 	// A nil key or value is null, and a zero timestamp means now. AddHeader follows
-	// for each of its headers. Both may run under the sender's lock, so they only copy.
-	Load(key, value []byte, timestamp time.Time, partition int32, headers int)
+	// for each of its headers, whose keys take keyBytes together. Both may run under the
+	// sender's lock, so they only copy.
+	Load(key, value []byte, timestamp time.Time, partition int32, headers, keyBytes int)
 	AddHeader(key string, value []byte)
 	// Submit queues the record for the client, in the order of the calls. It waits
 	// for a moment at most, and it is harmless after the engine's life has ended.

@@ -11,8 +11,8 @@ import (
 	"github.com/pawl/pawl/internal/oneline"
 )
 
-// keyRoom is how many bytes a recycled message may keep for each header's key.
-const keyRoom = 128
+// spareKeyBytes is the room for headers' keys that a recycled message may always keep.
+const spareKeyBytes = 64
 
 // message is an envelope with sarama's view of it.
 type message struct {
@@ -39,7 +39,7 @@ func newEnvelopes(in *engine.Inbox, n int) []*engine.Envelope {
 func (m *message) Submit() { m.inbox.Push(&m.Envelope) }
 
 // Load implements engine.Carrier.
-func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers int) {
+func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers, keyBytes int) {
 	n := &m.native
 	n.Topic, n.Timestamp, n.Partition, n.Offset, n.Metadata = m.Topic, timestamp, partition, -1, m
 	m.key, m.value, m.partition, m.partitioned = key, value, partition, false
@@ -53,16 +53,15 @@ func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, 
 		n.Value = &m.value
 	}
 	n.Headers, m.headerKeys = engine.Refill(n.Headers, headers), m.headerKeys[:0]
-	if cap(m.headerKeys) > keyRoom*(cap(n.Headers)+1) {
-		m.headerKeys = nil
+	// It is sized once, as earlier keys would keep what append leaves behind. And it is
+	// never nil, or an empty key would be null.
+	if room := cap(m.headerKeys); m.headerKeys == nil || room < keyBytes || room > 2*keyBytes+spareKeyBytes {
+		m.headerKeys = make([]byte, 0, keyBytes)
 	}
 }
 
 // AddHeader implements engine.Carrier.
 func (m *message) AddHeader(key string, value []byte) {
-	if m.headerKeys == nil {
-		m.headerKeys = make([]byte, 0, 32) // an empty key must not be null
-	}
 	start := len(m.headerKeys)
 	m.headerKeys = append(m.headerKeys, key...)
 	end := len(m.headerKeys)

@@ -36,7 +36,7 @@ func (d *dialled) NewEnvelopes(n int) []*engine.Envelope {
 }
 
 // Load implements engine.Carrier.
-func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers int) {
+func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers, _ int) {
 	m.placement.chosen, m.placement.err = false, nil // franz-go may still be asking the context itself
 	m.native = kgo.Record{
 		Topic: m.Topic, Key: key, Value: value, Headers: engine.Refill(m.native.Headers, headers),
