@@ -44,15 +44,31 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	if err != nil {
 		return nil, d.failed(err)
 	}
+	resetOnClose(raw)
 	return &conn{Conn: raw, dialer: d, release: context.AfterFunc(d.Life, func() { cut(raw) })}, nil
+}
+
+// resetOnClose has c end with a TCP reset, also when the process is killed. After an
+// orderly end, the kernel would still send what it holds, and the broker would go on to
+// the requests that wait behind a slow one. They could land after the replay.
+func resetOnClose(c net.Conn) {
+	if tcp, ok := socket(c).(interface{ SetLinger(seconds int) error }); ok {
+		_ = tcp.SetLinger(0) // the connection works without it
+	}
 }
 
 // cut closes c beneath any TLS, whose goodbye could wait for a frozen broker.
 func cut(c net.Conn) {
-	if secured, ok := c.(interface{ NetConn() net.Conn }); ok {
-		_ = secured.NetConn().Close()
-	}
+	_ = socket(c).Close()
 	_ = c.Close()
+}
+
+// socket returns the connection beneath c's TLS, or c.
+func socket(c net.Conn) net.Conn {
+	if secured, ok := c.(interface{ NetConn() net.Conn }); ok {
+		return secured.NetConn()
+	}
+	return c
 }
 
 func (d *Dialer) failed(err error) error {

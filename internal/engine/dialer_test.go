@@ -80,6 +80,29 @@ func TestEndOfLifeDoesNotWaitForTLSToSayGoodbye(t *testing.T) {
 	})
 }
 
+func TestConnectionsEndWithAReset(t *testing.T) {
+	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer func() { _ = l.Close() }()
+	for _, wrap := range []func(net.Conn) net.Conn{
+		func(c net.Conn) net.Conn { return c },
+		func(c net.Conn) net.Conn { return secured{c} },
+	} {
+		d := Dialer{Life: t.Context(), Open: func(ctx context.Context, network, address string) (net.Conn, error) {
+			c, err := new(net.Dialer).DialContext(ctx, network, address)
+			return wrap(c), err
+		}}
+		near, err := d.Dial("tcp", l.Addr().String())
+		require.NoError(t, err)
+		far, err := l.Accept()
+		require.NoError(t, err)
+		require.NoError(t, near.Close())
+		_, err = io.ReadAll(far)
+		assert.ErrorContains(t, err, "reset")
+		require.NoError(t, far.Close())
+	}
+}
+
 func TestTimeoutIsReportedAndClosesTheConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newPipeDialer(t)

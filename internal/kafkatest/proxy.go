@@ -4,9 +4,12 @@ package kafkatest
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
+	"syscall"
 )
 
 // proxy forwards TCP connections to one listener of one broker. While the broker
@@ -56,13 +59,15 @@ func (p *proxy) forward(ctx context.Context, client *net.TCPConn) {
 		_ = client.Close()
 	}()
 
-	broker, err := new(net.Dialer).DialContext(ctx, "tcp", p.target)
+	broker, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.MustParseAddrPort(p.target))
 	if err != nil {
 		return
 	}
 	defer func() { _ = broker.Close() }()
-	pump := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
+	pump := func(to, from *net.TCPConn) {
+		if _, err := io.Copy(to, from); errors.Is(err, syscall.ECONNRESET) {
+			_ = to.SetLinger(0) // pass the reset on, as a network would
+		}
 		end()
 	}
 	p.wg.Go(func() { pump(broker, client) })
