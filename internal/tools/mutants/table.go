@@ -43,7 +43,7 @@ var mutants = []mutant{
 	{
 		"a slab is reused while one of its records is pending", "internal/engine/pool.go",
 		"s.returned == slabLen {", "s.returned == slabLen-1 {",
-		"./producer", "SlowRecord",
+		"./internal/engine", "Slab",
 	},
 	{
 		"acks=1 is allowed", "internal/saramaengine/config.go",
