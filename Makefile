@@ -18,7 +18,7 @@ test-nested:
 	for module in $(NESTED); do go test -C $$module ./... || exit; done
 
 e2e:
-	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./internal/pgtest ./e2e/postgres ./examples/outbox ./e2e/kafka
+	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./internal/testsupport/pgtest ./e2e/postgres ./examples/outbox ./e2e/kafka
 
 # For instance: make chaos CHAOS='-seed 7 -pipeline relay'
 chaos:
@@ -28,7 +28,7 @@ chaos-short:
 	go test -tags e2e -count=1 -v ./e2e/chaos $(CHAOS)
 
 mutants:
-	go run ./internal/tools/mutants
+	go run ./tools/mutants
 
 bench:
 	go run -C bench .

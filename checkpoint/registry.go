@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 // Registry manages the streams in a store. It is safe for concurrent use,

@@ -3,7 +3,7 @@ package checkpoint
 import (
 	"context"
 
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 // Store is where checkpoints are kept: a key-value store with

@@ -5,9 +5,9 @@ import (
 	"errors"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/commit"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/producer"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/usercode"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
@@ -85,10 +85,6 @@ func (s *session) handle(p partition, m *sarama.ConsumerMessage, at pipeline.Loc
 
 // call turns a panic into an error. On sarama's goroutine it would end the process.
 func (s *session) call(m *sarama.ConsumerMessage) (records []producer.Record, err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fault.Panicked("the transform", p)
-		}
-	}()
+	defer usercode.Func{Name: "the transform"}.Catch(&err)
 	return s.transform(s.reading, m)
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/engine"
-	"github.com/pawl/pawl/internal/saramaengine"
+	"github.com/pawl/pawl/internal/delivery/saramaengine"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // client is a sarama client that can be interrupted. sarama's calls take no
@@ -34,7 +34,7 @@ func (s *source) newClient(life context.Context) (*client, error) {
 		if theirs.BackoffFunc != nil {
 			pause = theirs.BackoffFunc(retries, limit)
 		}
-		engine.Sleep(life, pause)
+		wait.Sleep(life, pause)
 		return 0
 	}
 	inner, err := sarama.NewClient(s.brokers, &cfg)

@@ -10,9 +10,9 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/insider"
+	"github.com/pawl/pawl/internal/wait"
+	"github.com/pawl/pawl/pipeline"
 )
 
 var errNoAnswer = fault.Unavailable("commit_timeout", errors.New("the coordinator did not answer"))
@@ -60,7 +60,7 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 
 	err = fmt.Errorf("committing for group %q: %w", s.group, err)
 	if !mayPass(err) || s.asked.Err() != nil {
-		return unavailable(err)
+		return fault.JudgeEOF(nil, err)
 	}
 	if c.failing.since.IsZero() {
 		c.failing.since = began
@@ -70,7 +70,7 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 		return err
 	}
 	s.wake() // for another mark, even if no message comes
-	return insider.ErrSkipPosition
+	return pipeline.ErrSkipPosition
 }
 
 // persist commits through trouble that may pass. It gives up shortly before ctx
@@ -96,7 +96,7 @@ func (s *session) persist(ctx context.Context, t term, offsets []offset) error {
 			return err
 		case ctx.Err() != nil:
 			return last
-		case !mayPass(err) || !engine.Sleep(ctx, retryPause):
+		case !mayPass(err) || !wait.Sleep(ctx, retryPause):
 			return err
 		}
 		last = err
@@ -110,5 +110,5 @@ func (s *session) tooLate() error {
 	if cause := context.Cause(s.tenure); s.asked.Err() != nil && errors.Is(cause, errDrainTimeout) {
 		return fault.Unavailable("drain_timeout", fmt.Errorf("the member left group %q without a last commit: %w", s.group, cause))
 	}
-	return insider.ErrSkipPosition
+	return pipeline.ErrSkipPosition
 }

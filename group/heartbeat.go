@@ -6,7 +6,7 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // beat ends reading when the coordinator has accepted no heartbeat for the session
@@ -26,7 +26,7 @@ func (s *session) beat() {
 	defer expiry.Stop()
 
 	interval := min(g.Heartbeat.Interval, g.Session.Timeout/3)
-	for pause := interval; engine.Sleep(s.reading, pause); {
+	for pause := interval; wait.Sleep(s.reading, pause); {
 		sent := time.Now()
 		switch err := s.pulse.heartbeat(s.reading, s.term); {
 		case err == nil:

@@ -3,7 +3,8 @@ package group
 import (
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/dialer"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
 // A transaction ends with a marker, which takes an offset and is no message; nor
@@ -14,7 +15,7 @@ import (
 // skipMarkers returns the offset after the markers and aborted records that begin
 // at from. If there are none, or the leader cannot be asked, that is from.
 func (s *session) skipMarkers(p partition, from int64) int64 {
-	block, err := engine.Await(s.reading, func() (*sarama.FetchResponseBlock, error) {
+	block, err := usercode.Await(s.reading, dialer.UserCode, func() (*sarama.FetchResponseBlock, error) {
 		leader, err := s.client.Leader(p.topic, p.number)
 		if err != nil {
 			return nil, err

@@ -11,9 +11,8 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/insider"
+	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline"
 )
 
@@ -48,7 +47,7 @@ type member struct {
 }
 
 func newMember(ctx context.Context, s *source, out *pipeline.Output) *member {
-	m := &member{source: s, out: out, asked: ctx, grace: insider.Grace(ctx)}
+	m := &member{source: s, out: out, asked: ctx, grace: out.DrainContext()}
 	m.running, m.stop = context.WithCancelCause(ctx)
 	m.life, m.cut = context.WithCancel(m.grace)
 	m.coordinator = &coordinator{source: s, life: m.life}
@@ -130,7 +129,7 @@ func (m *member) reach() error {
 	defer keep()
 	_, err := m.client.RefreshController()
 	if err != nil && !errors.Is(err, sarama.ErrControllerNotAvailable) {
-		return unavailable(fmt.Errorf("connecting: %w", m.client.explain(err)))
+		return fault.JudgeEOF(nil, fmt.Errorf("connecting: %w", m.client.explain(err)))
 	}
 	return nil
 }
@@ -146,7 +145,7 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 		if err == nil {
 			joining = outage{}
 			if s.claimFailed() {
-				engine.Sleep(m.running, retryPause)
+				wait.Sleep(m.running, retryPause)
 			}
 			continue
 		}
@@ -163,7 +162,7 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 		if err := joining.add(err, m.outage); err != nil {
 			return err
 		}
-		if engine.Sleep(m.running, retryPause) {
+		if wait.Sleep(m.running, retryPause) {
 			// After a lost connection, sarama would ask the same broker again.
 			_ = m.client.RefreshCoordinator(m.group) // the next join reports its trouble
 		}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // markPause is the least time between two marks. A position names every partition,
@@ -104,7 +104,7 @@ func (s *session) keep() {
 		select {
 		case <-s.moved:
 			_ = s.mark() // whatever refuses a mark ends the attempt
-			engine.Sleep(s.reading, markPause)
+			wait.Sleep(s.reading, markPause)
 		case <-s.reading.Done():
 		}
 	}

@@ -12,9 +12,8 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/insider"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
@@ -104,7 +103,7 @@ func (s *source) check() error {
 			return fmt.Errorf("topic %q: a topic's name consists of letters, digits, '.', '_' and '-'", topic)
 		}
 	}
-	return engine.CheckBrokers(s.brokers)
+	return kafkaconn.CheckBrokers(s.brokers)
 }
 
 const topicLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -130,5 +129,5 @@ func (s *source) confirm(ctx context.Context, text string) error {
 			return latest.commit(ctx, p, text)
 		}
 	}
-	return insider.ErrSkipPosition
+	return pipeline.ErrSkipPosition
 }

@@ -11,7 +11,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/insider"
 	"github.com/pawl/pawl/producer"
 )
 

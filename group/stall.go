@@ -8,7 +8,7 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // sarama reports some failed fetches, retries others in silence, and never says that
@@ -79,7 +79,7 @@ func (m *member) stalled(p partition, err error) {
 // round. That takes one request for each leader, however many they are.
 func (s *session) patrol() {
 	before := map[partition]int64{}
-	for engine.Sleep(s.reading, max(min(probeInterval, s.outage/4), retryPause)) {
+	for wait.Sleep(s.reading, max(min(probeInterval, s.outage/4), retryPause)) {
 		var quiet []partition
 		for _, p := range s.order {
 			at := s.reached(p)

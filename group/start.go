@@ -6,7 +6,8 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/dialer"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
 // place commits a starting offset for each partition that has none, or is to be
@@ -82,7 +83,7 @@ func (s *session) resets(known []partition, committed map[partition]int64) ([]of
 // ends is the client's, cut short with the session: a silent leader would hold up the
 // whole group's rebalance.
 func (s *session) ends(partitions []partition, edge Edge, isolation sarama.IsolationLevel) ([]offset, error) {
-	return engine.Await(s.reading, func() ([]offset, error) { return s.client.ends(partitions, edge, isolation) }, nil)
+	return usercode.Await(s.reading, dialer.UserCode, func() ([]offset, error) { return s.client.ends(partitions, edge, isolation) }, nil)
 }
 
 // ends returns one end of each of the partitions that have a leader. Read committed,

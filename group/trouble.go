@@ -3,14 +3,12 @@ package group
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"time"
 
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -23,13 +21,8 @@ func mayPass(err error) bool {
 	case classify.Fatal:
 		return false
 	default:
-		return isHangUp(err)
+		return fault.IsHangUp(err)
 	}
-}
-
-// isHangUp reports whether err is a lost connection, as sarama passes it on.
-func isHangUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed)
 }
 
 // isEviction reports whether err says that the group has moved on without us.
@@ -40,7 +33,7 @@ func isEviction(err error) bool {
 // outage times a run of errors that may pass.
 type outage struct {
 	since, last time.Time
-	missing     time.Time // since when the error has been a missing topic, if it is
+	missing     kafkaconn.MissingTopic
 }
 
 // add returns the failure once the run has lasted for limit, and until then nil.
@@ -50,26 +43,13 @@ func (o *outage) add(err error, limit time.Duration) error {
 	if o.since.IsZero() {
 		o.since = o.last
 	}
-	switch {
-	case !errors.Is(err, sarama.ErrUnknownTopicOrPartition):
-		o.missing = time.Time{}
-	case o.missing.IsZero():
-		o.missing = o.last
-	case o.last.Sub(o.missing) >= engine.MissingTopicTimeout:
-		return engine.MissingTopic(err)
+	if gone := o.missing.Observe(err, errors.Is(err, sarama.ErrUnknownTopicOrPartition)); gone != nil {
+		return gone
 	}
 	if o.last.Sub(o.since) < limit {
 		return nil
 	}
-	return unavailable(fmt.Errorf("%w; this has lasted for %v", err, limit))
-}
-
-// unavailable gives the verdict of a lost connection to an EOF, which has none.
-func unavailable(err error) error {
-	if isHangUp(err) && classify.Classify(err).Disposition == classify.Unknown {
-		return fault.Unavailable("eof", err)
-	}
-	return err
+	return fault.JudgeEOF(nil, fmt.Errorf("%w; this has lasted for %v", err, limit))
 }
 
 // watch judges the errors that sarama reports only on its channel, and keeps

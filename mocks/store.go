@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 // Store is a checkpoint.Store in memory that fails on demand. It is safe for

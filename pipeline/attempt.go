@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,10 +12,8 @@ import (
 	"go.uber.org/multierr"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/commit"
-	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/insider"
+	"github.com/pawl/pawl/internal/positions/commit"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -101,16 +100,15 @@ func (s *supervisor) attempt(ctx context.Context) ending {
 
 // dial makes a new sender the present one.
 func (a *attempt) dial(ctx context.Context) error {
-	settings := &engine.Settings{}
 	sender, err := a.Dial(ctx, producer.WithLogger(a.log), producer.WithClassifier(a.classifier),
-		func(s *engine.Settings) { settings, s.Probing = s, a.searching.Load })
+		producer.WithFailureLogLevel(a))
 	if err == nil && sender == nil {
 		err = fault.Fatal("invalid_option", errors.New("the stream's Dial returned no sender"))
 	}
 	if err != nil {
 		return withCode(pawl.CodeProduceDataFailed, err)
 	}
-	a.intercepted.Store(settings.Intercepts)
+	a.intercepted.Store(sender.HasInterceptors())
 	a.sender.Store(sender)
 	a.board.show(sender)
 	return nil
@@ -118,7 +116,7 @@ func (a *attempt) dial(ctx context.Context) error {
 
 func (a *attempt) start(ctx context.Context, from string) {
 	a.work, a.stopWork = context.WithCancel(context.WithoutCancel(ctx))
-	a.reading, a.stopReading = context.WithCancel(insider.WithGrace(ctx, a.work))
+	a.reading, a.stopReading = context.WithCancel(ctx)
 	cfg := commit.Config{
 		Interval: a.interval,
 		Barrier:  func() *producer.Barrier { return a.sender.Load().Barrier() },
@@ -226,4 +224,12 @@ func (a *attempt) closeSender() error {
 		}
 	}
 	return err
+}
+
+// Level keeps the failures that a search expects out of the log.
+func (a *attempt) Level() slog.Level {
+	if a.searching.Load() {
+		return slog.LevelDebug
+	}
+	return slog.LevelError
 }

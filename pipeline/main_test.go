@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pawl/pawl/checkpoint"
-	"github.com/pawl/pawl/internal/testlog"
+	"github.com/pawl/pawl/internal/testsupport/testlog"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"

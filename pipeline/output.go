@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/commit"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/positions/commit"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -113,6 +113,11 @@ func (o *Output) Flush(ctx context.Context) error {
 	}
 	return err
 }
+
+// DrainContext returns a context that outlasts Read's by the grace period. Use it for
+// what should finish during a stop: the remaining sends for a piece of input, a last
+// Flush, or a connection that Confirm needs.
+func (o *Output) DrainContext() context.Context { return o.a.work }
 
 // dropped ends the attempt if err, which it returns, kept a record from Kafka.
 func (a *attempt) dropped(err error) error {

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/commit"
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/insider"
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
 // load returns the position to resume from.
@@ -53,7 +53,7 @@ func (a *attempt) store(ctx context.Context, m commit.Mark) error {
 		return nil
 	}
 	switch err := a.confirm(ctx, m.Position); {
-	case errors.Is(err, insider.ErrSkipPosition):
+	case errors.Is(err, ErrSkipPosition):
 		return nil
 	case err != nil:
 		return err
@@ -84,7 +84,7 @@ func (a *attempt) confirm(ctx context.Context, position string) error {
 	}
 	limited, cancel := context.WithTimeout(ctx, a.storeTimeout)
 	defer cancel()
-	_, err := engine.Await(limited, func() (struct{}, error) {
+	_, err := usercode.Await(limited, dialer.UserCode, func() (struct{}, error) {
 		return struct{}{}, guarded("the source's Confirm", func() error { return a.Source.Confirm(limited, position) })
 	}, nil)
 	if err == nil {
@@ -101,11 +101,4 @@ func (a *attempt) confirm(ctx context.Context, position string) error {
 }
 
 // guarded runs the user's code, which what names, and turns a panic into an error.
-func guarded(what string, call func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fault.Panicked(what, p)
-		}
-	}()
-	return call()
-}
+func guarded(what string, call func() error) error { return usercode.Func{Name: what}.Call(call) }

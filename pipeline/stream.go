@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,7 +11,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -44,6 +45,11 @@ type Source struct {
 	// then needs no store, and every failure is terminal.
 	OneShot bool
 }
+
+// ErrSkipPosition is for [Source.Confirm] to return when it has not committed the
+// position and that is no failure: because a rebalance has taken the partitions away,
+// say. The stream goes on, and the position does not count as confirmed.
+var ErrSkipPosition = errors.New("the position was not committed")
 
 // Dialer returns a new sender, made with opts. [Brokers] returns the usual one;
 // write your own for another engine, or for credentials that change.

@@ -11,9 +11,9 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // supervisor runs one stream's attempts, one after the other.
@@ -51,11 +51,11 @@ func (s *supervisor) run(ctx context.Context) error {
 		failure := s.judge(end.err)
 		s.board.countFailure(failure)
 
-		wait, terminal := s.decide(ctx, failure, end)
+		pause, terminal := s.decide(ctx, failure, end)
 		if terminal != nil {
 			return s.terminate(terminal)
 		}
-		if !engine.Sleep(ctx, wait) {
+		if !wait.Sleep(ctx, pause) {
 			s.setState(StateStopped)
 			return nil
 		}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/checkpoint"
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // stuckAge is the age at which a pending record spoils a healthy spell.
@@ -45,12 +45,12 @@ func (a *attempt) watchCommitter() {
 
 func (a *attempt) enforceGrace() {
 	<-a.reading.Done()
-	engine.Sleep(a.work, a.grace)
+	wait.Sleep(a.work, a.grace)
 	a.stopWork()
 }
 
 func (a *attempt) watchHealth() {
-	for wait := a.healthyRefill; engine.Sleep(a.reading, wait); wait = time.Second {
+	for pause := a.healthyRefill; wait.Sleep(a.reading, pause); pause = time.Second {
 		// A sender that has just timed out has nothing pending either.
 		sender := a.sender.Load()
 		if sender.Stats().OldestPendingAge < min(stuckAge, a.healthyRefill/2) && sender.Err() == nil {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/delivery/ledger"
 )
 
 // Barrier covers the records that a sender accepted before it was taken. It

@@ -20,7 +20,7 @@ func failure(topic string, partition int32, cause error) *pawl.Error {
 
 // judge returns a client's error as a failure with its verdict.
 func (s *NonTransactionalSender) judge(topic string, partition int32, cause error) *pawl.Error {
-	return failure(topic, partition, fault.Judge(s.settings.Classifier, s.settings.JudgeEOF(cause)))
+	return failure(topic, partition, fault.Judge(s.settings.Classifier, fault.JudgeEOF(s.settings.Classifier, cause)))
 }
 
 // refuse latches a record that is refused for what it is, unless the sender
@@ -94,8 +94,8 @@ func (s *NonTransactionalSender) logSuppressedCount() {
 }
 
 func (s *NonTransactionalSender) logFailure(level slog.Level, msg string, args ...any) {
-	if probing := s.settings.Probing; probing != nil && probing() {
-		level = slog.LevelDebug
+	if most := s.settings.FailureLevel; most != nil {
+		level = min(level, most.Level())
 	}
 	s.settings.Logger.Log(context.Background(), level, msg, args...)
 }

@@ -15,7 +15,7 @@ import (
 	"go.uber.org/multierr"
 
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/testlog"
+	"github.com/pawl/pawl/internal/testsupport/testlog"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/producer"
 )

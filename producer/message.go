@@ -10,7 +10,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
 // SendMessage is Send for code that already builds sarama's messages. It runs
@@ -39,11 +39,7 @@ func (s *NonTransactionalSender) unencodable(topic string, err error) *pawl.Erro
 
 // encode returns m as a record that shares m's bytes.
 func encode(m *sarama.ProducerMessage) (r Record, err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fault.Panicked("an encoder", p)
-		}
-	}()
+	defer usercode.Func{Name: "an encoder"}.Catch(&err)
 	r = Record{Topic: m.Topic, Timestamp: m.Timestamp, Partition: m.Partition, Metadata: m.Metadata}
 	if m.Key != nil {
 		if r.Key, err = m.Key.Encode(); err != nil {
@@ -64,6 +60,10 @@ func encode(m *sarama.ProducerMessage) (r Record, err error) {
 	return r, nil
 }
 
+// HasInterceptors reports whether Send passes records through interceptors. They may
+// change a record, so [NonTransactionalSender.Check] cannot tell what becomes of it.
+func (s *NonTransactionalSender) HasInterceptors() bool { return len(s.interceptors) > 0 }
+
 // sendIntercepted sends what the interceptors make of r. sarama would run them
 // again on every retry.
 func (s *NonTransactionalSender) sendIntercepted(ctx context.Context, r Record) error {
@@ -78,7 +78,7 @@ func (s *NonTransactionalSender) sendIntercepted(ctx context.Context, r Record) 
 		m.Headers = append(m.Headers, sarama.RecordHeader{Key: []byte(h.Key), Value: bytes.Clone(h.Value)})
 	}
 	if err := s.intercept(m); err != nil {
-		return s.refuse(failure(r.Topic, -1, fault.Fatal("interceptor_panicked", err)))
+		return s.refuse(failure(r.Topic, -1, err))
 	}
 	changed, err := encode(m)
 	if err != nil {
@@ -88,16 +88,13 @@ func (s *NonTransactionalSender) sendIntercepted(ctx context.Context, r Record) 
 	return s.send(ctx, &changed)
 }
 
-func (s *NonTransactionalSender) intercept(m *sarama.ProducerMessage) (err error) {
+func (s *NonTransactionalSender) intercept(m *sarama.ProducerMessage) error {
 	s.intercepting.Lock()
 	defer s.intercepting.Unlock()
-	defer func() {
-		if p := recover(); p != nil {
-			err = fault.Panicked("an interceptor", p)
+	return usercode.Func{Name: "an interceptor", FatalAs: "interceptor_panicked"}.Call(func() error {
+		for _, interceptor := range s.interceptors {
+			interceptor.OnSend(m)
 		}
-	}()
-	for _, interceptor := range s.interceptors {
-		interceptor.OnSend(m)
-	}
-	return nil
+		return nil
+	})
 }

@@ -7,10 +7,11 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/delivery/envelope"
+	"github.com/pawl/pawl/internal/delivery/ledger"
+	"github.com/pawl/pawl/internal/delivery/saramaengine"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/ledger"
-	"github.com/pawl/pawl/internal/saramaengine"
 )
 
 // NewConfig returns sarama's defaults with the safe settings: acknowledgement by
@@ -47,7 +48,6 @@ func Dial(ctx context.Context, brokers []string, cfg *sarama.Config, opts ...Opt
 		return nil, err
 	}
 	s.interceptors = slices.Clone(cfg.Producer.Interceptors)
-	s.settings.Intercepts = len(s.interceptors) > 0
 	return s, nil
 }
 
@@ -78,7 +78,7 @@ func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransact
 		stopping: life.Done(),
 		failed:   make(chan struct{}),
 		swept:    make(chan struct{}),
-		ledger:   ledger.New(settings.MaxBufferedBytes, func(e *engine.Envelope) { e.Room <- struct{}{} }),
+		ledger:   ledger.New(settings.MaxBufferedBytes, func(e *envelope.Envelope) { e.Room <- struct{}{} }),
 	}
 	if s.engine, err = start(ctx, life, settings, sink{s}); err != nil {
 		stop()
@@ -92,7 +92,7 @@ func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransact
 	if s.traits.Owned {
 		slabs = settings.MaxBufferedBytes / 2
 	}
-	s.envelopes = engine.NewPool(s.engine, slabs)
+	s.envelopes = envelope.NewPool(s.engine, slabs)
 	s.mu.Unlock()
 	go s.watch()
 	return s, nil

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/delivery/engine"
 )
 
 // Option adjusts a sender.
@@ -18,6 +18,13 @@ type Option func(*engine.Settings)
 // [slog.Default].
 func WithLogger(l *slog.Logger) Option {
 	return func(s *engine.Settings) { s.Logger = l }
+}
+
+// WithFailureLogLevel caps the level at which the sender logs its failures, for a
+// caller that expects them and reports them itself. level is asked at each failure, so
+// a [slog.LevelVar] can change it. Stalls are logged as usual.
+func WithFailureLogLevel(level slog.Leveler) Option {
+	return func(s *engine.Settings) { s.FailureLevel = level }
 }
 
 // WithDeliveryTimeout sets how long a record may go unanswered, counted from the

@@ -3,7 +3,7 @@ package producer
 import (
 	"time"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/delivery/envelope"
 )
 
 // headerBookkeeping is what a header of a pending record costs beyond its bytes.
@@ -29,12 +29,12 @@ func measure(r *Record) footprint {
 // small reports whether the record may go into a slab, and so be copied under the
 // lock. A slab's budget does not count headers, so there may be only a few.
 func (f footprint) small() bool {
-	return f.buffer <= engine.MaxSmall && f.headers <= engine.Bookkeeping
+	return f.buffer <= envelope.MaxSmall && f.headers <= envelope.Bookkeeping
 }
 
 // pack copies r, which was sent at now, into e and returns e.
-func (f footprint) pack(e *engine.Envelope, r *Record, now time.Duration) *engine.Envelope {
-	e.Cost, e.Since = len(e.Buffer)+engine.Bookkeeping+f.headers, now
+func (f footprint) pack(e *envelope.Envelope, r *Record, now time.Duration) *envelope.Envelope {
+	e.Cost, e.Since = len(e.Buffer)+envelope.Bookkeeping+f.headers, now
 	e.Topic, e.Metadata, e.Reported = r.Topic, r.Metadata, false
 
 	key, free := carve(e.Buffer, r.Key)

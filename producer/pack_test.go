@@ -10,7 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/delivery/envelope"
 )
 
 // instant is an engine with no client, which leaves the sender's own costs.
@@ -22,7 +23,7 @@ type instant struct {
 }
 
 type instantMessage struct {
-	engine.Envelope
+	envelope.Envelope
 	engine     *instant
 	key, value []byte
 }
@@ -38,8 +39,8 @@ func (m *instantMessage) Submit() {
 	}
 }
 
-func (e *instant) NewEnvelopes(n int) []*engine.Envelope {
-	messages, envelopes := make([]instantMessage, n), make([]*engine.Envelope, n)
+func (e *instant) NewEnvelopes(n int) []*envelope.Envelope {
+	messages, envelopes := make([]instantMessage, n), make([]*envelope.Envelope, n)
 	for i := range messages {
 		m := &messages[i]
 		m.Carrier, m.engine, envelopes[i] = m, e, &m.Envelope
@@ -74,7 +75,7 @@ func TestReusedEnvelopeKeepsNothingOfItsLastRecord(t *testing.T) {
 }
 
 func TestASlowRecordKeepsItsBytesWhileLaterOnesComeAndGo(t *testing.T) {
-	for _, size := range []int{4, engine.MaxSmall + 1} {
+	for _, size := range []int{4, envelope.MaxSmall + 1} {
 		e := &instant{hold: true}
 		s := e.sender(t)
 		want := bytes.Repeat([]byte("s"), size)
@@ -92,8 +93,8 @@ func TestASlowRecordKeepsItsBytesWhileLaterOnesComeAndGo(t *testing.T) {
 }
 
 func TestOnlySmallRecordsWithFewHeadersGoIntoSlabs(t *testing.T) {
-	require.True(t, measure(&Record{Value: make([]byte, engine.MaxSmall), Headers: make([]Header, 3)}).small())
-	require.False(t, measure(&Record{Headers: []Header{{Value: make([]byte, engine.MaxSmall+1)}}}).small())
+	require.True(t, measure(&Record{Value: make([]byte, envelope.MaxSmall), Headers: make([]Header, 3)}).small())
+	require.False(t, measure(&Record{Headers: []Header{{Value: make([]byte, envelope.MaxSmall+1)}}}).small())
 	require.False(t, measure(&Record{Headers: make([]Header, 5)}).small())
 	require.False(t, measure(&Record{Headers: []Header{{Key: string(make([]byte, 500))}}}).small())
 }

@@ -1,14 +1,15 @@
 package producer
 
 import (
-	"github.com/pawl/pawl/internal/engine"
-	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/delivery/envelope"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
 // sink is the sender as its engine sees it.
 type sink struct{ *NonTransactionalSender }
 
-func (s sink) Acked(e *engine.Envelope, partition int32, offset int64) {
+func (s sink) Acked(e *envelope.Envelope, partition int32, offset int64) {
 	if s.settings.OnResult != nil {
 		s.report(e, partition, offset, nil)
 	}
@@ -23,13 +24,13 @@ func (s sink) Acked(e *engine.Envelope, partition int32, offset int64) {
 	s.mu.Unlock()
 }
 
-func (s sink) Failed(e *engine.Envelope, partition int32, cause error) {
+func (s sink) Failed(e *envelope.Envelope, partition int32, cause error) {
 	err := s.judge(e.Topic, partition, cause)
 	s.fail(err)
 	s.lose(e, partition, err, &s.tally.failed)
 }
 
-func (s sink) Aborted(e *engine.Envelope) {
+func (s sink) Aborted(e *envelope.Envelope) {
 	s.mu.Lock()
 	err := s.ledger.Latched()
 	s.mu.Unlock()
@@ -55,7 +56,7 @@ func (s sink) Retrying(cause error) {
 }
 
 // lose settles e as unconfirmed, and counts it. The sender has latched.
-func (s *NonTransactionalSender) lose(e *engine.Envelope, partition int32, err error, count *uint64) {
+func (s *NonTransactionalSender) lose(e *envelope.Envelope, partition int32, err error, count *uint64) {
 	if s.settings.OnResult != nil {
 		s.report(e, partition, -1, err)
 	}
@@ -68,17 +69,18 @@ func (s *NonTransactionalSender) lose(e *engine.Envelope, partition int32, err e
 }
 
 // report gives e's first result to the callback.
-func (s *NonTransactionalSender) report(e *engine.Envelope, partition int32, offset int64, err error) {
+func (s *NonTransactionalSender) report(e *envelope.Envelope, partition int32, offset int64, err error) {
 	s.reporting.Lock()
 	defer s.reporting.Unlock()
 	if e.Reported {
 		return
 	}
 	e.Reported = true
-	defer func() {
-		if p := recover(); p != nil {
-			s.fail(failure(e.Topic, partition, fault.Fatal("callback_panicked", fault.Panicked("the result callback", p))))
-		}
-	}()
-	s.settings.OnResult(engine.Result{Metadata: e.Metadata, Topic: e.Topic, Partition: partition, Offset: offset, Err: err})
+	panicked := usercode.Func{Name: "the result callback", FatalAs: "callback_panicked"}.Call(func() error {
+		s.settings.OnResult(engine.Result{Metadata: e.Metadata, Topic: e.Topic, Partition: partition, Offset: offset, Err: err})
+		return nil
+	})
+	if panicked != nil {
+		s.fail(failure(e.Topic, partition, panicked))
+	}
 }

@@ -7,9 +7,10 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/delivery/envelope"
+	"github.com/pawl/pawl/internal/delivery/ledger"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/ledger"
 )
 
 // NonTransactionalSender writes records to Kafka at least once. Its first
@@ -29,15 +30,15 @@ type NonTransactionalSender struct {
 	failed   chan struct{}      // closed once the ledger has an error
 	swept    chan struct{}      // closed after stop, once every record has its result
 
-	envelopes *engine.Pool // under mu, but for Single
-	rooms     sync.Pool    // of the channels on which Send waits
+	envelopes *envelope.Pool // under mu, but for Single
+	rooms     sync.Pool      // of the channels on which Send waits
 
 	interceptors []sarama.ProducerInterceptor
 	intercepting sync.Mutex // sarama never runs interceptors side by side, so neither do we
 	reporting    sync.Mutex // serialises the result callback, and guards Envelope.Reported
 
 	mu     sync.Mutex // guards the rest; never held over the user's code, loggers included
-	ledger *ledger.Ledger[*engine.Envelope]
+	ledger *ledger.Ledger[*envelope.Envelope]
 	tally  tally
 	// sweeping ends the reuse of envelopes: the sweep holds them outside the lock.
 	sweeping bool
@@ -72,7 +73,7 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 	}
 	size, now := measure(r), s.now()
 
-	var e *engine.Envelope
+	var e *envelope.Envelope
 	if !size.small() {
 		e = size.pack(s.envelopes.Single(size.buffer), r, now)
 	}
@@ -95,7 +96,7 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 // awaitRoom waits until the ledger accepts e or turns it away. It needs no timer:
 // some pending record is older than e, and its timeout wakes everyone.
 // The caller holds mu, which is released meanwhile.
-func (s *NonTransactionalSender) awaitRoom(ctx context.Context, e *engine.Envelope) error {
+func (s *NonTransactionalSender) awaitRoom(ctx context.Context, e *envelope.Envelope) error {
 	room, ok := s.rooms.Get().(chan struct{})
 	if !ok {
 		room = make(chan struct{}, 1)

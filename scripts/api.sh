@@ -7,7 +7,7 @@ module=$(go list -m)
 
 list() {
   # shellcheck disable=SC2046 # one word for each package
-  go run ./internal/tools/api $(go list -f '{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}' ./... |
+  go run ./tools/api $(go list -f '{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}' ./... |
     grep -vE '/(internal|e2e)(/|$)' | sed "s|^$module|.|")
 }
 
@@ -36,6 +36,8 @@ for commit in $commits; do
     cat "$work/log" >&2
     exit 1
   }
+  # No program can name a type under internal/, so it may move from one such package to another.
+  breaks=$(sed -E 's#/internal/[a-z/]+\.#/internal.#g' <<<"$breaks" | sed -E '/: changed from (.*) to \1$/d')
   [[ -z $breaks ]] || {
     printf 'The API is incompatible with that of commit %s:\n%s\n' "$commit" "$breaks" >&2
     exit 1

@@ -47,7 +47,7 @@ example=$(readme go 1)
 [[ -n $example && $(<examples/loop/main.go) == *"$example"* ]] || fail "the README's example is not in examples/loop/main.go"
 
 echo "The README's first command delivers the file, and the second time sends nothing."
-go build -o "$work/broker" ./internal/tools/broker
+go build -o "$work/broker" ./tools/broker
 git clone -q . "$work/clone"
 # With -trimpath the build cache serves every copy of the source, dist/ included.
 export CGO_ENABLED=0 GOFLAGS="$(go env GOFLAGS) -trimpath"

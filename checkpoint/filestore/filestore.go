@@ -18,7 +18,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 // The prefix keeps keys such as "con" and "nul" from naming a Windows device.

@@ -17,7 +17,7 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/storetest"
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 var orders = registry.Stream{ID: "orders", Kind: "file", Source: "/data/orders.jsonl", Destination: "cluster/orders"}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 const (

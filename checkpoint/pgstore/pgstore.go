@@ -13,12 +13,10 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 
-	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 // Store is a checkpoint.Store in PostgreSQL. It is safe for concurrent use.
@@ -145,13 +143,5 @@ func (s *Store) Keys(ctx context.Context) ([]string, error) {
 	return keys, nil
 }
 
-// failure wraps a driver's error. An EOF could be anyone's to the classifier;
-// here it is known to be the server that went away.
-func failure(err error) error {
-	err = fmt.Errorf("pgstore: %w", err)
-	cut := errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
-	if cut && classify.Classify(err).Disposition == classify.Unknown {
-		return fault.Unavailable("eof", err)
-	}
-	return err
-}
+// failure wraps a driver's error.
+func failure(err error) error { return fault.JudgeEOF(nil, fmt.Errorf("pgstore: %w", err)) }

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 // schemaFormat is the version of the tables; docs/checkpoints.md describes it.

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"syscall"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -115,9 +115,7 @@ func (c *cluster) identify(ctx context.Context, topics ...string) (string, error
 		if !errors.Is(err, kerr.UnknownTopicOrPartition) || time.Since(start) > newTopicWait {
 			return *reply.ClusterID, err
 		}
-		select {
-		case <-time.After(newTopicPoll):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, newTopicPoll) {
 			return "", ctx.Err()
 		}
 	}
@@ -126,7 +124,7 @@ func (c *cluster) identify(ctx context.Context, topics ...string) (string, error
 // explainHangUp adds the usual causes of a broker that closes a new connection
 // without a word.
 func (c *cluster) explainHangUp(err error) error {
-	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, syscall.ECONNRESET) {
+	if !fault.IsHangUp(err) && !errors.Is(err, syscall.ECONNRESET) {
 		return err
 	}
 	hint := "check the credentials and the client certificate"

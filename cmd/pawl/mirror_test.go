@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/testlog"
+	"github.com/pawl/pawl/internal/testsupport/testlog"
 )
 
 // mirrorCluster has the topics "a" and "b", of one partition each.

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/pawl/pawl/internal/kafkatest"
-	"github.com/pawl/pawl/internal/pawltest"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/pawltest"
 )
 
 // shortFaults is the least that gives every seed all kinds of fault.

@@ -16,8 +16,8 @@ import (
 	"github.com/pawl/pawl/audit"
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/filestore"
-	"github.com/pawl/pawl/internal/kafkatest"
-	"github.com/pawl/pawl/internal/pawltest"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/pawltest"
 )
 
 // subject is a pipeline under test.

@@ -18,7 +18,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/group"
-	"github.com/pawl/pawl/internal/testlog"
+	"github.com/pawl/pawl/internal/testsupport/testlog"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 )

@@ -16,8 +16,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/audit"
-	"github.com/pawl/pawl/internal/kafkatest"
-	"github.com/pawl/pawl/internal/pawltest"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/pawltest"
 )
 
 var mirrorRecords = flag.Int64("mirror-records", 100_000, "least number of records in each TestGroup test with faults")

@@ -16,7 +16,7 @@ import (
 	"github.com/pawl/pawl/audit"
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/filestore"
-	"github.com/pawl/pawl/internal/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/producer"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pawl/pawl/internal/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/producer"
 )
 

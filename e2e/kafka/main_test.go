@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/pawl/pawl/internal/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 
 	"github.com/pawl/pawl/audit"
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 // BenchmarkCommit compares a commit among 10 streams with one among 10,000.

@@ -17,7 +17,7 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/filestore"
 	"github.com/pawl/pawl/checkpoint/pgstore"
-	"github.com/pawl/pawl/internal/pgtest"
+	"github.com/pawl/pawl/internal/testsupport/pgtest"
 )
 
 // patience bounds every wait for something that should take a moment.

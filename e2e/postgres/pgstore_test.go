@@ -26,8 +26,8 @@ import (
 	"github.com/pawl/pawl/checkpoint/pgstore"
 	"github.com/pawl/pawl/checkpoint/storetest"
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/pgtest"
-	"github.com/pawl/pawl/internal/registry"
+	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/internal/testsupport/pgtest"
 )
 
 // atEachIsolation runs test on a new database, at the default and the strictest level.

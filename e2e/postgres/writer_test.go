@@ -18,7 +18,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/pgtest"
+	"github.com/pawl/pawl/internal/testsupport/pgtest"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/producer"
 )

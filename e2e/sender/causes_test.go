@@ -19,7 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -152,7 +152,7 @@ func TestMissingTopicLatchesAfterItsGrace(t *testing.T) {
 			assert.ErrorContains(t, err, "create it")
 			assert.Nil(t, f.TopicInfo(name), "the sender asked for the topic to be created")
 		}
-		assert.WithinRange(t, time.Now(), start.Add(engine.MissingTopicTimeout), start.Add(engine.MissingTopicTimeout+2*slack))
+		assert.WithinRange(t, time.Now(), start.Add(kafkaconn.MissingTopicTimeout), start.Add(kafkaconn.MissingTopicTimeout+2*slack))
 	}, kfake.AllowAutoTopicCreation())
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/testlog"
+	"github.com/pawl/pawl/internal/testsupport/testlog"
 	"github.com/pawl/pawl/producer"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/producer"
 )
 

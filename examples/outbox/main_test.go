@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/pawl/pawl/internal/pgtest"
+	"github.com/pawl/pawl/internal/testsupport/pgtest"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/producer"
 )

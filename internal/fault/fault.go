@@ -2,9 +2,10 @@
 package fault
 
 import (
+	"errors"
 	"fmt"
-	"runtime"
-	"strings"
+	"io"
+	"net"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
@@ -52,43 +53,30 @@ func Judge(c *classify.Classifier, err error) error {
 	return Pin(err, c.Classify(err))
 }
 
-const codeSendCancelled = "send_cancelled"
+// ErrSendCancelled is in the chain of what SendCancelled returns. Matching the context's
+// error cannot tell, since a dial that timed out matches context.DeadlineExceeded too.
+var ErrSendCancelled = errors.New("a record was not sent, because its context ended")
 
 // SendCancelled is the failure of a send whose context ended with ctxErr.
 func SendCancelled(topic string, ctxErr error) *pawl.Error {
-	err := Wrap(pawl.CodeProduceDataFailed,
-		Pin(fmt.Errorf("a record was not sent, because its context ended: %w", ctxErr), classify.Verdict{Code: codeSendCancelled}))
+	err := Wrap(pawl.CodeProduceDataFailed, Pin(fmt.Errorf("%w: %w", ErrSendCancelled, ctxErr), classify.Verdict{Code: "send_cancelled"}))
 	err.Topic = topic
 	return err
 }
 
-// IsSendCancelled reports whether err came from SendCancelled. errors.Is cannot
-// tell, since a dial that timed out matches context.DeadlineExceeded too.
-func IsSendCancelled(err error) bool {
-	return classify.Classify(err).Code == codeSendCancelled
+// IsSendCancelled reports whether err came from SendCancelled.
+func IsSendCancelled(err error) bool { return errors.Is(err, ErrSendCancelled) }
+
+// IsHangUp reports whether err is a connection that ended without a word.
+func IsHangUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed)
 }
 
-// Panicked describes a panic in the user's code, which what names. Call it from the
-// deferred function that recovered. Only the runtime's own messages are shown: any
-// other value may hold a record.
-func Panicked(what string, recovered any) error {
-	if err, ok := recovered.(runtime.Error); ok {
-		return fmt.Errorf("%s panicked at %s: %w", what, panicSite(), err)
+// JudgeEOF is for an error that is known to come from a connection to a server. An EOF
+// could be anyone's to the classifier c, which may be nil. Here it is a lost connection.
+func JudgeEOF(c *classify.Classifier, err error) error {
+	if IsHangUp(err) && c.Classify(err).Disposition == classify.Unknown {
+		return Unavailable("eof", err)
 	}
-	return fmt.Errorf("%s panicked at %s with a value of type %T", what, panicSite(), recovered)
-}
-
-// panicSite returns the first frame outside the runtime below the running panic.
-func panicSite() string {
-	var pcs [32]uintptr
-	frames := runtime.CallersFrames(pcs[:runtime.Callers(0, pcs[:])])
-	for below, more := false, true; more; {
-		var f runtime.Frame
-		f, more = frames.Next()
-		if below && !strings.HasPrefix(f.Function, "runtime.") && !strings.HasPrefix(f.Function, "internal/runtime/") {
-			return fmt.Sprintf("%s:%d", f.File, f.Line)
-		}
-		below = below || f.Function == "runtime.gopanic"
-	}
-	return "an unknown place"
+	return err
 }

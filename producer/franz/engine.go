@@ -9,14 +9,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
+	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/delivery/inbox"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // dialled is an engine.Engine with a franz-go client of its own.
 type dialled struct {
 	life       context.Context
 	sink       engine.Sink
-	inbox      *engine.Inbox
+	inbox      *inbox.Inbox
 	client     *kgo.Client
 	traits     engine.Traits
 	batchBytes int
@@ -25,7 +29,7 @@ type dialled struct {
 
 func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 	return func(ctx, life context.Context, s *engine.Settings, sink engine.Sink) (engine.Engine, error) {
-		if err := engine.CheckBrokers(brokers); err != nil {
+		if err := kafkaconn.CheckBrokers(brokers); err != nil {
 			return nil, err
 		}
 		opts := strengthen(brokers, theirs, s)
@@ -53,7 +57,7 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 			return nil, refusal("%w", err)
 		}
 		d := &dialled{
-			life: life, sink: sink, inbox: engine.NewPacedInbox(), client: client,
+			life: life, sink: sink, inbox: inbox.NewPaced(), client: client,
 			traits: cfg.traits(), batchBytes: cfg.batchBytes(), done: make(chan struct{}),
 		}
 		go func() {
@@ -86,7 +90,7 @@ func (d *dialled) run(w *watcher) {
 func (d *dialled) connect(w *watcher) error {
 	for tries := 1; ; tries++ {
 		if err := d.client.Ping(d.life); err != nil {
-			return w.settings.JudgeEOF(err)
+			return fault.JudgeEOF(w.settings.Classifier, err)
 		}
 		id, _, err := d.client.ProducerID(context.Background()) // ends with the client
 		if err == nil {
@@ -99,7 +103,7 @@ func (d *dialled) connect(w *watcher) error {
 			return err
 		}
 		w.note("", -1, err)
-		if !engine.Sleep(d.life, engine.Backoff(tries)) {
+		if !wait.Sleep(d.life, kafkaconn.Backoff(tries)) {
 			return err
 		}
 	}

@@ -8,7 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/delivery/envelope"
 )
 
 // message is an envelope with franz-go's view of it.
@@ -17,7 +18,7 @@ import (
 // lock that it holds to encode one, before it queues the batch's promises, and
 // reads nothing of a record after calling its promise.
 type message struct {
-	engine.Envelope
+	envelope.Envelope
 	native    kgo.Record
 	placement placement
 	engine    *dialled
@@ -25,8 +26,8 @@ type message struct {
 }
 
 // NewEnvelopes implements engine.Engine.
-func (d *dialled) NewEnvelopes(n int) []*engine.Envelope {
-	messages, envelopes := make([]message, n), make([]*engine.Envelope, n)
+func (d *dialled) NewEnvelopes(n int) []*envelope.Envelope {
+	messages, envelopes := make([]message, n), make([]*envelope.Envelope, n)
 	for i := range messages {
 		m := &messages[i]
 		m.Carrier, m.engine, m.promise, m.placement.Context = m, d, m.settle, context.Background()
@@ -35,26 +36,26 @@ func (d *dialled) NewEnvelopes(n int) []*engine.Envelope {
 	return envelopes
 }
 
-// Load implements engine.Carrier.
+// Load implements envelope.Carrier.
 func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers, _ int) {
 	m.placement.chosen, m.placement.err = false, nil // franz-go may still be asking the context itself
 	m.native = kgo.Record{
-		Topic: m.Topic, Key: key, Value: value, Headers: engine.Refill(m.native.Headers, headers),
+		Topic: m.Topic, Key: key, Value: value, Headers: envelope.Refill(m.native.Headers, headers),
 		Timestamp: timestamp, Partition: partition, Context: &m.placement,
 	}
 }
 
-// AddHeader implements engine.Carrier.
+// AddHeader implements envelope.Carrier.
 func (m *message) AddHeader(key string, value []byte) {
 	m.native.Headers = append(m.native.Headers, kgo.RecordHeader{Key: key, Value: value})
 }
 
-// Submit implements engine.Carrier.
+// Submit implements envelope.Carrier.
 func (m *message) Submit() { m.engine.inbox.Push(&m.Envelope) }
 
 // produce gives e to the client. Produce blocks only at its buffer's limits, which
 // are out of reach.
-func (d *dialled) produce(e *engine.Envelope, now time.Time) bool {
+func (d *dialled) produce(e *envelope.Envelope, now time.Time) bool {
 	m, _ := e.Carrier.(*message)
 	if m.native.Timestamp.IsZero() {
 		m.native.Timestamp = now

@@ -12,7 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
+	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -67,9 +68,9 @@ func strengthen(brokers []string, theirs []kgo.Opt, s *engine.Settings) []kgo.Op
 		kgo.MaxBufferedRecords(math.MaxInt),
 		kgo.MaxBufferedBytes(0),
 		kgo.AlwaysRetryEOF(), // or a broker that is starting up fails records
-		kgo.RetryBackoffFn(engine.Backoff),
-		kgo.MetadataMinAge(engine.MaxBackoff), // a refused batch waits this long for fresh metadata
-		kgo.DisableClientMetrics(),            // their last push would hold up an abort
+		kgo.RetryBackoffFn(kafkaconn.Backoff),
+		kgo.MetadataMinAge(kafkaconn.MaxBackoff), // a refused batch waits this long for fresh metadata
+		kgo.DisableClientMetrics(),               // their last push would hold up an abort
 	}
 	if s.NoIdempotence {
 		forced = append(forced, kgo.DisableIdempotentWrite())

@@ -15,7 +15,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/delivery/engine"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

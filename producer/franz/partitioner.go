@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -42,7 +43,7 @@ type guardedPartitioner struct{ inner kgo.Partitioner }
 func (g guardedPartitioner) ForTopic(topic string) (guarded kgo.TopicPartitioner) {
 	p := &topicPartitioner{}
 	guarded = p
-	defer p.catch()
+	defer engine.Partitioner.Catch(&p.err)
 	p.inner = g.inner.ForTopic(topic)
 	p.byBackup, _ = p.inner.(kgo.TopicBackupPartitioner)
 	// franz-go holds its lock for longer if this method exists.
@@ -59,14 +60,8 @@ type topicPartitioner struct {
 	err      error                      // a panic, which fails every record from then on
 }
 
-func (p *topicPartitioner) catch() {
-	if r := recover(); r != nil && p.err == nil {
-		p.err = fault.Fatal("partitioner_panicked", fault.Panicked("the partitioner", r))
-	}
-}
-
 func (p *topicPartitioner) RequiresConsistency(r *kgo.Record) bool {
-	defer p.catch()
+	defer engine.Partitioner.Catch(&p.err)
 	return p.inner.RequiresConsistency(r)
 }
 
@@ -88,7 +83,7 @@ func (p *topicPartitioner) PartitionByBackup(r *kgo.Record, n int, backup kgo.To
 }
 
 func (p *topicPartitioner) choose(r *kgo.Record, n int, backup kgo.TopicBackupIter) int {
-	defer p.catch()
+	defer engine.Partitioner.Catch(&p.err)
 	if p.byBackup != nil {
 		return p.byBackup.PartitionByBackup(r, n, backup)
 	}
@@ -101,6 +96,6 @@ type batchListener struct {
 }
 
 func (l batchListener) OnNewBatch() {
-	defer l.catch()
+	defer engine.Partitioner.Catch(&l.err)
 	l.listener.OnNewBatch()
 }

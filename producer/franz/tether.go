@@ -8,13 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/dialer"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
 // tetherConnections returns the options that make the client and its connections
 // end with life, even if the caller's dialer ignores its context.
 func tetherConnections(life context.Context, cfg *config) []kgo.Opt {
-	dialer := &engine.Dialer{
+	tethered := &dialer.Dialer{
 		Life:   life,
 		Open:   setting[func(context.Context, string, string) (net.Conn, error)](cfg, kgo.Dialer),
 		Report: func(error) {}, // the watcher's hooks hear more, and know the broker
@@ -28,7 +29,7 @@ func tetherConnections(life context.Context, cfg *config) []kgo.Opt {
 			if err := silent.recent(address); err != nil {
 				return nil, err
 			}
-			conn, err := dialer.DialContext(ctx, network, address)
+			conn, err := tethered.DialContext(ctx, network, address)
 			return conn, retried(err)
 		}),
 	}
@@ -55,7 +56,7 @@ func (m mechanism) Authenticate(ctx context.Context, host string) (sasl.Session,
 		session sasl.Session
 		message []byte
 	}
-	o, err := engine.Await(m.life, func() (o opening, err error) {
+	o, err := usercode.Await(m.life, dialer.UserCode, func() (o opening, err error) {
 		o.session, o.message, err = m.Mechanism.Authenticate(ctx, host)
 		return o, err
 	}, nil)

@@ -12,7 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
+	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/fault"
 )
 
 // watcher judges the troubles that franz-go retries and keeps to itself. It would
@@ -25,8 +27,8 @@ type watcher struct {
 
 	mu      sync.Mutex
 	phase   phase
-	cause   error              // the last trouble seen
-	missing map[string]absence // by topic
+	cause   error                             // the last trouble seen
+	missing map[string]kafkaconn.MissingTopic // by topic
 }
 
 type phase uint8
@@ -37,15 +39,13 @@ const (
 	stillborn
 )
 
-// absence is an unbroken run of answers that a topic does not exist.
-type absence struct{ first, last time.Time }
-
-// absenceGap ends a run. franz-go asks several times a second while records wait,
+// absenceGap ends a run of answers that a topic does not exist.
+// franz-go asks several times a second while records wait,
 // and is silent once the topic is there.
 const absenceGap = 3 * time.Second
 
 func newWatcher(life context.Context, s *engine.Settings, sink engine.Sink) *watcher {
-	return &watcher{life: life, settings: s, sink: sink, started: make(chan error, 1), missing: map[string]absence{}}
+	return &watcher{life: life, settings: s, sink: sink, started: make(chan error, 1), missing: map[string]kafkaconn.MissingTopic{}}
 }
 
 // start ends the start with err, unless it has ended already, and returns the
@@ -86,14 +86,15 @@ func addressOf(broker kgo.BrokerMetadata) string {
 
 // note latches err if no retry can help, and otherwise keeps it as the cause.
 func (w *watcher) note(topic string, partition int32, err error) {
-	switch {
-	case w.life.Err() != nil:
-	case w.settings.IsFatal(err):
+	if w.life.Err() != nil {
+		return
+	}
+	if w.settings.IsFatal(err) {
 		w.fail(topic, partition, err)
-	case topic != "" && w.missingTooLong(topic, err):
-		w.fail(topic, -1, engine.MissingTopic(err))
-	default:
-		w.retrying(w.settings.JudgeEOF(err))
+	} else if gone := w.observeMissing(topic, err); gone != nil {
+		w.fail(topic, -1, gone)
+	} else {
+		w.retrying(fault.JudgeEOF(w.settings.Classifier, err))
 	}
 }
 
@@ -116,18 +117,17 @@ func (w *watcher) lastCause() error {
 	return w.cause
 }
 
-func (w *watcher) missingTooLong(topic string, err error) bool {
+// observeMissing returns the failure once topic has been missing for too long.
+func (w *watcher) observeMissing(topic string, err error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !errors.Is(err, kerr.UnknownTopicOrPartition) {
+	if topic == "" || !errors.Is(err, kerr.UnknownTopicOrPartition) {
 		delete(w.missing, topic)
-		return false
+		return nil
 	}
-	now, run := time.Now(), w.missing[topic]
-	if now.Sub(run.last) > absenceGap {
-		run.first = now
-	}
-	run.last = now
+	run := w.missing[topic]
+	run.Gap = absenceGap
+	gone := run.Observe(err, true)
 	w.missing[topic] = run
-	return now.Sub(run.first) >= engine.MissingTopicTimeout
+	return gone
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
+	"github.com/pawl/pawl/internal/delivery/engine"
 )
 
 // troubles is a sink that keeps what belongs to no record.
@@ -48,11 +49,11 @@ func TestOnlyAnUnbrokenAbsenceMakesATopicMissing(t *testing.T) {
 				time.Sleep(time.Second)
 			}
 		}
-		miss(engine.MissingTopicTimeout)
+		miss(kafkaconn.MissingTopicTimeout)
 		w.note("orders", -1, kerr.LeaderNotAvailable) // it exists
-		miss(engine.MissingTopicTimeout)
+		miss(kafkaconn.MissingTopicTimeout)
 		time.Sleep(time.Minute) // it served records
-		miss(engine.MissingTopicTimeout)
+		miss(kafkaconn.MissingTopicTimeout)
 		require.Empty(t, sink.broken)
 
 		miss(time.Second)

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pawl/pawl/internal/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 )
 
 // Setup says how and where a report was measured.

@@ -17,7 +17,7 @@ import (
 	"github.com/pawl/pawl/bench/internal/broker"
 	"github.com/pawl/pawl/bench/internal/client"
 	"github.com/pawl/pawl/bench/internal/trial"
-	"github.com/pawl/pawl/internal/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 )
 
 // Runner runs rows, one process at a time. Close it when done.

@@ -1,0 +1,42 @@
+// Package envelope holds the sender's copies of records, and recycles their memory.
+package envelope
+
+import (
+	"time"
+
+	"github.com/pawl/pawl/internal/delivery/ledger"
+)
+
+// Envelope is the sender's copy of one record. An engine embeds it beside its
+// client's own message, so that both come from one pooled allocation. Its size shows in
+// the benchmark, and what an acknowledgement touches comes first.
+type Envelope struct {
+	ledger.Entry[*Envelope]
+	slab *slab // nil for a single envelope
+
+	// What an engine may read of the record, beside what Load is given.
+	Metadata any
+	Topic    string
+
+	Carrier Carrier
+	Next    *Envelope // in the engine's inbox
+
+	// The rest is the sender's.
+	Since    time.Duration // when Send was called, on the sender's clock
+	Buffer   []byte        // backs the key, the value and the headers' values
+	Room     chan struct{} // set while Send waits for room
+	Reported bool          // the result callback has had this record
+}
+
+// Carrier is the engine's half of an envelope.
+type Carrier interface {
+	// Load fills in the client's message from the envelope and the rest of the record.
+	// A nil key or value is null, and a zero timestamp means now. AddHeader follows
+	// for each of its headers, whose keys take keyBytes together. Both may run under the
+	// sender's lock, so they only copy.
+	Load(key, value []byte, timestamp time.Time, partition int32, headers, keyBytes int)
+	AddHeader(key string, value []byte)
+	// Submit queues the record for the client, in the order of the calls. It waits
+	// for a moment at most, and it is harmless after the engine's life has ended.
+	Submit()
+}

@@ -1,0 +1,153 @@
+// Package commit stores positions behind barriers. It is the one place where a
+// position goes from a source to a store, for checkpoint and pipeline alike.
+package commit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/producer"
+)
+
+// ErrClosed is the cause when a position is marked after Close.
+var ErrClosed = errors.New("the checkpoint writer is closed")
+
+// checkEvery is how often a committer looks whether it has been fenced.
+const checkEvery = 2 * time.Second
+
+// Config says where a committer's barriers come from and its positions go.
+type Config struct {
+	// Interval is the least time between two commits that nobody waits for.
+	Interval time.Duration
+	// Barrier covers every record sent so far. It must not block.
+	Barrier func() *producer.Barrier
+	// Store gets marks whose barriers have passed, in order, one at a time.
+	Store func(context.Context, Mark) error
+	// Check, if set, runs every few seconds, between commits. An error is final.
+	Check func(context.Context) error
+}
+
+// Committer owns one goroutine, which ends on its first failure or with Close.
+type Committer struct {
+	cfg    Config
+	stop   context.CancelFunc
+	nudge  chan struct{} // there is a first mark to watch, or someone is flushing
+	failed chan struct{}
+	done   chan struct{}
+
+	mu      sync.Mutex // taken before the sender's lock, never over Store or Check
+	queue   queue
+	marked  uint64        // id of the newest mark
+	wanted  uint64        // id of the newest mark that someone waits for
+	stored  uint64        // id of the newest stored mark
+	changed chan struct{} // closed and replaced when stored moves
+	closed  bool
+	err     error
+}
+
+// Start returns a running committer.
+func Start(cfg Config) *Committer {
+	ctx, stop := context.WithCancel(context.Background())
+	c := &Committer{
+		cfg: cfg, stop: stop,
+		nudge: make(chan struct{}, 1), failed: make(chan struct{}), done: make(chan struct{}), changed: make(chan struct{}),
+	}
+	go c.run(ctx)
+	return c
+}
+
+// Mark takes a barrier for position. It never blocks.
+func (c *Committer) Mark(position string, records uint64) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.err != nil:
+		return c.err
+	case c.queue.err != nil:
+		return c.queue.err
+	case c.closed:
+		return fault.Wrap(pawl.CodeCheckpointFailed, fault.Fatal("closed", ErrClosed))
+	case len(position) > registry.MaxPositionBytes:
+		c.fail(registry.CheckPosition(position))
+		return c.err
+	}
+	c.marked++
+	if len(c.queue.waiting) == 0 {
+		c.wake()
+	}
+	c.queue.add(Mark{Position: position, Records: records, id: c.marked, barrier: c.cfg.Barrier()})
+	if c.queue.err != nil {
+		c.wake()
+	}
+	return nil
+}
+
+func (c *Committer) wake() {
+	select {
+	case c.nudge <- struct{}{}:
+	default:
+	}
+}
+
+// fail keeps the first error. The caller holds mu.
+func (c *Committer) fail(err error) {
+	if c.err == nil {
+		c.err = err
+		close(c.failed)
+	}
+}
+
+// Flush waits until the newest mark, or a later one, is stored.
+func (c *Committer) Flush(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	id := c.marked
+	c.wanted = id
+	c.wake()
+	for c.stored < id && c.err == nil {
+		if ctx.Err() != nil {
+			return fault.Wrap(pawl.CodeCheckpointFailed, fmt.Errorf("stopped waiting for the last position to be stored: %w", ctx.Err()))
+		}
+		changed := c.changed
+		c.mu.Unlock()
+		select {
+		case <-changed:
+		case <-c.failed:
+		case <-ctx.Done():
+		}
+		c.mu.Lock()
+	}
+	return c.err
+}
+
+// Close refuses new marks, flushes, and ends the goroutine.
+func (c *Committer) Close(ctx context.Context) error {
+	c.mu.Lock()
+	c.closed = true
+	c.mu.Unlock()
+	err := c.Flush(ctx)
+	if err != nil {
+		c.mu.Lock()
+		c.fail(err) // for whoever else is flushing
+		c.mu.Unlock()
+	}
+	c.stop()
+	<-c.done
+	return err
+}
+
+// Err returns why no further position will be stored, or nil.
+func (c *Committer) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+// Failed closes when Err becomes non-nil.
+func (c *Committer) Failed() <-chan struct{} { return c.failed }

@@ -1,0 +1,96 @@
+//go:build unix
+
+package pawltest
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/audit"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
+)
+
+// MirrorPartitions is how many partitions a mirror's topics have.
+const MirrorPartitions = 12
+
+// Mirror is an input topic, an output topic and the group that copies between them.
+type Mirror struct {
+	*Command
+	*History
+	In, Out, Group string
+
+	cluster *kafkatest.Cluster
+	client  *kgo.Client
+}
+
+// NewMirror creates the topics, and watches the group's offsets. It starts no member.
+func (c *Command) NewMirror(cluster *kafkatest.Cluster, name string) *Mirror {
+	c.t.Helper()
+	m := &Mirror{Command: c, In: name + "-in", Out: name + "-out", Group: name, cluster: cluster}
+	require.NoError(c.t, cluster.CreateTopic(c.ctx, kafkatest.Topic{Name: m.In, Partitions: MirrorPartitions}))
+	require.NoError(c.t, cluster.CreateTopic(c.ctx, OutputTopic(m.Out, MirrorPartitions)))
+	var err error
+	m.client, err = kgo.NewClient(kgo.SeedBrokers(cluster.Addrs(kafkatest.Plaintext)...),
+		kgo.DefaultProduceTopic(m.In), kgo.UnknownTopicRetries(-1), kgo.MetadataMinAge(250*time.Millisecond))
+	require.NoError(c.t, err)
+	c.t.Cleanup(m.client.Close)
+	m.History = Watch(c.ctx, c.t, m.Committed)
+	return m
+}
+
+// Args returns the command line of a member.
+func (m *Mirror) Args(l kafkatest.Listener, more ...string) []string {
+	return append([]string{
+		"mirror", "--brokers", strings.Join(m.cluster.Addrs(l), ","),
+		"--from-topic", m.In, "--topic", m.Out, "--group", m.Group,
+	}, more...)
+}
+
+// Write adds a feed's records to the input.
+func (m *Mirror) Write(ctx context.Context, first, last int64) error {
+	records := make([]*kgo.Record, 0, last-first+1)
+	for n := first; n <= last; n++ {
+		records = append(records, &kgo.Record{Key: AppendKey(nil, n), Value: AppendValue(make([]byte, 0, 128), n)})
+	}
+	return m.client.ProduceSync(ctx, records...).FirstErr()
+}
+
+// Committed asks for the group's offsets.
+func (m *Mirror) Committed(ctx context.Context) (map[int32]int64, error) {
+	reply, err := kadm.NewClient(m.client).FetchOffsets(ctx, m.Group)
+	if err != nil {
+		return nil, err
+	}
+	offsets := map[int32]int64{}
+	for partition, o := range reply[m.In] {
+		if o.At >= 0 {
+			offsets[partition] = o.At
+		}
+	}
+	return offsets, reply.Error()
+}
+
+// Settled returns a condition: the group is stable, with so many members.
+func (m *Mirror) Settled(members int) func() bool {
+	return func() bool {
+		groups, err := kadm.NewClient(m.client).DescribeGroups(m.ctx, m.Group)
+		return err == nil && groups[m.Group].State == "Stable" && len(groups[m.Group].Members) == members
+	}
+}
+
+// Audit compares the topics and the offsets that have been sampled so far.
+func (m *Mirror) Audit() Result {
+	m.t.Helper()
+	tally := NewTally(m.History)
+	require.NoError(m.t, m.cluster.ReadTopic(m.ctx, m.In, func(r *kgo.Record) error {
+		return tally.Sent(audit.Record{ID: r.Value, Key: r.Key, Partition: r.Partition, Position: r.Offset + 1})
+	}))
+	result, err := tally.Judge(m.ctx, m.cluster, m.Out)
+	require.NoError(m.t, err)
+	return result
+}

@@ -1,0 +1,94 @@
+//go:build unix
+
+package pawltest
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/audit"
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
+)
+
+// OutputTopic describes a topic that a Tally can judge: its brokers stamp each
+// record with when they wrote it, by the clock that also times the checkpoints.
+func OutputTopic(name string, partitions int32) kafkatest.Topic {
+	return kafkatest.Topic{Name: name, Partitions: partitions, Configs: map[string]string{"message.timestamp.type": "LogAppendTime"}}
+}
+
+// Result is an audit's report, and more.
+type Result struct {
+	audit.Report
+	// Checkpoints is how many were sampled.
+	Checkpoints int
+	// Late counts the records that were written only after a checkpoint had been
+	// seen to cover them. A crash in between would have lost them.
+	Late int64
+}
+
+func (r Result) String() string {
+	return fmt.Sprintf("%v; %d checkpoints sampled, %d records written after theirs", r.Report, r.Checkpoints, r.Late)
+}
+
+// Tally audits a feed's records against a history and a topic.
+type Tally struct {
+	audit       *audit.Audit
+	checkpoints int
+	ahead       map[int32][]sample // those that may cover records yet to be added
+	due         []int64            // by number: the Unix millisecond by which it had to be written
+}
+
+// NewTally takes the history as it is now.
+func NewTally(h *History) *Tally {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	t := &Tally{audit: audit.New(), ahead: maps.Clone(h.samples)}
+	for partition, samples := range t.ahead {
+		t.checkpoints += len(samples)
+		for _, s := range samples {
+			t.audit.Checkpoint(partition, s.position)
+		}
+	}
+	return t
+}
+
+// Sent adds a record of the source, whose ID is its value: see [audit.Audit.Sent].
+func (t *Tally) Sent(r audit.Record) error {
+	n, err := numberOf(r.ID)
+	if err != nil {
+		return err
+	}
+	for int64(len(t.due)) <= n {
+		t.due = append(t.due, math.MaxInt64)
+	}
+	ahead := t.ahead[r.Partition]
+	for len(ahead) > 0 && ahead[0].position < r.Position {
+		ahead = ahead[1:]
+	}
+	if t.ahead[r.Partition] = ahead; len(ahead) > 0 {
+		t.due[n] = ahead[0].seen.UnixMilli()
+	}
+	return t.audit.Sent(r)
+}
+
+// Judge reads an [OutputTopic], once every record of the source has been added.
+func (t *Tally) Judge(ctx context.Context, c *kafkatest.Cluster, topic string) (Result, error) {
+	found, inTime := make([]bool, len(t.due)), make([]bool, len(t.due))
+	err := c.ReadTopic(ctx, topic, func(r *kgo.Record) error {
+		if n, err := numberOf(r.Value); err == nil && 0 <= n && n < int64(len(t.due)) { // else the audit reports it
+			found[n], inTime[n] = true, inTime[n] || r.Timestamp.UnixMilli() <= t.due[n]
+		}
+		return t.audit.Found(audit.Record{ID: r.Value, Key: r.Key, Partition: r.Partition, Position: r.Offset})
+	})
+	result := Result{Report: t.audit.Report(), Checkpoints: t.checkpoints}
+	for n := range found {
+		if found[n] && !inTime[n] {
+			result.Late++
+		}
+	}
+	return result, err
+}
