@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -79,9 +80,9 @@ func TestOnlyTheLatestSessionCommits(t *testing.T) {
 	m.latest.Store(&session{member: m, term: now})
 	earlier := position{now, []offset{{partition{"orders", 0}, 5}}}
 	earlier.session--
-	assert.ErrorIs(t, s.confirm(t.Context(), earlier.String()), insider.ErrSkipPosition)
+	assert.ErrorIs(t, s.confirm(t.Context(), earlier.String()), pipeline.ErrSkipPosition)
 	s.present.Store(m)
-	assert.ErrorIs(t, s.confirm(t.Context(), earlier.String()), insider.ErrSkipPosition)
+	assert.ErrorIs(t, s.confirm(t.Context(), earlier.String()), pipeline.ErrSkipPosition)
 }
 
 func TestASourceIsOneMember(t *testing.T) {
