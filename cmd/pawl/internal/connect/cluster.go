@@ -1,4 +1,5 @@
-package main
+// Package connect turns the connection flags into clients for a Kafka cluster.
+package connect
 
 import (
 	"context"
@@ -34,17 +35,17 @@ const (
 	newTopicWait, newTopicPoll = 3 * time.Second, 250 * time.Millisecond
 )
 
-// cluster is how to reach one Kafka cluster, with either client.
-type cluster struct {
-	brokers []string
+// Cluster is how to reach one Kafka cluster, with either client.
+type Cluster struct {
+	Brokers []string
 	tls     *tls.Config  // nil for plain text
 	sasl    *credentials // nil for none
 }
 
 type credentials struct{ mechanism, user, password string }
 
-// saramaConfig returns a new producer.NewConfig with the cluster's TLS and SASL.
-func (c *cluster) saramaConfig() *sarama.Config {
+// SaramaConfig returns a new producer.NewConfig with the cluster's TLS and SASL.
+func (c *Cluster) SaramaConfig() *sarama.Config {
 	config := producer.NewConfig()
 	config.ClientID = clientID
 	config.Net.TLS.Enable, config.Net.TLS.Config = c.tls != nil, c.tls
@@ -63,8 +64,8 @@ func (c *cluster) saramaConfig() *sarama.Config {
 	return config
 }
 
-// kgoOptions returns the cluster's TLS and SASL for franz-go, without the brokers.
-func (c *cluster) kgoOptions() []kgo.Opt {
+// FranzOptions returns the cluster's TLS and SASL for franz-go, without the brokers.
+func (c *Cluster) FranzOptions() []kgo.Opt {
 	opts := []kgo.Opt{kgo.ClientID(clientID)}
 	if c.tls != nil {
 		opts = append(opts, kgo.DialTLSConfig(c.tls))
@@ -83,14 +84,14 @@ func (c *cluster) kgoOptions() []kgo.Opt {
 	}
 }
 
-// client returns a franz-go client, for everything but sending.
-func (c *cluster) client(opts ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(append(c.kgoOptions(), kgo.SeedBrokers(c.brokers...)), opts...)...)
+// Client returns a franz-go client, for everything but sending.
+func (c *Cluster) Client(opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(append(c.FranzOptions(), kgo.SeedBrokers(c.Brokers...)), opts...)...)
 }
 
-// identify returns the cluster's id, after checking that the topics exist.
-func (c *cluster) identify(ctx context.Context, topics ...string) (string, error) {
-	client, err := c.client()
+// Identify returns the cluster's id, after checking that the topics exist.
+func (c *Cluster) Identify(ctx context.Context, topics ...string) (string, error) {
+	client, err := c.Client()
 	if err != nil {
 		return "", err
 	}
@@ -121,9 +122,9 @@ func (c *cluster) identify(ctx context.Context, topics ...string) (string, error
 	}
 }
 
-// explainHangUp adds the usual causes of a broker that closes a new connection
+// ExplainHangUp adds the usual causes of a broker that closes a new connection
 // without a word.
-func (c *cluster) explainHangUp(err error) error {
+func (c *Cluster) ExplainHangUp(err error) error {
 	if !fault.IsHangUp(err) && !errors.Is(err, syscall.ECONNRESET) {
 		return err
 	}

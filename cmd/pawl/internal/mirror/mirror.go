@@ -1,4 +1,5 @@
-package main
+// Package mirror is the subcommand "pawl mirror".
+package mirror
 
 import (
 	"context"
@@ -10,6 +11,9 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/spf13/cobra"
 
+	"github.com/pawl/pawl/cmd/pawl/internal/connect"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/group"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/pipeline"
@@ -27,17 +31,18 @@ const (
 
 var edges = map[string]group.Edge{"oldest": group.Oldest, "newest": group.Newest}
 
-type mirrorFlags struct {
-	from, to connectionFlags
-	run      runFlags
+type options struct {
+	from, to connect.Flags
+	run      run.Flags
 
 	fromTopic, topic, group          string
 	start, reset                     string
 	sessionTimeout, rebalanceTimeout time.Duration
 }
 
-func newMirrorCommand() *cobra.Command {
-	var f mirrorFlags
+// NewCommand returns the subcommand.
+func NewCommand() *cobra.Command {
+	var f options
 	cmd := &cobra.Command{
 		Use:   "mirror --brokers HOSTS --from-topic TOPIC --topic TOPIC --group GROUP",
 		Short: "Copy one topic to another, as a member of a consumer group",
@@ -72,51 +77,51 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 	flags.StringVar(&f.reset, "reset", "", "move an offset that is out of range to this `END`, instead of stopping: oldest or newest")
 	flags.DurationVar(&f.sessionTimeout, "session-timeout", 10*time.Second, "how long the group waits for a silent member")
 	flags.DurationVar(&f.rebalanceTimeout, "rebalance-timeout", time.Minute, "how long the group waits for a member to drain and commit")
-	f.run.register(cmd)
-	f.from.register(cmd, "")
-	f.to.register(cmd, "to-")
+	f.run.Register(cmd)
+	f.from.Register(cmd, "")
+	f.to.Register(cmd, "to-")
 	return cmd
 }
 
-func (f *mirrorFlags) check() error {
-	if err := checkTopic("--from-topic", f.fromTopic); err != nil {
+func (f *options) check() error {
+	if err := connect.CheckTopic("--from-topic", f.fromTopic); err != nil {
 		return err
 	}
-	if err := checkTopic("--topic", f.topic); err != nil {
+	if err := connect.CheckTopic("--topic", f.topic); err != nil {
 		return err
 	}
 	switch {
 	case f.group == "":
-		return usagef("--group is required")
-	case f.fromTopic == f.topic && !f.to.given():
-		return usagef("--from-topic and --topic are the same topic, which would be copied without end; for another cluster, add --to-brokers")
+		return exit.Usagef("--group is required")
+	case f.fromTopic == f.topic && !f.to.Given():
+		return exit.Usagef("--from-topic and --topic are the same topic, which would be copied without end; for another cluster, add --to-brokers")
 	case edges[f.start] == 0:
-		return usagef("--start must be oldest or newest")
+		return exit.Usagef("--start must be oldest or newest")
 	case f.reset != "" && edges[f.reset] == 0:
-		return usagef("--reset must be oldest or newest")
+		return exit.Usagef("--reset must be oldest or newest")
 	case f.sessionTimeout < leastGroupTimeout || f.sessionTimeout > mostGroupTimeout:
-		return usagef("--session-timeout must be between %v and %v", leastGroupTimeout, mostGroupTimeout)
+		return exit.Usagef("--session-timeout must be between %v and %v", leastGroupTimeout, mostGroupTimeout)
 	case f.rebalanceTimeout < leastGroupTimeout || f.rebalanceTimeout > mostGroupTimeout:
-		return usagef("--rebalance-timeout must be between %v and %v", leastGroupTimeout, mostGroupTimeout)
+		return exit.Usagef("--rebalance-timeout must be between %v and %v", leastGroupTimeout, mostGroupTimeout)
 	}
-	return f.run.check()
+	return f.run.Check()
 }
 
-func (f *mirrorFlags) mirror(cmd *cobra.Command) error {
-	from, err := f.from.cluster()
+func (f *options) mirror(cmd *cobra.Command) error {
+	from, err := f.from.Cluster()
 	if err != nil {
 		return err
 	}
 	to := from
-	if f.to.given() {
-		if to, err = f.to.cluster(); err != nil {
+	if f.to.Given() {
+		if to, err = f.to.Cluster(); err != nil {
 			return err
 		}
 	}
-	r := f.run.start(cmd)
-	defer r.stop()
+	r := f.run.Start(cmd)
+	defer r.Stop()
 
-	source, err := group.NewSource(from.brokers, f.group, []string{f.fromTopic}, f.copy, f.groupOptions(from, r.console.logger)...)
+	source, err := group.NewSource(from.Brokers, f.group, []string{f.fromTopic}, f.copy, f.groupOptions(from, r.Logger)...)
 	if err != nil {
 		return err
 	}
@@ -130,41 +135,41 @@ func (f *mirrorFlags) mirror(cmd *cobra.Command) error {
 		}
 		return read(ctx, position, out)
 	}
-	_, err = r.supervise(job{id: mirrorStream, source: source, cluster: to, topic: f.topic, endless: true})
+	_, err = r.Supervise(run.Job{ID: mirrorStream, Source: source, Cluster: to, Topic: f.topic, Endless: true})
 	if errors.Is(err, sarama.ErrOffsetOutOfRange) {
 		return fmt.Errorf("%w\nTo go on with the records that Kafka still has, add --reset oldest", err)
 	}
 	return err
 }
 
-func (f *mirrorFlags) copy(_ context.Context, m *sarama.ConsumerMessage) ([]producer.Record, error) {
+func (f *options) copy(_ context.Context, m *sarama.ConsumerMessage) ([]producer.Record, error) {
 	return []producer.Record{group.Copy(m, f.topic)}, nil
 }
 
-func (f *mirrorFlags) groupOptions(from *cluster, logger *slog.Logger) []group.Option {
-	config := from.saramaConfig()
+func (f *options) groupOptions(from *connect.Cluster, logger *slog.Logger) []group.Option {
+	config := from.SaramaConfig()
 	config.Consumer.Group.Session.Timeout = f.sessionTimeout
 	config.Consumer.Group.Heartbeat.Interval = min(f.sessionTimeout, f.rebalanceTimeout) / heartbeatsPerSession
 	config.Consumer.Group.Rebalance.Timeout = f.rebalanceTimeout
-	options := []group.Option{
+	opts := []group.Option{
 		group.WithConfig(config),
 		group.WithLogger(logger.With("stream", mirrorStream)),
 		group.WithStart(edges[f.start]),
-		group.WithOutageTimeout(f.run.deliveryTimeout),
+		group.WithOutageTimeout(f.run.DeliveryTimeout),
 	}
 	if f.reset != "" {
-		options = append(options, group.WithReset(edges[f.reset]))
+		opts = append(opts, group.WithReset(edges[f.reset]))
 	}
-	return options
+	return opts
 }
 
 // checkInput refuses an input that is missing, or is the output by another address.
-func (f *mirrorFlags) checkInput(ctx context.Context, from, to *cluster) error {
-	fromID, err := from.identify(ctx, f.fromTopic)
+func (f *options) checkInput(ctx context.Context, from, to *connect.Cluster) error {
+	fromID, err := from.Identify(ctx, f.fromTopic)
 	if err != nil || f.fromTopic != f.topic {
 		return err
 	}
-	toID, err := to.identify(ctx)
+	toID, err := to.Identify(ctx)
 	if err == nil && toID == fromID {
 		return fault.Fatal("mirror_loop", fmt.Errorf(
 			"--brokers and --to-brokers are both cluster %q, so topic %q would be copied into itself without end", toID, f.topic))

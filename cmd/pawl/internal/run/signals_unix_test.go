@@ -1,6 +1,6 @@
 //go:build unix
 
-package main
+package run
 
 import (
 	"context"
@@ -24,21 +24,21 @@ func TestEchoOfASignalDoesNotEndTheNextRun(t *testing.T) {
 	guard := make(chan os.Signal, 1)
 	signal.Notify(guard, syscall.SIGTERM)
 	defer signal.Stop(guard)
-	signalUntilEnded := func(r *run) time.Time {
-		for r.ctx.Err() == nil {
+	signalUntilEnded := func(r *Run) time.Time {
+		for r.Context.Err() == nil {
 			require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGTERM))
 			<-guard
 			time.Sleep(10 * time.Millisecond)
 		}
 		var cause signalError
-		require.ErrorAs(t, context.Cause(r.ctx), &cause)
+		require.ErrorAs(t, context.Cause(r.Context), &cause)
 		return cause.at
 	}
 
-	first := new(runFlags).start(cmd)
-	defer first.stop()
+	first := new(Flags).Start(cmd)
+	defer first.Stop()
 	began := signalUntilEnded(first)
-	second := first.next(cmd)
-	defer second.stop()
+	second := first.Next(cmd)
+	defer second.Stop()
 	assert.GreaterOrEqual(t, signalUntilEnded(second).Sub(began), signalEcho)
 }

@@ -1,4 +1,4 @@
-package main
+package streams
 
 import (
 	"bytes"
@@ -11,6 +11,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/clitest"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 )
 
 // streamsCLI runs "pawl streams" on one state folder.
@@ -26,14 +29,14 @@ func newStreamsCLI(t *testing.T) streamsCLI {
 func (c streamsCLI) run(wantStatus int, args ...string) (stdout, stderr string) {
 	c.t.Helper()
 	var out, errOut bytes.Buffer
-	status := execute(c.t.Context(), append([]string{"streams", "--state", c.state}, args...), &out, &errOut)
+	status := clitest.Execute(c.t.Context(), NewCommand(), append([]string{"streams", "--state", c.state}, args...), &out, &errOut)
 	require.Equal(c.t, wantStatus, status, "%v: %s", args, &errOut)
 	return out.String(), errOut.String()
 }
 
 func (c streamsCLI) ok(args ...string) string {
 	c.t.Helper()
-	stdout, stderr := c.run(exitOK, args...)
+	stdout, stderr := c.run(exit.OK, args...)
 	require.Empty(c.t, stderr)
 	return stdout
 }
@@ -83,7 +86,7 @@ func TestStreamsReadingCreatesNoFolder(t *testing.T) {
 	assert.Equal(t, "ID  KIND  SOURCE  POSITION  EPOCH  AGE\n", c.ok("list"))
 	assert.Equal(t, "[]\n", c.ok("list", "--json"))
 	for _, command := range []string{"show", "reset", "remove"} {
-		_, stderr := c.run(exitFailure, command, "orders")
+		_, stderr := c.run(exit.Failure, command, "orders")
 		assert.Contains(t, stderr, `"orders": not found in this store (--state `+c.state)
 	}
 	assert.NoDirExists(t, c.state)
@@ -95,7 +98,7 @@ func TestStreamsResetRebindAndRemove(t *testing.T) {
 	require.NoError(t, err)
 	s := c.stored("add", "orders", "--source", "a.jsonl", "--destination", "main", "--position", "10")
 	assert.Equal(t, []string{"file", filepath.Join(here, "a.jsonl")}, []string{s.Kind, s.Source})
-	_, stderr := c.run(exitFailure, "add", "orders", "--source", "b.jsonl", "--destination", "main")
+	_, stderr := c.run(exit.Failure, "add", "orders", "--source", "b.jsonl", "--destination", "main")
 	assert.Contains(t, stderr, "already exists")
 
 	s = c.stored("reset", "orders", "--source", "b.jsonl", "--keep-position")
@@ -116,11 +119,11 @@ func TestStreamsDamageIsShownAndTheWayOutWorks(t *testing.T) {
 	path := filepath.Join(c.state, "stream-bad.ckpt")
 	require.NoError(t, os.Truncate(path, 100))
 
-	stdout, stderr := c.run(exitFailure, "list")
+	stdout, stderr := c.run(exit.Failure, "list")
 	assert.Regexp(t, `bad .*\(unreadable\).*\ngood +table`, stdout)
 	assert.Contains(t, stderr, path)
 	assert.Contains(t, stderr, "`pawl streams remove bad`")
-	stdout, _ = c.run(exitFailure, "list", "--json")
+	stdout, _ = c.run(exit.Failure, "list", "--json")
 	assert.Regexp(t, `"id": "bad",\s+"error": ".*"\s+}`, stdout)
 
 	assert.Equal(t, "removed stream bad\n", c.ok("remove", "bad"))
@@ -138,7 +141,7 @@ func TestStreamsUsageErrors(t *testing.T) {
 		"add orders --source x":                "--destination",
 		"reset a --position 1 --keep-position": "keep-position",
 	} {
-		_, stderr := c.run(exitUsage, strings.Fields(args)...)
+		_, stderr := c.run(exit.Usage, strings.Fields(args)...)
 		assert.Contains(t, stderr, want)
 	}
 }

@@ -1,4 +1,4 @@
-package main
+package connect
 
 import (
 	"crypto/tls"
@@ -9,13 +9,15 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 )
 
-// connectionFlags are the flags that lead to one cluster. A command with two
+// Flags are the flags that lead to one cluster. A command with two
 // clusters registers them twice, under different prefixes.
-type connectionFlags struct {
+type Flags struct {
 	prefix  string
-	brokers []string
+	Brokers []string
 
 	tls                               bool
 	caFile, certFile, keyFile, server string
@@ -23,12 +25,12 @@ type connectionFlags struct {
 	mechanism, user, passwordFile string
 }
 
-// register adds the flags. With the prefix "to-" they are --to-brokers and so
+// Register adds the flags. With the prefix "to-" they are --to-brokers and so
 // on, and the password's variable is PAWL_TO_SASL_PASSWORD.
-func (f *connectionFlags) register(cmd *cobra.Command, prefix string) {
+func (f *Flags) Register(cmd *cobra.Command, prefix string) {
 	f.prefix = prefix
 	flags := cmd.Flags()
-	flags.StringSliceVar(&f.brokers, prefix+"brokers", nil, "seed brokers, as `HOST:PORT,...`")
+	flags.StringSliceVar(&f.Brokers, prefix+"brokers", nil, "seed brokers, as `HOST:PORT,...`")
 	flags.BoolVar(&f.tls, prefix+"tls", false, "connect with TLS (any other "+f.flag("tls-")+" flag implies it)")
 	flags.StringVar(&f.caFile, prefix+"tls-ca", "", "PEM `FILE` of the authorities to trust, in place of the system's")
 	flags.StringVar(&f.certFile, prefix+"tls-cert", "", "PEM `FILE` of the client certificate, for mutual TLS")
@@ -39,37 +41,37 @@ func (f *connectionFlags) register(cmd *cobra.Command, prefix string) {
 	flags.StringVar(&f.passwordFile, prefix+"sasl-password-file", "", "`FILE` that holds the SASL password (default $"+f.passwordVariable()+")")
 }
 
-func (f *connectionFlags) flag(name string) string { return "--" + f.prefix + name }
+func (f *Flags) flag(name string) string { return "--" + f.prefix + name }
 
-func (f *connectionFlags) passwordVariable() string {
+func (f *Flags) passwordVariable() string {
 	return "PAWL_" + strings.ToUpper(strings.ReplaceAll(f.prefix, "-", "_")) + "SASL_PASSWORD"
 }
 
-// given reports whether any of the flags is set.
-func (f *connectionFlags) given() bool {
-	return len(f.brokers) > 0 || f.wantsTLS() || f.wantsSASL()
+// Given reports whether any of the flags is set.
+func (f *Flags) Given() bool {
+	return len(f.Brokers) > 0 || f.wantsTLS() || f.wantsSASL()
 }
 
-func (f *connectionFlags) wantsTLS() bool {
+func (f *Flags) wantsTLS() bool {
 	return f.tls || f.caFile+f.certFile+f.keyFile+f.server != ""
 }
 
-func (f *connectionFlags) wantsSASL() bool { return f.mechanism+f.user+f.passwordFile != "" }
+func (f *Flags) wantsSASL() bool { return f.mechanism+f.user+f.passwordFile != "" }
 
-// cluster checks the flags and reads the files that they name. It connects to nothing.
-func (f *connectionFlags) cluster() (*cluster, error) {
-	if len(f.brokers) == 0 {
-		return nil, usagef("%s is required", f.flag("brokers"))
+// Cluster checks the flags and reads the files that they name. It connects to nothing.
+func (f *Flags) Cluster() (*Cluster, error) {
+	if len(f.Brokers) == 0 {
+		return nil, exit.Usagef("%s is required", f.flag("brokers"))
 	}
-	c := &cluster{}
-	for i, broker := range f.brokers {
+	c := &Cluster{}
+	for i, broker := range f.Brokers {
 		broker = strings.TrimSpace(broker)
 		host, port, err := net.SplitHostPort(broker)
 		if n, _ := strconv.Atoi(port); err != nil || host == "" || strings.ContainsAny(host, "@/") || n < 1 || n > 65535 {
 			// The text is not repeated: a URL may hold a password.
-			return nil, usagef("%s: address %d is not of the form HOST:PORT, such as localhost:9092", f.flag("brokers"), i+1)
+			return nil, exit.Usagef("%s: address %d is not of the form HOST:PORT, such as localhost:9092", f.flag("brokers"), i+1)
 		}
-		c.brokers = append(c.brokers, broker)
+		c.Brokers = append(c.Brokers, broker)
 	}
 	var err error
 	if f.wantsTLS() {
@@ -85,48 +87,48 @@ func (f *connectionFlags) cluster() (*cluster, error) {
 	return c, nil
 }
 
-func (f *connectionFlags) tlsConfig() (*tls.Config, error) {
+func (f *Flags) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: f.server}
 	if f.caFile != "" {
 		pem, err := os.ReadFile(f.caFile)
 		if err != nil {
-			return nil, usagef("%s: %w", f.flag("tls-ca"), err)
+			return nil, exit.Usagef("%s: %w", f.flag("tls-ca"), err)
 		}
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, usagef("%s: %s holds no PEM certificate", f.flag("tls-ca"), f.caFile)
+			return nil, exit.Usagef("%s: %s holds no PEM certificate", f.flag("tls-ca"), f.caFile)
 		}
 	}
 	if (f.certFile == "") != (f.keyFile == "") {
-		return nil, usagef("%s and %s go together", f.flag("tls-cert"), f.flag("tls-key"))
+		return nil, exit.Usagef("%s and %s go together", f.flag("tls-cert"), f.flag("tls-key"))
 	}
 	if f.certFile != "" {
 		pair, err := tls.LoadX509KeyPair(f.certFile, f.keyFile)
 		if err != nil {
-			return nil, usagef("%s, %s: %w", f.flag("tls-cert"), f.flag("tls-key"), err)
+			return nil, exit.Usagef("%s, %s: %w", f.flag("tls-cert"), f.flag("tls-key"), err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
 }
 
-func (f *connectionFlags) credentials() (*credentials, error) {
+func (f *Flags) credentials() (*credentials, error) {
 	c := &credentials{mechanism: strings.ToUpper(f.mechanism), user: f.user, password: os.Getenv(f.passwordVariable())}
 	if c.mechanism != saslPlain && c.mechanism != saslSCRAM256 && c.mechanism != saslSCRAM512 {
-		return nil, usagef("%s must be %s, %s or %s", f.flag("sasl-mechanism"), saslPlain, saslSCRAM256, saslSCRAM512)
+		return nil, exit.Usagef("%s must be %s, %s or %s", f.flag("sasl-mechanism"), saslPlain, saslSCRAM256, saslSCRAM512)
 	}
 	if c.user == "" {
-		return nil, usagef("%s is required with %s", f.flag("sasl-user"), f.flag("sasl-mechanism"))
+		return nil, exit.Usagef("%s is required with %s", f.flag("sasl-user"), f.flag("sasl-mechanism"))
 	}
 	if f.passwordFile != "" {
 		text, err := os.ReadFile(f.passwordFile)
 		if err != nil {
-			return nil, usagef("%s: %w", f.flag("sasl-password-file"), err)
+			return nil, exit.Usagef("%s: %w", f.flag("sasl-password-file"), err)
 		}
 		c.password = strings.TrimRight(strings.TrimPrefix(string(text), "\ufeff"), "\r\n")
 	}
 	if c.password == "" {
-		return nil, usagef("the SASL password is empty: set %s, or give a file with %s", f.passwordVariable(), f.flag("sasl-password-file"))
+		return nil, exit.Usagef("the SASL password is empty: set %s, or give a file with %s", f.passwordVariable(), f.flag("sasl-password-file"))
 	}
 	return c, nil
 }

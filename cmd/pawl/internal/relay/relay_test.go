@@ -1,22 +1,18 @@
-package main
+package relay
 
 import (
 	"bytes"
-	"log/slog"
 	"os"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/cmd/pawl/internal/clitest"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/cmd/pawl/internal/state"
 	"github.com/pawl/pawl/internal/positions/registry"
-	"github.com/pawl/pawl/mocks"
-	"github.com/pawl/pawl/pipeline"
-	"github.com/pawl/pawl/producer"
 )
 
 func TestRelayRefusesBadArgumentsBeforeAnyEffect(t *testing.T) {
@@ -24,9 +20,8 @@ func TestRelayRefusesBadArgumentsBeforeAnyEffect(t *testing.T) {
 	t.Setenv("PAWL_SASL_PASSWORD", "")
 	require.NoError(t, os.WriteFile("in", []byte("a\n"), 0o600))
 	const embedded = "relay in --topic t --embedded "
-	remote := "relay in --topic t --max-restarts 0 --brokers " + hangUpAddress(t) + " "
+	remote := "relay in --topic t --max-restarts 0 --brokers " + clitest.HangUpAddress(t) + " "
 	for args, cause := range map[string]string{
-		"relya":                   "Did you mean",
 		"relay":                   "one FILE",
 		"relay in --topic t":      "say where to send",
 		"relay in --embedded":     "--topic is required",
@@ -42,7 +37,7 @@ func TestRelayRefusesBadArgumentsBeforeAnyEffect(t *testing.T) {
 		embedded + "--dead-letter ./in":               "must not be the file",
 		embedded + "--delivery-timeout 0s":            "must be positive",
 		embedded + "--checkpoint-interval 5":          "missing unit",
-		embedded + "--max-restarts -1":                "must not be negative",
+		embedded + "--max-restarts -2":                "or -1 for no limit",
 		embedded + "--max-record-bytes 1":             "must be between",
 
 		remote + "--brokers localhost":                  "address 2 is not of the form HOST:PORT",
@@ -55,11 +50,11 @@ func TestRelayRefusesBadArgumentsBeforeAnyEffect(t *testing.T) {
 		remote + "--sasl-password=secret":               "unknown flag",
 	} {
 		var output bytes.Buffer
-		assert.Equal(t, exitUsage, execute(t.Context(), strings.Fields(args), &output, &output), args)
+		assert.Equal(t, exit.Usage, clitest.Execute(t.Context(), NewCommand(), strings.Fields(args), &output, &output), args)
 		assert.Contains(t, output.String(), cause, args)
 		assert.NotContains(t, output.String(), "secret", args)
 	}
-	assert.NoDirExists(t, defaultState)
+	assert.NoDirExists(t, state.Default)
 }
 
 func TestDefaultStreamIDIsKept(t *testing.T) {
@@ -74,54 +69,4 @@ func TestDefaultStreamIDIsKept(t *testing.T) {
 		assert.Equal(t, want, streamIDFor(path))
 		assert.True(t, registry.ValidID(want))
 	}
-}
-
-func TestConnectionFlagsTakeAPrefix(t *testing.T) {
-	t.Setenv("PAWL_TO_SASL_PASSWORD", "secret")
-	var from, to connectionFlags
-	cmd := &cobra.Command{}
-	from.register(cmd, "")
-	to.register(cmd, "to-")
-	require.NoError(t, cmd.ParseFlags(strings.Fields("--to-brokers 127.0.0.1:9092 --to-tls --to-sasl-mechanism scram-sha-512 --to-sasl-user u")))
-	assert.False(t, from.given())
-
-	c, err := to.cluster()
-	require.NoError(t, err)
-	config := c.saramaConfig()
-	require.NoError(t, config.Validate())
-	assert.True(t, config.Net.TLS.Enable)
-	assert.Equal(t, "secret", config.Net.SASL.Password)
-}
-
-func TestLogLineErasesTheProgressLine(t *testing.T) {
-	var screen bytes.Buffer
-	c := newConsole(nil, &screen)
-	status := pipeline.Status{Stream: "orders", State: pipeline.StateRunning,
-		Sender: producer.Stats{Acknowledged: 100, PendingRecords: 7, OldestPendingAge: 3 * time.Second}}
-	require.NoError(t, c.replaceProgress(progressLine(status, 2*time.Second), true))
-	for range 2 {
-		_, err := c.Write([]byte("log\n"))
-		require.NoError(t, err)
-	}
-	assert.Equal(t, "orders running: 100 acknowledged (50/s), 7 pending, the oldest for 3s"+eraseLine+"log\nlog\n", screen.String())
-}
-
-func TestRestartRefusesAnotherCluster(t *testing.T) {
-	var clusters [2]*cluster
-	for i := range clusters {
-		broker, err := startEmbedded(t.TempDir(), "orders", defaultMaxRecordBytes, slog.Default())
-		require.NoError(t, err)
-		defer broker.close()
-		clusters[i] = broker.cluster
-	}
-	target := &destination{cluster: clusters[0], topic: "orders", dialEngine: mocks.NewCluster().Dial}
-	sender, err := target.dial(t.Context())
-	require.NoError(t, err)
-	require.NoError(t, sender.Close(t.Context()))
-	assert.Regexp(t, `^kafka:embedded-\w+/orders$`, target.identity(), "a stored format")
-
-	target.cluster = clusters[1]
-	_, err = target.dial(t.Context())
-	assert.ErrorContains(t, err, "now belong to cluster")
-	assert.Equal(t, classify.Fatal, classify.Classify(err).Disposition)
 }

@@ -1,4 +1,4 @@
-package main
+package run
 
 import (
 	"fmt"
@@ -67,7 +67,7 @@ func (c *console) showProgress(p *pipeline.Pipeline) (stop func()) {
 		for began := time.Now(); ; {
 			select {
 			case <-ticker.C:
-				line := progressLine(p.Status()[0], time.Since(began))
+				line := progressLine(combined(p.Status()), time.Since(began))
 				// A line that wraps cannot be erased.
 				if width, _, err := term.GetSize(int(c.terminal.Fd())); err == nil && width > 0 && len(line) >= width {
 					line = line[:width-1]
@@ -85,6 +85,20 @@ func (c *console) showProgress(p *pipeline.Pipeline) (stop func()) {
 	}
 }
 
+// combined adds up several streams for the progress line.
+func combined(streams []pipeline.Status) pipeline.Status {
+	if len(streams) == 1 {
+		return streams[0]
+	}
+	all := pipeline.Status{Stream: CountOf(int64(len(streams)), "stream"), State: pipeline.StateRunning}
+	for _, s := range streams {
+		all.Sender.Acknowledged += s.Sender.Acknowledged
+		all.Sender.PendingRecords += s.Sender.PendingRecords
+		all.Sender.OldestPendingAge = max(all.Sender.OldestPendingAge, s.Sender.OldestPendingAge)
+	}
+	return all
+}
+
 func progressLine(status pipeline.Status, elapsed time.Duration) string {
 	sent := status.Sender
 	line := fmt.Sprintf("%s %s: %d acknowledged (%.0f/s), %d pending",
@@ -95,26 +109,28 @@ func progressLine(status pipeline.Status, elapsed time.Duration) string {
 	return line
 }
 
-func (c *console) summarize(status pipeline.Status, topic string, elapsed time.Duration) {
+// Summarize prints the line that tells how a stream ended.
+func (r *Run) Summarize(status pipeline.Status, topic string, elapsed time.Duration) {
 	sent := status.Sender
 	parts := []string{fmt.Sprintf("%s acknowledged by topic %s in %v",
-		countOf(sent.Acknowledged, "record"), topic, elapsed.Round(time.Millisecond))}
+		CountOf(sent.Acknowledged, "record"), topic, elapsed.Round(time.Millisecond))}
 	if n := sent.Accepted - sent.Acknowledged; n > 0 {
 		parts = append(parts, fmt.Sprintf("%d unconfirmed", n))
 	}
 	if status.DeadLetters > 0 {
-		parts = append(parts, countOf(status.DeadLetters, "dead letter"))
+		parts = append(parts, CountOf(status.DeadLetters, "dead letter"))
 	}
 	if status.Restarts > 0 {
-		parts = append(parts, countOf(status.Restarts, "restart"))
+		parts = append(parts, CountOf(status.Restarts, "restart"))
 	}
 	if status.Position != "" && !status.UpdatedAt.IsZero() {
 		parts = append(parts, fmt.Sprintf("checkpoint %.120s", status.Position))
 	}
-	fmt.Fprintf(c.out, "%s %s: %s\n", status.Stream, status.State, strings.Join(parts, ", "))
+	fmt.Fprintf(r.Out, "%s %s: %s\n", status.Stream, status.State, strings.Join(parts, ", "))
 }
 
-func countOf[N int64 | uint64](n N, noun string) string {
+// CountOf returns, for example, "1 record" or "2 records".
+func CountOf[N int64 | uint64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}

@@ -1,4 +1,5 @@
-package main
+// Package relay is the subcommand "pawl relay".
+package relay
 
 import (
 	"context"
@@ -13,6 +14,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/cmd/pawl/internal/connect"
+	"github.com/pawl/pawl/cmd/pawl/internal/embedded"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/cmd/pawl/internal/run"
+	"github.com/pawl/pawl/cmd/pawl/internal/state"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"
@@ -24,21 +30,19 @@ const (
 	leastLineLimit = 8 << 20
 )
 
-var (
-	topicPattern = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-	notInID      = regexp.MustCompile(`[^a-z0-9]+`)
-)
+var notInID = regexp.MustCompile(`[^a-z0-9]+`)
 
 type relayFlags struct {
-	connection connectionFlags
-	run        runFlags
+	connection connect.Flags
+	run        run.Flags
 
 	path, topic, state, stream, key    string
 	embedded, follow, verify, anyBytes bool
 	rotationWait                       time.Duration
 }
 
-func newRelayCommand() *cobra.Command {
+// NewCommand returns the subcommand.
+func NewCommand() *cobra.Command {
 	var f relayFlags
 	cmd := &cobra.Command{
 		Use:   "relay FILE --topic TOPIC (--brokers HOSTS | --embedded)",
@@ -55,7 +59,7 @@ Exit status: 0 all acknowledged and checkpointed; 2 usage; 3 terminal failure;
   pawl relay /var/log/app.log --topic logs --brokers localhost:9092 --follow`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 || args[0] == "" {
-				return usagef("relay takes one FILE, or - for standard input")
+				return exit.Usagef("relay takes one FILE, or - for standard input")
 			}
 			return nil
 		},
@@ -71,15 +75,15 @@ Exit status: 0 all acknowledged and checkpointed; 2 usage; 3 terminal failure;
 	flags.SortFlags = false
 	flags.StringVar(&f.topic, "topic", "", "`TOPIC` to send to")
 	flags.BoolVar(&f.embedded, "embedded", false, "send to a broker inside this process, kept in the state folder")
-	flags.StringVar(&f.state, "state", defaultState, "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
+	flags.StringVar(&f.state, "state", state.Default, "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
 	flags.StringVar(&f.stream, "stream", "", "`ID` of the checkpoint (default: from the file's name)")
 	flags.StringVar(&f.key, "key", "", "key each record by this top-level JSON `FIELD`")
 	flags.BoolVar(&f.follow, "follow", false, "keep reading as the file grows and is rotated")
 	flags.BoolVar(&f.verify, "verify", false, "read the topic back, and report missing and duplicate lines")
 	flags.BoolVar(&f.anyBytes, "any-bytes", false, "send lines that are not UTF-8 text as they are")
 	flags.DurationVar(&f.rotationWait, "rotation-wait", 2*time.Second, "how long a rotated file must be quiet before it is left")
-	f.run.register(cmd)
-	f.connection.register(cmd, "")
+	f.run.Register(cmd)
+	f.connection.Register(cmd, "")
 	return cmd
 }
 
@@ -88,35 +92,25 @@ func (f *relayFlags) check(cmd *cobra.Command) error {
 		f.stream = streamIDFor(f.path)
 	}
 	switch {
-	case f.embedded && f.connection.given():
-		return usagef("--embedded goes with none of --brokers, --tls* and --sasl*")
-	case !f.embedded && len(f.connection.brokers) == 0:
-		return usagef("say where to send: --brokers HOST:PORT, or --embedded to try it without Kafka")
-	case f.embedded && (f.state == "" || connectionString.MatchString(f.state)):
-		return usagef("--embedded keeps its broker in the state folder, so --state must be a folder")
+	case f.embedded && f.connection.Given():
+		return exit.Usagef("--embedded goes with none of --brokers, --tls* and --sasl*")
+	case !f.embedded && len(f.connection.Brokers) == 0:
+		return exit.Usagef("say where to send: --brokers HOST:PORT, or --embedded to try it without Kafka")
+	case f.embedded && !state.IsFolder(f.state):
+		return exit.Usagef("--embedded keeps its broker in the state folder, so --state must be a folder")
 	case !registry.ValidID(f.stream):
-		return usagef("--stream must match [a-z][a-z0-9_]*, in at most %d bytes", registry.MaxIDBytes)
+		return exit.Usagef("--stream must match [a-z][a-z0-9_]*, in at most %d bytes", registry.MaxIDBytes)
 	case cmd.Flags().Changed("key") && f.key == "":
-		return usagef("--key needs a field's name")
+		return exit.Usagef("--key needs a field's name")
 	case f.rotationWait < 0:
-		return usagef("--rotation-wait must not be negative")
-	case sameFile(f.path, f.run.deadLetter):
-		return usagef("--dead-letter must not be the file that is relayed")
+		return exit.Usagef("--rotation-wait must not be negative")
+	case sameFile(f.path, f.run.DeadLetter):
+		return exit.Usagef("--dead-letter must not be the file that is relayed")
 	}
-	if err := checkTopic("--topic", f.topic); err != nil {
+	if err := connect.CheckTopic("--topic", f.topic); err != nil {
 		return err
 	}
-	return f.run.check()
-}
-
-func checkTopic(flag, topic string) error {
-	switch {
-	case topic == "":
-		return usagef("%s is required", flag)
-	case !topicPattern.MatchString(topic) || topic == "." || topic == "..":
-		return usagef("%s: %q is not a topic's name, which is up to 249 of a-z A-Z 0-9 . _ -", flag, topic)
-	}
-	return nil
+	return f.run.Check()
 }
 
 func sameFile(a, b string) bool {
@@ -141,61 +135,61 @@ func streamIDFor(path string) string {
 }
 
 func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
-	j := job{id: f.stream, topic: f.topic}
+	j := run.Job{ID: f.stream, Topic: f.topic}
 	if !f.embedded {
-		if j.cluster, err = f.connection.cluster(); err != nil {
+		if j.Cluster, err = f.connection.Cluster(); err != nil {
 			return err
 		}
 	}
-	r := f.run.start(cmd)
-	defer r.stop()
+	r := f.run.Start(cmd)
+	defer r.Stop()
 
 	options := f.sourceOptions(r)
-	if j.source, err = f.openSource(cmd, options); err != nil {
+	if j.Source, err = f.openSource(cmd, options); err != nil {
 		return err
 	}
-	if !j.source.OneShot {
-		j.endless = f.follow // a signal may drop what was read from a pipe, so there it is no normal end
-		store, closeStore, err := openState(r.ctx, f.state)
+	if !j.Source.OneShot {
+		j.Endless = f.follow // a signal may drop what was read from a pipe, so there it is no normal end
+		store, closeStore, err := state.Open(r.Context, f.state)
 		if err != nil {
 			return err
 		}
 		defer closeStore() //nolint:errcheck // every checkpoint was durable when it was stored
-		j.store = store
-		if err := f.checkAbsentFile(r.ctx, store); err != nil {
+		j.Store = store
+		if err := f.checkAbsentFile(r.Context, store); err != nil {
 			return err
 		}
 	}
 	if f.embedded {
-		broker, err := startEmbedded(filepath.Join(f.state, "broker"), f.topic, f.run.maxRecordBytes, r.console.logger)
+		broker, err := embedded.Start(filepath.Join(f.state, "broker"), f.topic, f.run.MaxRecordBytes, r.Logger)
 		if err != nil {
 			return fmt.Errorf("--embedded: %w", err)
 		}
-		defer broker.close()
-		j.cluster = broker.cluster
+		defer broker.Close()
+		j.Cluster = broker.Cluster
 	}
 
-	status, err := r.supervise(j)
+	status, err := r.Supervise(j)
 	switch {
 	case errors.Is(err, filesource.ErrChanged):
-		return fmt.Errorf("%w\nTo send the file from its start: pawl streams reset %s%s", err, f.stream, f.stateArgument())
-	case errors.Is(err, checkpoint.ErrMismatch) && f.state != defaultState:
-		return fmt.Errorf("%w (with%s)", err, f.stateArgument())
+		return fmt.Errorf("%w\nTo send the file from its start: pawl streams reset %s%s", err, f.stream, state.Argument(f.state))
+	case errors.Is(err, checkpoint.ErrMismatch) && f.state != state.Default:
+		return fmt.Errorf("%w (with%s)", err, state.Argument(f.state))
 	case err != nil || !f.verify:
 		return err
 	}
-	verifying := r.next(cmd) // with --follow, a signal has ended r
-	defer verifying.stop()
+	verifying := r.Next(cmd) // with --follow, a signal has ended r
+	defer verifying.Stop()
 	return f.verifyRun(verifying, j, status.Position, options)
 }
 
-func (f *relayFlags) sourceOptions(r *run) []filesource.Option {
+func (f *relayFlags) sourceOptions(r *run.Run) []filesource.Option {
 	options := []filesource.Option{
-		filesource.WithLogger(r.console.logger.With("stream", f.stream)),
+		filesource.WithLogger(r.Logger.With("stream", f.stream)),
 		filesource.WithHeaders(f.stream),
 		filesource.WithKeyField(f.key),
 		filesource.WithRotationWait(f.rotationWait),
-		filesource.WithMaxLineBytes(max(leastLineLimit, 2*f.run.maxRecordBytes)),
+		filesource.WithMaxLineBytes(max(leastLineLimit, 2*f.run.MaxRecordBytes)),
 	}
 	if f.follow {
 		options = append(options, filesource.WithFollow())
@@ -214,9 +208,9 @@ func (f *relayFlags) openSource(cmd *cobra.Command, options []filesource.Option)
 	}
 	switch {
 	case err != nil:
-		return source, usagef("cannot read the input: %w", err)
+		return source, exit.Usagef("cannot read the input: %w", err)
 	case source.OneShot && f.verify:
-		return source, usagef("--verify reads the input again, which a pipe does not allow")
+		return source, exit.Usagef("--verify reads the input again, which a pipe does not allow")
 	}
 	return source, nil
 }
@@ -227,20 +221,8 @@ func (f *relayFlags) checkAbsentFile(ctx context.Context, store checkpoint.Store
 	if _, absent := os.Stat(f.path); errors.Is(absent, os.ErrNotExist) {
 		info, err := checkpoint.NewRegistry(store).Get(ctx, f.stream)
 		if errors.Is(err, checkpoint.ErrNotFound) || err == nil && info.Position == "" {
-			return usagef("cannot read the input: %w", absent)
+			return exit.Usagef("cannot read the input: %w", absent)
 		}
 	}
 	return nil // the run reports any trouble with the store
-}
-
-// stateArgument repeats --state for a command that the user is told to run.
-func (f *relayFlags) stateArgument() string {
-	switch {
-	case f.state == defaultState:
-		return ""
-	case isDatabaseURL(f.state):
-		return " --state URL" // it may hold a password
-	default:
-		return fmt.Sprintf(" --state %q", f.state)
-	}
 }

@@ -1,4 +1,5 @@
-package main
+// Package state opens the checkpoint store that --state names.
+package state
 
 import (
 	"context"
@@ -15,10 +16,11 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/filestore"
 	"github.com/pawl/pawl/checkpoint/pgstore"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 )
 
-// defaultState is the folder that --state names unless it is given.
-const defaultState = ".pawl"
+// Default is the folder that --state names unless it is given.
+const Default = ".pawl"
 
 const databaseOpenTimeout = 10 * time.Second
 
@@ -26,19 +28,19 @@ const databaseOpenTimeout = 10 * time.Second
 // name it would put a password on the disk and into errors.
 var connectionString = regexp.MustCompile(`(?i)://|^postgres(ql)?:|(^|\s)(password|host|dbname)\s*=`)
 
-// isDatabaseURL reports whether --state names PostgreSQL rather than a folder.
-func isDatabaseURL(state string) bool {
+// IsDatabaseURL reports whether --state names PostgreSQL rather than a folder.
+func IsDatabaseURL(state string) bool {
 	return strings.HasPrefix(state, "postgres://") || strings.HasPrefix(state, "postgresql://")
 }
 
-// openState opens the store that --state names. It creates no folder. No
+// Open opens the store that --state names. It creates no folder. No
 // error of its own or of the store holds the database's password.
-func openState(ctx context.Context, state string) (store checkpoint.Store, closeStore func() error, err error) {
+func Open(ctx context.Context, state string) (store checkpoint.Store, closeStore func() error, err error) {
 	switch {
-	case isDatabaseURL(state):
+	case IsDatabaseURL(state):
 		return openDatabase(ctx, state)
-	case state == "" || connectionString.MatchString(state):
-		return nil, nil, usagef("--state must be a folder, or a URL that starts with postgres:// or postgresql://")
+	case !IsFolder(state):
+		return nil, nil, exit.Usagef("--state must be a folder, or a URL that starts with postgres:// or postgresql://")
 	}
 	files, err := filestore.Open(state)
 	if err != nil {
@@ -70,18 +72,33 @@ func parseDatabaseURL(url string) (*pgx.ConnConfig, error) {
 	// password as the host or the database, and errors name those.
 	_, rest, _ := strings.Cut(url, "://")
 	if user, after, ok := strings.Cut(rest, "@"); ok && (strings.ContainsAny(user, "/?") || strings.Contains(after, "@")) {
-		return nil, usagef("--state: the database URL is ambiguous; %s", advice)
+		return nil, exit.Usagef("--state: the database URL is ambiguous; %s", advice)
 	}
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
 		// pgx's text quotes the URL, which it can mask only where it parsed.
 		if file, ok := errors.AsType[*fs.PathError](err); ok {
-			return nil, usagef("--state: the database settings name a file that cannot be read: %w", file)
+			return nil, exit.Usagef("--state: the database settings name a file that cannot be read: %w", file)
 		}
-		return nil, usagef("--state: the database URL, or a PG* environment variable, is not valid; %s", advice)
+		return nil, exit.Usagef("--state: the database URL, or a PG* environment variable, is not valid; %s", advice)
 	}
 	if config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = "pawl"
 	}
 	return config, nil
 }
+
+// Argument repeats --state for a command that the user is told to run.
+func Argument(state string) string {
+	switch {
+	case state == Default:
+		return ""
+	case IsDatabaseURL(state):
+		return " --state URL" // it may hold a password
+	default:
+		return fmt.Sprintf(" --state %q", state)
+	}
+}
+
+// IsFolder reports whether --state can be a folder's name.
+func IsFolder(state string) bool { return state != "" && !connectionString.MatchString(state) }

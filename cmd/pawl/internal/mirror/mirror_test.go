@@ -1,4 +1,4 @@
-package main
+package mirror
 
 import (
 	"context"
@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/pawl/pawl/cmd/pawl/internal/clitest"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/internal/testsupport/testlog"
 )
 
@@ -42,7 +44,7 @@ func (c mirrorCluster) mirror(t *testing.T, until int64, args string) (status in
 	var log testlog.Log
 	ended := make(chan int)
 	go func() {
-		ended <- execute(ctx, strings.Fields("mirror --group g --checkpoint-interval 10ms --brokers "+c.addr+" "+args), io.Discard, &log)
+		ended <- clitest.Execute(ctx, NewCommand(), strings.Fields("mirror --group g --checkpoint-interval 10ms --brokers "+c.addr+" "+args), io.Discard, &log)
 	}()
 	for {
 		select {
@@ -68,7 +70,7 @@ func TestMirrorKeepsRecordsAsTheyAre(t *testing.T) {
 		{nil, []byte{}, nil, 1},
 		{[]byte{}, []byte{0, 0xff}, nil, 1_700_000_000_000},
 	}
-	for _, engine := range []string{engineSarama, engineFranz} {
+	for _, engine := range []string{"sarama", "franz"} {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()
 			east, west := newMirrorCluster(t, "east"), newMirrorCluster(t, "west")
@@ -105,7 +107,7 @@ func TestMirrorStartAndReset(t *testing.T) {
 	write()
 	require.NoError(t, c.DeleteRecords("a", 0, 5))
 	status, output := c.mirror(t, 0, "--from-topic a --topic b")
-	assert.Equal(t, exitFailure, status)
+	assert.Equal(t, exit.Failure, status)
 	assert.Contains(t, output, "--reset oldest")
 	c.mirror(t, 6, "--from-topic a --topic b --reset oldest")
 	assert.EqualValues(t, 1, c.PartitionInfo("b", 0).HighWatermark)
@@ -118,17 +120,17 @@ func TestMirrorRefusals(t *testing.T) {
 		status int
 		want   string
 	}{
-		{"--topic b", exitUsage, "--from-topic is required"},
-		{"--from-topic a", exitUsage, "--topic is required"},
-		{"--from-topic a --topic b --group=", exitUsage, "--group is required"},
-		{"--from-topic a --topic a", exitUsage, "the same topic"},
-		{"--from-topic a --topic b --start first", exitUsage, "--start must"},
-		{"--from-topic a --topic b --reset first", exitUsage, "--reset must"},
-		{"--from-topic a --topic b --session-timeout 0", exitUsage, "--session-timeout must"},
-		{"--from-topic a --topic b --rebalance-timeout 999h", exitUsage, "--rebalance-timeout must"},
-		{"--from-topic a --topic b --to-tls", exitUsage, "--to-brokers is required"},
-		{"--from-topic a --topic a --to-brokers " + c.addr, exitFailure, "copied into itself"},
-		{"--from-topic misspelt --topic b", exitFailure, `"misspelt" does not exist`},
+		{"--topic b", exit.Usage, "--from-topic is required"},
+		{"--from-topic a", exit.Usage, "--topic is required"},
+		{"--from-topic a --topic b --group=", exit.Usage, "--group is required"},
+		{"--from-topic a --topic a", exit.Usage, "the same topic"},
+		{"--from-topic a --topic b --start first", exit.Usage, "--start must"},
+		{"--from-topic a --topic b --reset first", exit.Usage, "--reset must"},
+		{"--from-topic a --topic b --session-timeout 0", exit.Usage, "--session-timeout must"},
+		{"--from-topic a --topic b --rebalance-timeout 999h", exit.Usage, "--rebalance-timeout must"},
+		{"--from-topic a --topic b --to-tls", exit.Usage, "--to-brokers is required"},
+		{"--from-topic a --topic a --to-brokers " + c.addr, exit.Failure, "copied into itself"},
+		{"--from-topic misspelt --topic b", exit.Failure, `"misspelt" does not exist`},
 	} {
 		status, output := c.mirror(t, 0, bad.args)
 		assert.Equal(t, bad.status, status, bad.args)

@@ -1,4 +1,5 @@
-package main
+// Package streams is the subcommand "pawl streams".
+package streams
 
 import (
 	"cmp"
@@ -10,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/cmd/pawl/internal/state"
 )
 
 // streamsFlags are the flags that every "pawl streams" command takes.
@@ -25,7 +28,8 @@ type streamsCall struct {
 	id       string // the argument, if the command takes one
 }
 
-func newStreamsCommand() *cobra.Command {
+// NewCommand returns the subcommand.
+func NewCommand() *cobra.Command {
 	flags := new(streamsFlags)
 	cmd := &cobra.Command{
 		Use:   "streams",
@@ -36,10 +40,10 @@ All of these are safe beside a running relay. Resetting or removing a stream
 fences its writer, which then stops with an error.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return usagef("name a command: list, show, add, reset or remove")
+			return exit.Usagef("name a command: list, show, add, reset or remove")
 		},
 	}
-	cmd.PersistentFlags().StringVar(&flags.state, "state", defaultState, "where checkpoints are kept: a `folder` or a postgres:// URL")
+	cmd.PersistentFlags().StringVar(&flags.state, "state", state.Default, "where checkpoints are kept: a `folder` or a postgres:// URL")
 	cmd.PersistentFlags().BoolVar(&flags.json, "json", false, "print JSON")
 	cmd.AddCommand(flags.listCommand(), flags.showCommand(), flags.addCommand(), flags.resetCommand(), flags.removeCommand())
 	return cmd
@@ -48,7 +52,7 @@ fences its writer, which then stops with an error.`,
 // run opens the store around action.
 func (f *streamsFlags) run(action func(context.Context, streamsCall) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		store, closeStore, err := openState(cmd.Context(), f.state)
+		store, closeStore, err := state.Open(cmd.Context(), f.state)
 		if err != nil {
 			return err
 		}
@@ -59,8 +63,8 @@ func (f *streamsFlags) run(action func(context.Context, streamsCall) error) func
 		err = errors.Join(action(cmd.Context(), call), closeStore())
 		switch {
 		case errors.Is(err, checkpoint.ErrInvalid):
-			return usagef("%w", err)
-		case errors.Is(err, checkpoint.ErrNotFound) && !isDatabaseURL(f.state):
+			return exit.Usagef("%w", err)
+		case errors.Is(err, checkpoint.ErrNotFound) && !state.IsDatabaseURL(f.state):
 			return fmt.Errorf("%w (--state %s)", err, f.state)
 		}
 		return err
@@ -124,7 +128,7 @@ destination.
 		Args: cobra.ExactArgs(1),
 		RunE: f.run(func(ctx context.Context, c streamsCall) (err error) {
 			if stream.Kind == "" || stream.Source == "" || stream.Destination == "" {
-				return usagef("add needs a --source and a --destination, and --kind may not be empty")
+				return exit.Usagef("add needs a --source and a --destination, and --kind may not be empty")
 			}
 			stream.ID = c.id
 			if stream.Source, err = sourceIdentity(stream.Kind, stream.Source); err != nil {

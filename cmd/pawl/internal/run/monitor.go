@@ -1,4 +1,4 @@
-package main
+package run
 
 import (
 	"errors"
@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/metrics"
 	"github.com/pawl/pawl/pipeline"
 )
@@ -32,7 +33,7 @@ type monitor struct {
 
 func checkListenAddress(address string) error {
 	if _, _, err := net.SplitHostPort(address); address != "" && err != nil {
-		return usagef("--listen must be HOST:PORT, such as 127.0.0.1:9100: %w", err)
+		return exit.Usagef("--listen must be HOST:PORT, such as 127.0.0.1:9100: %w", err)
 	}
 	return nil
 }

@@ -1,4 +1,5 @@
-package main
+// Package embedded runs a broker inside the process, to try pawl without Kafka.
+package embedded
 
 import (
 	"crypto/rand"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 )
 
 const (
@@ -17,15 +20,15 @@ const (
 	batchOverheadBytes = 64 << 10 // the broker limits batches, with their framing
 )
 
-// embeddedBroker is kfake on a loopback port, with its log on disk.
-type embeddedBroker struct {
-	cluster *cluster
+// Broker is kfake on a loopback port, with its log on disk.
+type Broker struct {
+	Cluster *connect.Cluster
 	fake    *kfake.Cluster
 	lock    *flock.Flock
 }
 
-// startEmbedded starts the broker that lives in dir, and creates topic in it.
-func startEmbedded(dir, topic string, maxRecordBytes int, logger *slog.Logger) (*embeddedBroker, error) {
+// Start starts the broker that lives in dir, and creates topic in it.
+func Start(dir, topic string, maxRecordBytes int, logger *slog.Logger) (*Broker, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -51,17 +54,18 @@ func startEmbedded(dir, topic string, maxRecordBytes int, logger *slog.Logger) (
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), lock.Unlock())
 	}
-	b := &embeddedBroker{cluster: &cluster{brokers: fake.ListenAddrs()}, fake: fake, lock: lock}
+	b := &Broker{Cluster: &connect.Cluster{Brokers: fake.ListenAddrs()}, fake: fake, lock: lock}
 	if fake.TopicInfo(topic) == nil {
 		if err := fake.CreateTopic(topic, embeddedPartitions, nil); err != nil {
-			b.close()
+			b.Close()
 			return nil, fmt.Errorf("create topic %q: %w", topic, err)
 		}
 	}
 	return b, nil
 }
 
-func (b *embeddedBroker) close() {
+// Close stops the broker.
+func (b *Broker) Close() {
 	b.fake.Close()
 	_ = b.lock.Unlock() // the process is about to end, which unlocks too
 }

@@ -1,0 +1,65 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/connect"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/producer"
+)
+
+// Destination is a topic in the cluster that answered first. It is safe for concurrent use.
+type Destination struct {
+	cluster    *connect.Cluster
+	topic      string
+	dialEngine pipeline.Dialer
+	clusterID  atomic.Pointer[string] // nil until the cluster has answered
+}
+
+// Destination returns the way to a topic, with the engine that the flags choose.
+func (r *Run) Destination(cluster *connect.Cluster, topic string) *Destination {
+	return &Destination{cluster: cluster, topic: topic, dialEngine: r.flags.dialer(cluster)}
+}
+
+// Resolve returns the name that is stored with a checkpoint. The name has no broker
+// address, since those change.
+func (d *Destination) Resolve(ctx context.Context) (string, error) {
+	if d.clusterID.Load() == nil {
+		if err := d.check(ctx); err != nil {
+			return "", err
+		}
+	}
+	return "kafka:" + *d.clusterID.Load() + "/" + d.topic, nil
+}
+
+// Dial is a pipeline.Dialer. It refuses a missing topic at the start, and another cluster later.
+func (d *Destination) Dial(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
+	sender, err := d.dialEngine(ctx, opts...)
+	if err != nil {
+		return nil, d.cluster.ExplainHangUp(err)
+	}
+	if err := d.check(ctx); err != nil {
+		_ = sender.Close(ctx) // it holds no record
+		return nil, err
+	}
+	return sender, nil
+}
+
+func (d *Destination) check(ctx context.Context) error {
+	var topics []string
+	if d.clusterID.Load() == nil {
+		topics = []string{d.topic} // later, brokers that are starting up may not know it yet
+	}
+	id, err := d.cluster.Identify(ctx, topics...)
+	if err != nil {
+		return err
+	}
+	d.clusterID.CompareAndSwap(nil, &id)
+	if first := *d.clusterID.Load(); id != first {
+		return fault.Fatal("cluster_changed", fmt.Errorf("the brokers now belong to cluster %q, and this run began with %q", id, first))
+	}
+	return nil
+}
