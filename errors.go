@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/IBM/sarama"
+
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/oneline"
 )
@@ -65,16 +67,23 @@ func (e *Error) Error() string {
 }
 
 func (e *Error) advice() string {
-	switch v := e.Verdict(); {
+	v := e.Verdict()
+	number, _ := v.KafkaCode()
+	switch code, writing := sarama.KError(number), e.Code == CodeProduceDataFailed; {
 	case v.Category != classify.Auth:
 		return ""
-	case v.Code == "kafka_33":
+	case code == sarama.ErrUnsupportedSASLMechanism:
 		return "AUTH: use a SASL mechanism that the brokers have enabled"
+	case code == sarama.ErrIllegalSASLState:
+		return "AUTH: this port does not expect a SASL login; turn SASL off, or use the brokers' SASL port"
 	case v.Reason == classify.Authentication:
 		return "AUTH: check the credentials"
-	case e.Code == CodeProduceDataFailed && (v.Code == "kafka_29" || v.Code == "kafka_31"):
-		// Kafka answers 31 to a user who may write to no topic at all.
+	case writing && code == sarama.ErrTopicAuthorizationFailed:
 		return "AUTH: grant this user Write on the topic"
+	case writing && code == sarama.ErrClusterAuthorizationFailed:
+		// Kafka answers this to a user who may write to no topic at all.
+		return "AUTH: grant this user Write on the topic and, before Kafka 2.8 or on MSK with IAM, " +
+			"IdempotentWrite (WriteDataIdempotently) on the cluster"
 	default:
 		return "AUTH: check this user's permissions"
 	}

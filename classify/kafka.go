@@ -44,6 +44,18 @@ func kafkaCode(code int64) decision {
 	return kafkaCodes.table[code].as("kafka_" + strconv.FormatInt(code, 10))
 }
 
+// KafkaCode returns the error code of Kafka's protocol that decided v, whichever
+// client reported it. It can be compared with sarama's constants as a sarama.KError.
+func (v Verdict) KafkaCode() (code int16, ok bool) {
+	label, ok := strings.CutPrefix(v.Code, "kafka_")
+	number, _, _ := strings.Cut(label, "_")
+	n, err := strconv.ParseInt(number, 10, 16)
+	if !ok || err != nil {
+		return 0, false
+	}
+	return int16(n), true
+}
+
 // kafkaLoginFailure reads the message that came with code 58. Amazon MSK uses
 // that code for throttling, and for any failure of IAM.
 func kafkaLoginFailure(message string) decision {

@@ -26,6 +26,8 @@ type Dialer struct {
 	Open DialFunc
 	// Report hears of connections that fail while Life lasts.
 	Report func(error)
+	// Gate, if set, stands between the client and every connection. Open must then do any TLS.
+	Gate *Gate
 }
 
 // Dial is DialContext for a client that has no contexts.
@@ -49,7 +51,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		return nil, d.failed(err)
 	}
 	resetOnClose(raw)
-	return &conn{Conn: raw, dialer: d, release: context.AfterFunc(d.Life, func() { cut(raw) })}, nil
+	return d.Gate.wrap(&conn{Conn: raw, dialer: d, release: context.AfterFunc(d.Life, func() { cut(raw) })}, address), nil
 }
 
 // resetOnClose has c end with a TCP reset, also when the process is killed. After an

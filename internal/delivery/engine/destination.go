@@ -1,0 +1,27 @@
+package engine
+
+import (
+	"github.com/pawl/pawl/internal/connections/dialer"
+	"github.com/pawl/pawl/internal/delivery/topics"
+)
+
+// Destination is what a sender demands and knows of the cluster that it writes to.
+type Destination struct {
+	// WriteGuard is asked before every write.
+	WriteGuard func() error
+	// DurableOnly refuses a topic whose acknowledgements are weak.
+	DurableOnly bool
+	// ClusterID, unless it is empty, is the only cluster that the sender may reach.
+	ClusterID string
+	// OnWeakTopic replaces the sender's warning, for an owner that outlives its senders
+	// and warns once for all of them. It must not wait.
+	OnWeakTopic func(topic, weakness string)
+
+	// Gate is set by the sender, for the engine to put before all its connections.
+	Gate *dialer.Gate
+	// Topics is nil unless the engine has called WatchTopics.
+	Topics *topics.Cache
+	// Compresses and Rewrites are set by an engine whose client compresses records, or lets
+	// hooks change them. A topic's settings then tell less of what a broker will refuse.
+	Compresses, Rewrites bool
+}
