@@ -1,12 +1,14 @@
 package group
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/pawl/pawl/internal/ordered"
 	"github.com/pawl/pawl/internal/usercode"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
@@ -15,76 +17,113 @@ import (
 // idleCheck is how long a partition is quiet before we look for markers at its end.
 const idleCheck = time.Second
 
+// transformName is what an error calls the transform when it has panicked.
+const transformName = "the transform"
+
+// message is an input message on its way through the transform.
+type message struct {
+	*sarama.ConsumerMessage
+	// The transform may write to the ConsumerMessage, so its place is kept apart.
+	from    partition
+	at      pipeline.Locator
+	records []producer.Record
+}
+
 // ConsumeClaim implements sarama.ConsumerGroupHandler. Failures stop the member:
 // sarama would only log them, and rejoin.
 func (s *session) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
 	s.claims.RLock()
 	defer s.claims.RUnlock()
-	p := partition{claim.Topic(), claim.Partition()}
 	if claim.InitialOffset() < 0 {
-		return nil // it had no leader to place it. This ends the session, and the next one will.
+		return nil // it had no leader to give it a start. This ends the session, and the next one tries again.
 	}
-	next, busy, name := s.next[p], s.busy[p], p.String()+" offset"
+	if s.pool == nil {
+		s.receive(claim, s.handle)
+		return nil
+	}
+	// send reports its own failures, and the only other error is the end of the session.
+	_ = s.pool.Run(s.readCtx, func(_ context.Context, queue *ordered.Queue) error {
+		s.receive(claim, func(m message) error { return s.submit(queue, m) })
+		return nil
+	})
+	return nil
+}
+
+// receive passes the claim's messages to handle, until that fails or the session ends.
+func (s *session) receive(claim sarama.ConsumerGroupClaim, handle func(message) error) {
+	p := partition{claim.Topic(), claim.Partition()}
+	next, inProgress, name := s.next[p], s.inProgress[p], p.String()+" offset"
 	s.advance(next, claim.InitialOffset())
 
 	idle := time.NewTicker(idleCheck)
 	defer idle.Stop()
-	for before := int64(unknown); s.reading.Err() == nil; {
+	for before := int64(unknown); s.readCtx.Err() == nil; {
 		select {
 		case m, open := <-claim.Messages():
 			if !open {
-				return nil
+				return
 			}
-			after := m.Offset + 1 // the transform may write to m
-			busy.Store(true)
-			if !s.handle(p, m, pipeline.Locator{Name: name, Number: m.Offset}) {
-				return nil
+			inProgress.Add(1)
+			if handle(message{ConsumerMessage: m, from: p, at: pipeline.Locator{Name: name, Number: m.Offset}}) != nil {
+				return
 			}
-			s.advance(next, after)
-			busy.Store(false)
 		case <-idle.C:
+			quiet := inProgress.Load() == 0 && len(claim.Messages()) == 0
 			at := next.Load()
-			if at == before && at < claim.HighWaterMarkOffset() && len(claim.Messages()) == 0 {
+			if quiet && at == before && at < claim.HighWaterMarkOffset() {
 				if after := s.skipMarkers(p, at); after > at {
 					s.advance(next, after)
 				}
 			}
 			before = at
-		case <-s.reading.Done():
+		case <-s.readCtx.Done():
 		}
 	}
-	return nil
 }
 
-// handle reports whether all that m makes has been sent, or m is a dead letter.
-func (s *session) handle(p partition, m *sarama.ConsumerMessage, at pipeline.Locator) bool {
-	records, err := s.call(m)
-	if s.reading.Err() != nil {
-		return false
+// handle transforms and sends m on the claim's goroutine.
+func (s *session) handle(m message) error {
+	err := usercode.Func{Name: transformName}.Call(func() (err error) {
+		m.records, err = s.transform(s.readCtx, m.ConsumerMessage)
+		return err
+	})
+	if s.readCtx.Err() != nil {
+		return s.readCtx.Err()
 	}
+	return s.send(m, err)
+}
+
+// submit has m transformed on a worker, and sent after the messages before it.
+func (s *session) submit(queue *ordered.Queue, m message) error {
+	return queue.Submit(m.Key, func(ctx context.Context) (err error) {
+		m.records, err = s.transform(ctx, m.ConsumerMessage)
+		return err
+	}, func(err error) error { return s.send(m, err) })
+}
+
+// send acts on the transform's result. If all of m's records are sent, or m is a dead
+// letter, it moves the partition's offset past m. Otherwise it stops the member.
+func (s *session) send(m message, err error) error {
 	// A send that is cancelled ends the attempt, and half a message would be sent
 	// twice. So sends go on through a rebalance or a stop.
 	switch {
 	case err == nil:
-		for i := 0; i < len(records) && err == nil; i++ {
-			err = s.out.SendAt(s.grace, records[i], at)
+		for i := 0; i < len(m.records) && err == nil; i++ {
+			err = s.out.SendAt(s.drainCtx, m.records[i], m.at)
 		}
 	case errors.Is(err, ErrBadMessage):
 		_ = s.mark() // if this stops the stream, the group's offset points at m
-		err = s.out.Reject(s.grace, Copy(m, p.topic), at, err)
+		err = s.out.Reject(s.drainCtx, Copy(m.ConsumerMessage, m.from.topic), m.at, err)
 	default:
-		failure := s.failure(fmt.Errorf("transforming the message at offset %d: %w", at.Number, err))
-		failure.Topic, failure.Partition = p.topic, p.number
+		failure := s.failure(fmt.Errorf("transforming the message at offset %d: %w", m.at.Number, err))
+		failure.Topic, failure.Partition = m.from.topic, m.from.number
 		err = failure
 	}
 	if err != nil {
 		s.stop(err)
+		return err
 	}
-	return err == nil
-}
-
-// call turns a panic into an error. On sarama's goroutine it would end the process.
-func (s *session) call(m *sarama.ConsumerMessage) (records []producer.Record, err error) {
-	defer usercode.Func{Name: "the transform"}.Catch(&err)
-	return s.transform(s.reading, m)
+	s.advance(s.next[m.from], m.at.Number+1)
+	s.inProgress[m.from].Add(-1)
+	return nil
 }

@@ -18,14 +18,14 @@ import (
 // context, and would wait minutes for a frozen broker.
 type client struct {
 	sarama.Client
-	cut context.CancelFunc // ends every call, present and future
+	disconnect context.CancelFunc // ends every call, present and future
 }
 
-// newClient connects to nothing yet. The client is cut when life ends.
-func (s *source) newClient(life context.Context) (*client, error) {
-	life, cut := context.WithCancel(life)
+// newClient connects to nothing yet. The client is disconnected when connCtx ends.
+func (s *source) newClient(connCtx context.Context) (*client, error) {
+	connCtx, disconnect := context.WithCancel(connCtx)
 	cfg := *s.cfg
-	saramaengine.Tether(life, &cfg, func(error) {}) // the call that fails says the same
+	saramaengine.Tether(connCtx, &cfg, func(error) {}) // the call that fails says the same
 
 	// sarama's own sleep between two lookups cannot be cancelled.
 	theirs := s.cfg.Metadata.Retry
@@ -34,19 +34,19 @@ func (s *source) newClient(life context.Context) (*client, error) {
 		if theirs.BackoffFunc != nil {
 			pause = theirs.BackoffFunc(retries, limit)
 		}
-		wait.Sleep(life, pause)
+		wait.Sleep(connCtx, pause)
 		return 0
 	}
 	inner, err := sarama.NewClient(s.brokers, &cfg)
 	if err != nil {
-		cut()
+		disconnect()
 		return nil, err
 	}
-	return &client{inner, cut}, nil
+	return &client{inner, disconnect}, nil
 }
 
 func (c *client) close() {
-	c.cut()
+	c.disconnect()
 	_ = c.Close() // nothing is left to lose
 }
 
@@ -66,16 +66,16 @@ func onlyLeaderless(err error) bool {
 	return errors.Is(err, sarama.ErrLeaderNotAvailable)
 }
 
-// lead is a partition with the epoch of its leader.
-type lead struct {
+// partitionEpoch is a partition with the epoch of its leader.
+type partitionEpoch struct {
 	partition
 	epoch int32
 }
 
 // leaders sorts partitions by their leader, and says why the rest have none. It
 // looks a topic up once, where sarama would for each partition that has no leader.
-func (c *client) leaders(partitions []partition) (map[*sarama.Broker][]lead, map[partition]error) {
-	leaders, failed := map[*sarama.Broker][]lead{}, map[partition]error{}
+func (c *client) leaders(partitions []partition) (map[*sarama.Broker][]partitionEpoch, map[partition]error) {
+	leaders, failed := map[*sarama.Broker][]partitionEpoch{}, map[partition]error{}
 	lookups := map[string]error{}
 	for _, p := range partitions {
 		if _, done := lookups[p.topic]; !done && c.PartitionNotReadable(p.topic, p.number) {
@@ -86,7 +86,7 @@ func (c *client) leaders(partitions []partition) (map[*sarama.Broker][]lead, map
 		} else if leader, epoch, err := c.LeaderAndEpoch(p.topic, p.number); err != nil {
 			failed[p] = err
 		} else {
-			leaders[leader] = append(leaders[leader], lead{p, epoch})
+			leaders[leader] = append(leaders[leader], partitionEpoch{p, epoch})
 		}
 	}
 	return leaders, failed

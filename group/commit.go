@@ -35,7 +35,7 @@ func (c *commits) position() string {
 // commit is Confirm for a position that s marked. Nil means that the broker has
 // confirmed every offset of p.
 func (s *session) commit(ctx context.Context, p position, text string) error {
-	c := &s.ledger
+	c := &s.committed
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	changed := slices.DeleteFunc(p.offsets, func(o offset) bool {
@@ -43,7 +43,7 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 		return ok && next == o.next
 	})
 	began := time.Now()
-	err := s.persist(ctx, p.term, changed)
+	err := s.commitWithRetries(ctx, p.membership, changed)
 	switch {
 	case err == nil:
 		if c.offsets == nil {
@@ -54,12 +54,12 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 		}
 		c.text, c.failing = text, outage{}
 		return nil
-	case s.tenure.Err() != nil:
-		return s.tooLate()
+	case s.commitCtx.Err() != nil:
+		return s.lateCommitResult()
 	}
 
 	err = fmt.Errorf("committing for group %q: %w", s.group, err)
-	if !mayPass(err) || s.asked.Err() != nil {
+	if !isTransient(err) || s.sourceCtx.Err() != nil {
 		return fault.JudgeEOF(nil, err)
 	}
 	if c.failing.since.IsZero() {
@@ -69,34 +69,34 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 	if err := c.failing.add(err, s.outage); err != nil {
 		return err
 	}
-	s.wake() // for another mark, even if no message comes
+	s.requestMark() // for another mark, even if no message comes
 	return pipeline.ErrSkipPosition
 }
 
-// persist commits through trouble that may pass. It gives up shortly before ctx
+// commitWithRetries commits through trouble that may pass. It gives up shortly before ctx
 // ends, which the pipeline would count as a failure.
-func (s *session) persist(ctx context.Context, t term, offsets []offset) error {
-	patience := s.outage
+func (s *session) commitWithRetries(ctx context.Context, t membership, offsets []offset) error {
+	timeout := s.outage
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)*4/5)
+		timeout = min(timeout, time.Until(deadline)*4/5)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	defer context.AfterFunc(s.tenure, cancel)()
+	defer context.AfterFunc(s.commitCtx, cancel)()
 
 	last := errNoAnswer
-	for s.tenure.Err() == nil {
+	for s.commitCtx.Err() == nil {
 		err := s.coordinator.commit(ctx, t, offsets)
 		switch {
 		case err == nil:
 			return nil
 		case isEviction(err) || errors.Is(err, sarama.ErrRebalanceInProgress):
-			s.endTenure(err)
-			s.leave()
+			s.endCommits(err)
+			s.stopReading()
 			return err
 		case ctx.Err() != nil:
 			return last
-		case !mayPass(err) || !wait.Sleep(ctx, retryPause):
+		case !isTransient(err) || !wait.Sleep(ctx, retryPause):
 			return err
 		}
 		last = err
@@ -104,10 +104,10 @@ func (s *session) persist(ctx context.Context, t term, offsets []offset) error {
 	return errSessionOver
 }
 
-// tooLate answers a position that came after the session's tenure. Losing the
+// lateCommitResult answers a position that came after commitCtx had ended. Losing the
 // partitions is no failure, but a stop that could not commit must not look clean.
-func (s *session) tooLate() error {
-	if cause := context.Cause(s.tenure); s.asked.Err() != nil && errors.Is(cause, errDrainTimeout) {
+func (s *session) lateCommitResult() error {
+	if cause := context.Cause(s.commitCtx); s.sourceCtx.Err() != nil && errors.Is(cause, errDrainTimeout) {
 		return fault.Unavailable("drain_timeout", fmt.Errorf("the member left group %q without a last commit: %w", s.group, cause))
 	}
 	return pipeline.ErrSkipPosition

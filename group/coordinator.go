@@ -11,34 +11,34 @@ import (
 
 // coordinator reads and writes the group's offsets. sarama's own Commit reports no
 // error, so it sends the requests itself. It has a client of its own, so that a
-// commit never queues behind a fetch, and can be cut without harm to the consumer.
+// commit never queues behind a fetch, and can be interrupted without harm to the consumer.
 type coordinator struct {
-	source *source
-	life   context.Context
+	source  *source
+	connCtx context.Context
 
 	mu     sync.Mutex // held over a request
 	client *client    // nil before the first request, and after one that failed
 }
 
-// ask runs one request, and returns as soon as ctx ends.
-func (c *coordinator) ask(ctx context.Context, request func(*sarama.Broker) error) (err error) {
+// request runs one request, and returns as soon as ctx ends.
+func (c *coordinator) request(ctx context.Context, send func(*sarama.Broker) error) (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := errors.Join(ctx.Err(), c.life.Err()); err != nil {
+	if err := errors.Join(ctx.Err(), c.connCtx.Err()); err != nil {
 		return err
 	}
 	if c.client == nil {
-		if c.client, err = c.source.newClient(c.life); err != nil {
+		if c.client, err = c.source.newClient(c.connCtx); err != nil {
 			return err
 		}
 	}
-	keep := context.AfterFunc(ctx, c.client.cut)
+	stopWatching := context.AfterFunc(ctx, c.client.disconnect)
 	broker, err := c.client.Coordinator(c.source.group)
 	if err == nil {
-		err = request(broker)
+		err = send(broker)
 	}
 	err = c.client.explain(err)
-	if !keep() || err != nil {
+	if !stopWatching() || err != nil {
 		c.drop() // and with it what was known about the coordinator
 	}
 	return err
@@ -58,7 +58,7 @@ func (c *coordinator) drop() {
 }
 
 // commit returns nil only if the broker has confirmed every offset.
-func (c *coordinator) commit(ctx context.Context, t term, offsets []offset) error {
+func (c *coordinator) commit(ctx context.Context, t membership, offsets []offset) error {
 	if len(offsets) == 0 {
 		return nil
 	}
@@ -70,7 +70,7 @@ func (c *coordinator) commit(ctx context.Context, t term, offsets []offset) erro
 	for _, o := range offsets {
 		request.AddBlockWithLeaderEpoch(o.topic, o.number, o.next, noEpoch, 0, "")
 	}
-	return c.ask(ctx, func(b *sarama.Broker) error {
+	return c.request(ctx, func(b *sarama.Broker) error {
 		response, err := b.CommitOffset(request)
 		if err != nil {
 			return err
@@ -80,12 +80,12 @@ func (c *coordinator) commit(ctx context.Context, t term, offsets []offset) erro
 }
 
 // heartbeat returns nil if the member is still in this generation.
-func (c *coordinator) heartbeat(ctx context.Context, t term) error {
+func (c *coordinator) heartbeat(ctx context.Context, t membership) error {
 	request := &sarama.HeartbeatRequest{Version: 1, GroupId: c.source.group, MemberId: t.memberID, GenerationId: t.generation}
 	if id := c.source.cfg.Consumer.Group.InstanceId; id != "" {
 		request.Version, request.GroupInstanceId = 3, &id
 	}
-	return c.ask(ctx, func(b *sarama.Broker) error {
+	return c.request(ctx, func(b *sarama.Broker) error {
 		response, err := b.Heartbeat(request)
 		if err == nil && response.Err != sarama.ErrNoError {
 			return response.Err
@@ -108,7 +108,7 @@ func refusal(response *sarama.OffsetCommitResponse, offsets []offset) (first err
 		if !answered {
 			err = sarama.ErrIncompleteResponse
 		}
-		if err = fmt.Errorf("offset %d of %s: %w", o.next, o.partition, err); !mayPass(err) {
+		if err = fmt.Errorf("offset %d of %s: %w", o.next, o.partition, err); !isTransient(err) {
 			return err
 		}
 		if first == nil {
@@ -121,7 +121,7 @@ func refusal(response *sarama.OffsetCommitResponse, offsets []offset) (first err
 // fetch returns the committed offsets of those partitions that have one.
 func (c *coordinator) fetch(ctx context.Context, claims map[string][]int32) (map[partition]int64, error) {
 	committed := map[partition]int64{}
-	return committed, c.ask(ctx, func(b *sarama.Broker) error {
+	return committed, c.request(ctx, func(b *sarama.Broker) error {
 		response, err := b.FetchOffset(sarama.NewOffsetFetchRequest(c.source.cfg.Version, c.source.group, claims))
 		if err != nil {
 			return err

@@ -12,9 +12,9 @@ import (
 	"github.com/pawl/pawl/internal/fault"
 )
 
-// mayPass reports whether err is of the kind that a restart of a broker, a leader
+// isTransient reports whether err is of the kind that a restart of a broker, a leader
 // move or a rebalance causes. Anything else is for the supervisor to judge.
-func mayPass(err error) bool {
+func isTransient(err error) bool {
 	switch classify.Classify(err).Disposition {
 	case classify.Retriable:
 		return true
@@ -52,16 +52,16 @@ func (o *outage) add(err error, limit time.Duration) error {
 	return fault.JudgeEOF(nil, fmt.Errorf("%w; this has lasted for %v", err, limit))
 }
 
-// watch judges the errors that sarama reports only on its channel, and keeps
+// watchErrors judges the errors that sarama reports only on its channel, and keeps
 // retrying. It returns when that is closed.
-func (m *member) watch(errs <-chan error) {
+func (m *member) watchErrors(errs <-chan error) {
 	for err := range errs {
-		if m.running.Err() != nil {
-			continue // the echo of our own cut
+		if m.runCtx.Err() != nil {
+			continue // caused by our own disconnecting
 		}
 		fetch, ok := errors.AsType[*sarama.ConsumerError](err)
 		if !ok { // a heartbeat's: the session ends, and joining again is timed
-			if err = m.client.explain(err); !mayPass(err) {
+			if err = m.client.explain(err); !isTransient(err) {
 				m.fail(fmt.Errorf("staying in group %q: %w", m.group, err))
 			}
 			continue
@@ -75,7 +75,7 @@ func (m *member) judgeFetch(p partition, err error) {
 	case outOfRange && m.reset == nil:
 		m.failAt(p, fmt.Errorf("%w; records were deleted before group %q read them, or the topic was recreated: "+
 			"move the group's offset, or allow a reset", err, m.group))
-	case outOfRange || mayPass(err): // with a reset, the session ends and the next one mends it
+	case outOfRange || isTransient(err): // with a reset, the session ends and the next one mends it
 		m.stalled(p, err)
 	default:
 		m.failAt(p, fmt.Errorf("fetching: %w", err))

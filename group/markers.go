@@ -15,7 +15,7 @@ import (
 // skipMarkers returns the offset after the markers and aborted records that begin
 // at from. If there are none, or the leader cannot be asked, that is from.
 func (s *session) skipMarkers(p partition, from int64) int64 {
-	block, err := usercode.Await(s.reading, dialer.UserCode, func() (*sarama.FetchResponseBlock, error) {
+	block, err := usercode.Await(s.readCtx, dialer.UserCode, func() (*sarama.FetchResponseBlock, error) {
 		leader, err := s.client.Leader(p.topic, p.number)
 		if err != nil {
 			return nil, err
@@ -30,7 +30,7 @@ func (s *session) skipMarkers(p partition, from int64) int64 {
 		return response.GetBlock(p.topic, p.number), nil
 	}, nil)
 	if err != nil || block == nil || block.Err != sarama.ErrNoError {
-		return from // patrol reports the trouble
+		return from // probeQuietPartitions reports the trouble
 	}
 	return afterMarkers(block, from)
 }

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// leaveTimeout bounds the goodbye to the coordinator, after the last commit.
+	// leaveTimeout bounds the request to leave the group, after the last commit.
 	// Without one, the group waits for the session timeout.
 	leaveTimeout = 3 * time.Second
 	// closeTimeout bounds the wait for sarama's goroutines once the grace period is
@@ -31,53 +31,53 @@ type member struct {
 	*source
 	out *pipeline.Output
 
-	running context.Context // ends, with the reason, when no more is to be read
-	stop    context.CancelCauseFunc
-	asked   context.Context // Read's own: the pipeline has asked us to stop
-	grace   context.Context // ends a grace period after asked
-	life    context.Context // of every connection
-	cut     context.CancelFunc
+	runCtx     context.Context // ends, with the reason, when no more is to be read
+	stop       context.CancelCauseFunc
+	sourceCtx  context.Context // Read's own, which ends when the pipeline asks the source to stop
+	drainCtx   context.Context // ends a grace period after sourceCtx
+	connCtx    context.Context // every connection is closed when it ends
+	disconnect context.CancelFunc
 
 	client      *client
 	coordinator *coordinator
-	latest      atomic.Pointer[session] // no other may commit
-	pulse       *coordinator            // for heartbeats, which must not wait for a commit
+	latest      atomic.Pointer[session] // the only session that may commit
+	heartbeats  *coordinator            // a connection of its own, so that they never wait for a commit
 	stalls      stalls
-	watchdogs   sync.WaitGroup // of every session
+	monitors    sync.WaitGroup // the heartbeat and probe goroutines of every session
 }
 
 func newMember(ctx context.Context, s *source, out *pipeline.Output) *member {
-	m := &member{source: s, out: out, asked: ctx, grace: out.DrainContext()}
-	m.running, m.stop = context.WithCancelCause(ctx)
-	m.life, m.cut = context.WithCancel(m.grace)
-	m.coordinator = &coordinator{source: s, life: m.life}
-	m.pulse = &coordinator{source: s, life: m.life}
+	m := &member{source: s, out: out, sourceCtx: ctx, drainCtx: out.DrainContext()}
+	m.runCtx, m.stop = context.WithCancelCause(ctx)
+	m.connCtx, m.disconnect = context.WithCancel(m.drainCtx)
+	m.coordinator = &coordinator{source: s, connCtx: m.connCtx}
+	m.heartbeats = &coordinator{source: s, connCtx: m.connCtx}
 	return m
 }
 
 // run returns why the member stopped. A topic has no end, so that is never nil.
 func (m *member) run() error {
-	defer m.cut()
+	defer m.disconnect()
 	left := make(chan struct{})
 	go func() {
 		defer close(left)
-		m.fail(m.takePart())
+		m.fail(m.runInGroup())
 	}()
 
-	<-m.running.Done()
+	<-m.runCtx.Done()
 	if s := m.latest.Load(); s != nil {
 		<-s.drained
 	}
-	defer time.AfterFunc(leaveTimeout, m.cut).Stop()
+	defer time.AfterFunc(leaveTimeout, m.disconnect).Stop()
 	select {
 	case <-left:
-	case <-m.grace.Done():
+	case <-m.drainCtx.Done():
 		select {
 		case <-left:
 		case <-time.After(closeTimeout):
 		}
 	}
-	return context.Cause(m.running)
+	return context.Cause(m.runCtx)
 }
 
 func (m *member) failure(err error) *pawl.Error { return fault.Wrap(pawl.CodeSourceFailed, err) }
@@ -96,16 +96,16 @@ func (m *member) failAt(p partition, err error) {
 	m.stop(failure)
 }
 
-// takePart returns a failure, or nil once running has ended and the group is left.
-func (m *member) takePart() (err error) {
-	if m.client, err = m.newClient(m.life); err != nil {
+// runInGroup returns a failure, or nil once runCtx has ended and the group is left.
+func (m *member) runInGroup() (err error) {
+	if m.client, err = m.newClient(m.connCtx); err != nil {
 		return err
 	}
-	defer m.watchdogs.Wait() // closing the clients ends their requests
+	defer m.monitors.Wait() // closing the clients ends their requests
 	defer m.client.close()
-	defer m.pulse.close()
+	defer m.heartbeats.close()
 	defer m.coordinator.close()
-	if err := m.reach(); err != nil {
+	if err := m.checkBrokers(); err != nil {
 		return err
 	}
 	consumer, err := sarama.NewConsumerGroupFromClient(m.group, m.client)
@@ -113,7 +113,7 @@ func (m *member) takePart() (err error) {
 		return err
 	}
 	var watcher sync.WaitGroup
-	watcher.Go(func() { m.watch(consumer.Errors()) })
+	watcher.Go(func() { m.watchErrors(consumer.Errors()) })
 	m.fail(m.consume(consumer))
 	if err := consumer.Close(); err != nil {
 		m.log.Debug("could not leave the group in order", "error", err.Error())
@@ -122,11 +122,11 @@ func (m *member) takePart() (err error) {
 	return nil
 }
 
-// reach fails at once if no broker answers, as dialling a sender does. A wrong
+// checkBrokers fails at once if no broker answers, as dialling a sender does. A wrong
 // address should not take an outage timeout to show.
-func (m *member) reach() error {
-	keep := context.AfterFunc(m.running, m.cut) // there is no group to leave yet
-	defer keep()
+func (m *member) checkBrokers() error {
+	stopWatching := context.AfterFunc(m.runCtx, m.disconnect) // there is no group to leave yet
+	defer stopWatching()
 	_, err := m.client.RefreshController()
 	if err != nil && !errors.Is(err, sarama.ErrControllerNotAvailable) {
 		return fault.JudgeEOF(nil, fmt.Errorf("connecting: %w", m.client.explain(err)))
@@ -137,23 +137,23 @@ func (m *member) reach() error {
 // consume runs one session after the other, and returns why it stopped.
 func (m *member) consume(consumer sarama.ConsumerGroup) error {
 	var joining outage
-	for m.running.Err() == nil {
-		ctx, leave := context.WithCancel(m.running)
-		s := newSession(m, leave)
+	for m.runCtx.Err() == nil {
+		ctx, stopReading := context.WithCancel(m.runCtx)
+		s := newSession(m, stopReading)
 		err := consumer.Consume(ctx, m.topics, s)
-		leave()
+		stopReading()
 		if err == nil {
 			joining = outage{}
 			if s.claimFailed() {
-				wait.Sleep(m.running, retryPause)
+				wait.Sleep(m.runCtx, retryPause)
 			}
 			continue
 		}
-		if m.running.Err() != nil {
-			return context.Cause(m.running)
+		if m.runCtx.Err() != nil {
+			return context.Cause(m.runCtx)
 		}
 		err = fmt.Errorf("joining group %q: %w", m.group, m.client.explain(err))
-		if !mayPass(err) {
+		if !isTransient(err) {
 			return err
 		}
 		if joining.since.IsZero() {
@@ -162,10 +162,10 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 		if err := joining.add(err, m.outage); err != nil {
 			return err
 		}
-		if wait.Sleep(m.running, retryPause) {
+		if wait.Sleep(m.runCtx, retryPause) {
 			// After a lost connection, sarama would ask the same broker again.
 			_ = m.client.RefreshCoordinator(m.group) // the next join reports its trouble
 		}
 	}
-	return context.Cause(m.running)
+	return context.Cause(m.runCtx)
 }

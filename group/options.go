@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/internal/ordered"
 )
 
 // Edge is one end of a partition.
@@ -23,11 +25,13 @@ const (
 type Option func(*settings)
 
 type settings struct {
-	cfg    *sarama.Config
-	log    *slog.Logger
-	start  Edge
-	reset  *Edge // nil: an offset out of range is a failure
-	outage time.Duration
+	cfg     *sarama.Config
+	log     *slog.Logger
+	start   Edge
+	reset   *Edge // nil: an offset out of range is a failure
+	outage  time.Duration
+	workers *int          // nil: one call at a time for each partition
+	pool    *ordered.Pool // nil if workers is
 }
 
 // WithConfig sets the consumer's TLS, SASL, timeouts, fetch sizes and balance
@@ -57,6 +61,12 @@ func WithReset(to Edge) Option { return func(s *settings) { s.reset = &to } }
 // fails. The default is 2 minutes.
 func WithOutageTimeout(d time.Duration) Option { return func(s *settings) { s.outage = d } }
 
+// WithWorkers runs up to n calls of the transform at once, however few partitions the member
+// has. Messages with the same key never run at once, and run in their partition's order. Records
+// are still sent in the order of their partition's messages. Use it for a transform that waits,
+// such as one that calls a service.
+func WithWorkers(n int) Option { return func(s *settings) { s.workers = &n } }
+
 func newSettings(opts []Option) (*settings, error) {
 	s := &settings{log: slog.Default(), start: Oldest, outage: 2 * time.Minute}
 	for _, opt := range opts {
@@ -71,10 +81,15 @@ func newSettings(opts []Option) (*settings, error) {
 		return nil, errors.New("WithReset: the edge is neither Oldest nor Newest")
 	case s.outage <= 0:
 		return nil, errors.New("WithOutageTimeout: the timeout is not positive")
+	case s.workers != nil && (*s.workers < 1 || *s.workers > ordered.MaxWorkers):
+		return nil, fmt.Errorf("WithWorkers: the number must be between 1 and %d", ordered.MaxWorkers)
 	case s.cfg == nil:
 		s.cfg = sarama.NewConfig()
 	}
-	s.cfg = strengthen(*s.cfg)
+	if s.workers != nil {
+		s.pool = ordered.NewPool(*s.workers, transformName)
+	}
+	s.cfg = safeConfig(*s.cfg)
 	return s, checkConfig(s.cfg)
 }
 
@@ -87,7 +102,7 @@ const (
 	minChannelBuffer = 16
 )
 
-func strengthen(cfg sarama.Config) *sarama.Config {
+func safeConfig(cfg sarama.Config) *sarama.Config {
 	c := &cfg.Consumer
 	c.Return.Errors = true
 	c.IsolationLevel = sarama.ReadCommitted

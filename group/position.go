@@ -21,8 +21,8 @@ type offset struct {
 	next int64
 }
 
-// term is the right under which messages were read, and must be committed.
-type term struct {
+// membership identifies the session in which messages were read. Only that session may commit them.
+type membership struct {
 	// session tells two sessions apart: a member that rejoins a settled group is
 	// given the same generation again.
 	session    uint64
@@ -34,7 +34,7 @@ type term struct {
 //
 //	orders:0=120,1=98 refunds:0=7 (session 2, generation 5, member pawl-3f2a)
 type position struct {
-	term
+	membership
 	offsets []offset // a topic's are adjacent
 }
 

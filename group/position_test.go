@@ -9,7 +9,7 @@ import (
 
 func TestPositionText(t *testing.T) {
 	p := position{
-		term{session: 2, generation: 5, memberID: "my (odd), member name-3f2a"},
+		membership{session: 2, generation: 5, memberID: "my (odd), member name-3f2a"},
 		[]offset{{partition{"orders", 0}, 120}, {partition{"orders", 11}, 1 << 62}, {partition{"re.funds", 0}, 0}},
 	}
 	const text = "orders:0=120,11=4611686018427387904 re.funds:0=0 (session 2, generation 5, member my (odd), member name-3f2a)"

@@ -28,61 +28,61 @@ var (
 	errSessionOver  = errors.New("its session is over")
 )
 
-// session is the sarama handler for one generation. It ends in two steps: reading
-// ends with a rebalance or a stop, and tenure, the right to commit, when what was
-// read is committed or can no longer be.
+// session is the sarama handler for one generation. It ends in two steps. readCtx
+// ends with a rebalance or a stop. commitCtx ends when what was read is committed, or
+// can no longer be.
 type session struct {
 	*member
-	term
-	leave context.CancelFunc // ends reading
+	membership
+	stopReading context.CancelFunc // ends readCtx
 
-	reading   context.Context
-	tenure    context.Context
-	endTenure context.CancelCauseFunc
-	drained   chan struct{} // closed when tenure has ended and no claim is running
+	readCtx    context.Context
+	commitCtx  context.Context
+	endCommits context.CancelCauseFunc
+	drained    chan struct{} // closed when commitCtx has ended and no claim is running
 
-	order []partition
+	partitions []partition
 	// next has, for each partition, an offset below which every send has returned.
-	next   map[partition]*atomic.Int64
-	busy   map[partition]*atomic.Bool // set while a message is being handled
-	claims sync.RWMutex               // each running claim holds it for reading
-	moved  chan struct{}              // full when there is something to mark
+	next       map[partition]*atomic.Int64
+	inProgress map[partition]*atomic.Int64 // messages that were received and are not yet sent
+	claims     sync.RWMutex                // each running claim holds it for reading
+	moved      chan struct{}               // full when there is something to mark
 
 	marking sync.Mutex // keeps marks in the order of their offsets
 	marked  string
 
-	ledger commits
+	committed commits
 }
 
-func newSession(m *member, leave context.CancelFunc) *session {
+func newSession(m *member, stopReading context.CancelFunc) *session {
 	return &session{
-		member: m, leave: leave, drained: make(chan struct{}),
-		next: map[partition]*atomic.Int64{}, busy: map[partition]*atomic.Bool{}, moved: make(chan struct{}, 1),
+		member: m, stopReading: stopReading, drained: make(chan struct{}),
+		next: map[partition]*atomic.Int64{}, inProgress: map[partition]*atomic.Int64{}, moved: make(chan struct{}, 1),
 	}
 }
 
 // Setup implements sarama.ConsumerGroupHandler.
 func (s *session) Setup(native sarama.ConsumerGroupSession) error {
-	s.term = term{session: s.sessions.Add(1), generation: native.GenerationID(), memberID: native.MemberID()}
-	s.reading = native.Context()
-	s.tenure, s.endTenure = context.WithCancelCause(s.life)
+	s.membership = membership{session: s.sessions.Add(1), generation: native.GenerationID(), memberID: native.MemberID()}
+	s.readCtx = native.Context()
+	s.commitCtx, s.endCommits = context.WithCancelCause(s.connCtx)
 	claims := native.Claims()
 	for _, topic := range slices.Sorted(maps.Keys(claims)) {
 		for _, number := range claims[topic] {
 			p := partition{topic, number}
-			s.order, s.next[p] = append(s.order, p), new(atomic.Int64)
+			s.partitions, s.next[p] = append(s.partitions, p), new(atomic.Int64)
 			s.next[p].Store(unknown)
-			s.busy[p] = new(atomic.Bool)
+			s.inProgress[p] = new(atomic.Int64)
 		}
 	}
 	s.latest.Store(s)
 	s.stalls.endOld()
-	go s.keep()
-	s.watchdogs.Go(s.beat)
-	s.watchdogs.Go(s.patrol)
-	s.log.Info("joined the group", "generation", s.generation, "partitions", fmt.Sprint(s.order))
-	err := s.place(native)
-	if s.reading.Err() != nil {
+	go s.markAndDrain()
+	s.monitors.Go(s.sendHeartbeats)
+	s.monitors.Go(s.probeQuietPartitions)
+	s.log.Info("joined the group", "generation", s.generation, "partitions", fmt.Sprint(s.partitions))
+	err := s.commitStartOffsets(native)
+	if s.readCtx.Err() != nil {
 		err = nil // a rebalance or a stop cut it short, and no claim will be read
 	}
 	return err
@@ -94,24 +94,24 @@ func (s *session) Cleanup(sarama.ConsumerGroupSession) error {
 	return nil
 }
 
-// keep marks the session's progress, and then drains it. That cannot be left to
+// markAndDrain marks the session's progress, and then drains it. That cannot be left to
 // Cleanup, which sarama calls only after every fetch has returned: a frozen broker
 // would hold back the commits of all partitions.
-func (s *session) keep() {
+func (s *session) markAndDrain() {
 	defer close(s.drained)
-	defer s.endTenure(errSessionOver)
-	for s.reading.Err() == nil {
+	defer s.endCommits(errSessionOver)
+	for s.readCtx.Err() == nil {
 		select {
 		case <-s.moved:
 			_ = s.mark() // whatever refuses a mark ends the attempt
-			wait.Sleep(s.reading, markPause)
-		case <-s.reading.Done():
+			wait.Sleep(s.readCtx, markPause)
+		case <-s.readCtx.Done():
 		}
 	}
-	if cause := context.Cause(s.reading); isEviction(cause) {
-		s.endTenure(cause)
+	if cause := context.Cause(s.readCtx); isEviction(cause) {
+		s.endCommits(cause)
 	}
-	defer time.AfterFunc(s.drainTimeout(), func() { s.endTenure(errDrainTimeout) }).Stop()
+	defer time.AfterFunc(s.drainTimeout(), func() { s.endCommits(errDrainTimeout) }).Stop()
 
 	_ = s.mark() // one slow claim should not cost the others their progress
 	s.claims.Lock()
@@ -121,31 +121,31 @@ func (s *session) keep() {
 
 // drain returns when the session's last position is committed, or cannot be.
 func (s *session) drain() {
-	for s.tenure.Err() == nil {
+	for s.commitCtx.Err() == nil {
 		refused := s.mark() // earlier marks may pass even so
-		if err := s.out.Flush(s.tenure); s.tenure.Err() == nil && (err != nil || refused != nil || s.settled()) {
+		if err := s.out.Flush(s.commitCtx); s.commitCtx.Err() == nil && (err != nil || refused != nil || s.allCommitted()) {
 			return
 		}
 	}
-	if !s.settled() && s.life.Err() == nil {
+	if !s.allCommitted() && s.connCtx.Err() == nil {
 		s.log.Warn("gave up partitions without a last commit; what was read since the one before will be read again",
-			"generation", s.generation, "reason", context.Cause(s.tenure).Error())
+			"generation", s.generation, "reason", context.Cause(s.commitCtx).Error())
 	}
 }
 
-func (s *session) settled() bool {
+func (s *session) allCommitted() bool {
 	s.marking.Lock()
 	defer s.marking.Unlock()
-	return s.marked == s.ledger.position()
+	return s.marked == s.committed.position()
 }
 
 // advance notes that every send for the messages below next has returned.
 func (s *session) advance(offset *atomic.Int64, next int64) {
 	offset.Store(next)
-	s.wake()
+	s.requestMark()
 }
 
-func (s *session) wake() {
+func (s *session) requestMark() {
 	select {
 	case s.moved <- struct{}{}:
 	default:
@@ -157,8 +157,8 @@ func (s *session) wake() {
 func (s *session) mark() error {
 	s.marking.Lock()
 	defer s.marking.Unlock()
-	p := position{term: s.term, offsets: make([]offset, 0, len(s.order))}
-	for _, part := range s.order {
+	p := position{membership: s.membership, offsets: make([]offset, 0, len(s.partitions))}
+	for _, part := range s.partitions {
 		if next := s.next[part].Load(); next != unknown {
 			p.offsets = append(p.offsets, offset{part, next})
 		}
@@ -167,14 +167,14 @@ func (s *session) mark() error {
 		return nil
 	}
 	s.marked = p.String()
-	if s.tenure.Err() != nil {
+	if s.commitCtx.Err() != nil {
 		return nil //nolint:nilerr // it could never be committed
 	}
 	return s.out.Mark(s.marked)
 }
 
-// reached returns the next offset of p, if the session has it.
-func (s *session) reached(p partition) int64 {
+// nextOffset returns the next offset of p, if the session has it.
+func (s *session) nextOffset(p partition) int64 {
 	if next := s.next[p]; next != nil {
 		return next.Load()
 	}
@@ -183,5 +183,5 @@ func (s *session) reached(p partition) int64 {
 
 // claimFailed reports whether the session ended because a partition could not be read.
 func (s *session) claimFailed() bool {
-	return errors.Is(context.Cause(s.reading), sarama.ErrSessionConsumeClaimExited)
+	return errors.Is(context.Cause(s.readCtx), sarama.ErrSessionConsumeClaimExited)
 }

@@ -25,7 +25,8 @@ var ErrBadMessage = errors.New("bad message")
 
 // Transform makes the records for one message. With none, the message is filtered
 // out, and its offset still advances. Calls are serial within a partition and
-// concurrent across partitions, and after a failure a message can come again.
+// concurrent across partitions, unless [WithWorkers] is given. After a failure a message
+// can come again.
 //
 // ctx ends when the member loses the partition or stops. Transform must then
 // return soon; its result is dropped, and the message is read again.
@@ -51,7 +52,7 @@ func Copy(m *sarama.ConsumerMessage, topic string) producer.Record {
 	return r
 }
 
-// source is what outlasts a stream's attempts.
+// source holds what all of a stream's attempts share.
 type source struct {
 	*settings
 	brokers   []string
@@ -61,7 +62,7 @@ type source struct {
 
 	busy     atomic.Bool            // Read is running
 	sessions atomic.Uint64          // how many have begun
-	present  atomic.Pointer[member] // of the last Read
+	current  atomic.Pointer[member] // the member of the last Read
 }
 
 // NewSource returns a source that reads topics as a member of the named group. It
@@ -115,7 +116,7 @@ func (s *source) read(ctx context.Context, _ string, out *pipeline.Output) error
 	}
 	defer s.busy.Store(false)
 	m := newMember(ctx, s, out)
-	s.present.Store(m)
+	s.current.Store(m)
 	return m.run()
 }
 
@@ -124,8 +125,8 @@ func (s *source) confirm(ctx context.Context, text string) error {
 	if err != nil {
 		return fault.Fatal("invalid_position", err)
 	}
-	if m := s.present.Load(); m != nil {
-		if latest := m.latest.Load(); latest != nil && latest.term == p.term {
+	if m := s.current.Load(); m != nil {
+		if latest := m.latest.Load(); latest != nil && latest.membership == p.membership {
 			return latest.commit(ctx, p, text)
 		}
 	}

@@ -75,13 +75,13 @@ func TestConfigIsStrengthenedOnACopy(t *testing.T) {
 // A member that rejoins a settled group keeps its generation, so the broker would
 // accept the position of its earlier session.
 func TestOnlyTheLatestSessionCommits(t *testing.T) {
-	now := term{session: 2, generation: 7, memberID: "m"}
+	now := membership{session: 2, generation: 7, memberID: "m"}
 	s, m := &source{}, &member{}
-	m.latest.Store(&session{member: m, term: now})
+	m.latest.Store(&session{member: m, membership: now})
 	earlier := position{now, []offset{{partition{"orders", 0}, 5}}}
 	earlier.session--
 	assert.ErrorIs(t, s.confirm(t.Context(), earlier.String()), pipeline.ErrSkipPosition)
-	s.present.Store(m)
+	s.current.Store(m)
 	assert.ErrorIs(t, s.confirm(t.Context(), earlier.String()), pipeline.ErrSkipPosition)
 }
 

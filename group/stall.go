@@ -66,7 +66,7 @@ func (s *stalls) endOld() {
 
 // stalled stops the member if p has been unreadable for the outage timeout.
 func (m *member) stalled(p partition, err error) {
-	first, failure := m.stalls.add(p, m.latest.Load().reached(p), fmt.Errorf("fetching: %w", err), m.outage)
+	first, failure := m.stalls.add(p, m.latest.Load().nextOffset(p), fmt.Errorf("fetching: %w", err), m.outage)
 	if first {
 		m.log.Warn("a partition cannot be read; retrying", "partition", p.String(), "error", err.Error())
 	}
@@ -75,15 +75,15 @@ func (m *member) stalled(p partition, err error) {
 	}
 }
 
-// patrol probes the partitions that have been waiting for a message since its last
+// probeQuietPartitions probes the partitions that have been waiting for a message since its last
 // round. That takes one request for each leader, however many they are.
-func (s *session) patrol() {
+func (s *session) probeQuietPartitions() {
 	before := map[partition]int64{}
-	for wait.Sleep(s.reading, max(min(probeInterval, s.outage/4), retryPause)) {
+	for wait.Sleep(s.readCtx, max(min(probeInterval, s.outage/4), retryPause)) {
 		var quiet []partition
-		for _, p := range s.order {
-			at := s.reached(p)
-			if last, seen := before[p]; s.busy[p].Load() {
+		for _, p := range s.partitions {
+			at := s.nextOffset(p)
+			if last, seen := before[p]; s.inProgress[p].Load() > 0 {
 				s.stalls.end(p, 0)
 			} else if !seen || at == last {
 				quiet = append(quiet, p)
@@ -104,7 +104,7 @@ func (s *session) patrol() {
 }
 
 // probe fetches as sarama would, and on its connection, but one batch at most.
-func (s *session) probe(leader *sarama.Broker, led []lead, next map[partition]int64) {
+func (s *session) probe(leader *sarama.Broker, led []partitionEpoch, next map[partition]int64) {
 	request := s.newFetch(1)
 	for _, p := range led {
 		request.AddBlock(p.topic, p.number, max(next[p.partition], 0), 1, p.epoch)
@@ -136,7 +136,7 @@ func (s *session) probe(leader *sarama.Broker, led []lead, next map[partition]in
 // report gives every error the outage timeout. sarama reports those that cannot pass.
 func (s *session) report(failed map[partition]error) {
 	for p, err := range failed {
-		if s.reading.Err() == nil {
+		if s.readCtx.Err() == nil {
 			s.stalled(p, s.client.explain(err))
 		}
 	}

@@ -10,29 +10,29 @@ import (
 	"github.com/pawl/pawl/internal/usercode"
 )
 
-// place commits a starting offset for each partition that has none, or is to be
+// commitStartOffsets commits a starting offset for each partition that has none, or is to be
 // reset, before anything is read. sarama would keep that choice in memory: after a
 // failure before the first commit it would choose again, and skip what it had read
 // and not delivered, if that end of the partition had moved.
 //
 // A partition without a leader is left for a later session: see ConsumeClaim.
-func (s *session) place(native sarama.ConsumerGroupSession) error {
-	if len(s.order) == 0 {
+func (s *session) commitStartOffsets(native sarama.ConsumerGroupSession) error {
+	if len(s.partitions) == 0 {
 		return nil
 	}
-	committed, err := s.coordinator.fetch(s.reading, native.Claims())
+	committed, err := s.coordinator.fetch(s.readCtx, native.Claims())
 	if err != nil {
 		return fmt.Errorf("reading its offsets: %w", err)
 	}
 	var fresh, known []partition
-	for _, p := range s.order {
+	for _, p := range s.partitions {
 		if _, ok := committed[p]; ok {
 			known = append(known, p)
 		} else {
 			fresh = append(fresh, p)
 		}
 	}
-	moves, err := s.ends(fresh, s.start, sarama.ReadCommitted)
+	moves, err := s.listOffsets(fresh, s.start, sarama.ReadCommitted)
 	if err != nil {
 		return err
 	}
@@ -41,9 +41,9 @@ func (s *session) place(native sarama.ConsumerGroupSession) error {
 		return err
 	}
 	moves = append(moves, resets...)
-	switch err := s.coordinator.commit(s.reading, s.term, moves); {
+	switch err := s.coordinator.commit(s.readCtx, s.membership, moves); {
 	case isEviction(err) || errors.Is(err, sarama.ErrRebalanceInProgress):
-		s.leave()
+		s.stopReading()
 		return nil
 	case err != nil:
 		return fmt.Errorf("committing its first offsets: %w", err)
@@ -67,7 +67,7 @@ func (s *session) resets(known []partition, committed map[partition]int64) ([]of
 	var outside []partition
 	for _, edge := range []Edge{Oldest, Newest} {
 		// An offset within an open transaction is in range.
-		ends, err := s.ends(known, edge, sarama.ReadUncommitted)
+		ends, err := s.listOffsets(known, edge, sarama.ReadUncommitted)
 		if err != nil {
 			return nil, err
 		}
@@ -77,18 +77,18 @@ func (s *session) resets(known []partition, committed map[partition]int64) ([]of
 			}
 		}
 	}
-	return s.ends(outside, *s.reset, sarama.ReadCommitted)
+	return s.listOffsets(outside, *s.reset, sarama.ReadCommitted)
 }
 
-// ends is the client's, cut short with the session: a silent leader would hold up the
-// whole group's rebalance.
-func (s *session) ends(partitions []partition, edge Edge, isolation sarama.IsolationLevel) ([]offset, error) {
-	return usercode.Await(s.reading, dialer.UserCode, func() ([]offset, error) { return s.client.ends(partitions, edge, isolation) }, nil)
+// listOffsets asks the brokers for one end of each partition. It returns early when the
+// session ends, since a silent leader would hold up the whole group's rebalance.
+func (s *session) listOffsets(partitions []partition, edge Edge, isolation sarama.IsolationLevel) ([]offset, error) {
+	return usercode.Await(s.readCtx, dialer.UserCode, func() ([]offset, error) { return s.client.listOffsets(partitions, edge, isolation) }, nil)
 }
 
-// ends returns one end of each of the partitions that have a leader. Read committed,
+// listOffsets returns one end of each of the partitions that have a leader. Read committed,
 // the newest is where the first open transaction begins.
-func (c *client) ends(partitions []partition, edge Edge, isolation sarama.IsolationLevel) ([]offset, error) {
+func (c *client) listOffsets(partitions []partition, edge Edge, isolation sarama.IsolationLevel) ([]offset, error) {
 	const failure = "finding the ends of %s: %w"
 	leaders, failed := c.leaders(partitions)
 	for p, err := range failed {
