@@ -2,14 +2,17 @@
 package embedded
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
@@ -41,6 +44,7 @@ func Start(dir, topic string, maxRecordBytes int, logger *slog.Logger) (*Broker,
 		return nil, fmt.Errorf("another process is using %s; stop it, or give this one another --state", dir)
 	}
 
+	limit := fmt.Sprint(maxRecordBytes + batchOverheadBytes)
 	fake, err := kfake.NewCluster(
 		kfake.NumBrokers(1),
 		kfake.DataDir(dir),
@@ -48,20 +52,40 @@ func Start(dir, topic string, maxRecordBytes int, logger *slog.Logger) (*Broker,
 		// kfake keeps the id that it first stored. A broker that was wiped gets
 		// a new one, so the checkpoints made for the old are refused.
 		kfake.ClusterID("embedded-"+rand.Text()),
-		kfake.BrokerConfigs(map[string]string{"message.max.bytes": fmt.Sprint(maxRecordBytes + batchOverheadBytes)}),
+		kfake.BrokerConfigs(map[string]string{"message.max.bytes": limit}),
 		kfake.WithLogger(brokerLogger{logger}),
 	)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), lock.Unlock())
 	}
 	b := &Broker{Cluster: &connect.Cluster{Brokers: fake.ListenAddrs()}, fake: fake, lock: lock}
-	if fake.TopicInfo(topic) == nil {
-		if err := fake.CreateTopic(topic, embeddedPartitions, nil); err != nil {
-			b.Close()
-			return nil, fmt.Errorf("create topic %q: %w", topic, err)
-		}
+	if err := b.prepareTopic(topic, limit); err != nil {
+		b.Close()
+		return nil, fmt.Errorf("create topic %q: %w", topic, err)
 	}
 	return b, nil
+}
+
+// prepareTopic creates the topic if need be, and sets its size limit. A sender asks the
+// topic for that, and kfake does not answer with the broker's.
+func (b *Broker) prepareTopic(topic, limit string) error {
+	if b.fake.TopicInfo(topic) == nil {
+		if err := b.fake.CreateTopic(topic, embeddedPartitions, nil); err != nil {
+			return err
+		}
+	}
+	client, err := b.Cluster.Client()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute) // the broker is in this process
+	defer cancel()
+	replies, err := kadm.NewClient(client).AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "max.message.bytes", Value: &limit}}, topic)
+	for _, reply := range replies {
+		err = errors.Join(err, reply.Err)
+	}
+	return err
 }
 
 // Close stops the broker.
