@@ -86,7 +86,7 @@ func (s *session) commitWithRetries(ctx context.Context, t membership, offsets [
 
 	last := errNoAnswer
 	for s.commitCtx.Err() == nil {
-		err := s.coordinator.commit(ctx, t, offsets)
+		err := s.coordinator.commit(ctx, t, offsets, s.bindings)
 		switch {
 		case err == nil:
 			return nil

@@ -58,7 +58,7 @@ func (c *coordinator) drop() {
 }
 
 // commit returns nil only if the broker has confirmed every offset.
-func (c *coordinator) commit(ctx context.Context, t membership, offsets []offset) error {
+func (c *coordinator) commit(ctx context.Context, t membership, offsets []offset, bindings map[string]binding) error {
 	if len(offsets) == 0 {
 		return nil
 	}
@@ -68,7 +68,7 @@ func (c *coordinator) commit(ctx context.Context, t membership, offsets []offset
 		request.GroupInstanceId = &id
 	}
 	for _, o := range offsets {
-		request.AddBlockWithLeaderEpoch(o.topic, o.number, o.next, noEpoch, 0, "")
+		request.AddBlockWithLeaderEpoch(o.topic, o.number, o.next, noEpoch, 0, bindings[o.topic].String())
 	}
 	return c.request(ctx, func(b *sarama.Broker) error {
 		response, err := b.CommitOffset(request)
@@ -119,17 +119,17 @@ func refusal(response *sarama.OffsetCommitResponse, offsets []offset) (first err
 }
 
 // fetch returns the committed offsets of those partitions that have one.
-func (c *coordinator) fetch(ctx context.Context, claims map[string][]int32) (map[partition]int64, error) {
-	committed := map[partition]int64{}
+func (c *coordinator) fetch(ctx context.Context, partitions map[string][]int32) (map[partition]storedOffset, error) {
+	committed := map[partition]storedOffset{}
 	return committed, c.request(ctx, func(b *sarama.Broker) error {
-		response, err := b.FetchOffset(sarama.NewOffsetFetchRequest(c.source.cfg.Version, c.source.group, claims))
+		response, err := b.FetchOffset(sarama.NewOffsetFetchRequest(c.source.cfg.Version, c.source.group, partitions))
 		if err != nil {
 			return err
 		}
 		if code := response.GroupError(); code != sarama.ErrNoError {
 			return code
 		}
-		for topic, numbers := range claims {
+		for topic, numbers := range partitions {
 			for _, number := range numbers {
 				switch block := response.GetBlock(topic, number); {
 				case block == nil:
@@ -137,7 +137,7 @@ func (c *coordinator) fetch(ctx context.Context, claims map[string][]int32) (map
 				case block.Err != sarama.ErrNoError:
 					return block.Err
 				case block.Offset >= 0:
-					committed[partition{topic, number}] = block.Offset
+					committed[partition{topic, number}] = storedOffset{block.Offset, parseBinding(block.Metadata)}
 				}
 			}
 		}

@@ -40,8 +40,9 @@ type member struct {
 
 	client      *client
 	coordinator *coordinator
-	latest      atomic.Pointer[session] // the only session that may commit
-	heartbeats  *coordinator            // a connection of its own, so that they never wait for a commit
+	latest      atomic.Pointer[session]  // the only session that may commit
+	heartbeats  *coordinator             // a connection of its own, so that they never wait for a commit
+	nextTopics  atomic.Pointer[[]string] // what the next session reads
 	stalls      stalls
 	monitors    sync.WaitGroup // the heartbeat and probe goroutines of every session
 }
@@ -108,6 +109,9 @@ func (m *member) runInGroup() (err error) {
 	if err := m.checkBrokers(); err != nil {
 		return err
 	}
+	if _, err := m.findTopics(m.runCtx); err != nil {
+		return err
+	}
 	consumer, err := sarama.NewConsumerGroupFromClient(m.group, m.client)
 	if err != nil {
 		return err
@@ -140,7 +144,7 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 	for m.runCtx.Err() == nil {
 		ctx, stopReading := context.WithCancel(m.runCtx)
 		s := newSession(m, stopReading)
-		err := consumer.Consume(ctx, m.topics, s)
+		err := consumer.Consume(ctx, s.topics, s)
 		stopReading()
 		if err == nil {
 			joining = outage{}

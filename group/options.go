@@ -1,6 +1,7 @@
 package group
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -25,11 +26,16 @@ const (
 type Option func(*settings)
 
 type settings struct {
-	cfg     *sarama.Config
-	log     *slog.Logger
-	start   Edge
-	reset   *Edge // nil: an offset out of range is a failure
-	outage  time.Duration
+	cfg    *sarama.Config
+	log    *slog.Logger
+	start  Edge
+	reset  *Edge // nil: an offset out of range is a failure
+	outage time.Duration
+
+	destination       func(ctx context.Context, topic string) (string, error) // may be nil
+	discover          func(context.Context) ([]string, error)                 // may be nil
+	discoveryInterval time.Duration
+
 	workers *int          // nil: one call at a time for each partition
 	pool    *ordered.Pool // nil if workers is
 }
@@ -51,8 +57,8 @@ func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.log = l } 
 // restart does not choose a later one.
 func WithStart(at Edge) Option { return func(s *settings) { s.start = at } }
 
-// WithReset moves an offset that is out of range to one end of its partition, and
-// logs a warning. That accepts the loss of the records which Kafka deleted before
+// WithReset moves an offset that is out of range, or whose topic was deleted and created
+// again, to one end of its partition, and logs a warning. That accepts the loss of the records which Kafka deleted before
 // they were read, and with Newest also of those that it still has.
 func WithReset(to Edge) Option { return func(s *settings) { s.reset = &to } }
 
@@ -66,6 +72,25 @@ func WithOutageTimeout(d time.Duration) Option { return func(s *settings) { s.ou
 // are still sent in the order of their partition's messages. Use it for a transform that waits,
 // such as one that calls a service.
 func WithWorkers(n int) Option { return func(s *settings) { s.workers = &n } }
+
+// WithDestination binds the group's offsets to where the records go. name returns a lasting name
+// for the destination of an input topic, such as a cluster's id and an output topic, in up to
+// 512 bytes. It is called whenever the member joins, and its error counts as a failure to join.
+//
+// The name is stored with each offset. A member that gives another name, or none, fails with
+// [ErrOtherDestination] before it reads anything; it would otherwise take a share of the
+// records away from the first destination. Offsets that have no name yet are adopted.
+func WithDestination(name func(ctx context.Context, topic string) (string, error)) Option {
+	return func(s *settings) { s.destination = name }
+}
+
+// WithDiscovery reads the topics that list returns, beside any that were given to [NewSource].
+// list is called at the start of each attempt, and then at every interval. When its answer
+// changes, the member drains and joins again. An error at the start fails the attempt. A later
+// one is only logged, unless it is FATAL.
+func WithDiscovery(interval time.Duration, list func(context.Context) ([]string, error)) Option {
+	return func(s *settings) { s.discoveryInterval, s.discover = interval, list }
+}
 
 func newSettings(opts []Option) (*settings, error) {
 	s := &settings{log: slog.Default(), start: Oldest, outage: 2 * time.Minute}
@@ -81,6 +106,8 @@ func newSettings(opts []Option) (*settings, error) {
 		return nil, errors.New("WithReset: the edge is neither Oldest nor Newest")
 	case s.outage <= 0:
 		return nil, errors.New("WithOutageTimeout: the timeout is not positive")
+	case s.discover != nil && s.discoveryInterval <= 0:
+		return nil, errors.New("WithDiscovery: the interval is not positive")
 	case s.workers != nil && (*s.workers < 1 || *s.workers > ordered.MaxWorkers):
 		return nil, fmt.Errorf("WithWorkers: the number must be between 1 and %d", ordered.MaxWorkers)
 	case s.cfg == nil:

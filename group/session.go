@@ -41,6 +41,8 @@ type session struct {
 	endCommits context.CancelCauseFunc
 	drained    chan struct{} // closed when commitCtx has ended and no claim is running
 
+	topics     []string
+	bindings   map[string]binding // by topic; set before anything is read
 	partitions []partition
 	// next has, for each partition, an offset below which every send has returned.
 	next       map[partition]*atomic.Int64
@@ -56,7 +58,7 @@ type session struct {
 
 func newSession(m *member, stopReading context.CancelFunc) *session {
 	return &session{
-		member: m, stopReading: stopReading, drained: make(chan struct{}),
+		member: m, topics: *m.nextTopics.Load(), stopReading: stopReading, drained: make(chan struct{}),
 		next: map[partition]*atomic.Int64{}, inProgress: map[partition]*atomic.Int64{}, moved: make(chan struct{}, 1),
 	}
 }
@@ -82,6 +84,10 @@ func (s *session) Setup(native sarama.ConsumerGroupSession) error {
 	s.monitors.Go(s.probeQuietPartitions)
 	s.log.Info("joined the group", "generation", s.generation, "partitions", fmt.Sprint(s.partitions))
 	err := s.commitStartOffsets(native)
+	if err == nil {
+		s.monitors.Go(s.watchTopicIDs)
+		s.monitors.Go(s.watchDiscovery)
+	}
 	if s.readCtx.Err() != nil {
 		err = nil // a rebalance or a stop cut it short, and no claim will be read
 	}

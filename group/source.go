@@ -1,11 +1,11 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -55,14 +55,16 @@ func Copy(m *sarama.ConsumerMessage, topic string) producer.Record {
 // source holds what all of a stream's attempts share.
 type source struct {
 	*settings
-	brokers   []string
-	group     string
-	topics    []string
-	transform Transform
+	brokers     []string
+	group       string
+	givenTopics []string
+	transform   Transform
 
 	busy     atomic.Bool            // Read is running
 	sessions atomic.Uint64          // how many have begun
 	current  atomic.Pointer[member] // the member of the last Read
+	// topicIDs has the id of each topic when a session last began to read it. Only Setup uses it.
+	topicIDs map[string]string
 }
 
 // NewSource returns a source that reads topics as a member of the named group. It
@@ -74,11 +76,11 @@ type source struct {
 func NewSource(brokers []string, group string, topics []string, transform Transform, opts ...Option) (pipeline.Source, error) {
 	s := &source{
 		brokers: slices.Clone(brokers), group: group, transform: transform,
-		topics: slices.Compact(slices.Sorted(slices.Values(topics))),
+		givenTopics: slices.Clone(topics), topicIDs: map[string]string{},
 	}
-	err := s.check()
-	if err == nil {
-		s.settings, err = newSettings(opts)
+	var err error
+	if s.settings, err = newSettings(opts); err == nil {
+		err = s.check()
 	}
 	if err != nil {
 		return pipeline.Source{}, fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("invalid_option", err))
@@ -94,20 +96,13 @@ func (s *source) check() error {
 	switch {
 	case s.group == "":
 		return errors.New("the group has no name")
-	case len(s.topics) == 0:
+	case len(s.givenTopics) == 0 && s.discover == nil:
 		return errors.New("no topic to read was given")
 	case s.transform == nil:
 		return errors.New("the transform is nil")
 	}
-	for _, topic := range s.topics {
-		if topic == "" || strings.Trim(topic, topicLetters) != "" {
-			return fmt.Errorf("topic %q: a topic's name consists of letters, digits, '.', '_' and '-'", topic)
-		}
-	}
-	return kafkaconn.CheckBrokers(s.brokers)
+	return cmp.Or(checkTopics(s.givenTopics), kafkaconn.CheckBrokers(s.brokers))
 }
-
-const topicLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
 // read ignores the position that it is given: the group knows where to resume.
 func (s *source) read(ctx context.Context, _ string, out *pipeline.Output) error {

@@ -22,6 +22,8 @@ const (
 	stallGap = 10 * time.Second
 )
 
+func (s *settings) probePause() time.Duration { return max(min(probeInterval, s.outage/4), retryPause) }
+
 // stall is an outage of one partition.
 type stall struct {
 	outage
@@ -79,7 +81,7 @@ func (m *member) stalled(p partition, err error) {
 // round. That takes one request for each leader, however many they are.
 func (s *session) probeQuietPartitions() {
 	before := map[partition]int64{}
-	for wait.Sleep(s.readCtx, max(min(probeInterval, s.outage/4), retryPause)) {
+	for wait.Sleep(s.readCtx, s.probePause()) {
 		var quiet []partition
 		for _, p := range s.partitions {
 			at := s.nextOffset(p)

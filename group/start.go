@@ -3,6 +3,7 @@ package group
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/IBM/sarama"
 
@@ -10,57 +11,112 @@ import (
 	"github.com/pawl/pawl/internal/usercode"
 )
 
-// commitStartOffsets commits a starting offset for each partition that has none, or is to be
-// reset, before anything is read. sarama would keep that choice in memory: after a
+// commitStartOffsets commits an offset for each partition that has none, or is to be reset
+// or adopted, before anything is read. sarama would keep its choice in memory: after a
 // failure before the first commit it would choose again, and skip what it had read
 // and not delivered, if that end of the partition had moved.
 //
 // A partition without a leader is left for a later session: see ConsumeClaim.
 func (s *session) commitStartOffsets(native sarama.ConsumerGroupSession) error {
-	if len(s.partitions) == 0 {
-		return nil
-	}
-	committed, err := s.coordinator.fetch(s.readCtx, native.Claims())
+	everyPartition, err := s.bind()
 	if err != nil {
-		return fmt.Errorf("reading its offsets: %w", err)
+		return err
 	}
-	var fresh, known []partition
 	for _, p := range s.partitions {
-		if _, ok := committed[p]; ok {
-			known = append(known, p)
-		} else {
-			fresh = append(fresh, p)
+		// The broker that was asked may be behind the one that the group's leader asked.
+		if !slices.Contains(everyPartition[p.topic], p.number) {
+			return fmt.Errorf("%s: %w", p, sarama.ErrUnknownTopicOrPartition)
 		}
 	}
-	moves, err := s.listOffsets(fresh, s.start, sarama.ReadCommitted)
+	stored, err := s.fetchOffsets(everyPartition)
 	if err != nil {
 		return err
 	}
-	resets, err := s.resets(known, committed)
-	if err != nil {
-		return err
+	starts, resets, err := s.chooseStarts(stored)
+	if err == nil {
+		if err = s.coordinator.commit(s.readCtx, s.membership, starts, s.bindings); err != nil {
+			err = fmt.Errorf("committing its first offsets: %w", err)
+		}
 	}
-	moves = append(moves, resets...)
-	switch err := s.coordinator.commit(s.readCtx, s.membership, moves); {
+	switch {
 	case isEviction(err) || errors.Is(err, sarama.ErrRebalanceInProgress):
 		s.stopReading()
 		return nil
 	case err != nil:
-		return fmt.Errorf("committing its first offsets: %w", err)
+		return err
+	case len(starts) > 0 && s.destination != nil:
+		// Two members with different destinations may have joined a new group together. Each
+		// commits and then looks, so at least one sees the other.
+		if _, err := s.fetchOffsets(everyPartition); err != nil {
+			return err
+		}
 	}
-	for _, o := range resets {
-		s.log.Warn("reset an offset that was out of range", "partition", o.String(), "from", committed[o.partition], "to", o.next)
+	for _, r := range resets {
+		s.log.Warn("reset an offset that "+r.reason, "partition", r.String(), "from", stored[r.partition].next, "to", r.next)
 	}
-	for _, o := range moves {
+	for _, o := range starts {
 		// These only tell sarama where to begin. One moves forward, the other back.
 		native.MarkOffset(o.topic, o.number, o.next, "")
 		native.ResetOffset(o.topic, o.number, o.next, "")
 	}
+	for topic, b := range s.bindings {
+		s.topicIDs[topic] = b.TopicID
+	}
 	return nil
 }
 
-// resets returns new offsets for the partitions whose committed one is out of range.
-func (s *session) resets(known []partition, committed map[partition]int64) ([]offset, error) {
+// offsetReset is a new offset for a partition whose committed one cannot be used.
+type offsetReset struct {
+	offset
+	reason string // completes "an offset that"
+}
+
+// chooseStarts returns the offsets to commit before reading, and which of them are resets.
+func (s *session) chooseStarts(stored map[partition]storedOffset) (starts []offset, resets []offsetReset, _ error) {
+	recreated, err := s.recreatedPartitions(stored)
+	if err != nil {
+		return nil, nil, err
+	}
+	var fresh, known []partition
+	for _, p := range s.partitions {
+		if _, ok := stored[p]; ok && !slices.Contains(recreated, p) {
+			known = append(known, p)
+		} else if !slices.Contains(recreated, p) {
+			fresh = append(fresh, p)
+		}
+	}
+	if starts, err = s.listOffsets(fresh, s.start, sarama.ReadCommitted); err != nil {
+		return nil, nil, err
+	}
+	outside, err := s.outOfRange(known, stored)
+	if err != nil {
+		return nil, nil, err
+	}
+	for reason, partitions := range map[string][]partition{"was out of range": outside, "belonged to a deleted topic": recreated} {
+		if len(partitions) == 0 {
+			continue
+		}
+		moved, err := s.listOffsets(partitions, *s.reset, sarama.ReadCommitted)
+		if err == nil && len(moved) < len(partitions) {
+			err = sarama.ErrLeaderNotAvailable // it must not be read from its old offset
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, o := range moved {
+			starts, resets = append(starts, o), append(resets, offsetReset{o, reason})
+		}
+	}
+	for _, p := range known {
+		if stored[p].Destination != s.bindings[p.topic].Destination && !slices.Contains(outside, p) {
+			starts = append(starts, offset{p, stored[p].next}) // adopts it
+		}
+	}
+	return starts, resets, nil
+}
+
+// outOfRange returns the partitions whose offset is to be reset because it is out of range.
+func (s *session) outOfRange(known []partition, stored map[partition]storedOffset) ([]partition, error) {
 	if s.reset == nil {
 		return nil, nil
 	}
@@ -72,12 +128,12 @@ func (s *session) resets(known []partition, committed map[partition]int64) ([]of
 			return nil, err
 		}
 		for _, end := range ends {
-			if at := committed[end.partition]; edge == Oldest && at < end.next || edge == Newest && at > end.next {
+			if at := stored[end.partition].next; edge == Oldest && at < end.next || edge == Newest && at > end.next {
 				outside = append(outside, end.partition)
 			}
 		}
 	}
-	return s.listOffsets(outside, *s.reset, sarama.ReadCommitted)
+	return outside, nil
 }
 
 // listOffsets asks the brokers for one end of each partition. It returns early when the

@@ -6,4 +6,14 @@ var _ = add([]mutant{
 		"return refusal(response, offsets)", "_ = response; return nil",
 		"./e2e/group", "Refusals/commit_denied",
 	},
+	{
+		"a group's offsets serve another destination", "group/binding.go",
+		`o.Destination != "" && o.Destination != ours:`, `false:`,
+		"./e2e/group", "MemberWithAnotherDestinationIsRefused",
+	},
+	{
+		"workers' results are sent as they finish", "internal/ordered/ordered.go",
+		"if previous != nil {", "if previous = nil; previous != nil {",
+		"./internal/ordered", "OrderKeysAndLimits",
+	},
 })

@@ -2,24 +2,19 @@
 package connect
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"syscall"
-	"time"
 
 	"github.com/IBM/sarama"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	franzscram "github.com/twmb/franz-go/pkg/sasl/scram"
 	"github.com/xdg-go/scram"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -29,10 +24,6 @@ const (
 	saslPlain    = "PLAIN"
 	saslSCRAM256 = "SCRAM-SHA-256"
 	saslSCRAM512 = "SCRAM-SHA-512"
-
-	lookupTimeout = 15 * time.Second
-	// A topic that was just created can take a moment to reach every broker.
-	newTopicWait, newTopicPoll = 3 * time.Second, 250 * time.Millisecond
 )
 
 // Cluster is how to reach one Kafka cluster, with either client.
@@ -89,39 +80,6 @@ func (c *Cluster) Client(opts ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(append(c.FranzOptions(), kgo.SeedBrokers(c.Brokers...)), opts...)...)
 }
 
-// Identify returns the cluster's id, after checking that the topics exist.
-func (c *Cluster) Identify(ctx context.Context, topics ...string) (string, error) {
-	client, err := c.Client()
-	if err != nil {
-		return "", err
-	}
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
-	for _, topic := range topics {
-		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
-	}
-	for start := time.Now(); ; {
-		reply, err := request.RequestWith(ctx, client)
-		if err != nil {
-			return "", fmt.Errorf("ask the cluster for its id: %w", err)
-		}
-		if reply.ClusterID == nil || *reply.ClusterID == "" {
-			return "", fault.Fatal("no_cluster_id", errors.New("the brokers report no cluster id, which a checkpoint needs to tell one cluster from another"))
-		}
-		err = topicError(reply.Topics)
-		if !errors.Is(err, kerr.UnknownTopicOrPartition) || time.Since(start) > newTopicWait {
-			return *reply.ClusterID, err
-		}
-		if !wait.Sleep(ctx, newTopicPoll) {
-			return "", ctx.Err()
-		}
-	}
-}
-
 // ExplainHangUp adds the usual causes of a broker that closes a new connection
 // without a word.
 func (c *Cluster) ExplainHangUp(err error) error {
@@ -139,20 +97,6 @@ func (c *Cluster) ExplainHangUp(err error) error {
 		err = failure.Err // the pipeline puts the code back
 	}
 	return fmt.Errorf("%w (the broker hung up; unless it is restarting, %s)", err, hint)
-}
-
-// topicError leaves passing trouble, such as a missing leader, to the sender.
-func topicError(topics []kmsg.MetadataResponseTopic) error {
-	for _, topic := range topics {
-		switch err := kerr.ErrorForCode(topic.ErrorCode); {
-		case err == nil || topic.Topic == nil:
-		case errors.Is(err, kerr.UnknownTopicOrPartition):
-			return fault.Fatal("missing_topic", fmt.Errorf("topic %q does not exist; create it or correct its name: %w", *topic.Topic, err))
-		case !kerr.IsRetriable(err):
-			return fmt.Errorf("topic %q: %w", *topic.Topic, err)
-		}
-	}
-	return nil
 }
 
 // scramClient adapts xdg-go/scram to sarama.

@@ -15,8 +15,6 @@ import (
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/group"
-	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -35,7 +33,8 @@ type options struct {
 	from, to connect.Flags
 	run      run.Flags
 
-	fromTopic, topic, group          string
+	topics                           topicFlags
+	group                            string
 	start, reset                     string
 	sessionTimeout, rebalanceTimeout time.Duration
 }
@@ -44,14 +43,15 @@ type options struct {
 func NewCommand() *cobra.Command {
 	var f options
 	cmd := &cobra.Command{
-		Use:   "mirror --brokers HOSTS --from-topic TOPIC --topic TOPIC --group GROUP",
-		Short: "Copy one topic to another, as a member of a consumer group",
-		Long: `Copy one topic to another, within a cluster or across two.
+		Use:   "mirror --brokers HOSTS (--from-topic TOPIC... | --from-pattern REGEXP) --topic TOPIC --group GROUP",
+		Short: "Copy topics to others, as a member of a consumer group",
+		Long: `Copy topics to others, within a cluster or across two.
 
 Keys, values, headers, timestamps and tombstones are kept. The group's offsets
 never pass a record whose copy Kafka has not acknowledged. After a crash, the
 records since the last commit are copied again. To scale out, run more copies
-with the same --group, up to one for each partition of the input.
+with the same --group, up to one for each partition of the input. A group
+belongs to one destination, and refuses another.
 
 --brokers and the --tls* and --sasl* flags lead to the input, and also to the
 output unless --to-brokers is given. The --to-* flags inherit nothing.
@@ -59,7 +59,8 @@ output unless --to-brokers is given. The --to-* flags inherit nothing.
 Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 3 terminal failure.`,
 		Example: `  pawl mirror --brokers localhost:9092 --from-topic orders --topic orders-copy --group copy
-  pawl mirror --brokers east:9092 --from-topic orders --to-brokers west:9092 --topic orders --group to-west`,
+  pawl mirror --brokers east:9092 --from-topic orders --to-brokers west:9092 --topic orders --group to-west
+  pawl mirror --brokers east:9092 --from-pattern 'shop\..*' --to-brokers west:9092 --topic 'east.{topic}' --group shop`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.check(); err != nil {
@@ -70,11 +71,11 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&f.fromTopic, "from-topic", "", "`TOPIC` to read")
-	flags.StringVar(&f.topic, "topic", "", "`TOPIC` to send to")
+	f.topics.register(cmd)
+	flags.BoolVar(&f.run.KeepPartitions, "keep-partitions", false, "send each record to the partition with the number of the one that it came from")
 	flags.StringVar(&f.group, "group", "", "consumer `GROUP` whose offsets are the checkpoint")
 	flags.StringVar(&f.start, "start", "oldest", "`END` at which a new group starts: oldest or newest")
-	flags.StringVar(&f.reset, "reset", "", "move an offset that is out of range to this `END`, instead of stopping: oldest or newest")
+	flags.StringVar(&f.reset, "reset", "", "move an offset that is out of range, or of a deleted topic, to this `END`, instead of stopping: oldest or newest")
 	flags.DurationVar(&f.sessionTimeout, "session-timeout", 10*time.Second, "how long the group waits for a silent member")
 	flags.DurationVar(&f.rebalanceTimeout, "rebalance-timeout", time.Minute, "how long the group waits for a member to drain and commit")
 	f.run.Register(cmd)
@@ -84,17 +85,12 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 }
 
 func (f *options) check() error {
-	if err := connect.CheckTopic("--from-topic", f.fromTopic); err != nil {
-		return err
-	}
-	if err := connect.CheckTopic("--topic", f.topic); err != nil {
+	if err := f.topics.check(!f.to.Given()); err != nil {
 		return err
 	}
 	switch {
 	case f.group == "":
 		return exit.Usagef("--group is required")
-	case f.fromTopic == f.topic && !f.to.Given():
-		return exit.Usagef("--from-topic and --topic are the same topic, which would be copied without end; for another cluster, add --to-brokers")
 	case edges[f.start] == 0:
 		return exit.Usagef("--start must be oldest or newest")
 	case f.reset != "" && edges[f.reset] == 0:
@@ -121,29 +117,29 @@ func (f *options) mirror(cmd *cobra.Command) error {
 	r := f.run.Start(cmd)
 	defer r.Stop()
 
-	source, err := group.NewSource(from.Brokers, f.group, []string{f.fromTopic}, f.copy, f.groupOptions(from, r.Logger)...)
+	target := r.Destination(to, "")
+	routes := &router{topics: &f.topics, from: from, to: to, keepPartitions: f.run.KeepPartitions, logger: r.Logger}
+	opts := append(f.groupOptions(from, r.Logger),
+		group.WithDiscovery(f.topics.interval, routes.inputs),
+		group.WithDestination(func(ctx context.Context, topic string) (string, error) {
+			return target.NameOf(ctx, f.topics.outputOf(topic))
+		}))
+	source, err := group.NewSource(from.Brokers, f.group, nil, f.copy, opts...)
 	if err != nil {
 		return err
 	}
-	read, checked := source.Read, false
-	source.Read = func(ctx context.Context, position string, out *pipeline.Output) error {
-		if !checked { // here, so that an outage at the start is retried like any other
-			if err := f.checkInput(ctx, from, to); err != nil {
-				return err
-			}
-			checked = true
-		}
-		return read(ctx, position, out)
-	}
-	_, err = r.Supervise(run.Job{ID: mirrorStream, Source: source, Cluster: to, Topic: f.topic, Endless: true})
-	if errors.Is(err, sarama.ErrOffsetOutOfRange) {
+	_, err = r.Supervise(run.Job{ID: mirrorStream, Source: source, Destination: target, Topic: f.topics.output, Endless: true})
+	switch {
+	case errors.Is(err, sarama.ErrOffsetOutOfRange), errors.Is(err, group.ErrTopicRecreated):
 		return fmt.Errorf("%w\nTo go on with the records that Kafka still has, add --reset oldest", err)
+	case errors.Is(err, group.ErrOtherDestination):
+		return fmt.Errorf("%w\nTo copy the input to this destination as well, give another --group", err)
 	}
 	return err
 }
 
 func (f *options) copy(_ context.Context, m *sarama.ConsumerMessage) ([]producer.Record, error) {
-	return []producer.Record{group.Copy(m, f.topic)}, nil
+	return []producer.Record{group.Copy(m, f.topics.outputOf(m.Topic))}, nil
 }
 
 func (f *options) groupOptions(from *connect.Cluster, logger *slog.Logger) []group.Option {
@@ -161,18 +157,4 @@ func (f *options) groupOptions(from *connect.Cluster, logger *slog.Logger) []gro
 		opts = append(opts, group.WithReset(edges[f.reset]))
 	}
 	return opts
-}
-
-// checkInput refuses an input that is missing, or is the output by another address.
-func (f *options) checkInput(ctx context.Context, from, to *connect.Cluster) error {
-	fromID, err := from.Identify(ctx, f.fromTopic)
-	if err != nil || f.fromTopic != f.topic {
-		return err
-	}
-	toID, err := to.Identify(ctx)
-	if err == nil && toID == fromID {
-		return fault.Fatal("mirror_loop", fmt.Errorf(
-			"--brokers and --to-brokers are both cluster %q, so topic %q would be copied into itself without end", toID, f.topic))
-	}
-	return err
 }

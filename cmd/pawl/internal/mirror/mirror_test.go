@@ -2,8 +2,8 @@ package mirror
 
 import (
 	"context"
-	"io"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -39,19 +39,28 @@ func (c mirrorCluster) client(t *testing.T, opts ...kgo.Opt) *kgo.Client {
 
 // mirror runs the command until it ends, or has committed an offset of "a".
 func (c mirrorCluster) mirror(t *testing.T, until int64, args string) (status int, output string) {
+	return c.mirrorUntil(t, args, func(*testlog.Log) bool {
+		info := c.GroupInfo("g")
+		return info != nil && until > 0 && info.Commits["a"][0].Offset == until
+	})
+}
+
+// mirrorUntil runs the command until it ends, or done returns true.
+func (c mirrorCluster) mirrorUntil(t *testing.T, args string, done func(*testlog.Log) bool) (status int, output string) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	var log testlog.Log
 	ended := make(chan int)
 	go func() {
-		ended <- clitest.Execute(ctx, NewCommand(), strings.Fields("mirror --group g --checkpoint-interval 10ms --brokers "+c.addr+" "+args), io.Discard, &log)
+		ended <- clitest.Execute(ctx, NewCommand(), strings.Fields("mirror --group g --checkpoint-interval 10ms --brokers "+c.addr+" "+args), &log, &log)
 	}()
 	for {
 		select {
 		case status = <-ended:
+			require.NotErrorIs(t, ctx.Err(), context.DeadlineExceeded, log.With(""))
 			return status, strings.Join(log.With(""), "\n")
 		case <-time.After(10 * time.Millisecond):
-			if info := c.GroupInfo("g"); info != nil && until > 0 && info.Commits["a"][0].Offset == until {
+			if done(&log) {
 				cancel()
 			}
 		}
@@ -113,8 +122,77 @@ func TestMirrorStartAndReset(t *testing.T) {
 	assert.EqualValues(t, 1, c.PartitionInfo("b", 0).HighWatermark)
 }
 
-func TestMirrorRefusals(t *testing.T) {
+func (c mirrorCluster) create(t *testing.T, partitions int32, topics ...string) {
+	for _, topic := range topics {
+		require.NoError(t, c.CreateTopic(topic, partitions, nil))
+	}
+}
+
+func (c mirrorCluster) write(t *testing.T, topic string, partition int32, n int) {
+	writer := c.client(t, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	for i := range n {
+		require.NoError(t, writer.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Partition: partition, Key: []byte{byte(i)}}).FirstErr())
+	}
+}
+
+func (c mirrorCluster) count(topic string, partition int32) int64 {
+	return c.PartitionInfo(topic, partition).HighWatermark
+}
+
+func TestMirrorCopiesSeveralTopicsAndKeepsPartitions(t *testing.T) {
+	for _, engine := range []string{"sarama", "franz"} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			c := newMirrorCluster(t, "east")
+			c.create(t, 3, "wide", "copy.wide", "copy.a")
+			c.write(t, "a", 0, 10)
+			c.write(t, "wide", 2, 20)
+			_, output := c.mirrorUntil(t, "--from-topic a --from-topic wide --topic copy.{topic} --keep-partitions --engine "+engine,
+				func(*testlog.Log) bool { return c.count("copy.a", 0) == 10 && c.count("copy.wide", 2) == 20 })
+			assert.Contains(t, output, "30 records acknowledged")
+		})
+	}
+}
+
+func TestMirrorFindsTopicsThatComeLater(t *testing.T) {
+	t.Parallel()
 	c := newMirrorCluster(t, "east")
+	c.create(t, 1, "shop.old", "copy.shop.old", "myshop.other", "copy.myshop.other")
+	c.write(t, "shop.old", 0, 2)
+	c.write(t, "myshop.other", 0, 2)
+	addInput := sync.OnceFunc(func() { c.create(t, 1, "shop.new"); c.write(t, "shop.new", 0, 3) })
+	addOutput := sync.OnceFunc(func() { c.create(t, 1, "copy.shop.new") })
+	c.mirrorUntil(t, `--from-pattern shop\..* --topic copy.{topic} --discovery-interval 50ms --max-restarts 0`, func(log *testlog.Log) bool {
+		if c.count("copy.shop.old", 0) == 2 {
+			addInput()
+		}
+		if len(log.With("create its output")) == 0 {
+			return false
+		}
+		addOutput()
+		return c.count("copy.shop.new", 0) == 3
+	})
+	assert.EqualValues(t, 2, c.count("copy.shop.old", 0))
+	assert.EqualValues(t, 3, c.count("copy.shop.new", 0))
+	assert.Zero(t, c.count("copy.myshop.other", 0))
+}
+
+func TestMirrorRefusesAFinishedGroupForAnotherDestination(t *testing.T) {
+	t.Parallel()
+	east, west := newMirrorCluster(t, "east"), newMirrorCluster(t, "west")
+	east.write(t, "a", 0, 3)
+	east.mirror(t, 3, "--from-topic a --topic b")
+	status, output := east.mirror(t, 0, "--from-topic a --topic b --to-brokers "+west.addr)
+	assert.Equal(t, exit.Failure, status)
+	assert.Regexp(t, `"kafka:east/b".*"kafka:west/b"`, output)
+	assert.Contains(t, output, "another --group")
+}
+
+func TestMirrorRefusals(t *testing.T) {
+	t.Parallel()
+	c := newMirrorCluster(t, "east")
+	c.create(t, 3, "wide")
+	c.create(t, 2, "narrow")
 	for _, bad := range []struct {
 		args   string
 		status int
@@ -130,6 +208,12 @@ func TestMirrorRefusals(t *testing.T) {
 		{"--from-topic a --topic b --rebalance-timeout 999h", exit.Usage, "--rebalance-timeout must"},
 		{"--from-topic a --topic b --to-tls", exit.Usage, "--to-brokers is required"},
 		{"--from-topic a --topic a --to-brokers " + c.addr, exit.Failure, "copied into itself"},
+		{"--from-topic a,b --topic b", exit.Usage, "the same topic"},
+		{"--from-topic a --topic x.{name}", exit.Usage, "only placeholder"},
+		{"--from-pattern ( --topic b", exit.Usage, "--from-pattern: "},
+		{"--from-pattern .* --topic copy.{topic}", exit.Failure, "copied into itself"},
+		{"--from-pattern z.* --topic b", exit.Failure, "no topic that matches"},
+		{"--from-topic a --topic narrow --from-topic wide --keep-partitions", exit.Failure, "add partitions"},
 		{"--from-topic misspelt --topic b", exit.Failure, `"misspelt" does not exist`},
 	} {
 		status, output := c.mirror(t, 0, bad.args)

@@ -19,20 +19,24 @@ type Destination struct {
 	clusterID  atomic.Pointer[string] // nil until the cluster has answered
 }
 
-// Destination returns the way to a topic, with the engine that the flags choose.
+// Destination returns the way to a topic, with the engine that the flags choose. With an
+// empty topic, the caller checks the topics that it sends to.
 func (r *Run) Destination(cluster *connect.Cluster, topic string) *Destination {
 	return &Destination{cluster: cluster, topic: topic, dialEngine: r.flags.dialer(cluster)}
 }
 
 // Resolve returns the name that is stored with a checkpoint. The name has no broker
 // address, since those change.
-func (d *Destination) Resolve(ctx context.Context) (string, error) {
+func (d *Destination) Resolve(ctx context.Context) (string, error) { return d.NameOf(ctx, d.topic) }
+
+// NameOf is Resolve for any topic of the same cluster.
+func (d *Destination) NameOf(ctx context.Context, topic string) (string, error) {
 	if d.clusterID.Load() == nil {
 		if err := d.check(ctx); err != nil {
 			return "", err
 		}
 	}
-	return "kafka:" + *d.clusterID.Load() + "/" + d.topic, nil
+	return "kafka:" + *d.clusterID.Load() + "/" + topic, nil
 }
 
 // Dial is a pipeline.Dialer. It refuses a missing topic at the start, and another cluster later.
@@ -50,7 +54,7 @@ func (d *Destination) Dial(ctx context.Context, opts ...producer.Option) (*produ
 
 func (d *Destination) check(ctx context.Context) error {
 	var topics []string
-	if d.clusterID.Load() == nil {
+	if d.clusterID.Load() == nil && d.topic != "" {
 		topics = []string{d.topic} // later, brokers that are starting up may not know it yet
 	}
 	id, err := d.cluster.Identify(ctx, topics...)

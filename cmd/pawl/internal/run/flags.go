@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/IBM/sarama"
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -29,6 +30,8 @@ const (
 type Flags struct {
 	// RestartForever, if set before Register, makes -1 the default of --max-restarts.
 	RestartForever bool
+	// KeepPartitions sends each record to the partition that it names.
+	KeepPartitions bool
 
 	engine             string
 	checkpointInterval time.Duration
@@ -103,10 +106,17 @@ func (f *Flags) dialer(c *connect.Cluster) pipeline.Dialer {
 	return func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
 		opts = append(opts, producer.WithDeliveryTimeout(f.DeliveryTimeout))
 		if f.engine == engineFranz {
-			return franz.Dial(ctx, c.Brokers, append(c.FranzOptions(), kgo.ProducerBatchMaxBytes(int32(f.MaxRecordBytes))), opts...)
+			clientOpts := append(c.FranzOptions(), kgo.ProducerBatchMaxBytes(int32(f.MaxRecordBytes)))
+			if f.KeepPartitions {
+				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+			}
+			return franz.Dial(ctx, c.Brokers, clientOpts, opts...)
 		}
 		config := c.SaramaConfig()
 		config.Producer.MaxMessageBytes = f.MaxRecordBytes
+		if f.KeepPartitions {
+			config.Producer.Partitioner = sarama.NewManualPartitioner
+		}
 		return producer.Dial(ctx, c.Brokers, config, opts...)
 	}
 }

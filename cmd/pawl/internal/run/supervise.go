@@ -22,7 +22,9 @@ type Job struct {
 	Store   checkpoint.Store // nil if the source keeps its own position, or has none
 	Cluster *connect.Cluster
 	Topic   string
-	Endless bool // a signal is its normal end
+	// Destination, if set, takes the place of Cluster. Topic is then only for the summary.
+	Destination *Destination
+	Endless     bool // a signal is its normal end
 }
 
 // Supervise runs j to its end and prints the summary. The error carries the exit status.
@@ -68,7 +70,10 @@ func (r *Run) Supervise(j Job) (pipeline.Status, error) {
 }
 
 func (r *Run) newStream(j Job) (pipeline.Stream, *Destination, error) {
-	target := r.Destination(j.Cluster, j.Topic)
+	target := j.Destination
+	if target == nil {
+		target = r.Destination(j.Cluster, j.Topic)
+	}
 	deadLetter, err := r.DeadLetterHandler()
 	return pipeline.Stream{ID: j.ID, Source: j.Source, Store: j.Store, Dial: target.Dial, DeadLetter: deadLetter}, target, err
 }

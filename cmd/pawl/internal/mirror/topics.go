@@ -1,0 +1,153 @@
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/connect"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/internal/fault"
+)
+
+// inputName stands for the input topic's name in --topic.
+const inputName = "{topic}"
+
+// topicFlags say which topics are copied, and where to.
+type topicFlags struct {
+	named    []string
+	pattern  string
+	output   string
+	interval time.Duration
+
+	matcher *regexp.Regexp // set by check if there is a pattern
+}
+
+func (f *topicFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.named, "from-topic", nil, "`TOPIC` to read; repeat it for several")
+	flags.StringVar(&f.pattern, "from-pattern", "", "read every topic whose whole name matches this `REGEXP`, and those that come later")
+	flags.StringVar(&f.output, "topic", "", "`TOPIC` to send to, in which "+inputName+" stands for the input's name")
+	flags.DurationVar(&f.interval, "discovery-interval", 30*time.Second, "time between two looks for new topics and partitions")
+}
+
+// check refuses bad values. sameCluster says that the flags name only one cluster.
+func (f *topicFlags) check(sameCluster bool) error {
+	switch {
+	case len(f.named) == 0 && f.pattern == "":
+		return exit.Usagef("--from-topic is required, or --from-pattern")
+	case f.interval <= 0:
+		return exit.Usagef("--discovery-interval must be positive")
+	case strings.ContainsAny(f.outputOf(""), "{}"):
+		return exit.Usagef("--topic: the only placeholder is %s", inputName)
+	}
+	if f.pattern != "" {
+		_, err := regexp.Compile(f.pattern) // alone, so that an error quotes it as it was typed
+		if err == nil {
+			f.matcher, err = regexp.Compile("^(?:" + f.pattern + ")$")
+		}
+		if err != nil {
+			return exit.Usagef("--from-pattern: %w", err)
+		}
+	}
+	for _, input := range f.named {
+		if err := cmp.Or(connect.CheckTopic("--from-topic", input), connect.CheckTopic("--topic", f.outputOf(input))); err != nil {
+			return err
+		}
+		if output := f.outputOf(input); sameCluster && f.isInput(output) {
+			return exit.Usagef("an input and an output are the same topic, %q, which would be copied without end; for another cluster, add --to-brokers", output)
+		}
+	}
+	return connect.CheckTopic("--topic", f.outputOf("a"))
+}
+
+func (f *topicFlags) outputOf(input string) string {
+	return strings.ReplaceAll(f.output, inputName, input)
+}
+
+func (f *topicFlags) isInput(topic string) bool {
+	return slices.Contains(f.named, topic) || f.matcher != nil && f.matcher.MatchString(topic)
+}
+
+// router finds the inputs that can be copied.
+type router struct {
+	topics         *topicFlags
+	from, to       *connect.Cluster
+	keepPartitions bool
+	logger         *slog.Logger
+	// started is set after the first good answer. From then on a missing topic is no mistake
+	// in the flags, and brokers that are starting up may not know it yet.
+	started atomic.Bool
+}
+
+// inputs is the function for group.WithDiscovery.
+func (r *router) inputs(ctx context.Context) ([]string, error) {
+	inputs, err := r.find(ctx)
+	if r.started.Load() && (errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, errNoMatch)) {
+		return nil, fault.Unavailable("missing_topic", err)
+	}
+	if err == nil {
+		r.started.Store(true)
+	}
+	return inputs, err
+}
+
+var errNoMatch = errors.New("no topic that matches --from-pattern can be copied")
+
+func (r *router) find(ctx context.Context) (inputs []string, _ error) {
+	from, err := r.describe(ctx, r.from, r.topics.named)
+	if err != nil {
+		return nil, err
+	}
+	var outputs []string
+	for _, input := range r.topics.named {
+		outputs = append(outputs, r.topics.outputOf(input))
+	}
+	to, err := r.describe(ctx, r.to, outputs)
+	if err != nil {
+		return nil, err
+	}
+	for input, partitions := range from.Partitions {
+		output := r.topics.outputOf(input)
+		room, exists := to.Partitions[output]
+		switch {
+		case !r.topics.isInput(input):
+		case from.ID == to.ID && r.topics.isInput(output):
+			return nil, fault.Fatal("mirror_loop", fmt.Errorf(
+				"the input and the output are both in cluster %q, and topic %q is among both, so it would be copied into itself without end", to.ID, output))
+		case !exists:
+			r.logger.Warn("a topic is not being copied; create its output", "topic", input, "output", output)
+		case r.keepPartitions && 0 < room && room < partitions:
+			return nil, fault.Fatal("too_few_partitions", fmt.Errorf(
+				"--keep-partitions: the input %q has %d partitions, and its output %q only %d; add partitions to the output", input, partitions, output, room))
+		default:
+			inputs = append(inputs, input)
+		}
+	}
+	if len(inputs) == 0 {
+		return nil, fault.Fatal("missing_topic", errNoMatch)
+	}
+	return inputs, nil
+}
+
+// describe checks the topics that must exist. With a pattern, it returns all the others too.
+func (r *router) describe(ctx context.Context, cluster *connect.Cluster, required []string) (connect.Metadata, error) {
+	metadata, err := cluster.Describe(ctx, required...)
+	if err != nil || r.topics.matcher == nil {
+		return metadata, err
+	}
+	all, err := cluster.DescribeAll(ctx)
+	maps.Copy(metadata.Partitions, all.Partitions)
+	return metadata, err
+}
