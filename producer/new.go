@@ -2,11 +2,13 @@ package producer
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/delivery/envelope"
 	"github.com/pawl/pawl/internal/delivery/ledger"
@@ -59,7 +61,13 @@ func Dial(ctx context.Context, brokers []string, cfg *sarama.Config, opts ...Opt
 // client: a short outage may latch, and after an abort p stops in its own time.
 // Prefer [Dial] in production.
 func NewNonTransactionalSender(p sarama.AsyncProducer, cfg *sarama.Config, opts ...Option) (*NonTransactionalSender, error) {
-	return open(context.Background(), saramaengine.Adopt(p, cfg), opts)
+	return open(context.Background(), func(ctx, life context.Context, s *engine.Settings, sink engine.Sink) (engine.Engine, error) {
+		if s.Destination.DurableOnly {
+			return nil, fault.Fatal("invalid_option", errors.New("WithDurableTopicsOnly needs a sender from Dial, which can read topics' settings"))
+		}
+		s.Destination.Gate = new(dialer.Gate) // it stands before no connection
+		return saramaengine.Adopt(p, cfg)(ctx, life, s, sink)
+	}, opts)
 }
 
 func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransactionalSender, error) {
@@ -80,8 +88,12 @@ func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransact
 		swept:    make(chan struct{}),
 		ledger:   ledger.New(settings.MaxBufferedBytes, func(e *envelope.Envelope) { e.Room <- struct{}{} }),
 	}
+	settings.Destination.Gate = s.newGate(life)
 	if s.engine, err = start(ctx, life, settings, sink{s}); err != nil {
 		stop()
+		if refused := s.Err(); refused != nil {
+			return nil, refused // by the gate, which the engine saw only as an abort
+		}
 		return nil, s.judge("", -1, err)
 	}
 	s.mu.Lock() // the engine may have latched already

@@ -35,7 +35,7 @@ func (f footprint) small() bool {
 // pack copies r, which was sent at now, into e and returns e.
 func (f footprint) pack(e *envelope.Envelope, r *Record, now time.Duration) *envelope.Envelope {
 	e.Cost, e.Since = len(e.Buffer)+envelope.Bookkeeping+f.headers, now
-	e.Topic, e.Metadata, e.Reported = r.Topic, r.Metadata, false
+	e.Topic, e.Metadata, e.Reported, e.OwnTime = r.Topic, r.Metadata, false, hasOwnTime(r)
 
 	key, free := carve(e.Buffer, r.Key)
 	value, free := carve(free, r.Value)

@@ -1,9 +1,11 @@
 package producer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
+	"math/bits"
 	"time"
 
 	"github.com/pawl/pawl"
@@ -11,8 +13,8 @@ import (
 )
 
 // ErrInvalidRecord is among the causes when the sender refuses a record for what
-// it is: too large, without a legal topic, with a timestamp that Kafka cannot
-// hold, or failing to encode. Its verdict is FATAL.
+// it is: too large, without a legal topic, without a key for a compacted topic, with
+// a timestamp that Kafka cannot hold, or failing to encode. Its verdict is FATAL.
 var ErrInvalidRecord = errors.New("invalid record")
 
 // Record is one record for Kafka.
@@ -59,14 +61,40 @@ const maxTopicLength = 249
 var minTimestamp, maxTimestamp = time.Unix(0, 0), time.Unix(0, math.MaxInt64)
 
 // Check returns the error with which Send would refuse r for what it is, without
-// latching. It does not run interceptors, and cannot know a topic's own limits.
+// latching. It does not run interceptors.
+//
+// A sender from Dial also knows its topics' settings, if the user may read them: it
+// refuses a record that exceeds max.message.bytes, unless the client compresses, and one
+// without a key for a compacted topic. Check and Send wait for these settings, for 3
+// seconds at most, at a topic's first record and before they refuse one on their account.
 func (s *NonTransactionalSender) Check(r Record) error {
-	if err := s.check(&r); err != nil {
+	err := s.check(&r)
+	if err == nil {
+		err = s.checkForTopic(context.Background(), &r)
+	}
+	if err != nil {
 		return err
 	}
 	return nil
 }
 
+// batchSize is the size of a batch that holds only r, uncompressed, as a broker measures it.
+func batchSize(r *Record) int {
+	const batchHeader, fixedFields = 61, 3 // the attributes, and two deltas of zero
+	size := fixedFields + sized(len(r.Key)) + sized(len(r.Value)) + varintSize(len(r.Headers))
+	for _, h := range r.Headers {
+		size += sized(len(h.Key)) + sized(len(h.Value))
+	}
+	return batchHeader + sized(size)
+}
+
+// sized is the size of n bytes behind their length. Null takes as much as empty.
+func sized(n int) int { return varintSize(n) + n }
+
+// varintSize is the size of n, which is not negative, in Kafka's zigzag encoding.
+func varintSize(n int) int { return bits.Len(uint(n))/7 + 1 } //nolint:gosec // a length
+
+// check is the part of Check that needs no broker.
 func (s *NonTransactionalSender) check(r *Record) *pawl.Error {
 	size := recordOverhead + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {

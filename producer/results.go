@@ -25,7 +25,7 @@ func (s sink) Acked(e *envelope.Envelope, partition int32, offset int64) {
 }
 
 func (s sink) Failed(e *envelope.Envelope, partition int32, cause error) {
-	err := s.judge(e.Topic, partition, cause)
+	err := s.judge(e.Topic, partition, s.blame(e, cause))
 	s.fail(err)
 	s.lose(e, partition, err, &s.tally.failed)
 }

@@ -63,7 +63,7 @@ func (s *NonTransactionalSender) Send(ctx context.Context, r Record) error {
 }
 
 func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
-	if err := s.check(r); err != nil {
+	if err := s.admit(ctx, r); err != nil {
 		return s.refuse(err)
 	}
 	if ctx.Err() != nil {

@@ -125,6 +125,7 @@ func (f *fixture) missing(topic string, n int) (lacking []int) {
 func TestPipelineFitsBatchesToATightTopic(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		const n = 5000
+		f.hideSettings()
 		f.createTopic("tight", 1, map[string]string{"max.message.bytes": "131072"})
 		j := f.newJob("a", n, func(i int) producer.Record { return padded("tight", i, 200) }, client{})
 		j.keepDeadLetters()
@@ -151,6 +152,7 @@ func TestPipelineNamesOrBuriesARecordOverALimit(t *testing.T) {
 		t.Run(code, func(t *testing.T) {
 			eachEngine(t, func(t *testing.T, f *fixture) {
 				const n, bad = 20, 13
+				f.hideSettings()
 				f.createTopic("tight", 1, map[string]string{"max.message.bytes": "131072"})
 				j := f.newJob("a", n, func(i int) producer.Record {
 					if i == bad {

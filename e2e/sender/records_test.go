@@ -207,6 +207,7 @@ func TestWhatCheckAcceptsTheClientSends(t *testing.T) {
 func TestBatchOverTheTopicsLimitNamesBothLimits(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		f.createTopic("tight", 1, map[string]string{"max.message.bytes": "131072"})
+		f.hideSettings()
 		err := f.attempt(f.dial(client{maxBytes: 500_000}), producer.Record{Topic: "tight", Value: bytes.Repeat([]byte("secret"), 30_000)})
 		requireFailure(t, err, classify.Unclassified, classify.Fatal, "kafka_10")
 		assert.ErrorContains(t, err, "max.message.bytes")

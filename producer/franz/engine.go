@@ -46,7 +46,7 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 		client, err := kgo.NewClient(slices.Concat(
 			[]kgo.Opt{tetherSASL(life, cfg)},
 			opts,
-			tetherConnections(life, cfg),
+			tetherConnections(life, cfg, s),
 			[]kgo.Opt{
 				kgo.WithHooks(w),
 				kgo.WithLogger(&logReader{watcher: w, theirs: setting[kgo.Logger](cfg, kgo.WithLogger)}),

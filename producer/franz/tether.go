@@ -4,19 +4,28 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
+	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/usercode"
 )
 
 // tetherConnections returns the options that make the client and its connections
 // end with life, even if the caller's dialer ignores its context.
-func tetherConnections(life context.Context, cfg *config) []kgo.Opt {
+// They go behind the sender's gate.
+func tetherConnections(life context.Context, cfg *config, s *engine.Settings) []kgo.Opt {
+	s.Destination.Compresses = setting[kgo.Compressor](cfg, kgo.WithCompressor) != nil
+	s.Destination.Rewrites = slices.ContainsFunc(setting[[]kgo.Hook](cfg, kgo.WithHooks), func(h kgo.Hook) bool {
+		_, ok := h.(kgo.HookProduceRecordBuffered)
+		return ok
+	})
 	tethered := &dialer.Dialer{
 		Life:   life,
+		Gate:   s.Destination.Gate,
 		Open:   setting[func(context.Context, string, string) (net.Conn, error)](cfg, kgo.Dialer),
 		Report: func(error) {}, // the watcher's hooks hear more, and know the broker
 	}

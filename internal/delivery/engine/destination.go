@@ -1,6 +1,10 @@
 package engine
 
 import (
+	"context"
+	"log/slog"
+	"time"
+
 	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/delivery/topics"
 )
@@ -24,4 +28,20 @@ type Destination struct {
 	// Compresses and Rewrites are set by an engine whose client compresses records, or lets
 	// hooks change them. A topic's settings then tell less of what a broker will refuse.
 	Compresses, Rewrites bool
+}
+
+// WatchTopics starts Topics, which runs until life ends. An engine calls it before its
+// start ends, and waits for Topics before it is done.
+func (s *Settings) WatchTopics(life context.Context, describe topics.Describer) {
+	onWeak := s.Destination.OnWeakTopic
+	if onWeak == nil {
+		onWeak = func(topic, weakness string) { WarnOfWeakTopic(s.Logger, topic, weakness) }
+	}
+	s.Destination.Topics = topics.Start(life, describe, min(3*time.Second, s.DeliveryTimeout/4), onWeak)
+}
+
+// WarnOfWeakTopic logs that a topic's acknowledgements are weak.
+func WarnOfWeakTopic(log *slog.Logger, topic, weakness string) {
+	log.Warn("the failure of one broker can lose acknowledged records of this topic", "topic", topic, "reason", weakness,
+		"advice", topics.Advice)
 }

@@ -67,6 +67,7 @@ type Settings struct {
 	MaxBufferedBytes int
 	NoIdempotence    bool
 	OnResult         func(Result)
+	Destination      Destination
 
 	// Open replaces sarama as the engine that Dial starts.
 	Open Opener

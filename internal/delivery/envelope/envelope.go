@@ -26,6 +26,7 @@ type Envelope struct {
 	Buffer   []byte        // backs the key, the value and the headers' values
 	Room     chan struct{} // set while Send waits for room
 	Reported bool          // the result callback has had this record
+	OwnTime  bool          // its timestamp is not the time of sending
 }
 
 // Carrier is the engine's half of an envelope.

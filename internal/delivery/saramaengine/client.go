@@ -21,10 +21,11 @@ import (
 // straight to the sender.
 type client struct {
 	sarama.Client
-	life     context.Context
-	settings *engine.Settings
-	sink     engine.Sink
-	deadEnd  func() *sarama.Broker
+	life      context.Context
+	settings  *engine.Settings
+	sink      engine.Sink
+	deadEnd   func() *sarama.Broker
+	describer describer
 
 	mu        sync.Mutex
 	cause     error     // the last trouble seen
@@ -33,7 +34,9 @@ type client struct {
 }
 
 func newClient(life context.Context, s *engine.Settings, sink engine.Sink) *client {
-	return &client{life: life, settings: s, sink: sink, deadEnd: sync.OnceValue(newDeadEnd)}
+	c := &client{life: life, settings: s, sink: sink, deadEnd: sync.OnceValue(newDeadEnd)}
+	c.describer.client = c
+	return c
 }
 
 // RefreshMetadata never fails: the lookup that follows it does the waiting.
@@ -95,27 +98,12 @@ func (c *client) Leader(topic string, partition int32) (*sarama.Broker, error) {
 func connected(b *sarama.Broker) error {
 	ok, err := b.Connected()
 	if ok {
-		if err = handshake(b); err == nil {
-			return nil
-		}
+		return nil
 	}
 	if err == nil {
 		err = sarama.ErrNotConnected
 	}
 	return fmt.Errorf("broker %s: %w", b.Addr(), err)
-}
-
-// handshake returns the failure of b's TLS handshake, and then closes b. sarama only
-// logs a certificate that it does not trust, and counts the broker as connected.
-func handshake(b *sarama.Broker) error {
-	if state, secured := b.TLSConnectionState(); !secured || state.HandshakeComplete {
-		return nil
-	}
-	_, err := b.GetMetadata(&sarama.MetadataRequest{Version: 1, Topics: []string{}}) // any request has that error
-	if err != nil {
-		_ = b.Close()
-	}
-	return err
 }
 
 // persist runs lookup until it succeeds, and reports false if the engine's life ends first.
@@ -230,6 +218,8 @@ func (c *client) diagnose(topic string, partition int32) {
 
 // shutDown closes the brokers itself, because Close does not wait for them.
 func (c *client) shutDown() {
+	c.settings.Destination.Topics.Wait()
+	c.describer.close()
 	brokers := c.Brokers()
 	_ = c.Close()
 	for _, b := range brokers {

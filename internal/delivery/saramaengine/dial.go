@@ -49,7 +49,7 @@ func Dial(brokers []string, theirs *sarama.Config) engine.Opener {
 			done: make(chan struct{}), drained: make(chan struct{}, 1),
 			client: newClient(life, s, sink),
 		}
-		Tether(life, cfg, d.client.retrying)
+		d.client.attach(cfg)
 		cfg.Producer.Retry.BackoffFunc = d.client.backoff
 		cfg.Producer.Partitioner = guardPartitioner(cfg.Producer.Partitioner)
 

@@ -14,6 +14,10 @@ import (
 // connections and its token provider. report hears of connections that fail.
 // cfg must be the caller's own copy.
 func Tether(life context.Context, cfg *sarama.Config, report func(error)) {
+	tether(life, cfg, report)
+}
+
+func tether(life context.Context, cfg *sarama.Config, report func(error)) *dialer.Dialer {
 	// A custom dialer replaces these three settings, so ours has to apply them.
 	open := (&net.Dialer{Timeout: cfg.Net.DialTimeout, KeepAlive: cfg.Net.KeepAlive, LocalAddr: cfg.Net.LocalAddr}).DialContext
 	if theirs := cfg.Net.Proxy.Dialer; cfg.Net.Proxy.Enable {
@@ -24,13 +28,32 @@ func Tether(life context.Context, cfg *sarama.Config, report func(error)) {
 			open = d.DialContext
 		}
 	}
-	cfg.Net.Proxy.Enable = true
-	cfg.Net.Proxy.Dialer = &dialer.Dialer{Life: life, Open: open, Report: report}
+	tethered := &dialer.Dialer{Life: life, Open: open, Report: report}
+	cfg.Net.Proxy.Enable, cfg.Net.Proxy.Dialer = true, tethered
 	if theirs := cfg.Net.SASL.TokenProvider; theirs != nil {
 		cfg.Net.SASL.TokenProvider = tokenFunc(func() (*sarama.AccessToken, error) {
 			return usercode.Await(life, dialer.UserCode, theirs.Token, nil)
 		})
 	}
+	return tethered
+}
+
+// attach is Tether for the sender's own client, which also goes behind the sender's gate
+// and reads its topics' settings.
+func (c *client) attach(cfg *sarama.Config) {
+	destination := &c.settings.Destination
+	tethered := tether(c.life, cfg, c.retrying)
+	tethered.Gate = destination.Gate
+	if cfg.Net.TLS.Enable { // the gate must see the protocol
+		tethered.Open = dialer.WithTLS(tethered.Open, cfg.Net.TLS.Config, cfg.Net.DialTimeout)
+		cfg.Net.TLS.Enable, cfg.Net.TLS.Config = false, nil
+	}
+	if !cfg.Version.IsAtLeast(sarama.V0_11_0_0) {
+		destination.Gate.Timeout = 0
+		return
+	}
+	destination.Compresses = cfg.Producer.Compression != sarama.CompressionNone
+
 }
 
 type contextDialer interface {

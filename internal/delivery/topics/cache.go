@@ -223,7 +223,7 @@ func (c *Cache) store(name string, s Settings) {
 		old = a.Settings
 	}
 	if s.Err != nil {
-		s.MaxMessageBytes, s.Compacted = old.MaxMessageBytes, old.Compacted
+		s.MaxMessageBytes, s.Compacted, s.Read = old.MaxMessageBytes, old.Compacted, old.Read
 		if s.Weakness == "" {
 			s.Weakness = old.Weakness
 		}

@@ -16,6 +16,9 @@ const (
 	uncleanElection = "unclean.leader.election.enable"
 )
 
+// Advice says how to mend a weak topic.
+const Advice = "give the topic 3 replicas, min.insync.replicas=2 and unclean.leader.election.enable=false"
+
 // ConfigNames returns the names of the settings that matter to a sender.
 func ConfigNames() []string {
 	return []string{maxMessageBytes, cleanupPolicy, minInSync, uncleanElection}
@@ -30,13 +33,22 @@ type Description struct {
 	Err error
 }
 
+// AddPartition counts a partition with a number of replicas.
+func (d *Description) AddPartition(replicas int) {
+	if replicas > 0 && (d.Replicas == 0 || replicas < d.Replicas) {
+		d.Replicas = replicas
+	}
+}
+
 // Settings is what is known of a topic. A zero field is unknown.
 type Settings struct {
 	MaxMessageBytes int
 	Compacted       bool
 	// Weakness says how an acknowledged record could be lost.
 	Weakness string
-	// Err says why the settings could not be read. Weakness may be known all the same.
+	// Read is set once a lookup has succeeded.
+	Read bool
+	// Err is the failure of the last lookup. The other fields are then mostly from earlier ones.
 	Err error
 }
 
@@ -46,7 +58,7 @@ func (s *Settings) Denied() bool {
 }
 
 func parse(d Description) Settings {
-	s := Settings{Err: d.Err, Compacted: strings.Contains(d.Configs[cleanupPolicy], "compact")}
+	s := Settings{Read: d.Err == nil, Err: d.Err, Compacted: strings.Contains(d.Configs[cleanupPolicy], "compact")}
 	if n, err := strconv.ParseInt(d.Configs[maxMessageBytes], 10, 32); err == nil && n > 0 {
 		s.MaxMessageBytes = int(n)
 	}

@@ -1,0 +1,34 @@
+package dialer
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"time"
+)
+
+// WithTLS returns a DialFunc that shakes hands, within timeout, on what open returns.
+// cfg may be nil. Unless it names a server, that is the address's host.
+func WithTLS(open DialFunc, cfg *tls.Config, timeout time.Duration) DialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		own := cfg.Clone()
+		if own == nil {
+			own = &tls.Config{MinVersion: tls.VersionTLS12}
+		}
+		if own.ServerName == "" {
+			own.ServerName, _, _ = net.SplitHostPort(address) // open reports a bad address
+		}
+		raw, err := open(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		secured := tls.Client(raw, own)
+		_ = raw.SetDeadline(time.Now().Add(timeout)) // a proxy's connection may have no deadlines
+		if err := secured.HandshakeContext(ctx); err != nil {
+			_ = raw.Close()
+			return nil, err
+		}
+		_ = raw.SetDeadline(time.Time{})
+		return secured, nil
+	}
+}
