@@ -3,6 +3,7 @@ package producer_test
 import (
 	"context"
 	"io"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -159,4 +160,31 @@ func TestWaitingForRoomCountsTowardsTheDeliveryTimeout(t *testing.T) {
 		requireLatched(t, <-third, producer.ErrDeliveryTimeout)
 		assert.Equal(t, time.Minute, time.Since(start))
 	})
+}
+
+func TestManyBarriersWatchedNewestFirstPassInOrder(t *testing.T) {
+	const n = 100_000
+	cluster, sent := mocks.NewCluster(), make(chan struct{})
+	cluster.FailRecords(func(r producer.Record) error {
+		if <-sent; r.Metadata == n/2 {
+			return io.EOF
+		}
+		return nil
+	})
+	s, err := cluster.Dial(t.Context(), quiet, producer.WithMaxBufferedBytes(1<<30))
+	require.NoError(t, err)
+	barriers, done := make([]*producer.Barrier, n), make([]<-chan struct{}, n)
+	for i := range barriers {
+		require.NoError(t, s.Send(t.Context(), producer.Record{Topic: "t", Metadata: i}))
+		barriers[i] = s.Barrier()
+	}
+	for i, b := range slices.Backward(barriers) {
+		done[i] = b.Done()
+	}
+	close(sent)
+	for i, b := range barriers {
+		<-done[i]
+		require.Equal(t, i >= n/2, b.Wait(t.Context()) != nil, "barrier %d", i)
+	}
+	require.Error(t, s.Close(t.Context()))
 }

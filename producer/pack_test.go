@@ -136,3 +136,20 @@ func BenchmarkBarrier(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkWatchingBarriersNewestFirst(b *testing.B) {
+	for _, n := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			for b.Loop() {
+				s, barriers := (&instant{hold: true}).sender(b), make([]*Barrier, n)
+				for i := range barriers {
+					require.NoError(b, s.Send(b.Context(), Record{Topic: "orders"}))
+					barriers[n-1-i] = s.Barrier()
+				}
+				for _, barrier := range barriers {
+					barrier.Done()
+				}
+			}
+		})
+	}
+}

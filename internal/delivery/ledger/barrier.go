@@ -1,9 +1,6 @@
 package ledger
 
-import (
-	"cmp"
-	"slices"
-)
+import "container/heap"
 
 // Barrier covers the records accepted before it was taken. It is a plain value:
 // the ledger remembers nothing of a barrier that nobody watches.
@@ -12,10 +9,21 @@ type Barrier struct {
 	err    error  // set if a record was already lost when the barrier was taken
 }
 
-// watch is the channel shared by the watched barriers with one target.
-type watch struct {
-	target uint64
-	done   chan struct{}
+// targets is a heap with the lowest first, so that barriers may be watched in any order.
+type targets []uint64
+
+func (t *targets) Len() int           { return len(*t) }
+func (t *targets) Less(i, j int) bool { return (*t)[i] < (*t)[j] }
+func (t *targets) Swap(i, j int)      { (*t)[i], (*t)[j] = (*t)[j], (*t)[i] }
+
+func (t *targets) Push(x any) {
+	target, _ := x.(uint64)
+	*t = append(*t, target)
+}
+
+func (t *targets) Pop() any {
+	*t = (*t)[:len(*t)-1]
+	return nil // release has read it
 }
 
 // Barrier takes a barrier.
@@ -44,13 +52,13 @@ func (l *Ledger[T]) Watch(b Barrier) <-chan struct{} {
 	if decided, _ := l.Outcome(b); decided {
 		return nil
 	}
-	i, found := slices.BinarySearchFunc(l.watches, b.target, func(w watch, target uint64) int {
-		return cmp.Compare(w.target, target)
-	})
+	done, found := l.watched[b.target]
 	if !found {
-		l.watches = slices.Insert(l.watches, i, watch{b.target, make(chan struct{})})
+		done = make(chan struct{})
+		l.watched[b.target] = done
+		heap.Push(&l.watches, b.target)
 	}
-	return l.watches[i].done
+	return done
 }
 
 // advance moves safe up to the oldest pending record.
@@ -59,20 +67,14 @@ func (l *Ledger[T]) advance() {
 	if l.pending.head != nil {
 		l.safe = l.pending.head.seq
 	}
-	passed := 0
-	for passed < len(l.watches) && l.watches[passed].target <= l.safe {
-		passed++
-	}
-	if passed > 0 {
-		l.release(passed)
-	}
+	l.release(l.safe)
 }
 
-// release closes and forgets the first n watches.
-func (l *Ledger[T]) release(n int) {
-	for _, w := range l.watches[:n] {
-		close(w.done)
+// release closes and forgets the watches up to target, in order.
+func (l *Ledger[T]) release(target uint64) {
+	for len(l.watches) > 0 && l.watches[0] <= target {
+		close(l.watched[l.watches[0]])
+		delete(l.watched, l.watches[0])
+		heap.Pop(&l.watches)
 	}
-	clear(l.watches[:n])
-	l.watches = l.watches[n:]
 }

@@ -2,7 +2,7 @@
 // barriers have passed, what has failed and how much room is left.
 //
 // It has no I/O, clock, lock or goroutine, so a model test can drive it. Every
-// step takes constant time, apart from waking those who wait on it.
+// step takes constant time, apart from a logarithmic cost for each watched barrier.
 package ledger
 
 // Ledger tracks records from their offer to their result. T is the caller's
@@ -27,13 +27,14 @@ type Ledger[T any] struct {
 	closed  error // what Offer answers once closed
 	refused bool  // an offer was turned away by closed, so new barriers fail
 
-	watches []watch // by rising target, all above safe
+	watches targets                  // of the watched barriers, all above safe
+	watched map[uint64]chan struct{} // by target; the barriers with one target share a channel
 }
 
 // New returns a ledger that holds up to limit bytes. It calls wake with each
 // record that leaves the state Waiting by another's doing.
 func New[T any](limit int, wake func(T)) *Ledger[T] {
-	return &Ledger[T]{limit: limit, wake: wake}
+	return &Ledger[T]{limit: limit, wake: wake, watched: map[uint64]chan struct{}{}}
 }
 
 // Offer accepts e, or makes it wait for room: see its State. After an error the
@@ -114,7 +115,7 @@ func (l *Ledger[T]) Latch(err error) bool {
 	}
 	l.latch = err
 	l.Hole(err)
-	l.release(len(l.watches))
+	l.release(l.next)
 	return true
 }
 
