@@ -42,19 +42,22 @@ func (m *message) Submit() { m.inbox.Push(&m.Envelope) }
 
 // Load implements envelope.Carrier.
 func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers, keyBytes int) {
+	// The whole message is replaced: sarama keeps retries and sequence numbers in its private fields.
 	n := &m.native
-	n.Topic, n.Timestamp, n.Partition, n.Offset, n.Metadata = m.Topic, timestamp, partition, -1, m
+	*n = sarama.ProducerMessage{
+		Topic: m.Topic, Headers: envelope.Refill(n.Headers, headers), Timestamp: timestamp,
+		Partition: partition, Offset: -1, Metadata: m,
+	}
 	m.key, m.value, m.partition, m.partitioned = key, value, partition, false
 	// A nil encoder is null. A ByteEncoder of nil would count as a key, and send
 	// all such records to one partition. The pointers spare two allocations.
-	n.Key, n.Value = nil, nil
 	if key != nil {
 		n.Key = &m.key
 	}
 	if value != nil {
 		n.Value = &m.value
 	}
-	n.Headers, m.headerKeys = envelope.Refill(n.Headers, headers), m.headerKeys[:0]
+	m.headerKeys = m.headerKeys[:0]
 	// It is sized once, as earlier keys would keep what append leaves behind. And it is
 	// never nil, or an empty key would be null.
 	if room := cap(m.headerKeys); m.headerKeys == nil || room < keyBytes || room > 2*keyBytes+spareKeyBytes {

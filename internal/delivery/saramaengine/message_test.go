@@ -1,6 +1,7 @@
 package saramaengine
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -21,4 +22,20 @@ func TestHeaderKeysTakeOneArrayThatIsKeptOnlyWhileItFits(t *testing.T) {
 	require.Zero(t, testing.AllocsPerRun(5, func() { load(30) }))
 	load(0)
 	require.LessOrEqual(t, cap(m.headerKeys), spareKeyBytes)
+}
+
+func TestReusedMessageKeepsNoneOfSaramasPrivateState(t *testing.T) {
+	m := new(message)
+	var private []reflect.Value
+	for field, value := range reflect.ValueOf(&m.native).Elem().Fields() {
+		if !field.IsExported() && value.CanInt() {
+			reflect.NewAt(field.Type, value.Addr().UnsafePointer()).Elem().SetInt(1)
+			private = append(private, value)
+		}
+	}
+	require.NotEmpty(t, private)
+	m.Load(nil, nil, time.Time{}, 0, 0, 0)
+	for _, value := range private {
+		require.Zero(t, value.Int())
+	}
 }
