@@ -10,7 +10,11 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/logqueue"
 )
+
+// logGrace is how long Close waits for a log writer that is behind.
+const logGrace = 200 * time.Millisecond
 
 // ErrClosed is the cause when a record is sent after Close.
 var ErrClosed = errors.New("the sender is closed")
@@ -43,6 +47,7 @@ func (s *NonTransactionalSender) Close(ctx context.Context) error {
 		s.abort(ctx.Err())
 	}
 	s.awaitStop(ctx)
+	logqueue.Flush(s.settings.Logger, logGrace)
 	return s.outcome()
 }
 

@@ -9,13 +9,15 @@ import (
 
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/logqueue"
 )
 
 // Option adjusts a sender.
 type Option func(*engine.Settings)
 
 // WithLogger sets where failures and stalls are logged. The default is
-// [slog.Default].
+// [slog.Default]. A writer that blocks does not hold up the sender: up to 256
+// lines wait for it, and later ones are counted.
 func WithLogger(l *slog.Logger) Option {
 	return func(s *engine.Settings) { s.Logger = l }
 }
@@ -56,6 +58,17 @@ func WithResultCallback(fn func(Result)) Option {
 	}
 }
 
+// WithResultObserver is [WithResultCallback] for code that must not displace the
+// caller's callback. Any number may be given. They are called in that order, before
+// the callback and under the same rules.
+func WithResultObserver(fn func(Result)) Option {
+	return func(s *engine.Settings) {
+		if fn != nil {
+			s.Observers = append(s.Observers, func(r engine.Result) { fn(Result(r)) })
+		}
+	}
+}
+
 // WithClassifier has failures judged by c, which knows your own rules: for the
 // errors of a token provider or a dialer, say.
 func WithClassifier(c *classify.Classifier) Option {
@@ -86,5 +99,9 @@ func newSettings(opts []Option) (*engine.Settings, error) {
 	case s.MaxBufferedBytes <= 0:
 		return nil, fmt.Errorf("WithMaxBufferedBytes: %d is not positive", s.MaxBufferedBytes)
 	}
+	if s.OnResult != nil {
+		s.Observers = append(s.Observers, s.OnResult)
+	}
+	s.Logger = logqueue.Wrap(s.Logger)
 	return s, nil
 }
