@@ -7,6 +7,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/pawl/pawl/internal/delivery/saramaengine"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -33,12 +34,12 @@ func (c *Cluster) Dial(_ context.Context, opts ...producer.Option) (*producer.No
 	if err != nil {
 		return nil, err
 	}
-	f := newFake(c.receive)
-	sender, err := producer.NewNonTransactionalSender(f, producer.NewConfig(), opts...)
-	if err != nil {
-		f.AsyncClose()
-	}
-	return sender, err
+	failed := false
+	f := newFake(func(f *fake, m *sarama.ProducerMessage) {
+		// As with a dialled sender, nothing lands behind a record that has failed.
+		failed = failed || !c.receive(f, m)
+	})
+	return dial(f, saramaengine.AdoptMock(f, producer.NewConfig()), opts)
 }
 
 // FailDials makes Dial return err. Nil heals it.
@@ -70,7 +71,8 @@ func (c *Cluster) Dials() int {
 	return c.dials
 }
 
-func (c *Cluster) receive(f *fake, m *sarama.ProducerMessage) {
+// receive answers m, and reports whether it was stored.
+func (c *Cluster) receive(f *fake, m *sarama.ProducerMessage) bool {
 	r := toRecord(m)
 	c.mu.Lock()
 	judge := c.judge
@@ -78,7 +80,7 @@ func (c *Cluster) receive(f *fake, m *sarama.ProducerMessage) {
 	if judge != nil {
 		if err := judge(r); err != nil {
 			f.answer(m, -1, err)
-			return
+			return false
 		}
 	}
 	c.mu.Lock()
@@ -86,4 +88,5 @@ func (c *Cluster) receive(f *fake, m *sarama.ProducerMessage) {
 	c.records = append(c.records, r)
 	c.mu.Unlock()
 	f.answer(m, int64(offset), nil)
+	return true
 }

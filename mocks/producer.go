@@ -17,6 +17,9 @@ const arrivalTimeout = 10 * time.Second
 // Producer holds a sender's records until the test answers them, in any order.
 // Records are numbered from 0 as they arrive. A method that names one waits up to
 // 10 seconds for it, and then fails the test; so call them on the test's goroutine.
+//
+// Held records are like requests on the wire. Once the sender has latched, it hears
+// their answers for another 400 ms, and then counts the rest as aborted.
 type Producer struct {
 	t    testing.TB
 	fake *fake

@@ -2,13 +2,16 @@ package mocks
 
 import (
 	"context"
+	"io"
 	"log/slog"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/IBM/sarama"
 	saramamocks "github.com/IBM/sarama/mocks"
 
+	"github.com/pawl/pawl/internal/delivery/saramaengine"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -24,16 +27,42 @@ func NewSender(t testing.TB, opts ...producer.Option) (*producer.NonTransactiona
 // adopt returns a sender on p that logs to the test, and is closed when the test ends, within patience.
 func adopt(t testing.TB, p sarama.AsyncProducer, patience time.Duration, opts []producer.Option) *producer.NonTransactionalSender {
 	t.Helper()
-	logger := producer.WithLogger(slog.New(slog.NewTextHandler(t.Output(), nil)))
-	sender, err := producer.NewNonTransactionalSender(p, producer.NewConfig(), append([]producer.Option{logger}, opts...)...)
+	out := &testOutput{to: t.Output()}
+	logger := producer.WithLogger(slog.New(slog.NewTextHandler(out, nil)))
+	var over <-chan struct{}
+	if patience == 0 {
+		over = t.Context().Done() // only the test itself answers
+	}
+	open := answerLate(saramaengine.AdoptMock(p, producer.NewConfig()), over)
+	sender, err := dial(p, open, append([]producer.Option{logger}, opts...))
+	t.Cleanup(func() {
+		defer out.close()
+		if err == nil {
+			ctx, cancel := context.WithTimeout(context.Background(), patience)
+			defer cancel()
+			_ = sender.Close(ctx) // a test that cares closes it itself
+		}
+	})
 	if err != nil {
-		p.AsyncClose()
 		t.Fatalf("mocks: %v", err)
 	}
-	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		defer cancel()
-		_ = sender.Close(ctx) // a test that cares closes it itself
-	})
 	return sender
+}
+
+// testOutput drops the lines that come after the test has ended, which would panic.
+type testOutput struct {
+	mu sync.Mutex
+	to io.Writer
+}
+
+func (o *testOutput) Write(line []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.to.Write(line)
+}
+
+func (o *testOutput) close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.to = io.Discard
 }

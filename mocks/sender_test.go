@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -74,4 +75,65 @@ func ExampleCluster() {
 	// Output:
 	// before
 	// after
+}
+
+func TestProducerStopsWhenItsSenderLatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sender, held := mocks.NewProducer(t)
+		for range 4 {
+			require.NoError(t, sender.Send(t.Context(), producer.Record{Topic: "t"}))
+		}
+		held.Fail(0, io.EOF)
+		held.Ack(2) // answers that were on their way still count
+		time.Sleep(time.Second)
+		assert.Equal(t, producer.Stats{Accepted: 4, Failed: 1, Acknowledged: 1, Aborted: 2}, sender.Stats())
+		held.Ack(3) // too late, and harmless
+		assert.EqualValues(t, 1, sender.Stats().Acknowledged)
+	})
+}
+
+func TestSaramasMockGetsEveryAcceptedRecordThoughTheFirstFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const n = 1000 // more than the mock's channel holds
+		sender, mock := mocks.NewSender(t)
+		sent := make(chan struct{})
+		mock.ExpectInputWithCheckerFunctionAndFail(func([]byte) error { <-sent; return nil }, io.EOF)
+		for range n - 1 {
+			mock.ExpectInputAndSucceed()
+		}
+		for range n {
+			require.NoError(t, sender.Send(t.Context(), producer.Record{Topic: "t", Value: []byte("v")}))
+		}
+		close(sent)
+		assert.ErrorIs(t, sender.Close(t.Context()), io.EOF)
+		assert.EqualValues(t, n-1, sender.Stats().Acknowledged)
+	})
+}
+
+func TestClusterKeepsItsOwnCopiesAndNothingBehindAFailure(t *testing.T) {
+	const n, failing = 1000, 900
+	cluster := mocks.NewCluster()
+	cluster.FailRecords(func(r producer.Record) error {
+		if r.Metadata == failing {
+			return io.EOF
+		}
+		return nil
+	})
+	sender, err := cluster.Dial(t.Context(), producer.WithLogger(slog.New(slog.DiscardHandler)))
+	require.NoError(t, err)
+	numbered := func(i int) producer.Record {
+		text := fmt.Append(nil, i)
+		return producer.Record{Topic: "t", Key: text, Value: text, Headers: []producer.Header{{Key: string(text), Value: text}}, Metadata: i}
+	}
+	for i := range n {
+		_ = sender.Send(t.Context(), numbered(i))
+		if i < failing {
+			require.NoError(t, sender.SnapshotState(t.Context())) // so that the sender reuses its memory
+		}
+	}
+	require.ErrorIs(t, sender.Close(t.Context()), io.EOF)
+	require.Len(t, cluster.Records(), failing)
+	for i, r := range cluster.Records() {
+		require.Equal(t, numbered(i), r)
+	}
 }

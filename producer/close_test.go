@@ -79,9 +79,9 @@ func TestCloseWithoutADeadlineEndsAtTheDeliveryTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, held := mocks.NewProducer(t, quiet)
 		send(t, s, 2)
-		held.Fail(0, io.EOF)
-		requireLatched(t, s.Close(context.Background()), io.EOF)
-		assert.Equal(t, producer.Stats{Accepted: 2, Failed: 1, Aborted: 1}, s.Stats())
+		held.Ack(0)
+		requireLatched(t, s.Close(context.Background()), producer.ErrDeliveryTimeout)
+		assert.Equal(t, producer.Stats{Accepted: 2, Acknowledged: 1, Aborted: 1}, s.Stats())
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	saramamocks "github.com/IBM/sarama/mocks"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/multierr"
@@ -91,16 +92,26 @@ func TestFirstCauseIsKeptAndLaterOnesAreLoggedAsSuppressed(t *testing.T) {
 func TestManySuppressedFailuresAreCountedAndCloseJoinsAFew(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log testlog.Log
-		s, held := mocks.NewProducer(t, producer.WithLogger(log.Logger()))
-		send(t, s, 41)
-		for i := range 31 {
-			held.Fail(i, fmt.Errorf("cause %d", i/2))
+		// Only a producer that was taken over goes on failing records long after the latch.
+		mock := saramamocks.NewAsyncProducer(make(complaints, 10), producer.NewConfig())
+		s, err := producer.NewNonTransactionalSender(mock, producer.NewConfig(), producer.WithLogger(log.Logger()))
+		require.NoError(t, err)
+		turn := make(chan struct{})
+		awaitTurn := func(*sarama.ProducerMessage) error { <-turn; return nil }
+		for i := range 32 {
+			mock.ExpectInputWithMessageCheckerFunctionAndFail(awaitTurn, fmt.Errorf("cause %d", i/2))
 		}
+		send(t, s, 41)
+		for range 31 {
+			turn <- struct{}{}
+		}
+		synctest.Wait()
 		assert.Len(t, log.With("suppressed"), 10)
 		time.Sleep(11 * time.Second)
 		assert.Len(t, log.With("count=20"), 1)
 
-		held.Fail(31, io.EOF)
+		turn <- struct{}{}
+		synctest.Wait()
 		errs := multierr.Errors(s.Close(cancelled()))
 		assert.Len(t, log.With("count=1 "), 1, "what is not yet counted is logged at the end")
 		assert.Len(t, log.With("suppressed"), 12, "aborted records are not logged")

@@ -10,7 +10,7 @@ import (
 type sink struct{ *NonTransactionalSender }
 
 func (s sink) Acked(e *envelope.Envelope, partition int32, offset int64) {
-	if s.settings.OnResult != nil {
+	if len(s.settings.Observers) > 0 {
 		s.report(e, partition, offset, nil)
 	}
 	s.mu.Lock()
@@ -55,9 +55,11 @@ func (s sink) Retrying(cause error) {
 	s.tally.cause, s.tally.causeAt = cause, s.now()
 }
 
+func (s sink) Pending() int { return s.Stats().PendingRecords }
+
 // lose settles e as unconfirmed, and counts it. The sender has latched.
 func (s *NonTransactionalSender) lose(e *envelope.Envelope, partition int32, err error, count *uint64) {
-	if s.settings.OnResult != nil {
+	if len(s.settings.Observers) > 0 {
 		s.report(e, partition, -1, err)
 	}
 	s.mu.Lock()
@@ -77,7 +79,9 @@ func (s *NonTransactionalSender) report(e *envelope.Envelope, partition int32, o
 	}
 	e.Reported = true
 	panicked := usercode.Func{Name: "the result callback", FatalAs: "callback_panicked"}.Call(func() error {
-		s.settings.OnResult(engine.Result{Metadata: e.Metadata, Topic: e.Topic, Partition: partition, Offset: offset, Err: err})
+		for _, observe := range s.settings.Observers {
+			observe(engine.Result{Metadata: e.Metadata, Topic: e.Topic, Partition: partition, Offset: offset, Err: err})
+		}
 		return nil
 	})
 	if panicked != nil {

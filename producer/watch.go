@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -21,9 +22,6 @@ const (
 	// has met trouble, later if the brokers may only be slow.
 	stallWithCause    = time.Second
 	stallWithoutCause = 5 * time.Second
-
-	// lateResults is how long a stopped engine has to report on its last records.
-	lateResults = 400 * time.Millisecond
 )
 
 // watch is the sender's one goroutine. It enforces the delivery timeout and
@@ -68,7 +66,7 @@ func (s *NonTransactionalSender) timeOut(st Stats) {
 
 // sweep settles the records that the stopped engine does not report in time.
 func (s *NonTransactionalSender) sweep() {
-	timer := time.NewTimer(lateResults)
+	timer := time.NewTimer(engine.LateResults)
 	defer timer.Stop()
 	select {
 	case <-s.engine.Done():

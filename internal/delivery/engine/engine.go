@@ -22,6 +22,9 @@ type Engine interface {
 	Done() <-chan struct{}
 }
 
+// LateResults is how long a stopped engine has to report on its last records.
+const LateResults = 400 * time.Millisecond
+
 // Opener starts an engine. ctx bounds the call. The engine runs until life ends,
 // and then starts no new write, cuts what it can and stops. After an error the
 // sender ends life.
@@ -57,6 +60,8 @@ type Sink interface {
 	Stopped(err error)
 	// Retrying gives the cause of a delay that the engine is riding out.
 	Retrying(err error)
+	// Pending returns the number of accepted records that have no result yet.
+	Pending() int
 }
 
 // Settings is what the sender's options set.
@@ -67,6 +72,7 @@ type Settings struct {
 	MaxBufferedBytes int
 	NoIdempotence    bool
 	OnResult         func(Result)
+	Observers        []func(Result) // once the options are read, OnResult is the last of these
 	Destination      Destination
 
 	// Open replaces sarama as the engine that Dial starts.

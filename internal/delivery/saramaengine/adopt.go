@@ -3,6 +3,7 @@ package saramaengine
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,7 @@ type adopted struct {
 	cfg      *sarama.Config
 	sink     engine.Sink
 	inbox    *inbox.Inbox
+	mock     bool // see AdoptMock
 	done     chan struct{}
 	closed   atomic.Bool // by someone else; sarama's second close would panic out of reach
 
@@ -33,7 +35,13 @@ type adopted struct {
 }
 
 // Adopt returns the opener of an engine over p, which was built from cfg.
-func Adopt(p sarama.AsyncProducer, cfg *sarama.Config) engine.Opener {
+func Adopt(p sarama.AsyncProducer, cfg *sarama.Config) engine.Opener { return adopt(p, cfg, false) }
+
+// AdoptMock is Adopt for a producer that stands in for a dialled one. The sender stops it
+// when it latches, and reuses its envelopes, so p gets copies that it may keep.
+func AdoptMock(p sarama.AsyncProducer, cfg *sarama.Config) engine.Opener { return adopt(p, cfg, true) }
+
+func adopt(p sarama.AsyncProducer, cfg *sarama.Config, mock bool) engine.Opener {
 	return func(_, life context.Context, s *engine.Settings, sink engine.Sink) (engine.Engine, error) {
 		switch {
 		case p == nil:
@@ -49,7 +57,7 @@ func Adopt(p sarama.AsyncProducer, cfg *sarama.Config) engine.Opener {
 		}
 		own := *cfg
 		a := &adopted{
-			life: life, producer: p, cfg: &own, sink: sink, inbox: inbox.New(),
+			life: life, producer: p, cfg: &own, sink: sink, inbox: inbox.New(), mock: mock,
 			done: make(chan struct{}), sent: map[*sarama.ProducerMessage]*message{},
 		}
 		go a.run()
@@ -58,7 +66,7 @@ func Adopt(p sarama.AsyncProducer, cfg *sarama.Config) engine.Opener {
 }
 
 func (a *adopted) NewEnvelopes(n int) []*envelope.Envelope { return newEnvelopes(a.inbox, n) }
-func (a *adopted) Traits() engine.Traits                   { return traits(a.cfg, false) }
+func (a *adopted) Traits() engine.Traits                   { return traits(a.cfg, a.mock) }
 func (a *adopted) Done() <-chan struct{}                   { return a.done }
 
 func (a *adopted) run() {
@@ -82,22 +90,42 @@ func (a *adopted) run() {
 func (a *adopted) put(e *envelope.Envelope, _ time.Time) bool {
 	// Checkers and partitioners expect what a caller would have written.
 	m, _ := e.Carrier.(*message)
-	m.native.Metadata = m.Metadata
+	native := &m.native
+	native.Metadata = m.Metadata
 	if m.key != nil {
-		m.native.Key = m.key
+		native.Key = m.key
 	}
 	if m.value != nil {
-		m.native.Value = m.value
+		native.Value = m.value
+	}
+	if a.mock {
+		native = m.clone()
 	}
 	a.mu.Lock()
-	a.sent[&m.native] = m
+	a.sent[native] = m
 	a.mu.Unlock()
 	select {
-	case a.producer.Input() <- &m.native:
+	case a.producer.Input() <- native:
 		return true
 	case <-a.life.Done():
 		return false
 	}
+}
+
+// clone returns a copy of m's message that shares no bytes with it.
+func (m *message) clone() *sarama.ProducerMessage {
+	c := m.native
+	if m.key != nil {
+		c.Key = slices.Clone(m.key)
+	}
+	if m.value != nil {
+		c.Value = slices.Clone(m.value)
+	}
+	c.Headers = nil
+	for _, h := range m.native.Headers {
+		c.Headers = append(c.Headers, sarama.RecordHeader{Key: slices.Clone(h.Key), Value: slices.Clone(h.Value)})
+	}
+	return &c
 }
 
 func (a *adopted) read() {
@@ -155,8 +183,8 @@ func (a *adopted) settle(acked []*sarama.ProducerMessage, failed []*sarama.Produ
 		default:
 			// Whether the partitioner ran shows only if it changed something.
 			partition := int32(-1)
-			if m.native.Partition != m.partition {
-				partition = m.native.Partition
+			if f.Msg.Partition != m.partition {
+				partition = f.Msg.Partition
 			}
 			a.sink.Failed(&m.Envelope, partition, explain(f.Err, a.cfg))
 		}
