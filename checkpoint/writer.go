@@ -23,7 +23,8 @@ type Writer struct {
 }
 
 // Open takes over stream, and adds it to store if it is new. It fails with
-// [ErrMismatch] if the stream is stored with another source or destination.
+// [ErrMismatch] if the stream is stored with another source or destination, and with the
+// sender's failure if it has one.
 //
 // All of the stream's records must go through sender. Give each stream a sender
 // of its own, so that one stream's failure does not hold another back. The
@@ -37,6 +38,8 @@ func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonT
 		return nil, misuse("the sender is nil")
 	case s.interval < 0:
 		return nil, misuse("WithInterval: the interval is negative")
+	case sender.Err() != nil: // it must not fence a writer that can still write
+		return nil, sender.Err()
 	}
 	lease, err := registry.New(store, s.storeTimeout).Acquire(ctx, registry.Stream(stream))
 	if err != nil {
@@ -44,12 +47,12 @@ func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonT
 	}
 	c := commit.Start(commit.Config{
 		Interval: s.interval,
-		Barrier:  sender.Barrier,
-		Store:    func(ctx context.Context, m commit.Mark) error { return commit.Save(ctx, lease, m.Position) },
+		Store:    func(ctx context.Context, m commit.Mark) error { return lease.Save(ctx, m.Position) },
 		Check:    commit.Fence(lease),
 	})
 	uncounted := func() uint64 { return 0 }
-	return &Writer{sender, lease, c, commit.NewPrefix(uncounted, c.Mark)}, nil
+	mark := func(position string, _ uint64) error { return c.Mark(position, 0, sender.Barrier()) }
+	return &Writer{sender, lease, c, commit.NewPrefix(uncounted, mark)}, nil
 }
 
 func misuse(why string) error {

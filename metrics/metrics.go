@@ -6,6 +6,7 @@ package metrics
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -28,7 +29,8 @@ func NewSenderCollector(name string, sender *producer.NonTransactionalSender) pr
 	})
 }
 
-// NewPipelineCollector reports on every stream of p.
+// NewPipelineCollector reports on every stream that p has at each scrape. It describes only those
+// that p has now, so for a pedantic registry, make it before adding streams to a dynamic pipeline.
 func NewPipelineCollector(p *pipeline.Pipeline) prometheus.Collector {
 	return newCollector(pipelineSeries, p.Status)
 }
@@ -36,23 +38,26 @@ func NewPipelineCollector(p *pipeline.Pipeline) prometheus.Collector {
 type collector struct {
 	series []series
 	read   func() []pipeline.Status
-	descs  [][]*prometheus.Desc // by stream, then by series
+	// described has the descriptions of the first streams, by id and then by series. Their label
+	// is constant, so that a registry can refuse a second collector for one of them.
+	described map[string][]*prometheus.Desc
+	later     []*prometheus.Desc // for any other stream; its id is the last label
 }
 
 func newCollector(all []series, read func() []pipeline.Status) *collector {
-	c := &collector{series: all, read: read}
-	for _, st := range read() {
-		descs := make([]*prometheus.Desc, len(all))
-		for i, s := range all {
-			descs[i] = prometheus.NewDesc(s.name, s.help, s.labels, prometheus.Labels{"stream": st.Stream})
+	c := &collector{series: all, read: read, described: map[string][]*prometheus.Desc{}}
+	first := read()
+	for _, s := range all {
+		c.later = append(c.later, prometheus.NewDesc(s.name, s.help, append(slices.Clip(s.labels), "stream"), nil))
+		for _, st := range first {
+			c.described[st.Stream] = append(c.described[st.Stream], prometheus.NewDesc(s.name, s.help, s.labels, prometheus.Labels{"stream": st.Stream}))
 		}
-		c.descs = append(c.descs, descs)
 	}
 	return c
 }
 
 func (c *collector) Describe(ch chan<- *prometheus.Desc) {
-	for _, descs := range c.descs {
+	for _, descs := range c.described {
 		for _, d := range descs {
 			ch <- d
 		}
@@ -60,12 +65,16 @@ func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(ch chan<- prometheus.Metric) {
-	for i, st := range c.read() {
-		for j, s := range c.series {
+	for _, st := range c.read() {
+		descs, id := c.described[st.Stream], []string(nil)
+		if descs == nil {
+			descs, id = c.later, []string{st.Stream}
+		}
+		for i, s := range c.series {
 			s.values(&st, func(value float64, labels ...string) {
-				m, err := prometheus.NewConstMetric(c.descs[i][j], s.kind, value, labels...)
+				m, err := prometheus.NewConstMetric(descs[i], s.kind, value, append(labels, id...)...)
 				if err != nil {
-					m = prometheus.NewInvalidMetric(c.descs[i][j], err)
+					m = prometheus.NewInvalidMetric(descs[i], err)
 				}
 				ch <- m
 			})

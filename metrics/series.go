@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -67,7 +68,7 @@ var senderSeries = []series{
 }
 
 var states = []pipeline.State{
-	pipeline.StateStarting, pipeline.StateRunning, pipeline.StateRestarting, pipeline.StateFailed, pipeline.StateFinished, pipeline.StateStopped,
+	pipeline.StateStarting, pipeline.StateStandby, pipeline.StateRunning, pipeline.StateRestarting, pipeline.StateFailed, pipeline.StateFinished, pipeline.StateStopped,
 }
 
 var pipelineSeries = append(slices.Clip(senderSeries),
@@ -85,9 +86,49 @@ var pipelineSeries = append(slices.Clip(senderSeries),
 		emit(float64(st.Restarts))
 	}),
 	gauge("pawl_restarts_left", "What is left of the restart budget.", func(st *status, emit emit) {
+		if st.RestartsLeft < 0 {
+			emit(math.Inf(1)) // so that no rule takes it for a budget that is running out
+			return
+		}
 		emit(float64(st.RestartsLeft))
 	}),
 	counter("pawl_dead_letters_total", "Records that the dead-letter handler has made durable.", func(st *status, emit emit) {
 		emit(float64(st.DeadLetters))
+	}),
+	gauge("pawl_failing", "1 from a failure until the stream makes progress.", func(st *status, emit emit) {
+		emit(one(st.Failing))
+	}),
+	gauge("pawl_holding", "1 while this process has the stream's checkpoint.", func(st *status, emit emit) {
+		emit(one(st.Holding))
+	}),
+	gauge("pawl_epoch", "The stream's epoch, which rises with each takeover.", func(st *status, emit emit) {
+		emit(float64(st.Epoch))
+	}),
+	gauge("pawl_isolated", "1 while a stream has left its shared sender for one of its own.", func(st *status, emit emit) {
+		emit(one(st.Isolated))
+	}),
+	gauge("pawl_source_waiting", "1 while the source cannot read, and waits.", func(st *status, emit emit) {
+		emit(one(st.Source.Waiting != ""))
+	}),
+	gauge("pawl_source_lag_bytes", "Input that the source has yet to read.", func(st *status, emit emit) {
+		emit(float64(st.Source.LagBytes))
+	}),
+	gauge("pawl_source_lag_records", "Records that the source has yet to read.", func(st *status, emit emit) {
+		emit(float64(st.Source.LagRecords))
+	}),
+	gauge("pawl_source_lag_seconds", "How far the source is behind its input.", func(st *status, emit emit) {
+		emit(st.Source.Lag.Seconds())
+	}),
+	gauge("pawl_source_retained_bytes", "What the source's server has to keep for the stream.", func(st *status, emit emit) {
+		emit(float64(st.Source.RetainedBytes))
+	}),
+	counter("pawl_source_snapshot_rows_total", "Rows that a snapshot has read.", func(st *status, emit emit) {
+		emit(float64(st.Source.SnapshotRows))
+	}),
+	gauge("pawl_source_snapshot_tables_left", "Tables that a snapshot has yet to finish.", func(st *status, emit emit) {
+		emit(float64(st.Source.SnapshotTablesLeft))
+	}),
+	counter("pawl_source_losses_total", "Times that the source went on past input that was gone.", func(st *status, emit emit) {
+		emit(float64(st.Source.Losses))
 	}),
 )

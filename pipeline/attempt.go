@@ -4,232 +4,199 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/multierr"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/positions/commit"
-	"github.com/pawl/pawl/producer"
+	"github.com/pawl/pawl/internal/stream/lifecycle"
+	"github.com/pawl/pawl/internal/stream/search"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
-// attempt is one run of a source, from a checkpoint to its end or first failure.
-//
-// It winds down in two steps. First reading ends, on a failure or a cancellation.
-// What was sent may then drain and commit until work ends, a grace period later.
+// stuckAge is the age at which a pending record makes a stream count as unhealthy.
+const stuckAge = 5 * time.Second
+
+var errOutputClosed = fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("closed", errors.New("the Output was used after Read had returned")))
+
+// attempt holds what one run of the source needs, and carries out the machine's actions on it.
+// Its methods run on the runner's goroutine, apart from what they hand to start.
 type attempt struct {
-	*supervisor
-	reading     context.Context
+	runner *runner
+	link   *link
+	guard  *writeGuard
+	out    *Output // nil until Read
+
+	streamCtx   context.Context
 	stopReading context.CancelFunc
-	work        context.Context
-	stopWork    context.CancelFunc
-	helpers     sync.WaitGroup
+	// drainCtx bounds every wait of the attempt. It ends with Abort.
+	drainCtx context.Context
+	abort    context.CancelFunc
+	tasks    sync.WaitGroup // each ends soon after Abort, whatever the user's code does
 
-	sender      atomic.Pointer[producer.NonTransactionalSender] // a search replaces it
-	intercepted atomic.Bool                                     // the sender changes records, so its Check proves nothing
-	committer   *commit.Committer
-	search      *search     // nil unless the attempt began with one
-	searching   atomic.Bool // cleared under the search's lock: records then go straight to the sender
-
-	handled  atomic.Uint64 // records that a mark made now would cover
-	marked   atomic.Uint64 // records behind the last mark
-	covered  uint64        // records behind the stored position; the committer's
-	rejected atomic.Int64  // records in a row that were found bad before they were sent
-
-	mu      sync.Mutex
-	failure error // the first, cancellations apart
-	hole    error // set once a record was left out; no later mark may count
+	plan           search.Plan
+	commitDone     chan error
+	senderReported bool
 }
 
-// ending is how an attempt ended.
-type ending struct {
-	err      error
-	state    State  // if err is nil: Finished or Stopped
-	stuck    error  // the user's code is still running, so no restart is possible
-	suspects uint64 // if a batch was refused: how many records may be the cause
+// newAttempt starts to dial.
+func newAttempt(ctx context.Context, r *runner, do lifecycle.Dial) *attempt {
+	a := &attempt{runner: r, guard: new(writeGuard), streamCtx: ctx, stopReading: func() {}, commitDone: make(chan error, 1)}
+	a.drainCtx, a.abort = context.WithCancel(context.WithoutCancel(ctx))
+	a.link = &link{runner: r, guard: a.guard, shared: do.Shared}
+	a.link.searching.Store(do.Searching)
+	a.start(func() lifecycle.Event { return lifecycle.Dialled{Err: a.link.dial(a.drainCtx, a.drainCtx)} })
+	return a
 }
 
-func (s *supervisor) attempt(ctx context.Context) ending {
-	a := &attempt{supervisor: s}
-	a.searching.Store(s.plan.needed())
-	from, err := s.load(ctx)
-	if err == nil {
-		err = a.dial(ctx)
-	}
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return ending{state: StateStopped}
-	case err != nil:
-		return ending{err: err}
-	}
-	a.start(ctx, from)
-	s.setState(StateRunning)
+func (a *attempt) post(e lifecycle.Event) { a.runner.mailbox.post(a, e) }
 
-	returned, readErr := a.read(from)
-	unfinished := a.reading.Err() != nil
-	var stuck error
-	if !returned {
-		stuck = fault.Fatal("source_stuck", fmt.Errorf("the source did not return within %v of its context's end", s.grace))
-		a.fail(stuck)
-	}
-	a.blame(ctx, readErr)
-	a.drain()
-	if !a.release() {
-		stuck = fault.Fatal("handler_stuck", errors.New("the stream's Dial or DeadLetter did not return when its context ended"))
-		a.fail(fault.Wrap(pawl.CodeProduceDataFailed, stuck))
-	}
+// start runs task on a goroutine of its own, and posts its event.
+func (a *attempt) start(task func() lifecycle.Event) { a.tasks.Go(func() { a.post(task()) }) }
 
-	end := ending{err: a.firstFailure(), state: StateFinished, stuck: stuck}
-	switch {
-	case end.err == nil && unfinished:
-		end.state = StateStopped
-	case end.err == nil && !s.Source.OneShot && a.marked.Load() < a.handled.Load():
-		s.log.Warn("the source sent records after its last mark; call Mark after Send, or they may be sent again or lost",
-			"records", a.handled.Load()-a.marked.Load())
-	case ctx.Err() != nil && errors.Is(end.err, context.Canceled):
-		end.err = a.outOfGrace(end.err)
-	case isBatchRefusal(end.err):
-		end.suspects = max(a.handled.Load()-a.covered, 1)
-	}
-	return end
-}
-
-// dial makes a new sender the present one.
-func (a *attempt) dial(ctx context.Context) error {
-	sender, err := a.Dial(ctx, producer.WithLogger(a.log), producer.WithClassifier(a.classifier),
-		producer.WithFailureLogLevel(a))
-	if err == nil && sender == nil {
-		err = fault.Fatal("invalid_option", errors.New("the stream's Dial returned no sender"))
-	}
-	if err != nil {
-		return withCode(pawl.CodeProduceDataFailed, err)
-	}
-	a.intercepted.Store(sender.HasInterceptors())
-	a.sender.Store(sender)
-	a.board.show(sender)
-	return nil
-}
-
-func (a *attempt) start(ctx context.Context, from string) {
-	a.work, a.stopWork = context.WithCancel(context.WithoutCancel(ctx))
-	a.reading, a.stopReading = context.WithCancel(ctx)
-	cfg := commit.Config{
-		Interval: a.interval,
-		Barrier:  func() *producer.Barrier { return a.sender.Load().Barrier() },
-		Store:    a.store,
-	}
-	if a.lease != nil {
-		cfg.Check = commit.Fence(a.lease)
-	}
-	a.committer = commit.Start(cfg)
-	if from != a.confirmed {
-		_ = a.commit(from, 0) // it is stored, and the source has yet to hear so
-	}
-	if a.searching.Load() {
-		a.search = &search{attempt: a, reached: from, changed: make(chan struct{})}
-	}
-	a.helpers.Go(a.watchSender)
-	a.helpers.Go(a.watchCommitter)
-	a.helpers.Go(a.enforceGrace)
-	if a.healthyRefill > 0 {
-		a.helpers.Go(a.watchHealth)
+func (a *attempt) perform(action lifecycle.Action) {
+	switch do := action.(type) {
+	case lifecycle.Read:
+		a.read(do)
+	case lifecycle.Confirm:
+		a.start(func() lifecycle.Event { return a.confirm(do.Position) })
+	case lifecycle.CommitDone:
+		a.commitDone <- do.Err
+	case lifecycle.StopReading:
+		a.stopReading()
+	case lifecycle.DropHeld:
+		a.out.search.drop()
+	case lifecycle.CutSender:
+		a.out.refuse(do.Err)
+		a.guard.forbid(do.Err)
+		a.tasks.Go(a.link.cut)
+	case lifecycle.Drain:
+		a.out.refuse(errOutputClosed)
+		a.start(func() lifecycle.Event { return a.drain(do.Finished) })
+	case lifecycle.CloseSender:
+		a.start(a.closeSender)
+	case lifecycle.Abort:
+		a.abort()
+		a.start(func() lifecycle.Event { _ = a.link.sender().Close(a.drainCtx); return nil }) // CloseSender asks again
+	case lifecycle.Dispose:
+		a.stopReading()
+		a.abort()
+		go func() { a.post(a.dispose()) }()
 	}
 }
 
-// read runs the source, and abandons it if it outlasts the grace period.
-func (a *attempt) read(from string) (returned bool, err error) {
-	out := &Output{a, commit.NewPrefix(a.handled.Load, a.mark)}
-	done := make(chan error, 1)
-	go func() {
-		err := errors.New("the source's goroutine exited without returning")
-		defer func() { done <- err }()
-		err = guarded("the source", func() error { return a.Source.Read(a.reading, from, out) })
-		if err == nil && a.reading.Err() == nil && out.prefix.Open() {
-			err = fault.Fatal("open_reservation", errors.New("the source returned before it had released every reservation"))
-		}
-	}()
-	select {
-	case err = <-done:
-		return true, err
-	case <-a.work.Done():
+func (a *attempt) read(do lifecycle.Read) {
+	ctx, stop := context.WithCancel(a.streamCtx)
+	a.stopReading, a.plan = stop, do.Plan
+	out := newOutput(a, do)
+	a.out = out
+	if out.search != nil {
+		a.start(out.search.run)
 	}
-	// The end of work frees a source that waits in Send or Flush.
-	_ = a.closeSender() // drain asks again
-	timer := time.NewTimer(200 * time.Millisecond)
-	defer timer.Stop()
-	select {
-	case err = <-done:
-		return true, err
-	case <-timer.C:
-		return false, nil
-	}
+	usercode.Func{Name: "the source"}.Go(func() error { return a.runner.stream.Source.Read(ctx, do.From, out) }, func(err error) {
+		cause := a.runner.stopCause(ctx)
+		out.refuse(errOutputClosed)
+		a.post(lifecycle.SourceReturned{
+			Err: err, Interrupted: cause != nil, Reserved: out.prefix.Open(),
+			Echo: errors.Is(err, context.Canceled) || cause != nil && (errors.Is(err, cause) || errors.Is(err, a.runner.pipelineCtx.Err())),
+		})
+	})
 }
 
-// drain delivers and commits what it can before work ends.
-func (a *attempt) drain() {
-	a.leaveHole(fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("closed", errors.New("the Output was used after Read had returned"))))
-	if a.search != nil {
-		a.failUnlessCancelled(a.search.settle(a.work))
+// confirm calls Source.Confirm, which is the commit itself if there is no store.
+func (a *attempt) confirm(position string) lifecycle.Confirmed {
+	stream, timeout := &a.runner.stream, a.runner.settings.storeTimeout
+	if stream.Source.Confirm == nil {
+		return lifecycle.Confirmed{At: time.Now()}
 	}
-	commitErr := a.committer.Close(a.work)
-	if a.work.Err() == nil {
-		a.failUnlessCancelled(commitErr)
+	ctx, cancel := context.WithTimeout(a.drainCtx, timeout)
+	defer cancel()
+	err := usercode.Func{Name: "the source's Confirm"}.Await(ctx, func() error { return stream.Source.Confirm(ctx, position) })
+	if err == nil || errors.Is(err, ErrSkipPosition) {
+		return lifecycle.Confirmed{Skipped: err != nil, At: time.Now()}
 	}
-	// Records behind the last mark matter only if nothing will send them again.
-	if a.firstFailure() != nil && !a.Source.OneShot {
-		a.stopWork()
+	if ctx.Err() != nil && a.drainCtx.Err() == nil {
+		err = fault.Unavailable("confirm_timeout", fmt.Errorf("no answer within %v: %w", timeout, err))
 	}
-	a.fail(a.closeSender())
-	a.failUnlessCancelled(commitErr)
+	code := pawl.CodeSourceFailed
+	if stream.Store == nil {
+		code = pawl.CodeCheckpointFailed
+	}
+	return lifecycle.Confirmed{Err: fault.Wrap(code, fmt.Errorf("confirming a position: %w", err))}
 }
 
-// release ends the attempt's goroutines, and reports false if one is stuck in the
-// user's code.
-func (a *attempt) release() bool {
-	a.stopReading()
-	a.stopWork()
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		a.helpers.Wait()
-		abort(a.sender.Load()) // a search may have dialled once more
-		a.board.show(nil)
-	}()
-	timer := time.NewTimer(time.Second)
-	defer timer.Stop()
-	select {
-	case <-ended:
-		return true
-	case <-timer.C:
-		return false
+func (a *attempt) drain(finished bool) lifecycle.Drained {
+	if finished {
+		a.out.offerStart()
 	}
+	held := a.out.search.settle(a.drainCtx)
+	committed := a.out.committer.Close(a.drainCtx)
+	if held == nil || committed != nil && fault.IsSendCancelled(held) {
+		return lifecycle.Drained{Err: committed}
+	}
+	return lifecycle.Drained{Err: held}
 }
 
-// closeSender returns an error if the sender had accepted a record that it could
-// not confirm.
-func (a *attempt) closeSender() error {
-	sender := a.sender.Load()
-	err := sender.Close(a.work)
-	if st := sender.Stats(); st.Accepted == st.Acknowledged {
-		return nil
+func (a *attempt) closeSender() lifecycle.Event {
+	sender := a.link.sender()
+	err := sender.Close(a.drainCtx)
+	st := sender.Stats()
+	closed := lifecycle.SenderClosed{Unconfirmed: st.Accepted - st.Acknowledged}
+	if closed.Unconfirmed == 0 || a.link.searching.Load() { // a search reports its own failures
+		return closed
 	}
-	// Close joins all that went wrong. The supervisor wants the one that latched.
+	// Close joins all that went wrong, and the one that latched is wanted.
+	closed.Err = err
 	for _, e := range multierr.Errors(err) {
 		if !fault.IsSendCancelled(e) {
-			return e
+			closed.Err = e
+			break
 		}
 	}
-	return err
+	return closed
 }
 
-// Level keeps the failures that a search expects out of the log.
-func (a *attempt) Level() slog.Level {
-	if a.searching.Load() {
-		return slog.LevelDebug
+func (a *attempt) dispose() lifecycle.Disposed {
+	a.tasks.Wait()
+	a.link.close()
+	if a.out == nil {
+		return lifecycle.Disposed{}
 	}
-	return slog.LevelError
+	disposed := lifecycle.Disposed{
+		Handled: a.out.handled.Load(), Marked: a.out.marked.Load(), Plan: a.plan, HandlerStuck: len(a.runner.handlerTurn) > 0,
+		Acknowledged: !a.link.searching.Load() && a.link.sender().Stats().Acknowledged > 0,
+	}
+	if a.out.search != nil {
+		disposed.Plan = a.out.search.plan()
+	}
+	return disposed
+}
+
+// tick may be called on a nil attempt, and so may senderFailed.
+func (a *attempt) tick() lifecycle.Tick {
+	if a == nil || a.out == nil {
+		return lifecycle.Tick{}
+	}
+	patience := stuckAge
+	if refill := a.runner.settings.healthyRefill; refill > 0 {
+		patience = min(patience, refill/2)
+	}
+	sender := a.link.sender() // one that has just timed out has nothing pending either
+	return lifecycle.Tick{Healthy: sender.Stats().OldestPendingAge < patience && sender.Err() == nil, Searching: a.link.searching.Load()}
+}
+
+// senderFailed lets the runner interrupt a source that is not sending when its sender fails.
+// A search expects failures, and handles them itself while it lasts.
+func (a *attempt) senderFailed() <-chan struct{} {
+	if a == nil || a.out == nil || a.senderReported || a.link.searching.Load() {
+		return nil
+	}
+	return a.link.sender().Failed()
+}
+
+func (a *attempt) senderFailure() lifecycle.Failed {
+	a.senderReported = true
+	return lifecycle.Failed{Err: a.link.sender().Err()}
 }

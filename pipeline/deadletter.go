@@ -3,10 +3,12 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/usercode"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -23,8 +25,8 @@ type DeadLetter struct {
 }
 
 // DeadLetterFunc makes a dead letter durable. Nil lets the checkpoint pass the
-// record, and an error stops the stream for good. Calls for one stream never
-// overlap. After a restart, a record can come again.
+// record. A RETRIABLE error restarts the stream, and any other stops it for good.
+// Calls for one stream never overlap. After a restart, a record can come again.
 //
 // Package deadletter has one for a file and one for a topic.
 type DeadLetterFunc func(ctx context.Context, d DeadLetter) error
@@ -33,75 +35,70 @@ type DeadLetterFunc func(ctx context.Context, d DeadLetter) error
 // is known only long after the source has gone on to other records. A source's
 // rejections count until it sends a record; refusals until one is acknowledged.
 
-// refusals is the streak of records that brokers refused. It outlasts attempts,
-// since each of a slow source's records can cause a replay.
-type refusals struct {
-	streak       int
-	acknowledged uint64 // the stream's count at the last refusal
-}
-
-// next counts a refusal, and returns the length of the streak.
-func (r *refusals) next(acknowledged uint64) int {
-	if acknowledged != r.acknowledged {
-		r.streak, r.acknowledged = 0, acknowledged
-	}
-	r.streak++
-	return r.streak
-}
+// handlerTimeout is how long the handler has to return once the attempt has been aborted.
+const handlerTimeout = 900 * time.Millisecond
 
 // reject handles a record that was found bad before it was sent.
-func (a *attempt) reject(ctx context.Context, d DeadLetter) error {
-	if a.DeadLetter != nil && ctx.Err() != nil {
+func (o *Output) reject(ctx context.Context, d DeadLetter) error {
+	if o.runner.stream.DeadLetter != nil && ctx.Err() != nil {
 		return fault.SendCancelled(d.Record.Topic, ctx.Err())
 	}
-	if err := a.bury(d, int(a.rejected.Add(1))); err != nil {
+	if err := o.deadLetter(d, int(o.rejected.Add(1))); err != nil {
 		return err
 	}
-	a.handled.Add(1)
+	o.handled.Add(1)
 	return nil
 }
 
-// bury hands d, the last of a streak, to the handler, which may finish within the
+// deadLetterHeld is deadLetter for a search, which must end with its attempt. The record is the
+// search's own copy, so the handler can be left running with it.
+func (o *Output) deadLetterHeld(d DeadLetter, streak int) error {
+	return usercode.Func{Name: "the dead-letter handler", Linger: handlerTimeout}.Await(o.drainCtx, func() error { return o.deadLetter(d, streak) })
+}
+
+// deadLetter hands d, the last of a streak, to the handler, which may finish within the
 // grace period.
-func (a *attempt) bury(d DeadLetter, streak int) error {
-	switch {
-	case a.DeadLetter == nil:
+func (o *Output) deadLetter(d DeadLetter, streak int) error {
+	r, ctx := o.runner, o.drainCtx
+	switch limit := r.settings.maxDeadLetters; {
+	case r.stream.DeadLetter == nil:
 		return atFault(d, "mend it, or set a dead-letter handler")
-	case streak > a.maxDeadLetters:
-		return atFault(d, fmt.Sprintf("the %d records before it were dead letters too, which is the cap", a.maxDeadLetters))
+	case streak > limit:
+		return atFault(d, fmt.Sprintf("the %d records before it were dead letters too, which is the cap", limit))
 	}
 	select {
-	case a.burying <- struct{}{}:
-		defer func() { <-a.burying }()
-	case <-a.work.Done():
+	case r.handlerTurn <- struct{}{}:
+		defer func() { <-r.handlerTurn }()
+	case <-ctx.Done():
 	}
-	if a.work.Err() != nil {
-		return fault.SendCancelled(d.Record.Topic, a.work.Err())
+	if ctx.Err() != nil {
+		return fault.SendCancelled(d.Record.Topic, ctx.Err())
 	}
-	d.Stream = a.ID
-	if err := guarded("the dead-letter handler", func() error { return a.DeadLetter(a.work, d) }); err != nil {
-		v := a.classifier.Classify(err)
-		v.Disposition, v.Code = classify.Fatal, "dead_letter_failed"
+	if err := o.attempt.guard.check(); err != nil {
+		return fault.WithCode(pawl.CodeProduceDataFailed, err)
+	}
+	d.Stream = r.stream.ID
+	if err := (usercode.Func{Name: "the dead-letter handler"}).Call(func() error { return r.stream.DeadLetter(ctx, d) }); err != nil {
+		v := r.settings.classifier.Classify(err)
+		if v.Code = "dead_letter_failed"; v.Disposition != classify.Retriable {
+			v.Disposition = classify.Fatal
+		}
 		return &pawl.Error{
 			Code: pawl.CodeProduceDataFailed, Topic: d.Record.Topic, Partition: -1,
-			Err: fault.Pin(fmt.Errorf("the dead-letter handler failed on %s: %w", describe(d), err), v),
+			Err: settledFault{fault.Pin(fmt.Errorf("the dead-letter handler failed on %s: %w", describe(d), err), v)},
 		}
 	}
-	a.board.update(func(st *Status) { st.DeadLetters++ })
-	a.log.Warn("a record went to the dead-letter handler", "at", d.At.String(), "error", d.Err.Error())
+	r.status.update(func(st *Status) { st.DeadLetters++ })
+	r.log.Warn("a record went to the dead-letter handler", "at", d.At.String(), "error", d.Err.Error())
 	return nil
 }
-
-// blamed marks the failure of a record that is known to be the one at fault, so
-// that no search follows.
-type blamed struct{ error }
-
-func (b blamed) Unwrap() error { return b.error }
 
 // atFault returns d's error with the record's name, and what follows from it.
 func atFault(d DeadLetter, advice string) error {
-	err := *withCode(pawl.CodeProduceDataFailed, d.Err)
-	err.Err = blamed{fmt.Errorf("%s is at fault: %w; %s", describe(d), err.Err, advice)}
+	err := *fault.WithCode(pawl.CodeProduceDataFailed, d.Err)
+	v := err.Verdict()
+	v.Disposition = classify.Fatal // whatever the broker's code says, it has followed this record
+	err.Err = settledFault{fault.Pin(fmt.Errorf("%s is at fault: %w; %s", describe(d), err.Err, advice), v)}
 	return &err
 }
 

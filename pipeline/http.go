@@ -13,33 +13,39 @@ import (
 	"github.com/pawl/pawl/classify"
 )
 
-// ServeHTTP answers paths that end in /status, with every stream's status as
-// JSON, and in /healthz, with 200 until a stream has failed for good and 503 from
-// then on. It has no authentication, and shows positions and error texts.
+// ServeHTTP answers paths that end in /status, with every stream's status as JSON; in /healthz,
+// with 200 unless a stream has failed for good; and in /readyz, with 200 if every stream is
+// running, has finished or is a standby that could take over. Otherwise those two answer 503.
+// It has no authentication, and shows positions and error texts.
 func (p *Pipeline) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	route := path.Base(r.URL.Path)
 	switch {
-	case route != "status" && route != "healthz":
+	case route != "status" && route != "healthz" && route != "readyz":
 		http.NotFound(w, r)
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		w.Header().Set("Allow", "GET, HEAD")
 		http.Error(w, "method not allowed", http.StatusMethodNotAllowed)
 	case route == "status":
 		p.serveStatus(w)
+	case route == "healthz":
+		p.serveCheck(w, "failed", func(st *Status) bool { return st.State != StateFailed })
 	default:
-		p.serveHealth(w)
+		p.serveCheck(w, "not ready", func(st *Status) bool {
+			return st.State == StateRunning || st.State == StateFinished || st.State == StateStandby && !st.Failing
+		})
 	}
 }
 
-func (p *Pipeline) serveHealth(w http.ResponseWriter) {
-	var failed []string
+// serveCheck names the streams that are not ok, after complaint.
+func (p *Pipeline) serveCheck(w http.ResponseWriter, complaint string, ok func(*Status) bool) {
+	var others []string
 	for _, st := range p.Status() {
-		if st.State == StateFailed {
-			failed = append(failed, st.Stream)
+		if !ok(&st) {
+			others = append(others, st.Stream)
 		}
 	}
-	if len(failed) > 0 {
-		http.Error(w, "failed: "+strings.Join(failed, " "), http.StatusServiceUnavailable)
+	if len(others) > 0 {
+		http.Error(w, complaint+": "+strings.Join(others, " "), http.StatusServiceUnavailable)
 		return
 	}
 	_, _ = fmt.Fprintln(w, "ok") // the client has gone
@@ -64,6 +70,21 @@ type (
 		Failing            bool         `json:"failing"`
 		LastFailure        *failureJSON `json:"last_failure,omitempty"`
 		HeldBackBy         *holdJSON    `json:"held_back_by,omitempty"`
+		Holding            *bool        `json:"holding,omitempty"`
+		Holder             string       `json:"holder,omitempty"`
+		Epoch              uint64       `json:"epoch,omitempty"`
+		Isolated           bool         `json:"isolated,omitempty"`
+		Source             sourceJSON   `json:"source,omitzero"`
+	}
+	sourceJSON struct {
+		Waiting            string  `json:"waiting,omitempty"`
+		LagBytes           int64   `json:"lag_bytes,omitempty"`
+		LagRecords         int64   `json:"lag_records,omitempty"`
+		LagSeconds         float64 `json:"lag_seconds,omitempty"`
+		RetainedBytes      int64   `json:"retained_bytes,omitempty"`
+		SnapshotRows       int64   `json:"snapshot_rows,omitempty"`
+		SnapshotTablesLeft int     `json:"snapshot_tables_left,omitempty"`
+		Losses             int64   `json:"losses,omitempty"`
 	}
 	failureJSON struct {
 		Code    pawl.Code        `json:"code"`
@@ -78,9 +99,13 @@ type (
 )
 
 func (p *Pipeline) serveStatus(w http.ResponseWriter) {
-	var body statusJSON
+	body := statusJSON{Streams: []streamJSON{}}
 	for _, st := range p.Status() {
-		body.Streams = append(body.Streams, toJSON(st))
+		j := toJSON(st)
+		if p.settings.standby {
+			j.Holding, j.Holder, j.Epoch = &st.Holding, st.Holder, st.Epoch
+		}
+		body.Streams = append(body.Streams, j)
 	}
 	w.Header().Set("Content-Type", "application/json")
 	enc := json.NewEncoder(w)
@@ -93,6 +118,12 @@ func toJSON(st Status) streamJSON {
 		Stream: st.Stream, State: st.State, Position: st.Position,
 		Acknowledged: st.Sender.Acknowledged, PendingRecords: st.Sender.PendingRecords, PendingBytes: st.Sender.PendingBytes,
 		DeadLetters: st.DeadLetters, Restarts: st.Restarts, RestartsLeft: st.RestartsLeft, Failing: st.Failing,
+		Isolated: st.Isolated,
+		Source: sourceJSON{
+			Waiting: st.Source.Waiting, LagBytes: st.Source.LagBytes, LagRecords: st.Source.LagRecords, LagSeconds: st.Source.Lag.Seconds(),
+			RetainedBytes: st.Source.RetainedBytes, SnapshotRows: st.Source.SnapshotRows, SnapshotTablesLeft: st.Source.SnapshotTablesLeft,
+			Losses: st.Source.Losses,
+		},
 	}
 	if !st.UpdatedAt.IsZero() {
 		j.PositionAgeSeconds = new(time.Since(st.UpdatedAt).Seconds())

@@ -1,14 +1,19 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/stream/lifecycle"
+	"github.com/pawl/pawl/internal/stream/search"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -18,8 +23,38 @@ import (
 // An error from Send, SendAt or Reject ends the attempt, and no later position is
 // stored. So a source that ignores one loses nothing; it should just return it.
 type Output struct {
-	a      *attempt
-	prefix *commit.Prefix
+	attempt  *attempt
+	runner   *runner
+	link     *link
+	drainCtx context.Context
+
+	prefix    *commit.Prefix
+	committer *commit.Committer
+	search    *searcher // nil unless the attempt began with one
+
+	// refusal is set once a record was left out, or Read has returned. No later record is sent,
+	// and no later mark counts.
+	refusal  atomic.Pointer[error]
+	handled  atomic.Uint64 // records that a mark made now would cover
+	marked   atomic.Uint64 // records behind the last mark
+	rejected atomic.Int64  // records in a row that were found bad before they were sent
+
+	// firstCommit runs before the attempt's first commit. Until then, offerStart can commit start.
+	firstCommit sync.Once
+	start       *string // the stored position, if the source has yet to hear that it is
+}
+
+func newOutput(a *attempt, do lifecycle.Read) *Output {
+	o := &Output{attempt: a, runner: a.runner, link: a.link, drainCtx: a.drainCtx}
+	o.prefix = commit.NewPrefix(o.handled.Load, o.mark)
+	o.committer = commit.Start(commit.Config{Interval: a.runner.settings.interval, Store: o.store})
+	if do.Unconfirmed {
+		o.start = &do.From
+	}
+	if do.Plan.Needed() {
+		o.search = newSearcher(o, do)
+	}
+	return o
 }
 
 // Locator says where in its source a record lies, for whoever has to mend it. It
@@ -44,38 +79,46 @@ func (o *Output) Send(ctx context.Context, r producer.Record) error {
 
 // SendAt is Send with the place to report if the record proves to be bad.
 func (o *Output) SendAt(ctx context.Context, r producer.Record, at Locator) error {
-	a := o.a
+	if refusal := o.refusal.Load(); refusal != nil {
+		return *refusal
+	}
 	// Finding a bad record now spares a latch and a search.
-	if err := a.sender.Load().Check(r); errors.Is(err, producer.ErrInvalidRecord) && !a.intercepted.Load() {
-		return a.dropped(a.reject(ctx, DeadLetter{Record: r, At: at, Err: err}))
+	sender := o.link.sender()
+	if err := sender.Check(r); err != nil && errors.Is(err, producer.ErrInvalidRecord) && !sender.HasInterceptors() {
+		return o.dropped(o.reject(ctx, DeadLetter{Record: r, At: at, Err: err}))
 	}
-	if err := a.send(ctx, &r, at); err != nil {
-		return a.dropped(err)
+	var held bool
+	var err error
+	if o.search != nil {
+		if o.link.searching.Load() {
+			held, err = o.search.hold(ctx, r, at)
+		}
+		sender = o.link.sender() // the search may have replaced it
 	}
-	a.handled.Add(1)
-	if a.rejected.Load() != 0 {
-		a.rejected.Store(0)
+	if !held && err == nil {
+		err = sender.Send(ctx, r)
+	}
+	if err != nil {
+		return o.dropped(err)
+	}
+	o.handled.Add(1)
+	if o.rejected.Load() != 0 {
+		o.rejected.Store(0)
 	}
 	return nil
-}
-
-func (a *attempt) send(ctx context.Context, r *producer.Record, at Locator) error {
-	if a.search != nil {
-		if held, err := a.search.hold(ctx, *r, at); held || err != nil {
-			return err
-		}
-	}
-	return a.sender.Load().Send(ctx, *r)
 }
 
 // Reject reports input that can never become a good record; r holds what there is
 // of it. With a dead-letter handler it returns nil once that has made r durable.
 // Without one, the stream fails for good. cause must hold no key or value.
 func (o *Output) Reject(ctx context.Context, r producer.Record, at Locator, cause error) error {
+	if refusal := o.refusal.Load(); refusal != nil {
+		return *refusal
+	}
 	if cause == nil {
 		cause = errors.New("the source rejected it")
 	}
-	return o.a.dropped(o.a.reject(ctx, DeadLetter{Record: r, At: at, Err: fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("bad_record", cause))}))
+	return o.dropped(o.reject(ctx, DeadLetter{Record: r, At: at, Err: fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("bad_record", cause))}))
 }
 
 // Mark says that every send for the input up to position has returned. The
@@ -86,7 +129,8 @@ func (o *Output) Reject(ctx context.Context, r producer.Record, at Locator, caus
 // 1 MiB.
 func (o *Output) Mark(position string) error { return o.prefix.Mark(position) }
 
-// Reserve is Mark for input that is handed to workers. Reserve positions in the
+// Reserve is Mark for input that your own goroutines send in any order, which can leave a
+// key with an old value; [Output.RunWorkers] keeps the order. Reserve positions in the
 // source's order, and call release once every send for that piece of input has
 // returned. A position is stored only after all before it have been released.
 //
@@ -98,18 +142,16 @@ func (o *Output) Reserve(position string) (release func()) { return o.prefix.Res
 // Read's context has ended it still works for the grace period, given a context
 // that has not: see [context.WithoutCancel]. If ctx ends first, nothing changes.
 func (o *Output) Flush(ctx context.Context) error {
-	a := o.a
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(a.work, cancel)()
-	if a.search != nil {
-		if err := a.search.settle(ctx); err != nil {
-			return err
-		}
+	defer context.AfterFunc(o.drainCtx, cancel)()
+	if err := o.search.settle(ctx); err != nil {
+		return err
 	}
-	err := a.committer.Flush(ctx)
+	o.offerStart()
+	err := o.committer.Flush(ctx)
 	if ctx.Err() == nil {
-		a.failUnlessCancelled(err)
+		return o.dropped(err)
 	}
 	return err
 }
@@ -117,35 +159,67 @@ func (o *Output) Flush(ctx context.Context) error {
 // DrainContext returns a context that outlasts Read's by the grace period. Use it for
 // what should finish during a stop: the remaining sends for a piece of input, a last
 // Flush, or a connection that Confirm needs.
-func (o *Output) DrainContext() context.Context { return o.a.work }
+func (o *Output) DrainContext() context.Context { return o.drainCtx }
 
-// dropped ends the attempt if err, which it returns, kept a record from Kafka.
-func (a *attempt) dropped(err error) error {
+// GuardWrites has check asked before each write to a broker's socket, for the rest of this call
+// of Read and its drain. If it returns an error, nothing is written and the attempt fails with
+// that error. It is for a source whose right to its input can run out, such as a group's member
+// that was frozen. check must not block.
+func (o *Output) GuardWrites(check func() error) { o.attempt.guard.setSourceCheck(check) }
+
+// Report replaces what the stream's [Status] shows about its source.
+func (o *Output) Report(st SourceStatus) {
+	o.runner.status.update(func(all *Status) { all.Source = st })
+}
+
+// whyEnded returns the error of ctx or, if that has not ended, of the attempt's drain.
+func (o *Output) whyEnded(ctx context.Context) error { return cmp.Or(ctx.Err(), o.drainCtx.Err()) }
+
+// refuse turns all further records and marks away with err, unless they are already.
+func (o *Output) refuse(err error) { o.refusal.CompareAndSwap(nil, &err) }
+
+// dropped ends the attempt if err, which it returns, kept a record or a mark from going on.
+func (o *Output) dropped(err error) error {
 	if err != nil {
-		a.leaveHole(err)
-		a.failUnlessCancelled(err)
+		o.attempt.post(lifecycle.Failed{Err: err})
+		o.refuse(err)
 	}
 	return err
 }
 
 // mark passes on a position that has nothing unfinished before it.
-func (a *attempt) mark(position string, records uint64) error {
-	a.mu.Lock()
-	hole := a.hole
-	a.mu.Unlock()
-	if hole != nil {
-		return hole
+func (o *Output) mark(position string, records uint64) error {
+	if refusal := o.refusal.Load(); refusal != nil {
+		return *refusal
 	}
-	a.marked.Store(records)
-	if a.search != nil && a.search.holdMark(heldMark{position, records}) {
+	o.marked.Store(records)
+	m := search.Mark{Position: position, Records: records}
+	if o.link.searching.Load() && o.search.holdMark(m) {
 		return nil
 	}
-	return a.commit(position, records)
+	return o.commit(m, o.link.sender().barrier())
 }
 
-// commit takes a barrier for position.
-func (a *attempt) commit(position string, records uint64) error {
-	err := a.committer.Mark(position, records)
-	a.failUnlessCancelled(err)
-	return err
+func (o *Output) commit(m search.Mark, barrier commit.Barrier) error {
+	o.firstCommit.Do(func() {})
+	return o.dropped(o.committer.Mark(m.Position, m.Records, barrier))
+}
+
+// offerStart has the source told of the position that it started from, if it has not heard that
+// this is stored and no later one will tell it.
+func (o *Output) offerStart() {
+	if o.start != nil {
+		o.firstCommit.Do(func() { _ = o.committer.Mark(*o.start, 0, commit.Passed) }) // a flush follows
+	}
+}
+
+// store is the committer's store: it asks the machine.
+func (o *Output) store(ctx context.Context, m commit.Mark) error {
+	o.attempt.post(lifecycle.Commit{Mark: search.Mark{Position: m.Position, Records: m.Records}})
+	select {
+	case err := <-o.attempt.commitDone:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

@@ -4,18 +4,45 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
 // Pipeline runs streams side by side. Each fails alone. Its methods are safe for
 // concurrent use.
 type Pipeline struct {
-	streams []*supervisor
-	ran     atomic.Bool
+	settings *settings
+	dynamic  bool
+	running  sync.WaitGroup // each stream's goroutine
+
+	mu      sync.Mutex
+	ctx     context.Context // Run's; nil before
+	entries []*entry        // in the order in which they were added
+	byID    map[string]*entry
+}
+
+// entry is a stream in a pipeline.
+type entry struct {
+	runner *runner
+	stop   context.CancelFunc // nil until it is started
+	// ended closes when the stream has ended, before its terminal callback. failure is set by then.
+	ended    chan struct{}
+	failure  *pawl.Error
+	removing bool // guarded by the pipeline's lock
+}
+
+func (e *entry) hasEnded() bool {
+	select {
+	case <-e.ended:
+		return true
+	default:
+		return false
+	}
 }
 
 // Run runs one stream: see [Pipeline.Run].
@@ -29,32 +56,90 @@ func Run(ctx context.Context, s Stream, opts ...Option) error {
 
 // New checks the streams and options, and starts nothing.
 func New(streams []Stream, opts ...Option) (*Pipeline, error) {
-	settings, err := newSettings(opts)
+	p, err := newPipeline(opts)
 	if err != nil {
-		return nil, misuse(err)
+		return nil, err
 	}
 	if len(streams) == 0 {
 		return nil, misuse(errors.New("a pipeline needs a stream"))
 	}
-	p, seen := &Pipeline{}, map[string]bool{}
 	for _, s := range streams {
-		if err := s.check(); err != nil {
+		if err := p.add(s); err != nil {
 			return nil, err
 		}
-		if seen[s.ID] {
-			return nil, s.invalid(pawl.CodeCheckpointFailed, "another stream has this ID")
-		}
-		seen[s.ID] = true
-		p.streams = append(p.streams, newSupervisor(s, settings))
 	}
 	return p, nil
+}
+
+func newPipeline(opts []Option) (*Pipeline, error) {
+	settings, err := newSettings(opts)
+	if err != nil {
+		return nil, misuse(err)
+	}
+	return &Pipeline{settings: settings, byID: map[string]*entry{}}, nil
+}
+
+// add lists s, in the place of a stream with its id that has ended, and starts it if Run has begun.
+func (p *Pipeline) add(s Stream) error {
+	if err := s.check(p.settings); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old := p.byID[s.ID]
+	switch {
+	case p.ctx != nil && p.ctx.Err() != nil:
+		return fault.Wrap(pawl.CodeSourceFailed, fmt.Errorf("stream %q: the pipeline has been stopped: %w", s.ID, p.ctx.Err()))
+	case old != nil && (old.removing || !old.hasEnded()):
+		return fault.Wrap(pawl.CodeCheckpointFailed,
+			fault.Fatal("invalid_option", fmt.Errorf("stream %q %w: another stream has this ID", s.ID, checkpoint.ErrExists)))
+	case old != nil:
+		p.unlist(old)
+	}
+	e := &entry{runner: newRunner(s, p.settings), ended: make(chan struct{})}
+	p.entries, p.byID[s.ID] = append(p.entries, e), e
+	if p.ctx != nil {
+		p.start(e)
+	}
+	return nil
+}
+
+// unlist and start need the lock.
+func (p *Pipeline) unlist(e *entry) {
+	delete(p.byID, e.runner.stream.ID)
+	i := slices.Index(p.entries, e)
+	p.entries = slices.Delete(p.entries, i, i+1)
+}
+
+func (p *Pipeline) start(e *entry) {
+	ctx, stop := context.WithCancel(p.ctx)
+	e.stop, e.runner.pipelineCtx = stop, p.ctx
+	p.running.Go(func() {
+		e.failure = e.runner.run(ctx)
+		stop()
+		close(e.ended)
+		if e.failure != nil && p.settings.onTerminal != nil {
+			p.reportTerminal(e)
+		}
+	})
+}
+
+func (p *Pipeline) reportTerminal(e *entry) {
+	err := usercode.Func{Name: "the terminal callback", Linger: p.settings.grace}.Await(p.ctx, func() error {
+		p.settings.onTerminal(e.runner.status.read(), e.failure)
+		return nil
+	})
+	if err != nil {
+		e.runner.log.Error("the terminal callback did not return", "error", err.Error())
+	}
 }
 
 func misuse(err error) error {
 	return fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("invalid_option", err))
 }
 
-// Run returns when every stream has ended, and can be called once. It returns:
+// Run returns when every stream has ended, and can be called once. A dynamic pipeline also waits
+// for ctx to end. It returns:
 //
 //   - nil, if every input has ended, and is delivered and committed;
 //   - the terminal failures, joined, each with a *pawl.Error in its chain;
@@ -63,38 +148,60 @@ func misuse(err error) error {
 // Cancelling stops the sources, and then drains and commits within the grace
 // period. A stream that cannot has failed.
 func (p *Pipeline) Run(ctx context.Context) error {
-	if p.ran.Swap(true) {
-		return misuse(errors.New("this pipeline has been run before"))
-	}
-	failures := make([]error, len(p.streams))
-	var running sync.WaitGroup
-	for i, s := range p.streams {
-		running.Go(func() {
-			if failures[i] = s.run(ctx); failures[i] != nil && len(p.streams) > 1 {
-				failures[i] = fmt.Errorf("%w [stream %s]", failures[i], s.ID)
-			}
-		})
-	}
-	running.Wait()
-	if len(failures) == 1 && failures[0] != nil {
-		return failures[0]
-	}
-	if err := errors.Join(failures...); err != nil {
+	if err := p.begin(ctx); err != nil {
 		return err
 	}
-	for _, st := range p.Status() {
-		if st.State == StateStopped {
-			return ctx.Err()
+	if p.dynamic {
+		<-ctx.Done()
+		p.list() // an Add that began before has finished, and no other will start a stream
+	}
+	p.running.Wait()
+
+	entries, stopped := p.list(), p.dynamic
+	var failures []error
+	for _, e := range entries {
+		switch {
+		case e.failure == nil:
+			stopped = stopped || e.runner.status.read().State == StateStopped
+		case len(entries) == 1 && !p.dynamic:
+			return e.failure
+		default:
+			failures = append(failures, fmt.Errorf("%w [stream %s]", e.failure, e.runner.stream.ID))
+		}
+	}
+	if len(failures) == 0 && stopped {
+		return ctx.Err()
+	}
+	return errors.Join(failures...)
+}
+
+func (p *Pipeline) begin(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx != nil {
+		return misuse(errors.New("this pipeline has been run before"))
+	}
+	p.ctx = ctx
+	for _, e := range p.entries {
+		if !e.removing {
+			p.start(e)
 		}
 	}
 	return nil
 }
 
+func (p *Pipeline) list() []*entry {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.entries)
+}
+
 // Status returns each stream's status, in the order in which they were given.
 func (p *Pipeline) Status() []Status {
-	all := make([]Status, len(p.streams))
-	for i, s := range p.streams {
-		all[i] = s.board.read()
+	entries := p.list()
+	all := make([]Status, len(entries))
+	for i, e := range entries {
+		all[i] = e.runner.status.read()
 	}
 	return all
 }

@@ -1,153 +1,218 @@
 package pipeline
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"sync"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/stream/lifecycle"
+	"github.com/pawl/pawl/internal/stream/search"
 	"github.com/pawl/pawl/producer"
 )
 
-// A broker refuses a whole batch for one record's fault, or for the batch's own
-// size, and the sender latches. The stream then replays from its checkpoint, and a
-// search stands between the source and the sender. It holds copies of a window of
-// records, and sends them. If they are refused, it dials again and sends each half,
-// and so on down to a record that is refused while alone in flight: that one is at
-// fault. Halving always ends, and it needs no further replay.
-//
-// A position that is marked among held records reaches the committer only when all
-// before it are delivered or dead-lettered. Nothing is skipped by its position or
-// its number: the source may well give other records when it replays.
+// recordOverhead is more than a record's framing, so that sizes err upwards.
+const recordOverhead = 64
 
-// searchPlan is what a stream remembers of refused batches across attempts.
-type searchPlan struct {
-	suspects   uint64 // records yet to pass through a search
-	batchLimit int    // if not 0, larger windows have proved too big for good
-	fruitless  bool   // nothing was stored since the last search began
+// searcher is the lock and the goroutine around a search for a bad record; package search has
+// the method. settle and drop may be called on a nil searcher.
+type searcher struct {
+	out *Output
+	// dialCtx ends with drop, since a dial can take long and nothing is left to send.
+	dialCtx    context.Context
+	cancelDial context.CancelFunc
+
+	mu      sync.Mutex
+	core    *search.Search[heldRecord]
+	changed chan struct{} // closed and replaced when there is news for a waiter
 }
 
-// begin plans a search, and reports whether it is free of the restart budget.
-func (p *searchPlan) begin(suspects uint64) (free bool) {
-	free, p.fruitless, p.suspects = !p.fruitless, true, suspects
-	return free
+type heldRecord struct {
+	record producer.Record
+	at     Locator
 }
 
-func (p *searchPlan) needed() bool { return p.suspects > 0 || p.batchLimit > 0 }
+func newSearcher(out *Output, do lifecycle.Read) *searcher {
+	s := &searcher{out: out, core: search.New[heldRecord](do.Plan, do.From), changed: make(chan struct{})}
+	s.dialCtx, s.cancelDial = context.WithCancel(out.drainCtx)
+	return s
+}
 
-// refusal reports whether err says that records were refused for what they are,
-// and whether for their size.
-func refusal(err error) (refused, tooBig bool) {
-	if !errors.Is(err, pawl.ErrProduceDataFailed) {
-		return false, false
+func (s *searcher) announce() {
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// await waits for news, and reports false if ctx or the attempt ends first. The caller holds mu,
+// which is released meanwhile.
+func (s *searcher) await(ctx context.Context) bool {
+	changed := s.changed
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	select {
+	case <-changed:
+		return true
+	case <-ctx.Done():
+	case <-s.out.drainCtx.Done():
 	}
-	switch classify.Classify(err).Code {
-	case "kafka_10", "kafka_18":
-		return true, true
-	case "kafka_32", "kafka_87":
-		return true, false
-	case "dead_letter_failed":
-		return false, false
+	return false
+}
+
+// ended reports whether the search is over, and why if records cannot go straight to the sender.
+func (s *searcher) ended() (bool, error) {
+	last, ended := s.core.Ended()
+	if last.Kind == search.Dropped {
+		return true, fault.SendCancelled("", context.Canceled)
 	}
-	return errors.Is(err, producer.ErrInvalidRecord), false // an interceptor's doing
+	return ended, last.Err
 }
 
-// isBatchRefusal reports whether err calls for a search.
-func isBatchRefusal(err error) bool {
-	_, known := errors.AsType[blamed](err)
-	refused, _ := refusal(err)
-	return refused && !known
-}
-
-// deliver gets each record of a window acknowledged or dead-lettered, in order. It
-// reports whether one was dead-lettered.
-func (s *search) deliver(window []heldRecord) (buried bool, err error) {
-	size, tooBig := sizeOf(window), false
-	if limit := s.plan.batchLimit; len(window) == 1 || limit == 0 || size <= limit {
-		if err = s.sendAll(window); err == nil {
-			return false, s.pass(window)
-		}
-		var refused bool
-		if refused, tooBig = refusal(err); !refused {
+// hold keeps a copy of r, unless the search has ended.
+func (s *searcher) hold(ctx context.Context, r producer.Record, at Locator) (held bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ctx.Err() == nil {
+		if ended, err := s.ended(); ended {
 			return false, err
 		}
-		if len(window) == 1 {
-			return true, s.buryAlone(window, err)
+		if s.core.HasRoom() {
+			s.core.Hold(copyRecord(r, at))
+			s.announce()
+			return true, nil
 		}
-		if err = s.redial(); err != nil {
-			return false, err
+		if !s.await(ctx) {
+			break
 		}
 	}
-	for _, half := range [][]heldRecord{window[:len(window)/2], window[len(window)/2:]} {
-		found, err := s.deliver(half)
-		if err != nil {
-			return false, err
-		}
-		buried = buried || found
-	}
-	if limit := s.plan.batchLimit; tooBig && !buried && (limit == 0 || size/2 < limit) {
-		s.plan.batchLimit = size / 2
-		s.log.Warn("batches were too big for the topic, and stay smaller from now on; "+
-			"for full speed, lower the client's batch limit to the topic's max.message.bytes", "bytes", size/2)
-	}
-	return buried, nil
+	return false, fault.SendCancelled(r.Topic, s.out.whyEnded(ctx))
 }
 
-func (s *search) sendAll(window []heldRecord) error {
-	sender := s.sender.Load()
-	for i := range window {
-		if err := sender.Send(s.work, window[i].record); err != nil {
+func copyRecord(r producer.Record, at Locator) search.Item[heldRecord] {
+	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
+	size := recordOverhead + len(r.Key) + len(r.Value)
+	for i, h := range r.Headers {
+		r.Headers[i].Value = bytes.Clone(h.Value)
+		size += recordOverhead/4 + len(h.Key) + len(h.Value)
+	}
+	return search.Item[heldRecord]{Record: heldRecord{r, at}, Size: size, Topic: r.Topic, Key: r.Key}
+}
+
+// holdMark keeps m behind the held records, unless records go straight to the sender again.
+func (s *searcher) holdMark(m search.Mark) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.out.link.searching.Load() {
+		return false
+	}
+	s.core.HoldMark(m)
+	s.announce()
+	return true
+}
+
+// settle waits until what is held now has been delivered, and its marks passed on.
+func (s *searcher) settle(ctx context.Context) error {
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for taken := s.core.Taken(); !s.core.Settled(taken); {
+		if ended, err := s.ended(); ended {
 			return err
 		}
-	}
-	return sender.SnapshotState(s.work)
-}
-
-func (s *search) buryAlone(alone []heldRecord, why error) error {
-	streak := s.refusals.next(s.board.read().Sender.Acknowledged)
-	if err := s.bury(DeadLetter{Record: alone[0].record, At: alone[0].at, Err: why}, streak); err != nil {
-		return err
-	}
-	s.exposed = true
-	if err := s.redial(); err != nil {
-		return err
-	}
-	return s.pass(alone)
-}
-
-// pass commits the last position that was marked among records that are now safe.
-func (s *search) pass(safe []heldRecord) error {
-	s.plan.suspects -= min(s.plan.suspects, uint64(len(safe)))
-	for i := len(safe) - 1; i >= 0; i-- {
-		if mark := safe[i].mark; mark != nil {
-			return s.passMark(mark)
+		if !s.await(ctx) {
+			return fault.Wrap(pawl.CodeProduceDataFailed, fmt.Errorf("stopped waiting for acknowledgements: %w", s.out.whyEnded(ctx)))
 		}
 	}
 	return nil
 }
 
-func (s *search) passMark(m *heldMark) error {
-	if m.position != s.reached {
-		s.reached, s.exposed = m.position, false
+func (s *searcher) drop() {
+	if s == nil {
+		return
 	}
-	return s.commit(m.position, m.records)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.core.Drop()
+	s.cancelDial()
+	s.announce()
 }
 
-// redial replaces a sender that has latched.
-func (s *search) redial() error {
-	abort(s.sender.Load())
-	// A stream that has been fenced, even during the dial, must not write again.
-	if s.committer.Err() == nil {
-		if err := s.dial(s.work); err != nil {
-			return err
+func (s *searcher) plan() search.Plan {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.core.Plan()
+}
+
+// run carries out the search's steps until it or the attempt ends.
+func (s *searcher) run() lifecycle.Event {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.announce()
+	for s.out.drainCtx.Err() == nil {
+		switch step := s.core.Next(); step.Kind {
+		case search.Wait:
+			s.await(s.out.drainCtx)
+		case search.Pass:
+			_ = s.out.commit(step.Mark, commit.Passed) // that reports its own failure
+			s.announce()
+		case search.Leave:
+			s.out.link.searching.Store(false)
+			return nil
+		case search.Dropped:
+			return nil
+		case search.Fail:
+			return lifecycle.Failed{Err: step.Err}
+		case search.Send, search.Redial, search.DeadLetter:
+			s.announce() // there may be room now
+			s.perform(step)
+			s.announce()
 		}
 	}
-	return s.committer.Err()
+	return nil
 }
 
-// abort closes a sender without waiting for its records.
-func abort(sender *producer.NonTransactionalSender) {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	_ = sender.Close(ctx) // its failure is known
+// perform releases mu while it waits.
+func (s *searcher) perform(step search.Step[heldRecord]) {
+	before := s.core.Plan()
+	s.mu.Unlock()
+	var outcome search.Outcome
+	switch link := s.out.link; step.Kind {
+	case search.Send:
+		outcome = s.send(step.Items)
+	case search.Redial:
+		link.cut()
+		outcome.Err = link.dial(s.out.drainCtx, s.dialCtx)
+	default:
+		culprit := &step.Items[0].Record
+		outcome.Err = s.out.deadLetterHeld(DeadLetter{Record: culprit.record, At: culprit.at, Err: step.Err}, before.Streak+1)
+	}
+	s.mu.Lock()
+	s.core.Done(outcome)
+	if limit := s.core.Plan().BatchLimit; limit != before.BatchLimit {
+		s.out.runner.log.Warn("batches were too big for the topic, and stay smaller from now on; "+
+			"for full speed, lower the client's batch limit to the topic's max.message.bytes", "bytes", limit)
+	}
+}
+
+func (s *searcher) send(items []search.Item[heldRecord]) search.Outcome {
+	ctx, link := s.out.drainCtx, s.out.link
+	link.partition.Store(-1)
+	sender := link.sender()
+	var err error
+	for i := 0; i < len(items) && err == nil; i++ {
+		err = sender.Send(ctx, items[i].Record.record)
+	}
+	if err == nil {
+		err = sender.barrier().Wait(ctx)
+	}
+	if failure, ok := errors.AsType[*pawl.Error](err); ok {
+		return search.Outcome{Err: err, Refusal: refusalOf(err), Partition: failure.Partition}
+	}
+	return search.Outcome{Err: err, Partition: link.partition.Load()}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -16,6 +17,7 @@ type State string
 // The states of a stream. The last three are final.
 const (
 	StateStarting   State = "starting"   // the first attempt has not reached the source
+	StateStandby    State = "standby"    // another process holds the stream; see WithStandby
 	StateRunning    State = "running"    // the source is being read
 	StateRestarting State = "restarting" // an attempt has failed, and another will follow
 	StateFailed     State = "failed"     // terminal
@@ -39,13 +41,44 @@ type Status struct {
 	DeadLetters uint64
 
 	Restarts     uint64 // in all, replays in search of a bad record included
-	RestartsLeft int
+	RestartsLeft int    // -1 if there is no limit
 
 	// LastFailure is the *pawl.Error that ended the last attempt that failed, or nil.
 	// Failing says that the stream has made no progress since.
 	LastFailure error
 	Failing     bool
 	Failures    []FailureCount
+
+	// Holding says that this process has the stream's checkpoint, under Epoch. For a standby,
+	// Holder names the process that does, by its host name and process id.
+	Holding bool
+	Holder  string
+	Epoch   uint64
+	// Isolated says that a stream with a shared sender has one of its own for now.
+	Isolated bool
+
+	Source SourceStatus
+}
+
+// SourceStatus is what a source says about itself, through [Output.Report]. A source fills in
+// what it knows, and leaves the rest zero.
+type SourceStatus struct {
+	// Waiting says why the source cannot read for now, such as a file that is missing.
+	Waiting string
+
+	// How far the source is behind the end of its input.
+	LagBytes, LagRecords int64
+	Lag                  time.Duration
+	// RetainedBytes is what the source's server has to keep for this stream.
+	RetainedBytes int64
+
+	// SnapshotRows counts the rows that a snapshot has read, and SnapshotTablesLeft the tables
+	// that it has yet to finish.
+	SnapshotRows       int64
+	SnapshotTablesLeft int
+
+	// Losses counts the times that the source went on past input that was gone.
+	Losses int64
 }
 
 // FailureCount is how many attempts ended in one kind of failure.
@@ -56,39 +89,54 @@ type FailureCount struct {
 	Count       uint64
 }
 
-// board holds a stream's status for other goroutines to read.
-type board struct {
+// statusHolder holds a stream's status for other goroutines to read.
+type statusHolder struct {
 	mu     sync.Mutex
-	status Status                           // Sender has the counts of closed senders
-	sender *producer.NonTransactionalSender // the present one, or nil
+	status Status // Sender has the counts of closed senders
+	sender sender // the present one, or nil
 }
 
-func (b *board) update(change func(*Status)) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	change(&b.status)
+func (h *statusHolder) update(change func(*Status)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	change(&h.status)
 }
 
-func (b *board) read() Status {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	st := b.status
+func (h *statusHolder) read() Status {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	st := h.status
 	st.Failures = slices.Clone(st.Failures)
-	if b.sender != nil {
-		st.Sender = b.sender.Stats()
-		addCounts(&st.Sender, b.status.Sender)
+	if h.sender != nil {
+		st.Sender = h.sender.Stats()
+		addCounts(&st.Sender, h.status.Sender)
 	}
 	return st
 }
 
-// show makes sender, which may be nil, the present one. The one before is closed.
-func (b *board) show(sender *producer.NonTransactionalSender) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.sender != nil {
-		addCounts(&b.status.Sender, b.sender.Stats())
+// follow copies the machine's part of the status.
+func (h *statusHolder) follow(m lifecycle.Status) {
+	h.update(func(st *Status) {
+		st.State, st.Position, st.UpdatedAt = State(m.State), m.Position, m.UpdatedAt
+		st.Restarts, st.RestartsLeft, st.Failing = m.Restarts, m.RestartsLeft, m.Failing
+		st.Holding, st.Holder, st.Epoch, st.Isolated = m.Holding, m.Holder, m.Epoch, m.Isolated
+		if m.LastFailure != nil {
+			st.LastFailure = m.LastFailure
+		}
+		if m.State != lifecycle.Running {
+			st.Source.Waiting = ""
+		}
+	})
+}
+
+// showSender makes sender, which may be nil, the present one. The one before is closed.
+func (h *statusHolder) showSender(sender sender) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.sender != nil {
+		addCounts(&h.status.Sender, h.sender.Stats())
 	}
-	b.sender = sender
+	h.sender = sender
 }
 
 func addCounts(to *producer.Stats, more producer.Stats) {
@@ -98,10 +146,9 @@ func addCounts(to *producer.Stats, more producer.Stats) {
 	to.Aborted += more.Aborted
 }
 
-func (b *board) countFailure(err *pawl.Error) {
+func (h *statusHolder) countFailure(err *pawl.Error) {
 	v := err.Verdict()
-	b.update(func(st *Status) {
-		st.LastFailure, st.Failing = err, true
+	h.update(func(st *Status) {
 		for i, f := range st.Failures {
 			if f.Code == err.Code && f.Category == v.Category && f.Disposition == v.Disposition {
 				st.Failures[i].Count++

@@ -176,7 +176,7 @@ func TestNewRefusesWhatCannotRun(t *testing.T) {
 		"WithCheckpointInterval": pipeline.WithCheckpointInterval(-1),
 		"WithStoreTimeout":       pipeline.WithStoreTimeout(0),
 		"WithGracePeriod":        pipeline.WithGracePeriod(0),
-		"WithMaxRestarts":        pipeline.WithMaxRestarts(-1),
+		"WithMaxRestarts":        pipeline.WithMaxRestarts(-2),
 		"WithBackoff":            pipeline.WithBackoff(2, 1),
 		"WithHealthyRefill":      pipeline.WithHealthyRefill(-1),
 		"WithMaxDeadLetters":     pipeline.WithMaxDeadLetters(0),

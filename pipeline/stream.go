@@ -36,9 +36,13 @@ type Source struct {
 	// keeps the position.
 	//
 	// It runs on another goroutine, beside Read or just after it. It must return when
-	// ctx ends, or the next call may overlap it. After an error it is called again in
-	// the next attempt. If it needs Read's connection, call Output.Flush before Read
-	// returns.
+	// ctx ends, or the next call may overlap it. If it needs Read's connection, call
+	// Output.Flush before Read returns.
+	//
+	// An error costs one restart. The next attempt then repeats a stored position until
+	// the call succeeds, so it may come before Read has connected, and may fail freely.
+	// Without a store, the source must see to it that a call which failed cannot take
+	// effect once the next Read has begun.
 	Confirm func(ctx context.Context, position string) error
 
 	// OneShot says that the input cannot be read again, as with a pipe. The stream
@@ -62,7 +66,7 @@ func Brokers(brokers []string, cfg *sarama.Config, opts ...producer.Option) Dial
 	}
 }
 
-// Stream is one source with its own sender, checkpoint and restart budget.
+// Stream is one source with its own checkpoint and restart budget.
 type Stream struct {
 	// ID matches [a-z][a-z0-9_]*, in up to 128 bytes.
 	ID     string
@@ -71,7 +75,12 @@ type Stream struct {
 	// is stored with the checkpoint, and must be the same whenever it is resumed. A
 	// stream with a store needs one.
 	Destination string
-	Dial        Dialer
+	// ResolveDestination takes the place of Destination when only the cluster can tell it. It is
+	// called after each dial, and its errors are judged as the dial's are. A stream whose
+	// destination changes stops for good.
+	ResolveDestination func(ctx context.Context) (string, error)
+	// Dial gets the stream a sender of its own. It is abandoned after five minutes.
+	Dial Dialer
 	// Store keeps the position. It may be nil if the source has Confirm or OneShot.
 	Store checkpoint.Store
 	// DeadLetter, if set, takes records that are themselves at fault. Without it
@@ -83,10 +92,14 @@ func (s *Stream) identity() registry.Stream {
 	return registry.Stream{ID: s.ID, Kind: s.Source.Kind, Source: s.Source.Identity, Destination: s.Destination}
 }
 
-func (s *Stream) check() error {
+func (s *Stream) check(settings *settings) error {
 	err := registry.CheckID(s.ID)
 	if s.Store != nil {
-		err = registry.CheckStream(s.identity())
+		identity := s.identity()
+		if s.ResolveDestination != nil {
+			identity.Destination = "unknown" // it is checked once it is known
+		}
+		err = registry.CheckStream(identity)
 	}
 	if err != nil {
 		return err
@@ -96,6 +109,10 @@ func (s *Stream) check() error {
 		return s.invalid(pawl.CodeSourceFailed, "Source.Read is nil")
 	case s.Dial == nil:
 		return s.invalid(pawl.CodeProduceDataFailed, "Dial is nil")
+	case s.Destination != "" && s.ResolveDestination != nil:
+		return s.invalid(pawl.CodeProduceDataFailed, "set either Destination or ResolveDestination")
+	case settings.standby && (s.Store == nil || s.Source.OneShot):
+		return s.invalid(pawl.CodeCheckpointFailed, "WithStandby needs a Store, and a source that can be read again")
 	case s.Store == nil && s.Source.Confirm == nil && !s.Source.OneShot:
 		return s.invalid(pawl.CodeCheckpointFailed, "nothing would keep its position: set Store, Source.Confirm or Source.OneShot")
 	}

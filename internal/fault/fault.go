@@ -16,6 +16,14 @@ func Wrap(code pawl.Code, err error) *pawl.Error {
 	return &pawl.Error{Code: code, Partition: -1, Err: err}
 }
 
+// WithCode returns err itself if it is a *pawl.Error, and otherwise err under code.
+func WithCode(code pawl.Code, err error) *pawl.Error {
+	if e, ok := err.(*pawl.Error); ok && e != nil { //nolint:errorlint // a wrapper's text must not be lost
+		return e
+	}
+	return Wrap(code, err)
+}
+
 // pinned is an error whose verdict is already decided.
 type pinned struct {
 	error

@@ -56,6 +56,12 @@ func (f Func) Go(fn func() error, done func(error)) {
 	}()
 }
 
+// Await is the function Await for an fn without a result.
+func (f Func) Await(ctx context.Context, fn func() error) error {
+	_, err := Await(ctx, f, func() (struct{}, error) { return struct{}{}, fn() }, nil)
+	return err
+}
+
 // Await runs fn on a new goroutine, and waits for it until ctx ends. It then returns
 // ctx.Err(). The abandoned goroutine ends when fn returns, and if fn has succeeded,
 // discard, unless it is nil, gets the result.

@@ -4,19 +4,13 @@ package commit
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/positions/registry"
-	"github.com/pawl/pawl/producer"
 )
-
-// ErrClosed is the cause when a position is marked after Close.
-var ErrClosed = errors.New("the checkpoint writer is closed")
 
 // checkEvery is how often a committer looks whether it has been fenced.
 const checkEvery = 2 * time.Second
@@ -25,8 +19,6 @@ const checkEvery = 2 * time.Second
 type Config struct {
 	// Interval is the least time between two commits that nobody waits for.
 	Interval time.Duration
-	// Barrier covers every record sent so far. It must not block.
-	Barrier func() *producer.Barrier
 	// Store gets marks whose barriers have passed, in order, one at a time.
 	Store func(context.Context, Mark) error
 	// Check, if set, runs every few seconds, between commits. An error is final.
@@ -42,13 +34,8 @@ type Committer struct {
 	done   chan struct{}
 
 	mu      sync.Mutex // taken before the sender's lock, never over Store or Check
-	queue   queue
-	marked  uint64        // id of the newest mark
-	wanted  uint64        // id of the newest mark that someone waits for
-	stored  uint64        // id of the newest stored mark
-	changed chan struct{} // closed and replaced when stored moves
-	closed  bool
-	err     error
+	core    Core
+	changed chan struct{} // closed and replaced when a mark is stored
 }
 
 // Start returns a running committer.
@@ -62,30 +49,19 @@ func Start(cfg Config) *Committer {
 	return c
 }
 
-// Mark takes a barrier for position. It never blocks.
-func (c *Committer) Mark(position string, records uint64) error {
+// Mark queues position behind barrier. It never blocks. The caller serialises its calls,
+// so that barriers come in the order in which they were taken.
+func (c *Committer) Mark(position string, records uint64, barrier Barrier) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case c.err != nil:
-		return c.err
-	case c.queue.err != nil:
-		return c.queue.err
-	case c.closed:
-		return fault.Wrap(pawl.CodeCheckpointFailed, fault.Fatal("closed", ErrClosed))
-	case len(position) > registry.MaxPositionBytes:
-		c.fail(registry.CheckPosition(position))
-		return c.err
+	news, err := c.core.Mark(position, records, barrier)
+	if err != nil && c.core.Err() != nil {
+		c.fail(err)
 	}
-	c.marked++
-	if len(c.queue.waiting) == 0 {
+	if news {
 		c.wake()
 	}
-	c.queue.add(Mark{Position: position, Records: records, id: c.marked, barrier: c.cfg.Barrier()})
-	if c.queue.err != nil {
-		c.wake()
-	}
-	return nil
+	return err
 }
 
 func (c *Committer) wake() {
@@ -97,8 +73,7 @@ func (c *Committer) wake() {
 
 // fail keeps the first error. The caller holds mu.
 func (c *Committer) fail(err error) {
-	if c.err == nil {
-		c.err = err
+	if c.core.Fail(err); !isClosed(c.failed) {
 		close(c.failed)
 	}
 }
@@ -107,10 +82,9 @@ func (c *Committer) fail(err error) {
 func (c *Committer) Flush(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	id := c.marked
-	c.wanted = id
+	id := c.core.Flush()
 	c.wake()
-	for c.stored < id && c.err == nil {
+	for !c.core.Reached(id) && c.core.Err() == nil {
 		if ctx.Err() != nil {
 			return fault.Wrap(pawl.CodeCheckpointFailed, fmt.Errorf("stopped waiting for the last position to be stored: %w", ctx.Err()))
 		}
@@ -123,13 +97,13 @@ func (c *Committer) Flush(ctx context.Context) error {
 		}
 		c.mu.Lock()
 	}
-	return c.err
+	return c.core.Err()
 }
 
 // Close refuses new marks, flushes, and ends the goroutine.
 func (c *Committer) Close(ctx context.Context) error {
 	c.mu.Lock()
-	c.closed = true
+	c.core.Close()
 	c.mu.Unlock()
 	err := c.Flush(ctx)
 	if err != nil {
@@ -146,7 +120,7 @@ func (c *Committer) Close(ctx context.Context) error {
 func (c *Committer) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.err
+	return c.core.Err()
 }
 
 // Failed closes when Err becomes non-nil.

@@ -5,32 +5,10 @@ import (
 	"time"
 )
 
-// step is what the committer's goroutine does next.
-type step struct {
-	store   *Mark           // store this now; or else
-	err     error           // stop with this; or else
-	barrier <-chan struct{} // wait for this, a nudge or a timer
-}
-
-// plan picks the next step. due says that the interval is over.
-func (c *Committer) plan(due bool) step {
+func (c *Committer) next(due bool) Step {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	q := &c.queue
-	q.collect()
-	urgent := due || c.wanted > c.stored || q.err != nil
-	switch {
-	case c.err != nil:
-		return step{err: c.err}
-	case urgent && q.passed.id > c.stored:
-		m := q.passed
-		return step{store: &m}
-	case q.err != nil:
-		return step{err: q.err}
-	case urgent && len(q.waiting) > 0:
-		return step{barrier: q.waiting[0].barrier.Done()}
-	}
-	return step{}
+	return c.core.Next(due)
 }
 
 func (c *Committer) run(ctx context.Context) {
@@ -50,12 +28,12 @@ func (c *Committer) loop(ctx context.Context) error {
 	defer interval.Stop()
 	defer check.Stop()
 	for due := false; ; {
-		next := c.plan(due)
-		if next.err != nil {
-			return next.err
+		next := c.next(due)
+		if next.Err != nil {
+			return next.Err
 		}
-		if next.store != nil {
-			if err := c.store(ctx, *next.store); err != nil {
+		if next.Store != nil {
+			if err := c.store(ctx, *next.Store); err != nil {
 				return err
 			}
 			due = false
@@ -63,7 +41,7 @@ func (c *Committer) loop(ctx context.Context) error {
 			continue
 		}
 		select {
-		case <-next.barrier:
+		case <-next.Barrier:
 		case <-c.nudge:
 		case <-interval.C:
 			due = true
@@ -86,7 +64,7 @@ func (c *Committer) store(ctx context.Context, m Mark) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stored = m.id
+	c.core.Stored(m)
 	close(c.changed)
 	c.changed = make(chan struct{})
 	return nil

@@ -3,8 +3,6 @@ package commit
 import (
 	"context"
 	"slices"
-
-	"github.com/pawl/pawl/producer"
 )
 
 // The queue thins its marks when it has this many, or this many bytes of positions.
@@ -20,7 +18,7 @@ type Mark struct {
 	Records uint64
 
 	id      uint64 // 1 for the first mark
-	barrier *producer.Barrier
+	barrier Barrier
 }
 
 // queue holds marks until their barriers are decided, in bounded memory.

@@ -33,6 +33,18 @@ type entry struct {
 	epoch     uint64    // at least 1 once stored, and never lowered
 	token     string    // tells apart two terms with one epoch, as after a deletion by hand
 	event     event
+	holder    holder // zero unless a pipeline has opened the stream in this term
+}
+
+// holder is what a pipeline says about itself. A release that does not know it drops it
+// when it writes, and a standby then waits as it does for any holder.
+type holder struct {
+	Name string `json:"name"`
+	// LeaseMillis, if not zero, promises that the holder starts no write to Kafka later
+	// than this after it began its last write to the store.
+	LeaseMillis int64     `json:"lease_ms,omitzero"`
+	SeenAt      time.Time `json:"seen_at"` // on the holder's clock, so only for warnings
+	Released    bool      `json:"released,omitzero"`
 }
 
 // live reports whether e is a stream, not a tombstone or the zero entry.
@@ -53,13 +65,14 @@ type entryJSON struct {
 	Destination *opaque   `json:"destination"`
 	Position    *opaque   `json:"position"`
 	UpdatedAt   time.Time `json:"updated_at"`
+	Holder      holder    `json:"holder,omitzero"`
 }
 
 func (e entry) encode() ([]byte, error) {
 	return marshal(entryJSON{
 		Format: entryFormat, ID: e.stream.ID, Epoch: e.epoch, Token: e.token, Event: e.event,
 		Kind: new(opaque(e.stream.Kind)), Source: new(opaque(e.stream.Source)), Destination: new(opaque(e.stream.Destination)),
-		Position: new(opaque(e.position)), UpdatedAt: e.updatedAt,
+		Position: new(opaque(e.position)), UpdatedAt: e.updatedAt, Holder: e.holder,
 	})
 }
 
@@ -91,7 +104,7 @@ func decodeEntry(id string, value []byte) (entry, error) {
 	default:
 		return entry{
 			stream:   Stream{ID: id, Kind: string(*j.Kind), Source: string(*j.Source), Destination: string(*j.Destination)},
-			position: string(*j.Position), updatedAt: j.UpdatedAt, epoch: j.Epoch, token: j.Token, event: j.Event,
+			position: string(*j.Position), updatedAt: j.UpdatedAt, epoch: j.Epoch, token: j.Token, event: j.Event, holder: j.Holder,
 		}, nil
 	}
 	return entry{}, fmt.Errorf("is damaged (%s): restore it from a backup", damage)

@@ -5,11 +5,20 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/pawl/pawl/classify"
 )
 
-// Lease is the right to commit a stream's position. It never expires and
-// needs no release: it lasts until the stream's next term begins. It is safe
-// for concurrent use, and stays usable after any error but ErrFenced.
+// A commit that fails quickly is tried again by Save, for a dropped connection's sake.
+const (
+	saveTries  = 3
+	savePause  = 130 * time.Millisecond
+	saveWindow = time.Second
+)
+
+// Lease is the right to commit a stream's position. As far as the store is concerned
+// it lasts until the stream's next term begins; a holder with standbys times it by
+// itself. It is safe for concurrent use, and stays usable after any error but ErrFenced.
 type Lease struct {
 	registry *Registry
 	id       string
@@ -18,6 +27,8 @@ type Lease struct {
 	mu     sync.Mutex // guards the fields below; never held over a store call
 	held   stored     // always of this lease's term
 	fenced error      // set once, so that restoring a backup cannot revive a writer
+	// inDoubt is the last commit that got no answer, with the version that it would replace.
+	inDoubt stored
 }
 
 func (l *Lease) state() (stored, error) {
@@ -44,16 +55,66 @@ func (l *Lease) UpdatedAt() time.Time {
 	return held.updatedAt
 }
 
+// Holds reports whether seen is of this lease's term.
+func (l *Lease) Holds(seen Sighting) bool {
+	held, fenced := l.state()
+	return fenced == nil && held.sameTerm(seen.term)
+}
+
 // Commit stores position. After an error other than ErrFenced the position
 // may have been stored, or may be yet, but never over a later commit's.
 func (l *Lease) Commit(ctx context.Context, position string) error {
-	return streamFailure("commit", l.id, l.commit(ctx, position))
+	err := checkPosition(position)
+	if err == nil {
+		err = l.write(ctx, func(e *entry) { e.position, e.updatedAt = position, l.registry.now() })
+	}
+	return streamFailure("commit", l.id, err)
 }
 
-func (l *Lease) commit(ctx context.Context, position string) error {
-	if err := checkPosition(position); err != nil {
+// Save is Commit with a few quick retries. It does nothing if position is stored already.
+func (l *Lease) Save(ctx context.Context, position string) error {
+	if position == l.Position() {
+		return nil
+	}
+	host := l.registry.host
+	for try, start := 1, host.Now(); ; try++ {
+		err := l.Commit(ctx, position)
+		if err == nil || try == saveTries || classify.Classify(err).Disposition == classify.Fatal ||
+			host.Now().Sub(start) > saveWindow || !host.Pause(ctx, savePause) {
+			return err
+		}
+	}
+}
+
+// Settle is Refresh, and also makes sure that no commit that went unanswered can still
+// land. One that landed during a replay would let the next restart skip the rest of that
+// replay, and leave keys with the old values that it had written so far.
+func (l *Lease) Settle(ctx context.Context) error {
+	if err := l.Refresh(ctx); err != nil {
 		return err
 	}
+	l.mu.Lock()
+	open, position := l.inDoubt.version == l.held.version, l.inDoubt.position
+	l.mu.Unlock()
+	if !open {
+		return nil
+	}
+	return l.Commit(ctx, position)
+}
+
+// Renew writes the entry again, which shows standbys that its holder is alive. Like any
+// write that succeeds, it settles those before it.
+func (l *Lease) Renew(ctx context.Context) error {
+	return streamFailure("renew", l.id, l.write(ctx, func(*entry) {}))
+}
+
+// Release tells standbys that the holder writes no more.
+func (l *Lease) Release(ctx context.Context) error {
+	return streamFailure("release", l.id, l.write(ctx, func(e *entry) { e.holder.Released = true }))
+}
+
+// write stores what change makes of the entry, for as long as the term is the lease's.
+func (l *Lease) write(ctx context.Context, change func(*entry)) error {
 	select {
 	case l.turn <- struct{}{}:
 		defer func() { <-l.turn }()
@@ -67,7 +128,10 @@ func (l *Lease) commit(ctx context.Context, position string) error {
 		if err != nil {
 			return err
 		}
-		next.position, next.updatedAt = position, now()
+		before := next.position
+		if change(&next.entry); next.holder.Name != "" {
+			next.holder.SeenAt = l.registry.now()
+		}
 		saved, err := l.registry.save(ctx, next.entry, next.version)
 		if err == nil {
 			l.mu.Lock()
@@ -76,6 +140,11 @@ func (l *Lease) commit(ctx context.Context, position string) error {
 			return nil
 		}
 		if !errors.Is(err, ErrConflict) {
+			if next.position != before {
+				l.mu.Lock()
+				l.inDoubt = next
+				l.mu.Unlock()
+			}
 			return err
 		}
 		// The other write is a rival's, or our own, whose reply was lost.

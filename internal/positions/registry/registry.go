@@ -18,7 +18,9 @@ const DefaultTimeout = 10 * time.Second
 // Registry is the streams of one store. It is safe for concurrent use, and
 // keeps no state of its own.
 type Registry struct {
-	store boundedStore
+	store   Store
+	timeout time.Duration
+	host    Host
 }
 
 // New returns the registry in store. Each store call gets the timeout.
@@ -26,7 +28,12 @@ func New(store Store, timeout time.Duration) *Registry {
 	if timeout <= 0 {
 		timeout = DefaultTimeout
 	}
-	return &Registry{boundedStore{store, timeout}}
+	return NewOn(realHost{}, boundedStore{store, timeout}, timeout)
+}
+
+// NewOn is New for a store that ends its own calls in time. It starts no goroutine.
+func NewOn(host Host, store Store, timeout time.Duration) *Registry {
+	return &Registry{store, timeout, host}
 }
 
 // Info describes a stream, or in Err why it could not be read.
@@ -42,32 +49,14 @@ func (e entry) info() Info {
 	return Info{Stream: e.stream, Position: e.position, Epoch: e.epoch, UpdatedAt: e.updatedAt}
 }
 
-// Acquire makes the caller the stream's one writer. It adds a stream that is
-// new, and refuses one that is stored with other identities.
-func (r *Registry) Acquire(ctx context.Context, s Stream) (*Lease, error) {
-	held, err := r.newTerm(ctx, s, "", eventOpened, func(current entry) (entry, error) {
-		switch {
-		case !current.live():
-			return entry{stream: s, updatedAt: now()}, nil
-		case current.stream != s:
-			return entry{}, mismatch(current.stream, s)
-		}
-		return current, nil
-	})
-	if err != nil {
-		return nil, streamFailure("open", s.ID, err)
-	}
-	return &Lease{registry: r, id: s.ID, turn: make(chan struct{}, 1), held: held}, nil
-}
-
 // Add registers a stream at a position.
 func (r *Registry) Add(ctx context.Context, s Stream, position string) error {
-	_, err := r.newTerm(ctx, s, position, eventAdded, func(current entry) (entry, error) {
+	_, err := r.newTerm(ctx, s, position, eventAdded, func(current stored) (entry, error) {
 		if current.live() {
 			return entry{}, fault.Fatal("exists", fmt.Errorf("%w, for source %q (kind %q) and destination %q; reset or remove it",
 				ErrExists, current.stream.Source, current.stream.Kind, current.stream.Destination))
 		}
-		return entry{stream: s, position: position, updatedAt: now()}, nil
+		return entry{stream: s, position: position, updatedAt: r.now()}, nil
 	})
 	return streamFailure("add", s.ID, err)
 }
@@ -79,7 +68,7 @@ func (r *Registry) Reset(ctx context.Context, s Stream, position string) error {
 }
 
 func (r *Registry) move(ctx context.Context, s Stream, position string, why event) error {
-	_, err := r.newTerm(ctx, s, position, why, func(current entry) (entry, error) {
+	_, err := r.newTerm(ctx, s, position, why, func(current stored) (entry, error) {
 		if !current.live() {
 			return entry{}, notFound()
 		}
@@ -89,7 +78,7 @@ func (r *Registry) move(ctx context.Context, s Stream, position string, why even
 			Source:      cmp.Or(s.Source, current.stream.Source),
 			Destination: cmp.Or(s.Destination, current.stream.Destination),
 		}
-		return entry{stream: bound, position: position, updatedAt: now()}, nil
+		return entry{stream: bound, position: position, updatedAt: r.now()}, nil
 	})
 	return err
 }
@@ -98,11 +87,11 @@ func (r *Registry) move(ctx context.Context, s Stream, position string, why even
 // unreadable entry.
 func (r *Registry) Remove(ctx context.Context, id string) error {
 	s := Stream{ID: id}
-	_, err := r.newTerm(ctx, s, "", eventRemoved, func(current entry) (entry, error) {
+	_, err := r.newTerm(ctx, s, "", eventRemoved, func(current stored) (entry, error) {
 		if !current.live() {
 			return entry{}, notFound()
 		}
-		return entry{stream: s, updatedAt: now()}, nil
+		return entry{stream: s, updatedAt: r.now()}, nil
 	})
 	return streamFailure("remove", id, err)
 }
@@ -130,7 +119,7 @@ func (r *Registry) List(ctx context.Context) ([]Info, error) {
 
 // scan reads the whole store: its streams, and the ids of its tombstones.
 func (r *Registry) scan(ctx context.Context) (infos []Info, removed []string, err error) {
-	ids, err := r.store.keys(ctx)
+	ids, err := r.store.Keys(ctx)
 	if err != nil {
 		return nil, nil, failure("list streams", err)
 	}
@@ -164,20 +153,20 @@ type stored struct {
 // load reads an entry; an absent one is the zero value. With ErrCorrupt
 // comes the version that replaces the entry, if the store gave one.
 func (r *Registry) load(ctx context.Context, id string) (stored, error) {
-	got, err := r.store.get(ctx, id)
+	value, version, err := r.store.Get(ctx, id)
 	switch {
 	case errors.Is(err, ErrCorrupt):
-		return stored{version: got.version}, corrupt(id, err)
+		return stored{version: version}, corrupt(id, err)
 	case errors.Is(err, ErrNotFound):
 		return stored{}, nil
 	case err != nil:
 		return stored{}, err
 	}
-	e, err := decodeEntry(id, got.value)
+	e, err := decodeEntry(id, value)
 	if err != nil {
-		err = corrupt(id, fmt.Errorf("%w: %s %w", ErrCorrupt, r.store.locate(id), err))
+		err = corrupt(id, fmt.Errorf("%w: %s %w", ErrCorrupt, locate(r.store, id), err))
 	}
-	return stored{e, got.version}, err
+	return stored{e, version}, err
 }
 
 // save writes e if the store still holds version.
@@ -186,9 +175,9 @@ func (r *Registry) save(ctx context.Context, e entry, version string) (stored, e
 	if err != nil {
 		return stored{}, err
 	}
-	next, err := r.store.put(ctx, e.stream.ID, value, version)
+	next, err := r.store.Put(ctx, e.stream.ID, value, version)
 	return stored{e, next}, err
 }
 
 // now is the time as it reads back from an entry.
-func now() time.Time { return time.Now().UTC() }
+func (r *Registry) now() time.Time { return r.host.Now().UTC() }

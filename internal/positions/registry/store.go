@@ -44,26 +44,33 @@ type item struct {
 	version string
 }
 
-func (b boundedStore) get(ctx context.Context, key string) (item, error) {
-	return within(ctx, b.timeout, func(ctx context.Context) (item, error) {
+// Get implements Store.
+func (b boundedStore) Get(ctx context.Context, key string) ([]byte, string, error) {
+	got, err := within(ctx, b.timeout, func(ctx context.Context) (item, error) {
 		value, version, err := b.store.Get(ctx, key)
 		return item{value, version}, err
 	})
+	return got.value, got.version, err
 }
 
-func (b boundedStore) put(ctx context.Context, key string, value []byte, version string) (string, error) {
+// Put implements Store.
+func (b boundedStore) Put(ctx context.Context, key string, value []byte, version string) (string, error) {
 	return within(ctx, b.timeout, func(ctx context.Context) (string, error) {
 		return b.store.Put(ctx, key, value, version)
 	})
 }
 
-func (b boundedStore) keys(ctx context.Context) ([]string, error) {
+// Keys implements Store.
+func (b boundedStore) Keys(ctx context.Context) ([]string, error) {
 	return within(ctx, b.timeout, b.store.Keys)
 }
 
 // locate names the file behind key, for stores that have one.
-func (b boundedStore) locate(key string) string {
-	if files, ok := b.store.(interface{ Path(key string) string }); ok {
+func locate(store Store, key string) string {
+	if b, ok := store.(boundedStore); ok {
+		store = b.store
+	}
+	if files, ok := store.(interface{ Path(key string) string }); ok {
 		return files.Path(key)
 	}
 	return "its entry"

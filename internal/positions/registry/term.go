@@ -3,20 +3,17 @@ package registry
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
 	"time"
 
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/wait"
 )
 
 // newTerm checks s and position, and replaces the stream's entry with what
 // change makes of it, under the next epoch and a new token. That fences the
 // stream's writer. change runs again whenever someone else got in first.
-func (r *Registry) newTerm(ctx context.Context, s Stream, position string, why event, change func(entry) (entry, error)) (stored, error) {
+func (r *Registry) newTerm(ctx context.Context, s Stream, position string, why event, change func(stored) (entry, error)) (stored, error) {
 	check := s.check
 	if why == eventOpened || why == eventAdded {
 		check = s.checkWhole
@@ -24,7 +21,7 @@ func (r *Registry) newTerm(ctx context.Context, s Stream, position string, why e
 	if err := cmp.Or(check(), checkPosition(position)); err != nil {
 		return stored{}, err
 	}
-	token := rand.Text()
+	token := r.host.Token()
 	race := r.newRace()
 	var unanswered error // from a write that may or may not have landed
 	for {
@@ -37,12 +34,12 @@ func (r *Registry) newTerm(ctx context.Context, s Stream, position string, why e
 		case why == eventRemoved && errors.Is(err, ErrCorrupt) && current.version != "":
 			// The epoch was lost with the entry. The clock, in milliseconds,
 			// is ahead of any count of terms.
-			current.epoch = uint64(max(now().UnixMilli(), 1))
+			current.epoch = uint64(max(r.now().UnixMilli(), 1))
 		case err != nil:
 			return stored{}, err
 		}
 
-		next, err := change(current.entry)
+		next, err := change(current)
 		if err != nil {
 			return stored{}, err
 		}
@@ -75,12 +72,13 @@ func (r *Registry) confirm(ctx context.Context, landed stored) (stored, error) {
 // race paces the retries of a compare-and-swap, and ends them after one
 // store timeout.
 type race struct {
+	host   Host
 	start  time.Time
 	limit  time.Duration
 	losses int
 }
 
-func (r *Registry) newRace() race { return race{start: time.Now(), limit: r.store.timeout} }
+func (r *Registry) newRace() race { return race{host: r.host, start: r.host.Now(), limit: r.timeout} }
 
 // lost returns nil when it is time to try again. The pause is random so as
 // to fall out of step with a writer that commits at a steady pace.
@@ -89,10 +87,10 @@ func (r *race) lost(ctx context.Context) error {
 	if r.losses == 1 {
 		return nil
 	}
-	if time.Since(r.start) >= r.limit {
+	if r.host.Now().Sub(r.start) >= r.limit {
 		return fault.Unavailable("store_contended", fmt.Errorf("%w: other writers got in first for %v", ErrConflict, r.limit))
 	}
-	if !wait.Sleep(ctx, mathrand.N(time.Duration(min(r.losses, 10))*time.Millisecond)) {
+	if !r.host.Pause(ctx, time.Duration(min(r.losses, 10))*time.Millisecond) {
 		return ctx.Err()
 	}
 	return nil

@@ -1,0 +1,249 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/fault"
+)
+
+const (
+	// DialTimeout is for a Dial that hangs. A sender's own limit is normally far shorter.
+	DialTimeout = 5 * time.Minute
+	// sourceTimeout is how long a source has to return once its waits have been aborted.
+	sourceTimeout = 200 * time.Millisecond
+)
+
+// attempt is one run of the source, from a checkpoint to its end or its first failure.
+//
+// It winds down in two steps. First reading is stopped, by a failure or a cancellation. What
+// was sent may then drain and commit until the attempt is aborted, a grace period later.
+type attempt struct {
+	read      bool // it has reached the source
+	finished  bool // the input has ended
+	rejoining bool // it is being stopped only to go back to the shared sender
+
+	stopped, dropped, aborted bool // StopReading, DropHeld and Abort have been given
+	graceEnd                  Time // set with stopped
+
+	failure error // the first, cancellations apart
+	// cutShort is the first wait that a context ended. It is the failure only if nothing
+	// explains it.
+	cutShort    error
+	stuck       error // the user's code is still running, so no restart is possible
+	unconfirmed uint64
+
+	handled, covered uint64 // records taken from the source, and behind the stored position
+	refillAt         Time
+	rejoinAt         Time
+}
+
+func (m *Machine) beginAttempt() {
+	m.attempt, m.standby.givingWay = attempt{}, false
+	m.enter(dialling, m.after(DialTimeout))
+	m.do(Dial{Shared: m.cfg.Shared && !m.status.Isolated, Searching: m.plan.Needed()})
+}
+
+func (e Dialled) applyTo(m *Machine) {
+	switch {
+	case m.phase != dialling || m.cancelled:
+	case e.Err != nil:
+		m.fail(fault.WithCode(pawl.CodeProduceDataFailed, e.Err))
+	case !m.cfg.HasStore:
+		m.read()
+	case m.standingBy() && !m.probed():
+		m.dispose()
+	default:
+		m.enter(opening, Never)
+	}
+}
+
+func (m *Machine) advanceStart() {
+	switch {
+	case m.attempt.failure != nil || m.cancelled:
+		m.dispose()
+	case m.due(m.deadline):
+		m.fail(fault.Wrap(pawl.CodeProduceDataFailed,
+			fault.Unavailable("connect_timeout", fmt.Errorf("the stream's Dial did not return within %v", DialTimeout))))
+		m.dispose()
+	}
+}
+
+func (m *Machine) read() {
+	a := &m.attempt
+	a.read, a.refillAt, a.rejoinAt = true, Never, Never
+	if m.cfg.HealthyRefill > 0 {
+		a.refillAt = m.after(m.cfg.HealthyRefill)
+	}
+	if m.status.Isolated {
+		a.rejoinAt = m.after(rejoinAfter)
+	}
+	m.status.State = Running
+	m.enter(reading, Never)
+	m.do(Read{From: m.status.Position, Plan: m.plan, Unconfirmed: m.beginCommits()})
+}
+
+func (e Failed) applyTo(m *Machine) {
+	if m.phase >= reading && m.phase <= closing {
+		m.fail(e.Err)
+	}
+}
+
+// fail keeps the attempt's first failure, and tells it from the cancellations that it causes.
+func (m *Machine) fail(err error) {
+	switch a := &m.attempt; {
+	case err == nil:
+	case fault.IsSendCancelled(err) || a.aborted && errors.Is(err, context.Canceled):
+		if a.cutShort == nil || !fault.IsSendCancelled(err) && fault.IsSendCancelled(a.cutShort) {
+			a.cutShort = err
+		}
+	case a.failure == nil:
+		a.failure = err
+	}
+}
+
+func (m *Machine) advanceRunning() {
+	a := &m.attempt
+	if !a.stopped && (m.cancelled || a.rejoining || a.failure != nil || a.cutShort != nil) {
+		a.stopped, a.graceEnd = true, m.after(m.cfg.Grace)
+		m.do(StopReading{})
+	}
+	if m.cancelled && !a.dropped {
+		a.dropped = true
+		m.do(DropHeld{})
+	}
+	switch {
+	case !a.stopped:
+		m.due(a.refillAt)
+		m.due(a.rejoinAt)
+	case !a.aborted && m.due(a.graceEnd):
+		m.abort()
+	case m.phase == reading && m.due(m.deadline):
+		a.stuck = fault.Fatal("source_stuck", fmt.Errorf("the source did not return within %v of its context's end", m.cfg.Grace))
+		m.fail(a.stuck)
+		m.drain()
+	}
+}
+
+func (m *Machine) abort() {
+	if !m.attempt.aborted {
+		m.attempt.aborted, m.deadline = true, m.after(sourceTimeout)
+		m.do(Abort{})
+	}
+}
+
+func (e SourceReturned) applyTo(m *Machine) {
+	if m.phase != reading {
+		return
+	}
+	a := &m.attempt
+	asked := e.Interrupted && (m.cancelled || a.rejoining)
+	switch {
+	case asked:
+		m.returnedWhenAsked(e)
+	case a.cutShort != nil && (e.Err == nil || e.Echo || fault.IsSendCancelled(e.Err)):
+		a.keep(a.cutShort) // a record was left out, and nothing else went wrong
+	case e.Err != nil:
+		a.keep(e.Err)
+	case e.Reserved:
+		a.keep(fault.Fatal("open_reservation", errors.New("the source returned before it had released every reservation")))
+	default:
+		a.finished = !e.Interrupted
+	}
+	m.drain()
+}
+
+// keep makes err the failure, unless there is one.
+func (a *attempt) keep(err error) {
+	if a.failure == nil {
+		a.failure = err
+	}
+}
+
+// returnedWhenAsked judges the error of a source that was told to stop. Many drivers report an
+// interruption in words of their own, so only a server's final answer spoils a clean stop.
+func (m *Machine) returnedWhenAsked(e SourceReturned) {
+	if e.Err == nil || e.Echo || fault.IsSendCancelled(e.Err) || m.attempt.failure != nil {
+		return
+	}
+	if v := classify.Classify(e.Err); v.Disposition == classify.Fatal && v.Category != classify.Unclassified {
+		m.attempt.keep(e.Err)
+		return
+	}
+	m.status.LastFailure = fault.WithCode(pawl.CodeSourceFailed, e.Err)
+	m.log(slog.LevelWarn, "the source returned an error as it was stopped", slog.String("error", fmt.Sprint(e.Err)))
+}
+
+func (m *Machine) drain() {
+	m.enter(draining, Never)
+	m.do(Drain{Finished: m.attempt.finished && m.attempt.failure == nil})
+}
+
+func (e Drained) applyTo(m *Machine) {
+	m.fail(e.Err)
+	m.attempt.finished = m.attempt.finished && e.Err == nil
+	// Records behind the last mark matter only if nothing will send them again.
+	if m.attempt.failure != nil && !m.cfg.OneShot {
+		m.abort()
+	}
+	m.enter(closing, Never)
+	m.do(CloseSender{})
+}
+
+func (e SenderClosed) applyTo(m *Machine) {
+	m.attempt.unconfirmed = e.Unconfirmed
+	if e.Err != nil && m.attempt.aborted && errors.Is(e.Err, context.Canceled) {
+		m.attempt.cutShort = e.Err // it names the side that was late, where the committer's cannot
+	}
+	m.fail(e.Err)
+	m.dispose()
+}
+
+func (m *Machine) dispose() {
+	if m.phase == opening && m.checkpoint.opens {
+		m.cancelStore()
+	}
+	m.endCommits()
+	m.enter(disposing, Never)
+	m.do(Dispose{})
+}
+
+func (e Disposed) applyTo(m *Machine) {
+	a := &m.attempt
+	if a.read {
+		if a.handled, m.plan = e.Handled, e.Plan; e.Acknowledged {
+			m.plan.Streak = 0
+		}
+	}
+	if a.finished && a.failure == nil && !m.cfg.OneShot && e.Marked < e.Handled {
+		m.log(slog.LevelWarn, "the source sent records after its last mark; call Mark after Send, or they may be sent again or lost",
+			slog.Uint64("records", e.Handled-e.Marked))
+	}
+	m.failIfLate()
+	if e.HandlerStuck && a.stuck == nil {
+		a.stuck = fault.Fatal("handler_stuck", errors.New("the stream's DeadLetter did not return when its context ended"))
+		a.keep(fault.Wrap(pawl.CodeProduceDataFailed, a.stuck))
+	}
+	if !m.cancelled && !a.rejoining {
+		a.keep(a.cutShort)
+	}
+	m.conclude()
+}
+
+// failIfLate fails an attempt whose grace period cut a wait short. The error must not match
+// context.Canceled, by which callers know a clean stop.
+func (m *Machine) failIfLate() {
+	a := &m.attempt
+	if a.cutShort == nil || fault.IsSendCancelled(a.cutShort) {
+		return
+	}
+	late := *fault.WithCode(pawl.CodeSourceFailed, a.cutShort)
+	late.Err = fault.Unavailable("grace_expired", fmt.Errorf("the grace period of %v ended with %d records unconfirmed: %s",
+		m.cfg.Grace, a.unconfirmed, late.Err.Error()))
+	a.keep(&late)
+}

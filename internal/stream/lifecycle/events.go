@@ -1,0 +1,108 @@
+package lifecycle
+
+import (
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/internal/stream/search"
+)
+
+// Event is something that has happened to a stream. Events that come from an attempt
+// must not be fed in after its Disposed.
+type Event interface{ applyTo(*Machine) }
+
+type (
+	// Tick says that the time given by [Machine.Wake] has come. It also starts the machine.
+	Tick struct {
+		// Healthy says that the attempt has a sender that has not failed, and no record
+		// that has been pending for long.
+		Healthy bool
+		// Searching says that records are passing through a search.
+		Searching bool
+	}
+
+	// Cancelled asks the stream to stop.
+	Cancelled struct{}
+
+	// Dialled answers Dial.
+	Dialled struct{ Err error }
+
+	// StoreAnswered answers UseStore. After Err, a write is in doubt.
+	StoreAnswered struct {
+		Err error
+		// Entry is the stream as it is now stored.
+		Entry registry.Info
+		// Seen is what OpWatch saw, or what OpAcquire replaced. Mine says that it is of the
+		// term that this process held last.
+		Seen registry.Sighting
+		Mine bool
+	}
+
+	// Failed reports a failure of the attempt's sender, search or committer, or a record
+	// that the source could not hand over.
+	Failed struct{ Err error }
+
+	// SourceReturned says that Read has returned.
+	SourceReturned struct {
+		Err error
+		// Interrupted says that Read's context, or the stream's, had ended by then. It is
+		// noted at the return itself, because Cancelled may be fed in before or after.
+		Interrupted bool
+		// Echo says that Err is just the end of such a context.
+		Echo bool
+		// Reserved says that a reservation is still open.
+		Reserved bool
+	}
+
+	// Commit offers a position whose barrier has passed. CommitDone answers it.
+	Commit struct{ search.Mark }
+
+	// Confirmed answers Confirm.
+	Confirmed struct {
+		Err     error
+		Skipped bool // the source did not commit it, and that is no failure
+		At      time.Time
+	}
+
+	// Drained answers Drain.
+	Drained struct{ Err error }
+
+	// SenderClosed answers CloseSender. Err is set if a record that matters is unconfirmed.
+	SenderClosed struct {
+		Err         error
+		Unconfirmed uint64
+	}
+
+	// Disposed answers Dispose.
+	Disposed struct {
+		Handled, Marked uint64      // records taken from the source, and behind its last mark
+		Plan            search.Plan // as the attempt's search left it, if it had one
+		Acknowledged    bool        // a record was acknowledged outside a search
+		HandlerStuck    bool        // the dead-letter handler is still running
+	}
+
+	// Judged answers Judge.
+	Judged struct {
+		Failure *pawl.Error
+		Fatal   bool
+		Refusal search.Refusal // if a batch was refused, and no record is known to be at fault
+	}
+)
+
+// Bystander is the failure of an attempt whose shared sender was lost through no known fault
+// of this stream's. The restart is free.
+type Bystander struct {
+	Err error
+	// Suspect says that the stream is one of several that may be at fault.
+	Suspect bool
+}
+
+func (b *Bystander) Error() string { return "the shared sender has failed: " + b.Err.Error() }
+func (b *Bystander) Unwrap() error { return b.Err }
+
+// AtFault is the failure of an attempt that made its shared sender fail.
+type AtFault struct{ Err error }
+
+func (a *AtFault) Error() string { return a.Err.Error() }
+func (a *AtFault) Unwrap() error { return a.Err }

@@ -1,0 +1,155 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/internal/usercode"
+	"github.com/pawl/pawl/producer"
+)
+
+// A Dial that honours its context has returned well within Linger.
+var (
+	dialCode    = usercode.Func{Name: "the stream's Dial", FatalAs: "callback_panicked", Linger: 700 * time.Millisecond}
+	resolveCode = usercode.Func{Name: "the stream's ResolveDestination", FatalAs: "callback_panicked"}
+)
+
+// sender is what an attempt writes through: a sender of its own, or its share of one.
+type sender interface {
+	Send(context.Context, producer.Record) error
+	Check(producer.Record) error
+	HasInterceptors() bool
+	Failed() <-chan struct{}
+	Err() error
+	Stats() producer.Stats
+	Close(context.Context) error
+
+	barrier() commit.Barrier
+	// cut makes sure at once that no more of the stream's records are written.
+	cut()
+}
+
+type ownSender struct{ *producer.Sender }
+
+func (s ownSender) barrier() commit.Barrier { return s.Barrier() }
+func (s ownSender) cut()                    { _ = s.Close(endedContext()) } // its failure is known
+
+func endedContext() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}
+
+// destination is where a stream's records go, as its first dial found it.
+type destination struct {
+	name string
+}
+
+// link is an attempt's connection to Kafka. It has one sender at a time; a search replaces it.
+type link struct {
+	runner *runner
+	guard  *writeGuard
+	shared bool
+
+	present atomic.Pointer[sender]
+	// searching says that records go through a search. It is cleared under the search's lock.
+	searching atomic.Bool
+	// partition is where the last record of a search was acknowledged.
+	partition atomic.Int32
+}
+
+func (l *link) sender() sender { return *l.present.Load() }
+
+// Level keeps the failures that a search expects out of the log.
+func (l *link) Level() slog.Level {
+	if l.searching.Load() {
+		return slog.LevelDebug
+	}
+	return slog.LevelError
+}
+
+// dial makes a new sender the present one. The user's Dial gets life, which it may keep, and
+// is abandoned when waiting ends.
+func (l *link) dial(life, waiting context.Context) error {
+	// A stream that has lost its checkpoint, even during the dial, must not write again.
+	if err := l.guard.check(); err != nil {
+		return err
+	}
+	s, err := l.open(life, waiting)
+	if err != nil {
+		return fault.WithCode(pawl.CodeProduceDataFailed, err)
+	}
+	l.present.Store(&s)
+	l.runner.status.showSender(s)
+	if err := l.identify(waiting); err != nil {
+		return fault.WithCode(pawl.CodeProduceDataFailed, err)
+	}
+	if err := l.guard.check(); err != nil {
+		return err
+	}
+	return s.Err()
+}
+
+func (l *link) open(life, waiting context.Context) (sender, error) {
+	r := l.runner
+	dial := r.stream.Dial
+	opts := []producer.Option{
+		producer.WithLogger(r.log), producer.WithClassifier(r.settings.classifier),
+		producer.WithFailureLogLevel(l),
+	}
+	s, err := callDial(life, waiting, dial, opts)
+	return ownSender{s}, err
+}
+
+func callDial(life, waiting context.Context, dial Dialer, opts []producer.Option) (*producer.Sender, error) {
+	return usercode.Await(waiting, dialCode, func() (*producer.Sender, error) {
+		s, err := dial(life, opts...)
+		if err == nil && s == nil {
+			err = fault.Fatal("invalid_option", errors.New("the stream's Dial returned no sender"))
+		}
+		return s, err
+	}, func(late *producer.Sender) { ownSender{late}.cut() })
+}
+
+// identify learns the stream's destination, and refuses a sender that leads elsewhere.
+func (l *link) identify(ctx context.Context) error {
+	stream, known := &l.runner.stream, &l.runner.destination
+	name := stream.Destination
+	if stream.ResolveDestination != nil {
+		var err error
+		if name, err = usercode.Await(ctx, resolveCode, func() (string, error) { return stream.ResolveDestination(ctx) }, nil); err != nil {
+			return err
+		}
+		identity := stream.identity()
+		if identity.Destination = name; stream.Store != nil {
+			if err := registry.CheckStream(identity); err != nil {
+				return err
+			}
+		}
+	}
+	if known.name != "" && name != known.name {
+		return fault.Fatal("destination_changed", fmt.Errorf("the destination is now %q, and the stream began with %q", name, known.name))
+	}
+	if known.name == "" {
+		known.name = name
+	}
+	return nil
+}
+
+func (l *link) cut() { l.sender().cut() }
+
+// close lets go of the last sender, if there ever was one.
+func (l *link) close() {
+	if s := l.present.Load(); s != nil {
+		_ = (*s).Close(endedContext()) // what it has left unconfirmed is known
+		l.runner.status.showSender(nil)
+	}
+}

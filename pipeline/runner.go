@@ -1,0 +1,199 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/internal/stream/keeper"
+	"github.com/pawl/pawl/internal/stream/lifecycle"
+)
+
+// runner runs one stream. It decides nothing: its one goroutine feeds events to a lifecycle
+// machine, and starts whatever that asks for. All that takes time runs on another goroutine, and
+// answers through the mailbox.
+type runner struct {
+	stream   Stream
+	settings *settings
+	log      *slog.Logger
+	status   statusHolder
+	mailbox  mailbox
+
+	// handlerTurn is full while the dead-letter handler runs.
+	handlerTurn chan struct{}
+	// destination is what the dials have found out. One dial runs at a time.
+	destination destination
+
+	// The rest belongs to the runner's goroutine.
+	pipelineCtx context.Context // the parent of the stream's own context
+	machine     *lifecycle.Machine
+	born        time.Time // zero of the machine's clock
+	keeper      *keeper.Keeper
+	identity    registry.Stream
+	cancelStore context.CancelFunc
+	storeAsked  time.Time
+	attempt     *attempt // nil between attempts
+	cancelled   bool
+	end         *lifecycle.End
+}
+
+func newRunner(stream Stream, s *settings) *runner {
+	r := &runner{
+		stream: stream, settings: s, log: s.logger.With("stream", stream.ID), identity: stream.identity(),
+		mailbox: mailbox{filled: make(chan struct{}, 1)}, handlerTurn: make(chan struct{}, 1),
+	}
+	cfg := lifecycle.Config{
+		HasStore: stream.Store != nil, HasConfirm: stream.Source.Confirm != nil, OneShot: stream.Source.OneShot,
+		Grace: s.grace, MaxRestarts: s.maxRestarts, MinBackoff: s.minBackoff, MaxBackoff: s.maxBackoff, HealthyRefill: s.healthyRefill,
+		Jitter: func(limit time.Duration) time.Duration { return rand.N(limit + 1) },
+	}
+	if s.standby {
+		cfg.Lease = s.lease
+	}
+	r.machine = lifecycle.New(cfg)
+	r.keeper = &keeper.Keeper{Registry: registry.New(stream.Store, s.storeTimeout), Holder: s.holder, Lease: cfg.Lease}
+	r.status.status.Stream = stream.ID
+	r.status.follow(r.machine.Status())
+	return r
+}
+
+// run returns the stream's terminal failure, or nil if it finished or was stopped.
+func (r *runner) run(ctx context.Context) *pawl.Error {
+	r.born = time.Now()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for r.end == nil {
+		cancelled := ctx.Done()
+		if r.cancelled {
+			cancelled = nil
+		}
+		select {
+		case <-cancelled:
+			r.step(ctx, lifecycle.Cancelled{})
+		case <-timer.C:
+			r.step(ctx, r.attempt.tick())
+		case <-r.attempt.senderFailed():
+			r.step(ctx, r.attempt.senderFailure())
+		case <-r.mailbox.filled:
+			for _, l := range r.mailbox.take() {
+				r.receive(ctx, l)
+			}
+		}
+		if wake := r.machine.Wake(); wake == lifecycle.Never {
+			timer.Stop()
+		} else {
+			timer.Reset(wake - time.Since(r.born))
+		}
+	}
+	if failure := r.end.Failure; failure != nil {
+		r.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", r.machine.Status().Position),
+			"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
+	}
+	return r.end.Failure
+}
+
+func (r *runner) receive(ctx context.Context, l letter) {
+	if l.from != nil && l.from != r.attempt || l.event == nil {
+		return
+	}
+	switch e := l.event.(type) {
+	case lifecycle.Dialled:
+		if e.Err == nil {
+			r.identity.Destination = r.destination.name
+		}
+	case lifecycle.Disposed:
+		r.attempt = nil
+	}
+	r.step(ctx, l.event)
+}
+
+// stopCause returns why the stream is being stopped, or nil. A context ends a moment before those
+// derived from it, so a source that waits on Run's own can return before ctx has ended.
+func (r *runner) stopCause(ctx context.Context) error {
+	return cmp.Or(context.Cause(r.pipelineCtx), context.Cause(ctx))
+}
+
+func (r *runner) step(ctx context.Context, e lifecycle.Event) {
+	if r.stopCause(ctx) != nil && !r.cancelled {
+		r.cancelled = true
+		r.step(ctx, lifecycle.Cancelled{}) // before any event that it may have caused
+	}
+	actions := r.machine.Step(time.Since(r.born), e)
+	if r.attempt != nil {
+		r.attempt.guard.setLease(r.born, r.storeAsked, r.machine.WritesUntil())
+	}
+	r.status.follow(r.machine.Status())
+	for _, action := range actions {
+		r.perform(ctx, action)
+	}
+}
+
+func (r *runner) perform(ctx context.Context, action lifecycle.Action) {
+	switch do := action.(type) {
+	case lifecycle.Dial:
+		r.attempt = newAttempt(ctx, r, do)
+	case lifecycle.UseStore:
+		r.useStore(ctx, do)
+	case lifecycle.CancelStore:
+		r.cancelStore()
+	case lifecycle.Judge:
+		go func() { r.mailbox.post(nil, r.judge(ctx, do.Err)) }()
+	case lifecycle.CountFailure:
+		r.status.countFailure(do.Failure)
+	case lifecycle.Log:
+		r.log.LogAttrs(ctx, do.Level, do.Message, do.Attrs...)
+	case lifecycle.End:
+		r.end = &do
+	default:
+		r.attempt.perform(action)
+	}
+}
+
+func (r *runner) useStore(ctx context.Context, u lifecycle.UseStore) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	r.cancelStore, r.storeAsked = cancel, time.Now()
+	go func(stream registry.Stream) {
+		defer cancel()
+		r.mailbox.post(nil, r.keeper.Do(ctx, stream, u))
+	}(r.identity)
+}
+
+// mailbox takes events for the runner without ever blocking. It stays short, since nearly every
+// event answers an action.
+type mailbox struct {
+	filled chan struct{}
+
+	mu      sync.Mutex
+	letters []letter
+}
+
+// letter is an event, with the attempt that it belongs to if it belongs to one. A nil event
+// only wakes the runner.
+type letter struct {
+	from  *attempt
+	event lifecycle.Event
+}
+
+func (m *mailbox) post(from *attempt, e lifecycle.Event) {
+	m.mu.Lock()
+	m.letters = append(m.letters, letter{from, e})
+	m.mu.Unlock()
+	select {
+	case m.filled <- struct{}{}:
+	default:
+	}
+}
+
+func (m *mailbox) take() []letter {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	letters := m.letters
+	m.letters = nil
+	return letters
+}
