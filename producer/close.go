@@ -39,6 +39,7 @@ func (s *NonTransactionalSender) Close(ctx context.Context) error {
 	s.mu.Lock()
 	s.ledger.Close(failure("", -1, fault.Fatal("closed", ErrClosed)))
 	s.stopIfDrained()
+	s.wake()
 	s.mu.Unlock()
 
 	select {

@@ -56,6 +56,7 @@ func (s *NonTransactionalSender) latch(err *pawl.Error) bool {
 	if s.ledger.Err() == nil {
 		close(s.failed)
 	}
+	defer s.wake()
 	return s.ledger.Latch(err)
 }
 

@@ -64,9 +64,9 @@ func encode(m *sarama.ProducerMessage) (r Record, err error) {
 // change a record, so [NonTransactionalSender.Check] cannot tell what becomes of it.
 func (s *NonTransactionalSender) HasInterceptors() bool { return len(s.interceptors) > 0 }
 
-// sendIntercepted sends what the interceptors make of r. sarama would run them
+// intercepted returns what the interceptors make of r. sarama would run them
 // again on every retry.
-func (s *NonTransactionalSender) sendIntercepted(ctx context.Context, r Record) error {
+func (s *NonTransactionalSender) intercepted(r Record) (Record, error) {
 	m := &sarama.ProducerMessage{Topic: r.Topic, Timestamp: r.Timestamp, Partition: r.Partition, Metadata: r.Metadata}
 	if r.Key != nil {
 		m.Key = sarama.ByteEncoder(bytes.Clone(r.Key))
@@ -78,14 +78,14 @@ func (s *NonTransactionalSender) sendIntercepted(ctx context.Context, r Record) 
 		m.Headers = append(m.Headers, sarama.RecordHeader{Key: []byte(h.Key), Value: bytes.Clone(h.Value)})
 	}
 	if err := s.intercept(m); err != nil {
-		return s.refuse(failure(r.Topic, -1, err))
+		return r, s.refuse(failure(r.Topic, -1, err))
 	}
 	changed, err := encode(m)
 	if err != nil {
-		return s.refuse(s.unencodable(r.Topic, err))
+		return r, s.refuse(s.unencodable(r.Topic, err))
 	}
 	changed.Metadata = r.Metadata
-	return s.send(ctx, &changed)
+	return changed, nil
 }
 
 func (s *NonTransactionalSender) intercept(m *sarama.ProducerMessage) error {

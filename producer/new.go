@@ -12,6 +12,7 @@ import (
 	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/delivery/envelope"
 	"github.com/pawl/pawl/internal/delivery/ledger"
+	"github.com/pawl/pawl/internal/delivery/pace"
 	"github.com/pawl/pawl/internal/delivery/saramaengine"
 	"github.com/pawl/pawl/internal/fault"
 )
@@ -81,6 +82,7 @@ func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransact
 	life, stop := context.WithCancel(context.Background())
 	s := &NonTransactionalSender{
 		settings: settings,
+		pacer:    pace.New(settings.DeliveryTimeout),
 		born:     time.Now(),
 		stop:     stop,
 		stopping: life.Done(),

@@ -32,6 +32,9 @@ func (f footprint) small() bool {
 	return f.buffer <= envelope.MaxSmall && f.headers <= envelope.Bookkeeping
 }
 
+// cost is what pack will charge the record against the buffer's limit.
+func (f footprint) cost() int { return envelope.Capacity(f.buffer) + envelope.Bookkeeping + f.headers }
+
 // pack copies r, which was sent at now, into e and returns e.
 func (f footprint) pack(e *envelope.Envelope, r *Record, now time.Duration) *envelope.Envelope {
 	e.Cost, e.Since = len(e.Buffer)+envelope.Bookkeeping+f.headers, now

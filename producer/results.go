@@ -16,6 +16,7 @@ func (s sink) Acked(e *envelope.Envelope, partition int32, offset int64) {
 	s.mu.Lock()
 	if s.ledger.Ack(&e.Entry) {
 		s.tally.acknowledged++
+		s.acknowledged(e)
 		s.stopIfDrained()
 		if s.traits.Owned && !s.sweeping {
 			s.envelopes.Put(e)

@@ -10,6 +10,7 @@ import (
 	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/delivery/envelope"
 	"github.com/pawl/pawl/internal/delivery/ledger"
+	"github.com/pawl/pawl/internal/delivery/pace"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -39,7 +40,15 @@ type NonTransactionalSender struct {
 
 	mu     sync.Mutex // guards the rest; never held over the user's code, loggers included
 	ledger *ledger.Ledger[*envelope.Envelope]
+	pacer  pace.Pacer
 	tally  tally
+
+	paused   signal // for the calls of Send that the pacer holds
+	progress signal // for an engine that waits for an acknowledgement
+	room     signal // for Room
+	wanted   int    // the cost of the record that TrySend last turned down
+	unready  bool   // it did so for want of the topic's settings
+
 	// sweeping ends the reuse of envelopes: the sweep holds them outside the lock.
 	sweeping bool
 }
@@ -49,15 +58,21 @@ type Sender = NonTransactionalSender
 
 // Send copies r, queues it and returns; the caller may reuse r's buffers at once.
 // Nil does not mean delivered: only a barrier says that. Send blocks while the
-// buffer is full, at most until ctx ends or the delivery timeout passes. Before that,
-// it may pause for a moment to keep step with the client.
+// buffer is full, at most until ctx ends or the delivery timeout passes. To avoid
+// that, use [NonTransactionalSender.TrySend].
+//
+// A source that outruns the brokers is slowed to their pace long before the buffer is
+// full: Send accepts r, and then pauses. If ctx ends in that pause, it returns nil.
 //
 // After any error, later sends and later barriers fail too, so ignoring one
 // cannot lose a record. If the cause is ctx, records that were accepted before
 // still drain, and earlier barriers may pass.
 func (s *NonTransactionalSender) Send(ctx context.Context, r Record) error {
 	if len(s.interceptors) > 0 {
-		return s.sendIntercepted(ctx, r)
+		var err error
+		if r, err = s.intercepted(r); err != nil {
+			return err
+		}
 	}
 	return s.send(ctx, &r)
 }
@@ -83,13 +98,25 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 	}
 	err := s.ledger.Offer(&e.Entry)
 	if err == nil && e.State() == ledger.Waiting {
-		err = s.awaitRoom(ctx, e)
+		err, now = s.awaitRoom(ctx, e), s.now()
 	}
-	s.mu.Unlock()
 	if err != nil {
+		s.mu.Unlock()
 		return err
 	}
+	s.accepted(e, now)
+	var pause <-chan struct{}
+	if s.pacerFull() && !s.ledger.Refuses() {
+		pause = s.paused.wait()
+	}
+	s.mu.Unlock()
 	e.Carrier.Submit()
+	if pause != nil {
+		select {
+		case <-pause:
+		case <-ctx.Done():
+		}
+	}
 	return nil
 }
 
@@ -128,6 +155,7 @@ func (s *NonTransactionalSender) giveUp(ctx context.Context, topic string) error
 	}
 	s.ledger.Hole(fault.SendCancelled(topic, ctx.Err()))
 	close(s.failed)
+	s.wake()
 	return s.ledger.Err()
 }
 

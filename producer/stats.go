@@ -24,6 +24,11 @@ type Stats struct {
 	// LastCause is the last trouble that the client has met since that record was
 	// sent, if any.
 	LastCause error
+
+	// Throttled says that a client quota is in force: a broker has asked for a pause that
+	// lasts, or that has ended within 11 s. ThrottledTime is the total of such pauses.
+	Throttled     bool
+	ThrottledTime time.Duration
 }
 
 // tally is what the sender counts beside its ledger.
@@ -32,6 +37,8 @@ type tally struct {
 
 	cause   error // the last that the engine was retrying
 	causeAt time.Duration
+
+	nextThrottleLog time.Duration
 
 	suppressed     uint64
 	unlogged       uint64      // suppressed failures that await the next count
@@ -48,16 +55,22 @@ type cause struct {
 func (s *NonTransactionalSender) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	now := s.now()
 	st := Stats{
 		Accepted:     s.ledger.Accepted(),
 		Acknowledged: s.tally.acknowledged,
 		Failed:       s.tally.failed,
 		Aborted:      s.tally.aborted,
+
+		Throttled:     s.pacer.Throttled(now, throttleLingers),
+		ThrottledTime: s.pacer.ThrottledTime(now),
 	}
 	st.PendingRecords, st.PendingBytes = s.ledger.Pending()
 	if oldest := s.ledger.Oldest(); oldest != nil {
-		st.OldestPendingAge, st.OldestPendingTopic = s.now()-oldest.Item.Since, oldest.Item.Topic
-		if s.tally.causeAt >= oldest.Item.Since {
+		st.OldestPendingAge, st.OldestPendingTopic = now-oldest.Item.Since, oldest.Item.Topic
+		if s.pacer.Throttled(now, 0) { // a timeout meanwhile is only its effect
+			st.LastCause = errThrottled
+		} else if s.tally.causeAt >= oldest.Item.Since {
 			st.LastCause = s.tally.cause
 		}
 	}

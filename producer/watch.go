@@ -41,6 +41,7 @@ func (s *NonTransactionalSender) watch() {
 			return
 		case <-timer.C:
 		}
+		s.tick()
 		st := s.Stats()
 		if st.OldestPendingAge >= timeout {
 			s.timeOut(st)
@@ -92,6 +93,9 @@ type stallLog struct {
 
 func (l *stallLog) observe(s *NonTransactionalSender, st Stats) {
 	log, now := s.settings.Logger, s.now()
+	if st.Throttled && errors.Is(st.LastCause, ErrThrottled) {
+		return // that has its own line, and is no stall
+	}
 	patience := stallWithoutCause
 	if st.LastCause != nil {
 		patience = stallWithCause

@@ -40,6 +40,9 @@ type Traits struct {
 	// Owned says that the engine built its client. It is then cut off as soon as
 	// the sender latches, and is trusted to let go of an acknowledged envelope.
 	Owned bool
+	// Paced says that results come from brokers, whose pace the sender is to keep. A mock's
+	// may wait for the very test that sends.
+	Paced bool
 }
 
 // Sink hears from an engine. Its methods are safe for concurrent use. Acked,
@@ -60,6 +63,11 @@ type Sink interface {
 	Stopped(err error)
 	// Retrying gives the cause of a delay that the engine is riding out.
 	Retrying(err error)
+	// Throttled reports that a broker has asked for a pause, because of a quota.
+	Throttled(pause time.Duration)
+	// InFlight returns the total Size of the acknowledged records, how many bytes beyond
+	// that the client may hold, and a channel that closes with the next acknowledgement.
+	InFlight() (acknowledged int64, limit int, progress <-chan struct{})
 	// Pending returns the number of accepted records that have no result yet.
 	Pending() int
 }

@@ -29,6 +29,12 @@ type Envelope struct {
 	OwnTime  bool          // its timestamp is not the time of sending
 }
 
+// recordOverhead is the most that a batch adds to a record.
+const recordOverhead = 36
+
+// Size is no less than what the record takes in a request, and seldom twice that.
+func (e *Envelope) Size() int { return e.Cost - Bookkeeping + recordOverhead }
+
 // Carrier is the engine's half of an envelope.
 type Carrier interface {
 	// Load fills in the client's message from the envelope and the rest of the record.

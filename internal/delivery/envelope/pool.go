@@ -67,6 +67,22 @@ func sizeClass(n int) (class, capacity int) {
 
 func slabCost(capacity int) int { return slabLen * (capacity + Bookkeeping) }
 
+// Capacity returns the size of the buffer that a record of size bytes gets.
+func Capacity(size int) int {
+	if size <= maxPooled {
+		_, size = sizeClass(size)
+	}
+	return size
+}
+
+// Get is Small if small is set, and otherwise Single.
+func (p *Pool) Get(size int, small bool) *Envelope {
+	if small {
+		return p.Small(size)
+	}
+	return p.Single(size)
+}
+
 // Single returns an envelope of its own whose buffer holds size bytes.
 func (p *Pool) Single(size int) *Envelope {
 	if size <= maxPooled {

@@ -43,7 +43,7 @@ func (l *Ledger[T]) Offer(e *Entry[T]) error {
 	if err := l.Refusal(); err != nil {
 		return err
 	}
-	if l.waiting.head == nil && l.fits(e) {
+	if l.HasRoom(e.Cost) {
 		l.accept(e)
 	} else {
 		e.state = Waiting
@@ -64,8 +64,14 @@ func (l *Ledger[T]) Refusal() error {
 	return l.closed
 }
 
-func (l *Ledger[T]) fits(e *Entry[T]) bool {
-	return l.pending.head == nil || e.Cost <= l.limit-l.bytes
+// Refuses reports whether Refusal would return an error. Asking changes nothing.
+func (l *Ledger[T]) Refuses() bool { return l.failure != nil || l.closed != nil }
+
+// HasRoom reports whether a record of this cost would not have to wait.
+func (l *Ledger[T]) HasRoom(cost int) bool { return l.waiting.head == nil && l.fits(cost) }
+
+func (l *Ledger[T]) fits(cost int) bool {
+	return l.pending.head == nil || cost <= l.limit-l.bytes
 }
 
 func (l *Ledger[T]) accept(e *Entry[T]) {
@@ -83,7 +89,7 @@ func (l *Ledger[T]) Ack(e *Entry[T]) bool {
 	if l.latch == nil {
 		l.advance()
 	}
-	for w := l.waiting.head; w != nil && l.fits(w); w = l.waiting.head {
+	for w := l.waiting.head; w != nil && l.fits(w.Cost); w = l.waiting.head {
 		l.waiting.remove(w)
 		l.accept(w)
 		l.wake(w.Item)
@@ -156,6 +162,9 @@ func (l *Ledger[T]) Oldest() *Entry[T] { return l.pending.head }
 
 // Accepted returns how many records were ever accepted.
 func (l *Ledger[T]) Accepted() uint64 { return l.next }
+
+// Safe returns how many of the first records are all acknowledged. A latch freezes it.
+func (l *Ledger[T]) Safe() uint64 { return l.safe }
 
 // Pending returns the number and the cost of the pending records.
 func (l *Ledger[T]) Pending() (records, bytes int) { return l.pending.len, l.bytes }
