@@ -11,6 +11,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/producer"
 )
 
 // ServeHTTP answers paths that end in /status, with every stream's status as JSON; in /healthz,
@@ -57,24 +58,25 @@ type (
 		Streams []streamJSON `json:"streams"`
 	}
 	streamJSON struct {
-		Stream             string       `json:"stream"`
-		State              State        `json:"state"`
-		Position           string       `json:"position"`
-		PositionAgeSeconds *float64     `json:"position_age_seconds,omitempty"`
-		Acknowledged       uint64       `json:"acknowledged_records"`
-		PendingRecords     int          `json:"pending_records"`
-		PendingBytes       int          `json:"pending_bytes"`
-		DeadLetters        uint64       `json:"dead_letters"`
-		Restarts           uint64       `json:"restarts"`
-		RestartsLeft       int          `json:"restarts_left"`
-		Failing            bool         `json:"failing"`
-		LastFailure        *failureJSON `json:"last_failure,omitempty"`
-		HeldBackBy         *holdJSON    `json:"held_back_by,omitempty"`
-		Holding            *bool        `json:"holding,omitempty"`
-		Holder             string       `json:"holder,omitempty"`
-		Epoch              uint64       `json:"epoch,omitempty"`
-		Isolated           bool         `json:"isolated,omitempty"`
-		Source             sourceJSON   `json:"source,omitzero"`
+		Stream             string               `json:"stream"`
+		State              State                `json:"state"`
+		Position           string               `json:"position"`
+		PositionAgeSeconds *float64             `json:"position_age_seconds,omitempty"`
+		Acknowledged       uint64               `json:"acknowledged_records"`
+		PendingRecords     int                  `json:"pending_records"`
+		PendingBytes       int                  `json:"pending_bytes"`
+		DeadLetters        uint64               `json:"dead_letters"`
+		Restarts           uint64               `json:"restarts"`
+		RestartsLeft       int                  `json:"restarts_left"`
+		Failing            bool                 `json:"failing"`
+		LastFailure        *failureJSON         `json:"last_failure,omitempty"`
+		HeldBackBy         *holdJSON            `json:"held_back_by,omitempty"`
+		Holding            *bool                `json:"holding,omitempty"`
+		Holder             string               `json:"holder,omitempty"`
+		Epoch              uint64               `json:"epoch,omitempty"`
+		Isolated           bool                 `json:"isolated,omitempty"`
+		Source             sourceJSON           `json:"source,omitzero"`
+		WeakTopics         []producer.WeakTopic `json:"weak_topics,omitempty"`
 	}
 	sourceJSON struct {
 		Waiting            string  `json:"waiting,omitempty"`
@@ -118,7 +120,7 @@ func toJSON(st Status) streamJSON {
 		Stream: st.Stream, State: st.State, Position: st.Position,
 		Acknowledged: st.Sender.Acknowledged, PendingRecords: st.Sender.PendingRecords, PendingBytes: st.Sender.PendingBytes,
 		DeadLetters: st.DeadLetters, Restarts: st.Restarts, RestartsLeft: st.RestartsLeft, Failing: st.Failing,
-		Isolated: st.Isolated,
+		Isolated: st.Isolated, WeakTopics: st.WeakTopics,
 		Source: sourceJSON{
 			Waiting: st.Source.Waiting, LagBytes: st.Source.LagBytes, LagRecords: st.Source.LagRecords, LagSeconds: st.Source.Lag.Seconds(),
 			RetainedBytes: st.Source.RetainedBytes, SnapshotRows: st.Source.SnapshotRows, SnapshotTablesLeft: st.Source.SnapshotTablesLeft,

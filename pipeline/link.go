@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/commit"
 	"github.com/pawl/pawl/internal/positions/registry"
@@ -27,6 +29,8 @@ type sender interface {
 	Send(context.Context, producer.Record) error
 	Check(producer.Record) error
 	HasInterceptors() bool
+	ClusterID() string
+	WeakTopics() []producer.WeakTopic
 	Failed() <-chan struct{}
 	Err() error
 	Stats() producer.Stats
@@ -50,7 +54,7 @@ func endedContext() context.Context {
 
 // destination is where a stream's records go, as its first dial found it.
 type destination struct {
-	name string
+	name, clusterID string
 }
 
 // link is an attempt's connection to Kafka. It has one sender at a time; a search replaces it.
@@ -58,6 +62,8 @@ type link struct {
 	runner *runner
 	guard  *writeGuard
 	shared bool
+	// needsPartitions says that the search must know where its records land.
+	needsPartitions bool
 
 	present atomic.Pointer[sender]
 	// searching says that records go through a search. It is cleared under the search's lock.
@@ -103,7 +109,10 @@ func (l *link) open(life, waiting context.Context) (sender, error) {
 	dial := r.stream.Dial
 	opts := []producer.Option{
 		producer.WithLogger(r.log), producer.WithClassifier(r.settings.classifier),
-		producer.WithFailureLogLevel(l),
+		producer.WithFailureLogLevel(l), producer.WithWriteGuard(l.guard.check),
+	}
+	if l.needsPartitions {
+		opts = append(opts, producer.WithResultObserver(func(r producer.Result) { l.partition.Store(r.Partition) }))
 	}
 	s, err := callDial(life, waiting, dial, opts)
 	return ownSender{s}, err
@@ -122,6 +131,10 @@ func callDial(life, waiting context.Context, dial Dialer, opts []producer.Option
 // identify learns the stream's destination, and refuses a sender that leads elsewhere.
 func (l *link) identify(ctx context.Context) error {
 	stream, known := &l.runner.stream, &l.runner.destination
+	id := l.sender().ClusterID()
+	if known.clusterID = cmp.Or(known.clusterID, id); id != "" && id != known.clusterID {
+		return kafkaconn.ClusterChanged(known.clusterID, id)
+	}
 	name := stream.Destination
 	if stream.ResolveDestination != nil {
 		var err error

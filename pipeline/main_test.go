@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -56,7 +57,7 @@ func newRig(t *testing.T, id string) *rig {
 }
 
 func numbered(i int) producer.Record {
-	return producer.Record{Topic: "orders", Key: []byte("secret"), Value: []byte(strconv.Itoa(i))}
+	return producer.Record{Topic: "orders", Key: []byte("secret"), Value: []byte(strconv.Itoa(i)), Timestamp: time.Unix(1, 0)}
 }
 
 func number(r producer.Record) int {

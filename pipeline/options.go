@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/logqueue"
 )
 
 // Option adjusts every stream of a pipeline.
@@ -133,5 +134,6 @@ func newSettings(opts []Option) (*settings, error) {
 	case s.maxDeadLetters <= 0:
 		return nil, errors.New("WithMaxDeadLetters: the cap is not positive")
 	}
+	s.logger = logqueue.Wrap(s.logger) // a log writer that blocks must not hold up a stream
 	return s, nil
 }

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/logqueue"
 	"github.com/pawl/pawl/internal/usercode"
 )
 
@@ -156,6 +158,7 @@ func (p *Pipeline) Run(ctx context.Context) error {
 		p.list() // an Add that began before has finished, and no other will start a stream
 	}
 	p.running.Wait()
+	logqueue.Flush(p.settings.logger, time.Second)
 
 	entries, stopped := p.list(), p.dynamic
 	var failures []error

@@ -39,6 +39,8 @@ type Status struct {
 	// the present one: that is what holds the checkpoint back.
 	Sender      producer.Stats
 	DeadLetters uint64
+	// WeakTopics are those of the stream's topics where one broker's failure can lose records.
+	WeakTopics []producer.WeakTopic
 
 	Restarts     uint64 // in all, replays in search of a bad record included
 	RestartsLeft int    // -1 if there is no limit
@@ -106,10 +108,11 @@ func (h *statusHolder) read() Status {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	st := h.status
-	st.Failures = slices.Clone(st.Failures)
+	st.Failures, st.WeakTopics = slices.Clone(st.Failures), slices.Clone(st.WeakTopics)
 	if h.sender != nil {
 		st.Sender = h.sender.Stats()
 		addCounts(&st.Sender, h.status.Sender)
+		st.WeakTopics = h.weakTopics()
 	}
 	return st
 }
@@ -135,8 +138,17 @@ func (h *statusHolder) showSender(sender sender) {
 	defer h.mu.Unlock()
 	if h.sender != nil {
 		addCounts(&h.status.Sender, h.sender.Stats())
+		h.status.WeakTopics = h.weakTopics()
 	}
 	h.sender = sender
+}
+
+// weakTopics gives what earlier senders found until the present one has delivered something.
+func (h *statusHolder) weakTopics() []producer.WeakTopic {
+	if weak := h.sender.WeakTopics(); len(weak) > 0 || h.sender.Stats().Acknowledged > 0 {
+		return weak
+	}
+	return slices.Clone(h.status.WeakTopics)
 }
 
 func addCounts(to *producer.Stats, more producer.Stats) {

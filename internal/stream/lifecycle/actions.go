@@ -14,8 +14,8 @@ type Action interface{ action() }
 type (
 	// Dial begins an attempt by getting it a sender: the shared one, or its own.
 	Dial struct {
-		Shared    bool
-		Searching bool // the attempt will begin with a search
+		Shared bool
+		Plan   search.Plan // the one that Read will bring
 	}
 
 	// UseStore runs one operation on the store. There is never more than one at a time.

@@ -1,0 +1,105 @@
+package search
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/goleak"
+
+	"github.com/pawl/pawl/mocks"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/producer"
+	"github.com/pawl/pawl/producer/franz"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+type batch = kmsg.ProduceRequestTopicPartition
+
+// refusing starts a broker that answers code to each request with a batch for which refuse holds.
+func refusing(t *testing.T, code *kerr.Error, refuse func(batch) bool) []string {
+	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(3, "orders"))
+	require.NoError(t, err)
+	t.Cleanup(cluster.Close)
+	cluster.ControlKey(int16(kmsg.Produce), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		request, _ := r.(*kmsg.ProduceRequest)
+		topic := request.Topics[0]
+		if !slices.ContainsFunc(topic.Partitions, refuse) {
+			return nil, nil, false
+		}
+		response, _ := request.ResponseKind().(*kmsg.ProduceResponse)
+		response.Topics = []kmsg.ProduceResponseTopic{{Topic: topic.Topic, TopicID: topic.TopicID}}
+		for _, p := range topic.Partitions {
+			response.Topics[0].Partitions = append(response.Topics[0].Partitions,
+				kmsg.ProduceResponseTopicPartition{Partition: p.Partition, ErrorCode: code.Code})
+		}
+		return response, nil, true
+	})
+	return cluster.ListenAddrs()
+}
+
+// relay sends 40 rows on each engine, and passes what became of them to check.
+func relay(t *testing.T, start func(*testing.T) []string, check func(t *testing.T, dead []int64, err error)) {
+	for engine, dialer := range map[string]func([]string) pipeline.Dialer{
+		"sarama": func(brokers []string) pipeline.Dialer { return pipeline.Brokers(brokers, nil) },
+		"franz": func(brokers []string) pipeline.Dialer {
+			return func(ctx context.Context, opts ...producer.Option) (*producer.Sender, error) {
+				return franz.Dial(ctx, brokers, []kgo.Opt{kgo.ProducerBatchCompression(kgo.NoCompression())}, opts...)
+			}
+		},
+	} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			var dead []int64
+			err := pipeline.Run(t.Context(), pipeline.Stream{
+				ID: "orders", Destination: "orders", Dial: dialer(start(t)), Store: mocks.NewStore(),
+				DeadLetter: func(_ context.Context, d pipeline.DeadLetter) error { dead = append(dead, d.At.Number); return nil },
+				Source: pipeline.Source{Identity: "rows", Read: func(ctx context.Context, from string, out *pipeline.Output) (err error) {
+					for i, _ := strconv.Atoi(from); i < 40 && err == nil; i++ {
+						r := producer.Record{Topic: "orders", Key: fmt.Append(nil, i), Value: fmt.Appendf(nil, "<row %d>", i)}
+						if err = out.SendAt(ctx, r, pipeline.Locator{Number: int64(i)}); err == nil {
+							err = out.Mark(strconv.Itoa(i + 1))
+						}
+					}
+					return err
+				}},
+			}, pipeline.WithLogger(slog.New(slog.DiscardHandler)), pipeline.WithBackoff(time.Millisecond, time.Millisecond), pipeline.WithMaxRestarts(4))
+			check(t, dead, err)
+		})
+	}
+}
+
+func TestRefusalThatFollowsOneRecordIsItsFaultWhateverTheCode(t *testing.T) {
+	for _, code := range []*kerr.Error{kerr.UnknownServerError, kerr.InvalidRequest} {
+		t.Run(code.Message, func(t *testing.T) {
+			relay(t, func(t *testing.T) []string {
+				return refusing(t, code, func(b batch) bool { return bytes.Contains(b.Records, []byte("<row 9>")) })
+			}, func(t *testing.T, dead []int64, err error) {
+				assert.NoError(t, err)
+				assert.Equal(t, []int64{9}, dead)
+			})
+		})
+	}
+}
+
+func TestUnclearRefusalOfAWholePartitionBlamesNoRecord(t *testing.T) {
+	relay(t, func(t *testing.T) []string {
+		return refusing(t, kerr.UnknownServerError, func(b batch) bool { return b.Partition == 1 })
+	}, func(t *testing.T, dead []int64, err error) {
+		assert.ErrorContains(t, err, "gave up after 4 restarts")
+		assert.Empty(t, dead)
+	})
+}
