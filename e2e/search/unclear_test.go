@@ -24,7 +24,10 @@ import (
 	"github.com/pawl/pawl/producer/franz"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// sarama starts this goroutine once, for the whole process.
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
+}
 
 type batch = kmsg.ProduceRequestTopicPartition
 

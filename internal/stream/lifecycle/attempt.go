@@ -142,6 +142,9 @@ func (e SourceReturned) applyTo(m *Machine) {
 		return
 	}
 	a := &m.attempt
+	if e.Interrupted && !a.stopped {
+		m.cancelled = true // the source has heard of it first
+	}
 	asked := e.Interrupted && (m.cancelled || a.rejoining)
 	switch {
 	case asked:

@@ -203,7 +203,7 @@ func (s *Search[R]) choose() Step[R] {
 	case s.latched:
 		return Step[R]{Kind: Redial}
 	case s.trial != nil:
-		return Step[R]{Kind: Send, Items: s.held[s.trial.next():][:1]}
+		return s.trialStep()
 	case len(s.held) > 0:
 		return Step[R]{Kind: Send, Items: s.nextBatch()}
 	case s.plan.Needed() || s.exposed:
