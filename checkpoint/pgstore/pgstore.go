@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"sync/atomic"
 
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/registry"
@@ -22,10 +23,12 @@ import (
 // Store is a checkpoint.Store in PostgreSQL. It is safe for concurrent use.
 type Store struct {
 	db                        *sql.DB
-	get, insert, update, keys string // statements, with the schema's name filled in
+	get, insert, update, keys string      // statements, with the schema's name filled in
+	schema                    string      // quoted
+	ready                     atomic.Bool // the tables exist, and are of this format
 }
 
-// Option adjusts [Open].
+// Option adjusts [Open] and [New].
 type Option func(*settings)
 
 type settings struct {
@@ -53,6 +56,20 @@ const durably = ` RETURNING CASE current_setting('synchronous_commit') WHEN 'off
 // ctx bounds Open alone. The caller keeps db, and closes it after the store's
 // last use.
 func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
+	store, err := New(db, opts...)
+	if err == nil {
+		err = store.prepare(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return store, nil
+}
+
+// New is like [Open], but connects to nothing. The store's first call does what Open would, and
+// each later one tries again until that has succeeded. So a pipeline can start while the database
+// is down, and retries it like any other failure.
+func New(db *sql.DB, opts ...Option) (*Store, error) {
 	s := settings{schema: "pawl"}
 	for _, opt := range opts {
 		opt(&s)
@@ -65,12 +82,10 @@ func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 		return nil, fault.Fatal("invalid", errors.New("pgstore: the *sql.DB is nil"))
 	}
 	schema := `"` + s.schema + `"`
-	if err := ensureSchema(ctx, db, schema); err != nil {
-		return nil, failure(err)
-	}
 	table := schema + ".checkpoints"
 	return &Store{
 		db:     db,
+		schema: schema,
 		get:    `SELECT value, version FROM ` + table + ` WHERE key = $1`,
 		insert: `INSERT INTO ` + table + ` (key, value, version) VALUES ($1, $2, $3) ON CONFLICT (key) DO NOTHING` + durably,
 		update: `UPDATE ` + table + ` SET value = $2, version = $3 WHERE key = $1 AND version = $4` + durably,
@@ -78,8 +93,22 @@ func Open(ctx context.Context, db *sql.DB, opts ...Option) (*Store, error) {
 	}, nil
 }
 
+func (s *Store) prepare(ctx context.Context) error {
+	if s.ready.Load() {
+		return nil
+	}
+	if err := ensureSchema(ctx, s.db, s.schema); err != nil {
+		return failure(err)
+	}
+	s.ready.Store(true)
+	return nil
+}
+
 // Get implements checkpoint.Store.
 func (s *Store) Get(ctx context.Context, key string) (value []byte, version string, err error) {
+	if err := s.prepare(ctx); err != nil {
+		return nil, "", err
+	}
 	err = s.db.QueryRowContext(ctx, s.get, key).Scan(&value, &version)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
@@ -92,22 +121,25 @@ func (s *Store) Get(ctx context.Context, key string) (value []byte, version stri
 
 // Put implements checkpoint.Store.
 func (s *Store) Put(ctx context.Context, key string, value []byte, version string) (next string, err error) {
+	if err := s.prepare(ctx); err != nil {
+		return "", err
+	}
 	if value == nil {
 		value = []byte{} // nil would be NULL
 	}
 	next = rand.Text()
 	var result sql.Result
 	if version == "" {
-		result, err = s.db.ExecContext(ctx, s.insert, key, value, next)
+		result, err = write(ctx, s.db, s.insert, key, value, next)
 	} else {
-		result, err = s.db.ExecContext(ctx, s.update, key, value, next, version)
+		result, err = write(ctx, s.db, s.update, key, value, next, version)
 	}
 	var changed int64
 	if err == nil {
 		changed, err = result.RowsAffected()
 	}
 	switch {
-	case err != nil && !lostRace(err):
+	case err != nil && !hasState(err, stateLostRace):
 		return "", failure(err)
 	case changed == 0:
 		return "", registry.ErrConflict
@@ -115,15 +147,11 @@ func (s *Store) Put(ctx context.Context, key string, value []byte, version strin
 	return next, nil
 }
 
-// lostRace reports a serialization failure, which is how a concurrent write
-// shows where the default isolation is stricter than READ COMMITTED.
-func lostRace(err error) bool {
-	var state interface{ SQLState() string }
-	return errors.As(err, &state) && state.SQLState() == "40001"
-}
-
 // Keys implements checkpoint.Store.
 func (s *Store) Keys(ctx context.Context) ([]string, error) {
+	if err := s.prepare(ctx); err != nil {
+		return nil, err
+	}
 	rows, err := s.db.QueryContext(ctx, s.keys)
 	if err != nil {
 		return nil, failure(err)

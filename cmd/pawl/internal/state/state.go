@@ -3,26 +3,36 @@ package state
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/filestore"
 	"github.com/pawl/pawl/checkpoint/pgstore"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/internal/fault"
 )
 
 // Default is the folder that --state names unless it is given.
 const Default = ".pawl"
 
-const databaseOpenTimeout = 10 * time.Second
+const (
+	databaseOpenTimeout = 10 * time.Second
+	// serverConnectTimeout leaves time for the URL's other servers when one is silent.
+	serverConnectTimeout = 3 * time.Second
+	// poolSize keeps a thousand streams from opening a connection each.
+	poolSize = 16
+)
 
 // connectionString matches what is surely meant for a database. As a folder's
 // name it would put a password on the disk and into errors.
@@ -33,13 +43,45 @@ func IsDatabaseURL(state string) bool {
 	return strings.HasPrefix(state, "postgres://") || strings.HasPrefix(state, "postgresql://")
 }
 
-// Open opens the store that --state names. It creates no folder. No
-// error of its own or of the store holds the database's password.
-func Open(ctx context.Context, state string) (store checkpoint.Store, closeStore func() error, err error) {
-	switch {
-	case IsDatabaseURL(state):
-		return openDatabase(ctx, state)
-	case !IsFolder(state):
+// Open opens the store that --state names, for streams to run on. It creates no folder and
+// connects to nothing, so a database that is down is retried like any other failure of a stream.
+// No error of its own or of the store holds the database's password.
+func Open(_ context.Context, state string) (store checkpoint.Store, closeStore func() error, err error) {
+	if !IsDatabaseURL(state) {
+		return openFolder(state)
+	}
+	config, err := parseDatabaseURL(state)
+	if err != nil {
+		return nil, nil, err
+	}
+	db := openPool(config, true)
+	if store, err = pgstore.New(db); err != nil {
+		return nil, nil, errors.Join(err, db.Close())
+	}
+	return store, db.Close, nil
+}
+
+// Connect is Open for a command that does one thing and ends. It fails at once if the database
+// does not answer. If the URL names only one server, that may be a standby.
+func Connect(ctx context.Context, state string) (store checkpoint.Store, closeStore func() error, err error) {
+	if !IsDatabaseURL(state) {
+		return openFolder(state)
+	}
+	config, err := parseDatabaseURL(state)
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, databaseOpenTimeout)
+	defer cancel()
+	db := openPool(config, hasSeveralServers(config))
+	if store, err = pgstore.Open(ctx, db); err != nil {
+		return nil, nil, errors.Join(fmt.Errorf("--state: PostgreSQL at %s port %d: %w", config.Host, config.Port, err), db.Close())
+	}
+	return store, db.Close, nil
+}
+
+func openFolder(state string) (checkpoint.Store, func() error, error) {
+	if !IsFolder(state) {
 		return nil, nil, exit.Usagef("--state must be a folder, or a URL that starts with postgres:// or postgresql://")
 	}
 	files, err := filestore.Open(state)
@@ -49,19 +91,30 @@ func Open(ctx context.Context, state string) (store checkpoint.Store, closeStore
 	return files, func() error { return nil }, nil
 }
 
-func openDatabase(ctx context.Context, url string) (checkpoint.Store, func() error, error) {
-	config, err := parseDatabaseURL(url)
-	if err != nil {
-		return nil, nil, err
+func openPool(config *pgx.ConnConfig, primaryOnly bool) *sql.DB {
+	// pgx's default prepares named statements, which a pooler in transaction mode mixes up.
+	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	}
-	ctx, cancel := context.WithTimeout(ctx, databaseOpenTimeout)
-	defer cancel()
+	if config.ConnectTimeout == 0 && hasSeveralServers(config) {
+		config.ConnectTimeout = serverConnectTimeout
+	}
+	if config.ValidateConnect == nil && primaryOnly {
+		config.ValidateConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
+			if err := pgconn.ValidateConnectTargetSessionAttrsReadWrite(ctx, conn); err != nil {
+				return fault.Unavailable("postgres_not_primary", fmt.Errorf("it is not the primary: %w", err))
+			}
+			return nil
+		}
+	}
 	db := stdlib.OpenDB(*config)
-	store, err := pgstore.Open(ctx, db)
-	if err != nil {
-		return nil, nil, errors.Join(fmt.Errorf("--state: PostgreSQL at %s port %d: %w", config.Host, config.Port, err), db.Close())
-	}
-	return store, db.Close, nil
+	db.SetMaxOpenConns(poolSize)
+	db.SetMaxIdleConns(poolSize)
+	return db
+}
+
+func hasSeveralServers(config *pgx.ConnConfig) bool {
+	return slices.ContainsFunc(config.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.Host != config.Host || f.Port != config.Port })
 }
 
 func parseDatabaseURL(url string) (*pgx.ConnConfig, error) {

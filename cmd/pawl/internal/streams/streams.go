@@ -52,7 +52,7 @@ fences its writer, which then stops with an error.`,
 // run opens the store around action.
 func (f *streamsFlags) run(action func(context.Context, streamsCall) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		store, closeStore, err := state.Open(cmd.Context(), f.state)
+		store, closeStore, err := state.Connect(cmd.Context(), f.state)
 		if err != nil {
 			return err
 		}
