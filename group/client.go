@@ -10,6 +10,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/delivery/saramaengine"
 	"github.com/pawl/pawl/internal/wait"
 )
@@ -23,8 +24,15 @@ type client struct {
 
 // newClient connects to nothing yet. The client is disconnected when connCtx ends.
 func (s *source) newClient(connCtx context.Context) (*client, error) {
-	connCtx, disconnect := context.WithCancel(connCtx)
 	cfg := *s.cfg
+	if s.credentials != nil {
+		updated := cfg
+		if err := dialer.UserCode.Call(func() error { s.credentials(&updated); return nil }); err != nil {
+			return nil, err
+		}
+		cfg.Net.TLS, cfg.Net.SASL = updated.Net.TLS, safeConfig(updated).Net.SASL
+	}
+	connCtx, disconnect := context.WithCancel(connCtx)
 	saramaengine.Tether(connCtx, &cfg, func(error) {}) // the call that fails says the same
 
 	// sarama's own sleep between two lookups cannot be cancelled.

@@ -35,6 +35,7 @@ type settings struct {
 	destination       func(ctx context.Context, topic string) (string, error) // may be nil
 	discover          func(context.Context) ([]string, error)                 // may be nil
 	discoveryInterval time.Duration
+	credentials       func(*sarama.Config) // may be nil
 
 	workers *int          // nil: one call at a time for each partition
 	pool    *ordered.Pool // nil if workers is
@@ -48,6 +49,14 @@ type settings struct {
 //
 // A cooperative balance strategy is refused, and so is Consumer.Fetch.Max.
 func WithConfig(cfg *sarama.Config) Option { return func(s *settings) { s.cfg = cfg } }
+
+// WithCredentials has update called whenever the source makes a client, which it does at least once
+// for each attempt. It gets a copy of the config, in which it may replace Net.TLS and Net.SASL.
+// sarama keeps a PLAIN password and the trusted authorities for a client's life, so this is how a
+// restart comes to use new ones.
+func WithCredentials(update func(*sarama.Config)) Option {
+	return func(s *settings) { s.credentials = update }
+}
 
 // WithLogger sets where the source logs. The default is [slog.Default].
 func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.log = l } }

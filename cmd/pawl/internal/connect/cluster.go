@@ -2,77 +2,117 @@
 package connect
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	franzscram "github.com/twmb/franz-go/pkg/sasl/scram"
-	"github.com/xdg-go/scram"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/producer"
 )
 
-const (
-	clientID = "pawl"
+const defaultClientID = "pawl"
 
-	saslPlain    = "PLAIN"
-	saslSCRAM256 = "SCRAM-SHA-256"
-	saslSCRAM512 = "SCRAM-SHA-512"
-)
-
-// Cluster is how to reach one Kafka cluster, with either client.
-type Cluster struct {
-	Brokers []string
-	tls     *tls.Config  // nil for plain text
-	sasl    *credentials // nil for none
+// Codec is one kind of compression, as each client names it.
+type Codec struct {
+	Sarama sarama.CompressionCodec
+	Franz  kgo.CompressionCodec
 }
 
-type credentials struct{ mechanism, user, password string }
+// CodecNames lists the keys of Codecs, for messages.
+const CodecNames = "none, gzip, snappy, lz4 or zstd"
+
+// Codecs has each kind of compression under Kafka's name for it.
+var Codecs = map[string]Codec{
+	"none":   {sarama.CompressionNone, kgo.NoCompression()},
+	"gzip":   {sarama.CompressionGZIP, kgo.GzipCompression()},
+	"snappy": {sarama.CompressionSnappy, kgo.SnappyCompression()},
+	"lz4":    {sarama.CompressionLZ4, kgo.Lz4Compression()},
+	"zstd":   {sarama.CompressionZSTD, kgo.ZstdCompression()},
+}
+
+// Cluster is how to reach one Kafka cluster, with either client. It is safe for concurrent use.
+type Cluster struct {
+	Brokers []string
+	// Compression is the codec that the properties file names, or empty.
+	Compression string
+	// Embedded says that the cluster is this process's own broker.
+	Embedded bool
+
+	clientID string
+	tokens   tokenCache
+
+	mu          sync.Mutex   // guards the rest
+	files       *secretFiles // nil if the cluster was not made from flags
+	security    security     // the last that was valid
+	changesSeen int          // files.changes when JustRotated last found a change
+	rotatedAt   time.Time    // when that was
+	logger      *slog.Logger // nil until LogTo
+	warnings    []string     // those that have waited for a logger
+}
+
+// LogTo logs the warnings about the settings, now and whenever their files are read again.
+func (c *Cluster) LogTo(logger *slog.Logger) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, warning := range c.warnings {
+		logger.Warn(warning)
+	}
+	c.logger, c.warnings = logger, nil
+}
 
 // SaramaConfig returns a new producer.NewConfig with the cluster's TLS and SASL.
 func (c *Cluster) SaramaConfig() *sarama.Config {
 	config := producer.NewConfig()
-	config.ClientID = clientID
-	config.Net.TLS.Enable, config.Net.TLS.Config = c.tls != nil, c.tls
-	if c.sasl == nil {
-		return config
-	}
-	sasl := &config.Net.SASL
-	sasl.Enable, sasl.Mechanism = true, sarama.SASLMechanism(c.sasl.mechanism)
-	sasl.User, sasl.Password = c.sasl.user, c.sasl.password
-	switch c.sasl.mechanism {
-	case saslSCRAM256:
-		sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{hash: scram.SHA256} }
-	case saslSCRAM512:
-		sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{hash: scram.SHA512} }
-	}
+	config.ClientID = cmp.Or(c.clientID, defaultClientID)
+	c.Secure(config)
 	return config
+}
+
+// Secure gives config the TLS and SASL settings that the files have now.
+func (c *Cluster) Secure(config *sarama.Config) {
+	settings := c.currentSecurity()
+	if settings.tls != nil {
+		config.Net.TLS.Enable, config.Net.TLS.Config = true, c.withCurrentCertificate(settings.tls)
+	}
+	if settings.sasl != nil {
+		c.configureSaramaSASL(config, settings.sasl)
+	}
 }
 
 // FranzOptions returns the cluster's TLS and SASL for franz-go, without the brokers.
 func (c *Cluster) FranzOptions() []kgo.Opt {
-	opts := []kgo.Opt{kgo.ClientID(clientID)}
-	if c.tls != nil {
-		opts = append(opts, kgo.DialTLSConfig(c.tls))
+	settings := c.currentSecurity()
+	opts := []kgo.Opt{kgo.ClientID(cmp.Or(c.clientID, defaultClientID))}
+	if settings.tls != nil {
+		opts = append(opts, kgo.DialTLSConfig(c.withCurrentCertificate(settings.tls)))
 	}
-	if c.sasl == nil {
-		return opts
+	if settings.sasl != nil {
+		opts = append(opts, kgo.SASL(c.franzMechanism(settings.sasl.mechanism)))
 	}
-	auth := franzscram.Auth{User: c.sasl.user, Pass: c.sasl.password}
-	switch c.sasl.mechanism {
-	case saslSCRAM256:
-		return append(opts, kgo.SASL(auth.AsSha256Mechanism()))
-	case saslSCRAM512:
-		return append(opts, kgo.SASL(auth.AsSha512Mechanism()))
-	default:
-		return append(opts, kgo.SASL(plain.Auth{User: c.sasl.user, Pass: c.sasl.password}.AsMechanism()))
+	return opts
+}
+
+// withCurrentCertificate returns a copy of config that reads the client's certificate for each connection.
+func (c *Cluster) withCurrentCertificate(config *tls.Config) *tls.Config {
+	config = config.Clone()
+	if len(config.Certificates) > 0 {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			if current := c.currentSecurity().tls.Certificates; len(current) > 0 {
+				return &current[0], nil
+			}
+			return &config.Certificates[0], nil
+		}
 	}
+	return config
 }
 
 // Client returns a franz-go client, for everything but sending.
@@ -87,30 +127,14 @@ func (c *Cluster) ExplainHangUp(err error) error {
 		return err
 	}
 	hint := "check the credentials and the client certificate"
-	switch {
-	case c.tls == nil:
+	switch settings := c.currentSecurity(); {
+	case settings.tls == nil:
 		hint = "it may need --tls or other --sasl flags"
-	case c.sasl == nil:
+	case settings.sasl == nil:
 		hint = "it may need --sasl flags or --tls-cert, or have no TLS on this port"
 	}
 	if failure, ok := errors.AsType[*pawl.Error](err); ok {
 		err = failure.Err // the pipeline puts the code back
 	}
 	return fmt.Errorf("%w (the broker hung up; unless it is restarting, %s)", err, hint)
-}
-
-// scramClient adapts xdg-go/scram to sarama.
-type scramClient struct {
-	hash scram.HashGeneratorFcn
-	*scram.ClientConversation
-}
-
-func (c *scramClient) Begin(user, password, authzID string) error {
-	// Kafka does not apply SASLprep, and its errors would quote the password.
-	client, err := c.hash.NewClientUnprepped(user, password, authzID)
-	if err != nil {
-		return err
-	}
-	c.ClientConversation = client.NewConversation()
-	return nil
 }

@@ -58,7 +58,7 @@ func Start(dir, topic string, maxRecordBytes int, logger *slog.Logger) (*Broker,
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", dir, err), lock.Unlock())
 	}
-	b := &Broker{Cluster: &connect.Cluster{Brokers: fake.ListenAddrs()}, fake: fake, lock: lock}
+	b := &Broker{Cluster: &connect.Cluster{Brokers: fake.ListenAddrs(), Embedded: true}, fake: fake, lock: lock}
 	if err := b.prepareTopic(topic, limit); err != nil {
 		b.Close()
 		return nil, fmt.Errorf("create topic %q: %w", topic, err)

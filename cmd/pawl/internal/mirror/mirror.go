@@ -78,6 +78,7 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 	flags.StringVar(&f.reset, "reset", "", "move an offset that is out of range, or of a deleted topic, to this `END`, instead of stopping: oldest or newest")
 	flags.DurationVar(&f.sessionTimeout, "session-timeout", 10*time.Second, "how long the group waits for a silent member")
 	flags.DurationVar(&f.rebalanceTimeout, "rebalance-timeout", time.Minute, "how long the group waits for a member to drain and commit")
+	f.run.DefaultCompression = "zstd" // a record may have fitted the input only because it was compressed
 	f.run.Register(cmd)
 	f.from.Register(cmd, "")
 	f.to.Register(cmd, "to-")
@@ -117,6 +118,7 @@ func (f *options) mirror(cmd *cobra.Command) error {
 	r := f.run.Start(cmd)
 	defer r.Stop()
 
+	r.Use(from)
 	target := r.Destination(to, "")
 	routes := &router{topics: &f.topics, from: from, to: to, keepPartitions: f.run.KeepPartitions, logger: r.Logger}
 	opts := append(f.groupOptions(from, r.Logger),
@@ -149,6 +151,7 @@ func (f *options) groupOptions(from *connect.Cluster, logger *slog.Logger) []gro
 	config.Consumer.Group.Rebalance.Timeout = f.rebalanceTimeout
 	opts := []group.Option{
 		group.WithConfig(config),
+		group.WithCredentials(from.Secure),
 		group.WithLogger(logger.With("stream", mirrorStream)),
 		group.WithStart(edges[f.start]),
 		group.WithOutageTimeout(f.run.DeliveryTimeout),

@@ -177,6 +177,22 @@ func TestMirrorFindsTopicsThatComeLater(t *testing.T) {
 	assert.Zero(t, c.count("copy.myshop.other", 0))
 }
 
+func TestMirrorCopiesARecordThatFitsOnlyCompressed(t *testing.T) {
+	for _, engine := range []string{"sarama", "franz"} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			c := newMirrorCluster(t, "east")
+			writer := c.client(t, kgo.ProducerBatchMaxBytes(4<<20), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+			require.NoError(t, writer.ProduceSync(t.Context(), kgo.StringRecord(strings.Repeat("seventeen letters", 100_000))).FirstErr())
+			args := "--from-topic a --topic b --max-record-bytes 2000000 --max-buffered-bytes 100000 --engine " + engine
+			status, output := c.mirror(t, 0, args+" --compression none")
+			assert.Equal(t, exit.Failure, status, output)
+			_, output = c.mirror(t, 1, args)
+			assert.EqualValues(t, 1, c.count("b", 0), output)
+		})
+	}
+}
+
 func TestMirrorRefusesAFinishedGroupForAnotherDestination(t *testing.T) {
 	t.Parallel()
 	east, west := newMirrorCluster(t, "east"), newMirrorCluster(t, "west")

@@ -22,7 +22,8 @@ type Destination struct {
 // Destination returns the way to a topic, with the engine that the flags choose. With an
 // empty topic, the caller checks the topics that it sends to.
 func (r *Run) Destination(cluster *connect.Cluster, topic string) *Destination {
-	return &Destination{cluster: cluster, topic: topic, dialEngine: r.flags.dialer(cluster)}
+	r.Use(cluster)
+	return &Destination{cluster: cluster, topic: topic, dialEngine: r.flags.Dialer(cluster)}
 }
 
 // Resolve returns the name that is stored with a checkpoint. The name has no broker

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 )
 
 // signalEcho is how long a repeated signal counts as the first one. Programs such
@@ -29,6 +31,9 @@ type Run struct {
 	Context context.Context
 	// Stop gives the signals back. Call it once.
 	Stop func()
+
+	mu       sync.Mutex // guards clusters
+	clusters []*connect.Cluster
 }
 
 // signalError is the cause of a context that a signal has ended.

@@ -1,0 +1,122 @@
+package connect
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/magiconair/properties"
+)
+
+// clientProperties is a Kafka client.properties file. Without the flag it is empty.
+type clientProperties struct {
+	origin string // the flag and the file, for errors
+	values map[string]string
+	used   map[string]bool // the keys that were asked for
+}
+
+func (s *secretFiles) readProperties() (*clientProperties, error) {
+	p := &clientProperties{origin: s.flags.flag("client-properties") + " " + s.flags.properties, used: map[string]bool{}}
+	if s.flags.properties == "" {
+		return p, nil
+	}
+	text, err := s.readText(s.flags.properties)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", s.flags.flag("client-properties"), err)
+	}
+	// The last line's end keeps a final backslash from being an error.
+	parsed, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes([]byte(strings.ReplaceAll(text, "\r\n", "\n") + "\n"))
+	if err != nil {
+		return nil, p.errorf(`it is not a properties file (a backslash must be written \\)`) // err may quote a password
+	}
+	p.values = parsed.Map()
+	if p.get("config.providers") != "" {
+		return nil, p.errorf("config.providers is not supported: write the values into the file, or give them as flags")
+	}
+	return p, nil
+}
+
+// get returns the value of the first key that is present. Later keys are librdkafka's names.
+func (p *clientProperties) get(keys ...string) (value string) {
+	for _, key := range keys {
+		p.used[key] = true
+		value = cmp.Or(value, strings.TrimSpace(p.values[key]))
+	}
+	return value
+}
+
+func (p *clientProperties) errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", p.origin, fmt.Errorf(format, args...))
+}
+
+// refuse fails if the file has one of the keys, which are security settings that pawl cannot honour.
+func (p *clientProperties) refuse(keys ...string) error {
+	for _, key := range keys {
+		if p.get(key) != "" {
+			return p.errorf("pawl cannot honour the security setting %s; remove it from a copy of the file if you can do without it", key)
+		}
+	}
+	return nil
+}
+
+// overruled lists the settings that would weaken the promise, with their harmless values. Other
+// clients may share the file, so these are ignored with a warning.
+var overruled = map[string]struct {
+	harmless []string
+	instead  string
+}{
+	"acks":               {[]string{"all", "-1"}, "pawl always waits for all in-sync replicas"},
+	"enable.idempotence": {[]string{"true"}, "to do without idempotence, give --no-idempotence"},
+	"retries":            {[]string{"2147483647"}, "pawl retries until --delivery-timeout"},
+	"transactional.id":   {nil, "pawl does not use transactions"},
+	"enable.auto.commit": {[]string{"false"}, "pawl commits an offset only after its records are acknowledged"},
+	"auto.offset.reset":  {[]string{"none", "earliest"}, "--start and --reset say where to read"},
+	"isolation.level":    {[]string{"read_committed"}, "pawl reads only committed records"},
+}
+
+var securityKey = regexp.MustCompile(`^(ssl|sasl|security)\.[a-z0-9._]+$`)
+
+// warnings names the settings that matter and have no effect. Call it after everything is read.
+func (p *clientProperties) warnings() (warnings []string) {
+	for _, key := range slices.Sorted(maps.Keys(p.values)) {
+		rule, weakens := overruled[key]
+		switch {
+		case weakens && !slices.Contains(rule.harmless, strings.ToLower(p.get(key))):
+			warnings = append(warnings, fmt.Sprintf("%s: %s is ignored; %s", p.origin, key, rule.instead))
+		case securityKey.MatchString(key) && !p.used[key]:
+			warnings = append(warnings, fmt.Sprintf("%s: the security setting %s is not used", p.origin, key))
+		}
+	}
+	return warnings
+}
+
+const jaasOption = `([^\s=;]+)\s*=\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s;"']+)`
+
+var (
+	jaasLine    = regexp.MustCompile(`^[\w.$]+\s+(?i:required|requisite|sufficient|optional)((?:\s+` + jaasOption + `)*)\s*;?$`)
+	jaasOptions = regexp.MustCompile(jaasOption)
+	jaasEscape  = regexp.MustCompile(`\\(.)`)
+)
+
+// jaas returns the options of the login module in sasl.jaas.config.
+func (p *clientProperties) jaas() (map[string]string, error) {
+	options, text := map[string]string{}, p.get("sasl.jaas.config")
+	if text == "" {
+		return options, nil
+	}
+	line := jaasLine.FindStringSubmatch(text)
+	if line == nil {
+		return nil, p.errorf(`sasl.jaas.config is not of the form MODULE required name="value" ...; (end a line with a backslash to continue it)`)
+	}
+	for _, option := range jaasOptions.FindAllStringSubmatch(line[1], -1) {
+		value := option[2]
+		if value[0] == '"' || value[0] == '\'' {
+			value = jaasEscape.ReplaceAllString(value[1:len(value)-1], "$1")
+		}
+		options[option[1]] = value
+	}
+	return options, nil
+}

@@ -1,0 +1,123 @@
+package connect
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/pawl/pawl/internal/testsupport/testlog"
+)
+
+func writeFile[T string | []byte](t *testing.T, path string, content T) {
+	t.Helper()
+	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+}
+
+// clusterFrom parses the flags, with the properties as a file in the working folder if there are any.
+func clusterFrom(t *testing.T, properties string, args ...string) (*Cluster, error) {
+	t.Helper()
+	if properties != "" {
+		writeFile(t, "client.properties", properties)
+		args = append(args, "--client-properties", "client.properties")
+	}
+	var f Flags
+	cmd := &cobra.Command{}
+	f.Register(cmd, "")
+	require.NoError(t, cmd.ParseFlags(args))
+	return f.Cluster()
+}
+
+const usualProperties = `# Written by the platform team
+bootstrap.servers = SASL_SSL://127.0.0.1:9092, 127.0.0.1:9093
+security.protocol=sasl_ssl
+sasl.mechanism: SCRAM-SHA-512
+sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
+    username = 'app' \
+    password="s3cret é;=${x}\\"'\\\\";
+compression.type=lz4
+client.id=orders
+schema.registry.url=ignored
+acks=all
+`
+
+func TestPropertiesAsPeopleSaveThem(t *testing.T) {
+	t.Chdir(t.TempDir())
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(usualProperties)
+	require.NoError(t, err)
+	for name, text := range map[string]string{
+		"clean":            usualProperties,
+		"Windows":          "\ufeff" + strings.ReplaceAll(usualProperties, "\n", "\r\n"),
+		"UTF-16":           utf16,
+		"no final newline": strings.TrimSpace(usualProperties),
+		"trailing spaces":  strings.NewReplacer("lz4\n", "lz4  \n", "512\n", "512\t\n").Replace(usualProperties),
+	} {
+		c, err := clusterFrom(t, text)
+		require.NoError(t, err, name)
+		config := c.SaramaConfig()
+		login := config.Net.SASL
+		assert.Equal(t, []string{"127.0.0.1:9092", "127.0.0.1:9093"}, c.Brokers, name)
+		assert.Equal(t, []string{"SCRAM-SHA-512", "app", `s3cret é;=${x}"'\`, "lz4", "orders"},
+			[]string{string(login.Mechanism), login.User, login.Password, c.Compression, config.ClientID}, name)
+		assert.True(t, config.Net.TLS.Enable, name)
+		assert.Empty(t, c.warnings, name)
+	}
+}
+
+func TestFlagsWinOverProperties(t *testing.T) {
+	t.Chdir(t.TempDir())
+	writeFile(t, "password", "other\n")
+	c, err := clusterFrom(t, usualProperties, strings.Fields("--brokers 127.0.0.1:1 --tls=false --sasl-mechanism plain --sasl-password-file password")...)
+	require.NoError(t, err)
+	net := c.SaramaConfig().Net
+	assert.Equal(t, []string{"127.0.0.1:1", "PLAIN", "app", "other"}, append(c.Brokers, string(net.SASL.Mechanism), net.SASL.User, net.SASL.Password))
+	assert.False(t, net.TLS.Enable)
+}
+
+func TestPropertiesWithoutEffectAreNamed(t *testing.T) {
+	t.Chdir(t.TempDir())
+	c, err := clusterFrom(t, "bootstrap.servers=127.0.0.1:1\nacks=1\nenable.idempotence=false\nsasl.password=s3cret\nlinger.ms=5")
+	require.NoError(t, err)
+	var log testlog.Log
+	c.LogTo(log.Logger())
+	for _, key := range []string{"acks", "enable.idempotence", "sasl.password"} {
+		assert.Len(t, log.With(key), 1, key)
+	}
+	assert.Empty(t, log.With("linger.ms"))
+	assert.Empty(t, log.With("s3cret"))
+}
+
+func TestPropertiesThatCannotBeHonouredAreRefused(t *testing.T) {
+	t.Chdir(t.TempDir())
+	writeFile(t, "trust.jks", []byte{0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2})
+	const tls, sasl = "security.protocol=SSL\n", "security.protocol=SASL_SSL\n"
+	const plain = sasl + "sasl.mechanism=PLAIN\n"
+	for text, want := range map[string]string{
+		"security.protocol=TLS":                   "security.protocol must be",
+		"compression.type=zip":                    "compression.type must be",
+		"config.providers=file":                   "config.providers",
+		`ssl.key.password=s3cret\user`:            "not a properties file",
+		"bootstrap.servers=me:s3cret@127.0.0.1:1": "bootstrap.servers: address 1",
+		tls + "ssl.cipher.suites=TLS_AES_128":     "ssl.cipher.suites",
+		tls + "ssl.enabled.protocols=TLSv1.1":     "ssl.enabled.protocols",
+		tls + "ssl.truststore.location=trust.jks": "keytool -importkeystore",
+		tls + "ssl.keystore.location=absent":      "the key store: open absent",
+		sasl:                                      "Kerberos",
+		sasl + "sasl.mechanism=AWS_MSK_IAM":       "--sasl-token-command",
+		sasl + "sasl.mechanism=OAUTHBEARER":       "needs --sasl-token-url",
+		plain:                                     "names no user",
+
+		plain + `sasl.jaas.config=Module required username="u" password="s3cret;`:               "sasl.jaas.config is not of the form",
+		plain + `sasl.jaas.config=Module required username=u password=s3cret tokenauth="true";`: "delegation tokens",
+		plain + "sasl.login.callback.handler.class=com.example.Vault":                           "sasl.login.callback.handler.class",
+	} {
+		_, err := clusterFrom(t, "bootstrap.servers=127.0.0.1:1\n"+text)
+		if assert.ErrorContains(t, err, want, text) {
+			assert.NotContains(t, err.Error(), "s3cret")
+		}
+	}
+}

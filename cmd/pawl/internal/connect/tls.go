@@ -1,0 +1,171 @@
+package connect
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/youmark/pkcs8"
+	pkcs12 "software.sslmate.com/src/go-pkcs12"
+)
+
+func (s *secretFiles) readTLS(p *clientProperties) (_ *tls.Config, err error) {
+	if err := p.refuse("ssl.cipher.suites", "ssl.engine.factory.class", "ssl.provider", "security.providers", "ssl.crl.location"); err != nil {
+		return nil, err
+	}
+	p.get("ssl.truststore.type", "ssl.keystore.type") // a store's content tells its type
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: s.flags.server}
+	switch versions := p.get("ssl.enabled.protocols", "ssl.protocol"); {
+	case versions == "" || versions == "TLS" || strings.Contains(versions, "TLSv1.2"):
+	case !strings.Contains(versions, "TLSv1.3"):
+		return nil, p.errorf("ssl.enabled.protocols or ssl.protocol allows neither TLSv1.2 nor TLSv1.3, and pawl has no other")
+	case p.get("ssl.enabled.protocols") != "": // ssl.protocol=TLSv1.3 alone allows 1.2 as well
+		config.MinVersion = tls.VersionTLS13
+	}
+	if config.RootCAs, err = s.readAuthorities(p); err != nil {
+		return nil, err
+	}
+	if config.Certificates, err = s.readClientCertificate(p); err != nil {
+		return nil, err
+	}
+	const nameCheck = "ssl.endpoint.identification.algorithm"
+	_, set := p.values[nameCheck]
+	if algorithm := p.get(nameCheck); set && config.ServerName == "" && (algorithm == "" || strings.EqualFold(algorithm, "none")) {
+		skipNameCheck(config)
+	}
+	return config, nil
+}
+
+// skipNameCheck has config verify a broker's certificate chain and not its name.
+func skipNameCheck(config *tls.Config) {
+	roots := config.RootCAs
+	config.InsecureSkipVerify = true
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
+		for _, certificate := range state.PeerCertificates[1:] {
+			options.Intermediates.AddCert(certificate)
+		}
+		if _, err := state.PeerCertificates[0].Verify(options); err != nil {
+			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+		}
+		return nil
+	}
+}
+
+// readAuthorities returns nil for the system's.
+func (s *secretFiles) readAuthorities(p *clientProperties) (_ *x509.CertPool, err error) {
+	path, origin := s.flags.caFile, s.flags.flag("tls-ca")
+	store, password := inlinePEM(p.get("ssl.truststore.certificates", "ssl.ca.pem")), p.get("ssl.truststore.password")
+	if location := p.get("ssl.truststore.location", "ssl.ca.location"); path == "" {
+		path, origin = location, p.origin+": the trust store"
+	}
+	if path != "" {
+		if store, err = s.readStore(path); err != nil {
+			return nil, fmt.Errorf("%s: %w", origin, err)
+		}
+	} else if len(store) == 0 {
+		return nil, nil
+	}
+	pool := x509.NewCertPool()
+	if isPEM(store) || s.flags.caFile != "" {
+		if !pool.AppendCertsFromPEM(store) {
+			return nil, fmt.Errorf("%s: %s holds no PEM certificate", origin, cmp.Or(path, "it"))
+		}
+		return pool, nil
+	}
+	certificates, err := pkcs12.DecodeTrustStore(store, password)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not PEM, and cannot be opened as PKCS#12 with ssl.truststore.password: %w", origin, err)
+	}
+	for _, certificate := range certificates {
+		pool.AddCert(certificate)
+	}
+	return pool, nil
+}
+
+// readClientCertificate returns none or one.
+func (s *secretFiles) readClientCertificate(p *clientProperties) (_ []tls.Certificate, err error) {
+	f := s.flags
+	if (f.certFile == "") != (f.keyFile == "") {
+		return nil, fmt.Errorf("%s and %s go together", f.flag("tls-cert"), f.flag("tls-key"))
+	}
+	origin := p.origin + ": the key store"
+	chain, key := inlinePEM(p.get("ssl.keystore.certificate.chain", "ssl.certificate.pem")), inlinePEM(p.get("ssl.keystore.key", "ssl.key.pem"))
+	chainPath, keyPath := p.get("ssl.keystore.location", "ssl.certificate.location"), p.get("ssl.keystore.location", "ssl.key.location")
+	storePassword, keyPassword := p.get("ssl.keystore.password"), p.get("ssl.key.password")
+	if f.certFile != "" {
+		origin, chainPath, keyPath = f.flag("tls-cert")+", "+f.flag("tls-key"), f.certFile, f.keyFile
+	}
+	if chainPath != "" {
+		chain, err = s.readStore(chainPath)
+	}
+	if keyPath != "" && err == nil {
+		key, err = s.readStore(keyPath)
+	}
+	var pair tls.Certificate
+	switch {
+	case err != nil:
+	case len(chain)+len(key) == 0 && chainPath+keyPath == "":
+		return nil, nil
+	case chainPath != "" && !isPEM(chain) && f.certFile == "":
+		pair, err = decodePKCS12(chain, storePassword)
+	default:
+		if key, err = decryptKey(key, keyPassword); err == nil {
+			pair, err = tls.X509KeyPair(chain, key)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", origin, err)
+	}
+	return []tls.Certificate{pair}, nil
+}
+
+func (s *secretFiles) readStore(path string) ([]byte, error) {
+	store, err := s.read(path)
+	if bytes.HasPrefix(store, []byte{0xfe, 0xed, 0xfe, 0xed}) {
+		return nil, fmt.Errorf("%s is in Java's JKS format, which pawl cannot read; convert it with "+
+			"keytool -importkeystore -srckeystore %[1]q -destkeystore store.p12 -deststoretype PKCS12", path)
+	}
+	return bytes.TrimPrefix(store, []byte("\ufeff")), err
+}
+
+func isPEM(store []byte) bool { return bytes.Contains(store, []byte("-----BEGIN")) }
+
+var pemBoundary = regexp.MustCompile(`-----(BEGIN|END) [A-Z0-9 ]+-----`)
+
+// inlinePEM puts back the line breaks that a property's continued lines have lost.
+func inlinePEM(value string) []byte { return []byte(pemBoundary.ReplaceAllString(value, "\n$0\n")) }
+
+func decodePKCS12(store []byte, password string) (tls.Certificate, error) {
+	key, leaf, rest, err := pkcs12.DecodeChain(store, password)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("it is not PEM, and cannot be opened as PKCS#12 with ssl.keystore.password: %w", err)
+	}
+	pair := tls.Certificate{PrivateKey: key, Leaf: leaf, Certificate: [][]byte{leaf.Raw}}
+	for _, certificate := range rest {
+		pair.Certificate = append(pair.Certificate, certificate.Raw)
+	}
+	return pair, nil
+}
+
+// decryptKey returns the PEM text's encrypted PKCS#8 key in clear, or the text if it has none.
+func decryptKey(text []byte, password string) ([]byte, error) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "ENCRYPTED PRIVATE KEY" {
+			continue
+		}
+		key, err := pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(password))
+		if err != nil {
+			return nil, errors.New("the key is encrypted, and ssl.key.password in a properties file must open it (pawl reads PBES2 encryption only)")
+		}
+		der, err := x509.MarshalPKCS8PrivateKey(key)
+		return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
+	}
+	return text, nil
+}

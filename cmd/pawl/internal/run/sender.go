@@ -1,0 +1,110 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/connect"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/producer"
+	"github.com/pawl/pawl/producer/franz"
+)
+
+const (
+	engineSarama = "sarama"
+	engineFranz  = "franz"
+
+	defaultMaxRecordBytes             = 1 << 20
+	leastRecordLimit, mostRecordLimit = 1 << 10, 64 << 20
+	defaultMaxBufferedBytes           = 32 << 20
+)
+
+// SenderFlags are the flags that shape a sender.
+type SenderFlags struct {
+	// DefaultCompression, if set before Register, applies when neither --compression nor the
+	// properties file names one.
+	DefaultCompression string
+	// KeepPartitions sends each record to the partition that it names.
+	KeepPartitions bool
+
+	DeliveryTimeout time.Duration
+	MaxRecordBytes  int
+
+	engine, compression        string
+	maxBufferedBytes           int
+	noIdempotence, durableOnly bool
+}
+
+// Register adds the flags to cmd.
+func (f *SenderFlags) Register(cmd *cobra.Command) {
+	f.DefaultCompression = cmp.Or(f.DefaultCompression, "none")
+	flags := cmd.Flags()
+	flags.StringVar(&f.engine, "engine", engineSarama, "`NAME` of the Kafka client that sends: sarama or franz")
+	flags.StringVar(&f.compression, "compression", "", "`CODEC` to compress with: "+connect.CodecNames+" (default "+f.DefaultCompression+")")
+	flags.DurationVar(&f.DeliveryTimeout, "delivery-timeout", 2*time.Minute, "how long a record may go unacknowledged before a restart")
+	flags.IntVar(&f.MaxRecordBytes, "max-record-bytes", defaultMaxRecordBytes, "largest record to send, with its key and headers, before compression")
+	flags.IntVar(&f.maxBufferedBytes, "max-buffered-bytes", defaultMaxBufferedBytes, "most bytes of records that may wait for acknowledgement")
+	flags.BoolVar(&f.noIdempotence, "no-idempotence", false, "send without idempotence, for brokers that refuse it; retries can then duplicate and reorder records")
+	flags.BoolVar(&f.durableOnly, "durable-topics-only", false, "stop, instead of warning, at a topic whose acknowledgements one broker's loss can undo")
+}
+
+// Check refuses bad values.
+func (f *SenderFlags) Check() error {
+	switch _, knownCodec := connect.Codecs[f.compression]; {
+	case f.engine != engineSarama && f.engine != engineFranz:
+		return exit.Usagef("--engine must be %s or %s", engineSarama, engineFranz)
+	case f.compression != "" && !knownCodec:
+		return exit.Usagef("--compression must be %s", connect.CodecNames)
+	case f.DeliveryTimeout <= 0:
+		return exit.Usagef("--delivery-timeout must be positive")
+	case f.MaxRecordBytes < leastRecordLimit || f.MaxRecordBytes > mostRecordLimit:
+		return exit.Usagef("--max-record-bytes must be between %d and %d", leastRecordLimit, mostRecordLimit)
+	case f.maxBufferedBytes <= 0:
+		return exit.Usagef("--max-buffered-bytes must be positive")
+	}
+	return nil
+}
+
+// Dialer returns the chosen engine's way to c.
+func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
+	codec := connect.Codecs[cmp.Or(f.compression, c.Compression, f.DefaultCompression)]
+	return func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
+		opts = slices.Concat(opts, f.senderOptions(c))
+		if f.engine == engineFranz {
+			clientOpts := append(c.FranzOptions(), kgo.ProducerBatchMaxBytes(int32(f.MaxRecordBytes)), kgo.ProducerBatchCompression(codec.Franz))
+			if f.KeepPartitions {
+				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+			}
+			return franz.Dial(ctx, c.Brokers, clientOpts, opts...)
+		}
+		config := c.SaramaConfig()
+		config.Producer.MaxMessageBytes, config.Producer.Compression = f.MaxRecordBytes, codec.Sarama
+		if f.KeepPartitions {
+			config.Producer.Partitioner = sarama.NewManualPartitioner
+		}
+		return producer.Dial(ctx, c.Brokers, config, opts...)
+	}
+}
+
+func (f *SenderFlags) senderOptions(c *connect.Cluster) []producer.Option {
+	opts := []producer.Option{producer.WithDeliveryTimeout(f.DeliveryTimeout), producer.WithMaxBufferedBytes(f.maxBufferedBytes)}
+	if f.noIdempotence {
+		opts = append(opts, producer.WithoutIdempotence())
+	}
+	if f.durableOnly {
+		opts = append(opts, producer.WithDurableTopicsOnly())
+	}
+	if c.Embedded {
+		// Whoever asks for --embedded knows that it has one replica.
+		opts = append(opts, func(s *engine.Settings) { s.Destination.OnWeakTopic = func(string, string) {} })
+	}
+	return opts
+}

@@ -1,0 +1,2 @@
+// Package connect tests the command's ways to log in against Apache Kafka.
+package connect
