@@ -243,7 +243,7 @@ func TestPipelineLeavesTheLastValueOfAKeyRightAfterARestart(t *testing.T) {
 			switch i {
 			case failing:
 				err = out.Flush(ctx)
-				f.refuse(single, kerr.PolicyViolation, 1)
+				f.refuse(single, kerr.UnsupportedCompressionType, 1)
 				arrived, release = f.hold(0)
 			case failing + 1:
 				<-arrived
@@ -253,7 +253,7 @@ func TestPipelineLeavesTheLastValueOfAKeyRightAfterARestart(t *testing.T) {
 			return err
 		}
 		_, err := j.run()
-		requireFailure(t, err, classify.Unclassified, classify.Fatal, "kafka_44")
+		requireFailure(t, err, classify.Unclassified, classify.Fatal, "kafka_76")
 		assert.Equal(t, failing, j.stored())
 
 		j.before = nil
