@@ -31,6 +31,10 @@ func (s *NonTransactionalSender) acknowledged(e *envelope.Envelope) {
 	if s.pacer.Ack(e.Size(), s.ledger.Safe()) && s.traits.Paced {
 		s.pacer.EndRound(s.now())
 	}
+	if e.Held != nil {
+		e.Held.Add(-int64(e.Size()))
+		e.Held = nil
+	}
 	s.progress.fire()
 	s.wake()
 }

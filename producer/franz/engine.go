@@ -25,6 +25,15 @@ type dialled struct {
 	traits     engine.Traits
 	batchBytes int
 	done       chan struct{}
+	valve      *engine.Valve
+	probes     int
+
+	// unbroken is the context of every record, and halt ends it when any of them fails.
+	// franz-go fails all that it holds for the partition, and would then send later records.
+	// The latch comes too late to stop those, as it waits for the failure's promise. But
+	// franz-go looks at a batch's context before it first sends it.
+	unbroken context.Context
+	halt     context.CancelFunc
 }
 
 func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
@@ -41,25 +50,30 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 			return nil, err
 		}
 
+		opts = append(cfg.smallRequests(), opts...)
+
 		life, giveUp := context.WithCancel(life)
+		unbroken, halt := context.WithCancel(context.Background())
 		w := newWatcher(life, s, sink)
 		client, err := kgo.NewClient(slices.Concat(
 			[]kgo.Opt{tetherSASL(life, cfg)},
 			opts,
 			tetherConnections(life, cfg, s),
 			[]kgo.Opt{
-				kgo.WithHooks(w),
-				kgo.WithLogger(&logReader{watcher: w, theirs: setting[kgo.Logger](cfg, kgo.WithLogger)}),
-				kgo.RecordPartitioner(guardedPartitioner{setting[kgo.Partitioner](cfg, kgo.RecordPartitioner)}),
+				kgo.WithHooks(w, throttles{sink}),
+				kgo.WithLogger(&logReader{watcher: w, halt: halt, theirs: setting[kgo.Logger](cfg, kgo.WithLogger)}),
+				kgo.RecordPartitioner(guardedPartitioner{setting[kgo.Partitioner](cfg, kgo.RecordPartitioner), halt}),
 			})...)
 		if err != nil {
+			halt()
 			giveUp()
 			return nil, refusal("%w", err)
 		}
 		d := &dialled{
-			life: life, sink: sink, inbox: inbox.NewPaced(), client: client,
+			life: life, sink: sink, inbox: inbox.New(), client: client, unbroken: unbroken, halt: halt,
 			traits: cfg.traits(), batchBytes: cfg.batchBytes(), done: make(chan struct{}),
 		}
+		d.valve = engine.NewValve(life, s, sink, d.batchBytes, d.probe)
 		go func() {
 			defer close(d.done)
 			defer giveUp()
@@ -81,6 +95,7 @@ func (d *dialled) run(w *watcher) {
 	w.start(d.connect(w))
 	d.inbox.Feed(d.life, d.produce)
 	d.client.Close()
+	d.valve.Wait()
 	// Close fails what is left, but does not wait for the promises.
 	_ = d.client.Flush(context.Background())
 }

@@ -15,8 +15,11 @@ import (
 // topic or a batch while franz-go retries; only its log does. If a later franz-go
 // rewords these lines, a stall loses its cause and ends at the delivery timeout.
 // Nothing is ever acknowledged from here.
+//
+// The log is also the only word of a failure that comes before franz-go goes on.
 type logReader struct {
 	watcher *watcher
+	halt    func()
 	theirs  kgo.Logger // or nil
 
 	// attention is how many more produce responses to read. They are logged only
@@ -28,6 +31,9 @@ const (
 	logTopicNotLoaded     = "new topic metadata wait failed, retrying wait"
 	logPartitionNotLoaded = "produce partition load error"
 	logProduceResponse    = "produced"
+	logBatchFailed        = "batch in a produce request failed"
+	logTopicFailed        = "new topic metadata wait failed, done retrying"
+	logRequestFailed      = "unable to issue a produce request"
 
 	attentionSpan = 64
 )
@@ -47,6 +53,9 @@ func (l *logReader) Level() kgo.LogLevel {
 }
 
 func (l *logReader) Log(level kgo.LogLevel, msg string, keyvals ...any) {
+	if level <= kgo.LogLevelInfo && failsRecords(msg, keyvals) {
+		l.halt()
+	}
 	if level <= l.theirLevel() {
 		l.theirs.Log(level, msg, keyvals...)
 	}
@@ -68,11 +77,16 @@ func (l *logReader) Log(level kgo.LogLevel, msg string, keyvals ...any) {
 		if !ok {
 			partition = -1
 		}
-		failsRecords, _ := field[bool](keyvals, "will_fail")
-		if err, ok := field[error](keyvals, "err"); ok && !failsRecords {
+		if err, ok := field[error](keyvals, "err"); ok && !failsRecords(msg, keyvals) {
 			l.watcher.note(topic, partition, err)
 		}
 	}
+}
+
+// failsRecords reports whether franz-go is about to fail the records that a line is about.
+func failsRecords(msg string, keyvals []any) bool {
+	willFail, _ := field[bool](keyvals, "will_fail")
+	return willFail || msg == logBatchFailed || strings.HasPrefix(msg, logTopicFailed) || strings.HasPrefix(msg, logRequestFailed)
 }
 
 func field[T any](keyvals []any, key string) (value T, ok bool) {

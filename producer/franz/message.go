@@ -56,11 +56,14 @@ func (m *message) Submit() { m.engine.inbox.Push(&m.Envelope) }
 // produce gives e to the client. Produce blocks only at its buffer's limits, which
 // are out of reach.
 func (d *dialled) produce(e *envelope.Envelope, now time.Time) bool {
+	if !d.valve.Pass(e) {
+		return false
+	}
 	m, _ := e.Carrier.(*message)
 	if m.native.Timestamp.IsZero() {
 		m.native.Timestamp = now
 	}
-	d.client.Produce(context.Background(), &m.native, m.promise)
+	d.client.Produce(d.unbroken, &m.native, m.promise)
 	return true
 }
 
@@ -71,6 +74,8 @@ func (m *message) settle(r *kgo.Record, err error) {
 		d.sink.Acked(&m.Envelope, r.Partition, r.Offset)
 	case m.placement.err != nil:
 		d.sink.Failed(&m.Envelope, -1, m.placement.err)
+	case errors.Is(err, context.Canceled) && d.unbroken.Err() != nil:
+		d.sink.Aborted(&m.Envelope) // the record that halted the client latches, before or after this
 	case d.life.Err() != nil && !isFinalAnswer(err):
 		d.sink.Aborted(&m.Envelope)
 	case m.placement.chosen:

@@ -161,9 +161,17 @@ func (c *config) predatesHeaders() bool {
 
 func (c *config) batchBytes() int { return int(setting[int32](c, kgo.ProducerBatchMaxBytes)) }
 
+// smallRequests returns a default that keeps a request to about one full batch, as the
+// Java client does. A slow link then carries it in time, and so does any broker that has
+// answered the engine's probe.
+func (c *config) smallRequests() []kgo.Opt {
+	limit := max(engine.ProbeBytes, c.batchBytes()) + requestOverhead
+	return []kgo.Opt{kgo.BrokerMaxWriteBytes(int32(min(limit, 1<<30)))}
+}
+
 // traits has the sender refuse every record that franz-go would find too large.
 func (c *config) traits() engine.Traits {
-	t := engine.Traits{MaxRecordBytes: c.batchBytes(), LimitName: "kgo.ProducerBatchMaxBytes", Owned: true}
+	t := engine.Traits{MaxRecordBytes: c.batchBytes(), LimitName: "kgo.ProducerBatchMaxBytes", Owned: true, Paced: true}
 	if request := int(setting[int32](c, kgo.BrokerMaxWriteBytes)) - requestOverhead; request < t.MaxRecordBytes {
 		t.MaxRecordBytes, t.LimitName = request, "kgo.BrokerMaxWriteBytes"
 	}

@@ -38,10 +38,13 @@ func placementOf(r *kgo.Record) *placement {
 
 // guardedPartitioner turns the panics of the caller's partitioner into failures.
 // They would leave franz-go's locks held or, on its own goroutine, end the process.
-type guardedPartitioner struct{ inner kgo.Partitioner }
+type guardedPartitioner struct {
+	inner kgo.Partitioner
+	halt  func() // called before a record fails
+}
 
 func (g guardedPartitioner) ForTopic(topic string) (guarded kgo.TopicPartitioner) {
-	p := &topicPartitioner{}
+	p := &topicPartitioner{halt: g.halt}
 	guarded = p
 	defer engine.Partitioner.Catch(&p.err)
 	p.inner = g.inner.ForTopic(topic)
@@ -57,7 +60,8 @@ func (g guardedPartitioner) ForTopic(topic string) (guarded kgo.TopicPartitioner
 type topicPartitioner struct {
 	inner    kgo.TopicPartitioner
 	byBackup kgo.TopicBackupPartitioner // inner, if it is one
-	err      error                      // a panic, which fails every record from then on
+	halt     func()
+	err      error // a panic, which fails every record from then on
 }
 
 func (p *topicPartitioner) RequiresConsistency(r *kgo.Record) bool {
@@ -79,6 +83,7 @@ func (p *topicPartitioner) PartitionByBackup(r *kgo.Record, n int, backup kgo.To
 		at.chosen = true
 		return choice
 	}
+	p.halt()
 	return -1 // franz-go fails the record
 }
 

@@ -2,6 +2,7 @@
 package envelope
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/internal/delivery/ledger"
@@ -13,6 +14,9 @@ import (
 type Envelope struct {
 	ledger.Entry[*Envelope]
 	slab *slab // nil for a single envelope
+	// Held, if set, counts the bytes that the client holds of the topic. The sender takes Size
+	// off it when the record is acknowledged.
+	Held *atomic.Int64
 
 	// What an engine may read of the record, beside what Load is given.
 	Metadata any
@@ -43,7 +47,7 @@ type Carrier interface {
 	// sender's lock, so they only copy.
 	Load(key, value []byte, timestamp time.Time, partition int32, headers, keyBytes int)
 	AddHeader(key string, value []byte)
-	// Submit queues the record for the client, in the order of the calls. It waits
-	// for a moment at most, and it is harmless after the engine's life has ended.
+	// Submit queues the record for the client, in the order of the calls. It never
+	// waits, and it is harmless after the engine's life has ended.
 	Submit()
 }

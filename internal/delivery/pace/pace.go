@@ -153,7 +153,7 @@ func (p *Pacer) measure(bytes int, took, now time.Duration) {
 		if took < baseTime { // one slow round may be chance
 			least = max(least, p.window-p.window/8)
 		}
-		p.window = max(least, int(min(wanted, 2*float64(bytes), Unlimited/2)))
+		p.window = max(least, int(min(wanted, 2*float64(p.window), Unlimited/2)))
 	}
 	if p.measured++; p.measured%period == 0 {
 		p.shortest = [2]time.Duration{math.MaxInt64, p.shortest[0]}

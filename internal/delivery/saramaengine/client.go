@@ -194,7 +194,7 @@ func (c *client) backoff(retries, _ int) time.Duration {
 
 // pause sleeps before another try, and reports false if life has ended.
 func (c *client) pause(tries int) bool {
-	return c.life.Err() == nil && wait.Sleep(c.life, backoff(c.settings, tries))
+	return c.life.Err() == nil && wait.Sleep(c.life, kafkaconn.Backoff(tries))
 }
 
 // diagnose looks for the reason when a leader that can be reached keeps asking for

@@ -10,7 +10,6 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/delivery/engine"
 )
 
@@ -85,7 +84,7 @@ func strengthen(theirs *sarama.Config, s *engine.Settings) (*sarama.Config, erro
 
 	// The delivery timeout ends retrying, and the sender's buffer bounds memory.
 	// sarama's own limits work by failing records.
-	p.Retry.Max = int(min(2*(s.DeliveryTimeout/kafkaconn.MaxBackoff)+100, maxRetries))
+	p.Retry.Max = len(resendPauses(s.DeliveryTimeout))
 	p.Retry.MaxBufferLength, p.Retry.MaxBufferBytes = 0, 0
 	p.Transaction.Retry.Max, p.Transaction.Retry.Backoff = 0, 0
 	cfg.Metadata.Retry.Max = 0
@@ -107,14 +106,4 @@ func strengthen(theirs *sarama.Config, s *engine.Settings) (*sarama.Config, erro
 		return nil, refusal("Net.Proxy.Dialer must be set when Net.Proxy.Enable is")
 	}
 	return &cfg, check(&cfg, s)
-}
-
-// backoff is the pause after a number of failed tries. It is longer under a
-// delivery timeout so long that maxRetries would run out first.
-func backoff(s *engine.Settings, tries int) time.Duration {
-	d := kafkaconn.Backoff(tries)
-	if d < kafkaconn.MaxBackoff {
-		return d
-	}
-	return max(d, s.DeliveryTimeout/(maxRetries/2))
 }

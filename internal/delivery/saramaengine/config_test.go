@@ -21,9 +21,11 @@ func TestRetriesOutlastTheDeliveryTimeout(t *testing.T) {
 		cfg, err := strengthen(sarama.NewConfig(), s)
 		require.NoError(t, err)
 		var waited time.Duration
-		for tries := range cfg.Producer.Retry.Max {
-			waited += backoff(s, tries+1)
+		for _, pause := range resendPauses(timeout)[:cfg.Producer.Retry.Max] {
+			assert.LessOrEqual(t, pause, max(250*time.Millisecond, waited/pauseShare), "a batch is soon sent again")
+			waited += pause
 		}
+		assert.Less(t, cfg.Producer.Retry.Max, 500, "each costs memory for every partition")
 		assert.Greater(t, waited, timeout)
 	}
 }

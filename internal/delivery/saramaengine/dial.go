@@ -13,6 +13,7 @@ import (
 	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/delivery/envelope"
 	"github.com/pawl/pawl/internal/delivery/inbox"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // dialled runs a client and a producer of its own.
@@ -22,15 +23,18 @@ type dialled struct {
 	cfg      *sarama.Config
 	sink     engine.Sink
 	inbox    *inbox.Inbox
+	caughtUp chan struct{}   // see orderedDialer
+	pauses   []time.Duration // before each retry of a batch
+	probes   int
 	done     chan struct{}
 
 	// These belong to the goroutine of run.
 	client   *client
+	leaders  leaders
+	valve    *engine.Valve
 	producer sarama.AsyncProducer // nil between two producers
 	readers  sync.WaitGroup
 	fed      int64 // records given to producer
-
-	drained chan struct{} // hears when producer has acknowledged settings.RenewAfter records
 }
 
 // Dial returns the opener of an engine with its own client.
@@ -45,12 +49,16 @@ func Dial(brokers []string, theirs *sarama.Config) engine.Opener {
 		}
 		life, giveUp := context.WithCancel(life)
 		d := &dialled{
-			life: life, settings: s, cfg: cfg, sink: sink, inbox: inbox.NewPaced(),
-			done: make(chan struct{}), drained: make(chan struct{}, 1),
+			life: life, settings: s, cfg: cfg, sink: sink, inbox: inbox.New(),
+			done: make(chan struct{}), caughtUp: make(chan struct{}), pauses: resendPauses(s.DeliveryTimeout),
 			client: newClient(life, s, sink),
 		}
 		d.client.attach(cfg)
-		cfg.Producer.Retry.BackoffFunc = d.client.backoff
+		d.leaders.Client, d.leaders.named = d.client, map[int32]*sarama.Broker{}
+		d.valve = engine.NewValve(life, s, sink, cfg.Producer.MaxMessageBytes, d.probe)
+		cfg.Net.Proxy.Dialer = &orderedDialer{life: life, inner: cfg.Net.Proxy.Dialer, caughtUp: d.caughtUp}
+		cfg.MetricRegistry = &throttleRegistry{cfg.MetricRegistry, sink.Throttled}
+		cfg.Producer.Retry.BackoffFunc = d.backoff
 		cfg.Producer.Partitioner = guardPartitioner(cfg.Producer.Partitioner)
 
 		connected := make(chan error, 1)
@@ -69,8 +77,13 @@ func Dial(brokers []string, theirs *sarama.Config) engine.Opener {
 }
 
 func (d *dialled) NewEnvelopes(n int) []*envelope.Envelope { return newEnvelopes(d.inbox, n) }
-func (d *dialled) Traits() engine.Traits                   { return traits(d.cfg, true) }
 func (d *dialled) Done() <-chan struct{}                   { return d.done }
+
+func (d *dialled) Traits() engine.Traits {
+	t := traits(d.cfg, true)
+	t.Paced = true
+	return t
+}
 
 func (d *dialled) run(brokers []string, connected chan<- error) {
 	var err error
@@ -83,8 +96,45 @@ func (d *dialled) run(brokers []string, connected chan<- error) {
 		defer d.stopProducer()
 	}
 	if connected <- err; err == nil {
+		var aborting sync.WaitGroup
+		aborting.Go(func() { <-d.life.Done(); d.leaders.interrupt() })
 		d.inbox.Feed(d.life, d.put)
+		aborting.Wait()
+		d.valve.Wait()
 	}
+}
+
+// backoff is the producer's BackoffFunc. It does the sleeping itself, because
+// sarama's sleep cannot be cancelled.
+func (d *dialled) backoff(retries, most int) time.Duration {
+	d.client.backoff(retries, most)
+	if longer := d.pauses[min(max(retries, 1), len(d.pauses))-1] - kafkaconn.Backoff(retries); longer > 0 {
+		wait.Sleep(d.life, longer)
+	}
+	return 0
+}
+
+// probe is an engine.Prober.
+func (d *dialled) probe(topic string, names []string) error {
+	if !d.cfg.Version.IsAtLeast(sarama.V0_11_0_0) {
+		return nil // it cannot be asked, and no service with a low limit is that old
+	}
+	brokers := d.client.Brokers()
+	if len(brokers) == 0 {
+		return sarama.ErrOutOfBrokers
+	}
+	d.probes++
+	b := sarama.NewBroker(brokers[d.probes%len(brokers)].Addr())
+	_ = b.Open(d.cfg) // the config is valid, and the broker is new
+	defer func() { _ = b.Close() }()
+	request := &sarama.DescribeConfigsRequest{
+		Resources: []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic, ConfigNames: names}},
+	}
+	if d.cfg.Version.IsAtLeast(sarama.V1_1_0_0) {
+		request.Version = 1 // the oldest that Kafka 4 serves
+	}
+	_, err := b.DescribeConfigs(request)
+	return err
 }
 
 // startProducer gets a producer ID, which brokers withhold for a while after they
@@ -96,7 +146,7 @@ func (d *dialled) startProducer(patient bool) error {
 			return err
 		}
 		if err == nil {
-			if d.producer, err = sarama.NewAsyncProducerFromClient(d.client); err == nil {
+			if d.producer, err = sarama.NewAsyncProducerFromClient(&d.leaders); err == nil {
 				break
 			}
 			err = fmt.Errorf("getting a producer ID: %w", err)
@@ -126,7 +176,7 @@ func (d *dialled) stopProducer() {
 }
 
 func (d *dialled) put(e *envelope.Envelope, now time.Time) bool {
-	if d.fed == d.settings.RenewAfter && !d.renew() {
+	if d.fed == d.settings.RenewAfter && !d.renew() || !d.valve.Pass(e) {
 		return false
 	}
 	d.fed++
@@ -142,9 +192,7 @@ func (d *dialled) put(e *envelope.Envelope, now time.Time) bool {
 // would go negative, where Kafka expects zero. It waits until the old producer
 // has nothing in flight, so that order holds and no retry loses its sequence.
 func (d *dialled) renew() bool {
-	select {
-	case <-d.drained:
-	case <-d.life.Done():
+	if !d.valve.Drain() {
 		return false
 	}
 	d.stopProducer()
@@ -156,32 +204,39 @@ func (d *dialled) renew() bool {
 }
 
 func (d *dialled) readSuccesses(p sarama.AsyncProducer) {
-	var acknowledged int64
 	for native := range p.Successes() {
 		if m, ok := native.Metadata.(*message); ok {
 			d.sink.Acked(&m.Envelope, native.Partition, native.Offset)
-			if acknowledged++; acknowledged == d.settings.RenewAfter {
-				d.drained <- struct{}{}
-			}
 		}
 	}
 }
 
 func (d *dialled) readErrors(p sarama.AsyncProducer) {
-	for f := range p.Errors() {
-		m, ok := f.Msg.Metadata.(*message)
-		aborted := d.life.Err() != nil && !isFinalAnswer(f.Err)
-		switch {
-		case !ok && aborted:
-		case !ok: // one of sarama's own markers, which keep retries in order
-			d.sink.Broken(f.Msg.Topic, f.Msg.Partition, explain(f.Err, d.cfg))
-		case aborted:
-			d.sink.Aborted(&m.Envelope)
-		case m.partitioned:
-			d.sink.Failed(&m.Envelope, f.Msg.Partition, explain(f.Err, d.cfg))
-		default:
-			d.sink.Failed(&m.Envelope, -1, explain(f.Err, d.cfg))
+	for failures := p.Errors(); ; {
+		select {
+		case f, open := <-failures:
+			if !open {
+				return
+			}
+			d.settle(f)
+		case d.caughtUp <- struct{}{}:
 		}
+	}
+}
+
+func (d *dialled) settle(f *sarama.ProducerError) {
+	m, ok := f.Msg.Metadata.(*message)
+	aborted := d.life.Err() != nil && !isFinalAnswer(f.Err)
+	switch {
+	case !ok && aborted:
+	case !ok: // one of sarama's own markers, which keep retries in order
+		d.sink.Broken(f.Msg.Topic, f.Msg.Partition, explain(f.Err, d.cfg))
+	case aborted:
+		d.sink.Aborted(&m.Envelope)
+	case m.partitioned:
+		d.sink.Failed(&m.Envelope, f.Msg.Partition, explain(f.Err, d.cfg))
+	default:
+		d.sink.Failed(&m.Envelope, -1, explain(f.Err, d.cfg))
 	}
 }
 
