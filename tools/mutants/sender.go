@@ -61,4 +61,19 @@ var _ = add([]mutant{
 		"kgo.RequiredAcks(kgo.AllISRAcks()),", "",
 		"./e2e/sender", "WeakSettings/franz",
 	},
+	{
+		"sarama may write while a failure is on its way to the latch", "internal/delivery/saramaengine/order.go",
+		"if isProduce(p) {", "if isProduce(p) && false {",
+		"./e2e/sender", "NothingLandsBehindAFailedBatch/.*/sarama",
+	},
+	{
+		"franz-go goes on after a failed batch", "producer/franz/log.go",
+		"\t\tl.halt()\n", "",
+		"./e2e/sender", "NothingLandsBehindAFailedBatch/.*/franz",
+	},
+	{
+		"franz-go goes on after its partitioner has failed", "producer/franz/partitioner.go",
+		"\tp.halt()\n", "",
+		"./e2e/sender", "ThePartitionerFails/franz",
+	},
 })
