@@ -54,6 +54,12 @@ var senderSeries = []series{
 	gauge("pawl_oldest_pending_age_seconds", "Age of the record that holds the checkpoint back.", func(st *status, emit emit) {
 		emit(st.Sender.OldestPendingAge.Seconds())
 	}),
+	gauge("pawl_quota_throttled", "1 while a broker's quota slows the sender.", func(st *status, emit emit) {
+		emit(one(st.Sender.Throttled))
+	}),
+	counter("pawl_quota_throttled_seconds_total", "Time for which brokers have paused the sender for a quota.", func(st *status, emit emit) {
+		emit(st.Sender.ThrottledTime.Seconds())
+	}),
 	counter("pawl_failures_total", "Failures that latched a sender or ended an attempt.", func(st *status, emit emit) {
 		for _, f := range st.Failures {
 			emit(float64(f.Count), string(f.Code), f.Category.String(), f.Disposition.String())
@@ -103,6 +109,9 @@ var pipelineSeries = append(slices.Clip(senderSeries),
 	}),
 	gauge("pawl_epoch", "The stream's epoch, which rises with each takeover.", func(st *status, emit emit) {
 		emit(float64(st.Epoch))
+	}),
+	gauge("pawl_weak_topics", "Topics where one broker's failure can lose acknowledged records.", func(st *status, emit emit) {
+		emit(float64(len(st.WeakTopics)))
 	}),
 	gauge("pawl_isolated", "1 while a stream has left its shared sender for one of its own.", func(st *status, emit emit) {
 		emit(one(st.Isolated))

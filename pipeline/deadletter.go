@@ -25,7 +25,8 @@ type DeadLetter struct {
 }
 
 // DeadLetterFunc makes a dead letter durable. Nil lets the checkpoint pass the
-// record. A RETRIABLE error restarts the stream, and any other stops it for good.
+// record. An error that may pass restarts the stream. One that is FATAL, or that the
+// classifier does not know, stops it for good.
 // Calls for one stream never overlap. After a restart, a record can come again.
 //
 // Package deadletter has one for a file and one for a topic.
@@ -80,9 +81,10 @@ func (o *Output) deadLetter(d DeadLetter, streak int) error {
 	d.Stream = r.stream.ID
 	if err := (usercode.Func{Name: "the dead-letter handler"}).Call(func() error { return r.stream.DeadLetter(ctx, d) }); err != nil {
 		v := r.settings.classifier.Classify(err)
-		if v.Code = "dead_letter_failed"; v.Disposition != classify.Retriable {
+		if v.Disposition != classify.Retriable {
 			v.Disposition = classify.Fatal
 		}
+		v.Code = "dead_letter_failed"
 		return &pawl.Error{
 			Code: pawl.CodeProduceDataFailed, Topic: d.Record.Topic, Partition: -1,
 			Err: settledFault{fault.Pin(fmt.Errorf("the dead-letter handler failed on %s: %w", describe(d), err), v)},

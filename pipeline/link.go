@@ -107,6 +107,11 @@ func (l *link) dial(life, waiting context.Context) error {
 func (l *link) open(life, waiting context.Context) (sender, error) {
 	r := l.runner
 	dial := r.stream.Dial
+	if l.shared {
+		return r.stream.Shared.join(waiting, r.settings, l.guard.check)
+	} else if dial == nil {
+		dial = r.stream.Shared.dial
+	}
 	opts := []producer.Option{
 		producer.WithLogger(r.log), producer.WithClassifier(r.settings.classifier),
 		producer.WithFailureLogLevel(l), producer.WithWriteGuard(l.guard.check),

@@ -49,7 +49,7 @@ func newRunner(stream Stream, s *settings) *runner {
 		mailbox: mailbox{filled: make(chan struct{}, 1)}, handlerTurn: make(chan struct{}, 1),
 	}
 	cfg := lifecycle.Config{
-		HasStore: stream.Store != nil, HasConfirm: stream.Source.Confirm != nil, OneShot: stream.Source.OneShot,
+		HasStore: stream.Store != nil, HasConfirm: stream.Source.Confirm != nil, OneShot: stream.Source.OneShot, Shared: stream.Shared != nil,
 		Grace: s.grace, MaxRestarts: s.maxRestarts, MinBackoff: s.minBackoff, MaxBackoff: s.maxBackoff, HealthyRefill: s.healthyRefill,
 		Jitter: func(limit time.Duration) time.Duration { return rand.N(limit + 1) },
 	}

@@ -187,7 +187,9 @@ func (s *searcher) perform(step search.Step[heldRecord]) {
 		outcome = s.send(step.Items)
 	case search.Redial:
 		link.cut()
-		outcome.Err = link.dial(s.out.drainCtx, s.dialCtx)
+		ctx, cancel := context.WithTimeout(s.dialCtx, lifecycle.DialTimeout)
+		defer cancel()
+		outcome.Err = link.dial(s.out.drainCtx, ctx)
 	default:
 		culprit := &step.Items[0].Record
 		outcome.Err = s.out.deadLetterHeld(DeadLetter{Record: culprit.record, At: culprit.at, Err: step.Err}, before.Streak+1)

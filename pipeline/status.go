@@ -156,6 +156,7 @@ func addCounts(to *producer.Stats, more producer.Stats) {
 	to.Acknowledged += more.Acknowledged
 	to.Failed += more.Failed
 	to.Aborted += more.Aborted
+	to.ThrottledTime += more.ThrottledTime
 }
 
 func (h *statusHolder) countFailure(err *pawl.Error) {

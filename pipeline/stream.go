@@ -81,6 +81,8 @@ type Stream struct {
 	ResolveDestination func(ctx context.Context) (string, error)
 	// Dial gets the stream a sender of its own. It is abandoned after five minutes.
 	Dial Dialer
+	// Shared takes the place of Dial for a stream that shares a sender with others.
+	Shared *SharedSender
 	// Store keeps the position. It may be nil if the source has Confirm or OneShot.
 	Store checkpoint.Store
 	// DeadLetter, if set, takes records that are themselves at fault. Without it
@@ -107,10 +109,14 @@ func (s *Stream) check(settings *settings) error {
 	switch {
 	case s.Source.Read == nil:
 		return s.invalid(pawl.CodeSourceFailed, "Source.Read is nil")
-	case s.Dial == nil:
+	case s.Dial == nil && (s.Shared == nil || s.Shared.dial == nil):
 		return s.invalid(pawl.CodeProduceDataFailed, "Dial is nil")
+	case s.Dial != nil && s.Shared != nil:
+		return s.invalid(pawl.CodeProduceDataFailed, "set either Dial or Shared")
 	case s.Destination != "" && s.ResolveDestination != nil:
 		return s.invalid(pawl.CodeProduceDataFailed, "set either Destination or ResolveDestination")
+	case s.Shared != nil && s.Source.OneShot:
+		return s.invalid(pawl.CodeProduceDataFailed, "a OneShot source cannot share a sender, since it could not replay after another stream's failure")
 	case settings.standby && (s.Store == nil || s.Source.OneShot):
 		return s.invalid(pawl.CodeCheckpointFailed, "WithStandby needs a Store, and a source that can be read again")
 	case s.Store == nil && s.Source.Confirm == nil && !s.Source.OneShot:

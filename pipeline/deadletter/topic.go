@@ -16,7 +16,8 @@ import (
 // pawl-dead-error and, if the record had one, pawl-dead-timestamp-ms.
 //
 // A record that was too large needs a topic and a dialer with higher limits, and
-// the topic should not be compacted, or Write fails and the stream stops.
+// the topic should not be compacted, or Write fails and the stream stops. An outage
+// restarts it.
 type Topic struct {
 	name string
 	dial pipeline.Dialer

@@ -1,0 +1,219 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/stream/lifecycle"
+	"github.com/pawl/pawl/internal/stream/share"
+	"github.com/pawl/pawl/producer"
+)
+
+const (
+	// A topic whose oldest record is stallAge old loses its place in a shared sender, if it holds
+	// other streams back and the cluster answers a new connection within probeTimeout.
+	stallAge     = 5 * time.Second
+	probeTimeout = 3 * time.Second
+	// recoveryTime is for how long it must have answered.
+	recoveryTime = 2 * time.Second
+)
+
+// SharedSender lets streams share one sender: its connections and its buffer, at which they take
+// turns. Set it as [Stream.Shared]. It dials when its first stream starts and closes the sender
+// when its last one ends, so it needs no Close.
+//
+// Each stream keeps its own checkpoint and restart budget. When the sender fails, every stream
+// resumes from its checkpoint, and only one that is at fault spends a restart. That one then has a
+// sender of its own, from the same Dialer, until it has been healthy for 30 seconds. So does a
+// stream whose topic has held the others back for 5 seconds.
+type SharedSender struct {
+	dial Dialer
+
+	mu      sync.Mutex // guards present, and the state of every group
+	present *senderGroup
+}
+
+// NewSharedSender returns a SharedSender that calls dial, possibly several times at once.
+func NewSharedSender(dial Dialer) *SharedSender { return &SharedSender{dial: dial} }
+
+// senderGroup is one sender with the attempts that write through it; package share keeps the books.
+// Its goroutine dials, follows the sender's barriers, and closes it.
+type senderGroup struct {
+	shared *SharedSender
+	opts   []producer.Option
+	born   time.Time
+	life   context.Context // ends when the group has failed or is empty
+	end    context.CancelFunc
+
+	dialled chan struct{} // closed once sender or dialErr is set
+	sender  *producer.Sender
+	dialErr error
+	turn    chan struct{} // full while a member offers a record; waiters are served in order
+	news    chan struct{} // full when a record has been added
+	closed  chan struct{} // closed once the sender is
+
+	books share.Group // under shared.mu
+	// answeredAt is when the cluster began to answer during the present stall. It is the goroutine's.
+	answeredAt time.Duration
+}
+
+// join returns a share of the present sender, and dials one if there is none.
+func (s *SharedSender) join(ctx context.Context, settings *settings, guard func() error) (sender, error) {
+	s.mu.Lock()
+	if s.present == nil || s.present.life.Err() != nil {
+		s.present = s.newGroup(ctx, settings)
+	}
+	g := s.present
+	m := &sharedMember{group: g, books: g.books.Join(guard), topics: map[string]bool{}, closing: make(chan struct{})}
+	s.mu.Unlock()
+
+	select {
+	case <-g.dialled:
+		if g.dialErr == nil {
+			return m, nil
+		}
+		m.leave()
+		return nil, g.dialErr
+	case <-ctx.Done():
+		m.leave()
+		return nil, ctx.Err()
+	}
+}
+
+func (s *SharedSender) newGroup(ctx context.Context, settings *settings) *senderGroup {
+	g := &senderGroup{
+		shared: s, born: time.Now(), opts: []producer.Option{producer.WithLogger(settings.logger), producer.WithClassifier(settings.classifier)},
+		dialled: make(chan struct{}), turn: make(chan struct{}, 1), news: make(chan struct{}, 1), closed: make(chan struct{}),
+	}
+	g.life, g.end = context.WithCancel(context.WithoutCancel(ctx))
+	go g.run()
+	return g
+}
+
+func (g *senderGroup) run() {
+	defer close(g.closed)
+	// A Dial that hangs must not outlast the streams' own patience, since others keep joining.
+	waiting, cancel := context.WithTimeout(g.life, lifecycle.DialTimeout)
+	g.sender, g.dialErr = callDial(g.life, waiting, g.shared.dial, append(g.opts[:2:2], producer.WithWriteGuard(g.guard)))
+	cancel()
+	if g.dialErr != nil {
+		g.end()
+	}
+	if close(g.dialled); g.dialErr != nil {
+		return
+	}
+	defer ownSender{g.sender}.cut()
+	for g.life.Err() == nil {
+		select {
+		case <-g.news:
+			g.followBarrier()
+		case <-g.sender.Failed():
+			g.senderFailed()
+		case <-g.life.Done():
+		}
+	}
+}
+
+// change runs fn on the books, and ends the group if that has failed it.
+func (g *senderGroup) change(fn func(*share.Group)) {
+	g.shared.mu.Lock()
+	defer g.shared.mu.Unlock()
+	if fn(&g.books); g.books.Err() != nil {
+		g.end()
+	}
+}
+
+// followBarrier waits for the records that are pending now.
+func (g *senderGroup) followBarrier() {
+	var covered int
+	g.change(func(books *share.Group) { covered = books.Pending() })
+	barrier := g.sender.Barrier() // after counting, so that it covers all that were counted
+	for {
+		ctx, cancel := context.WithTimeout(g.life, time.Second)
+		err := barrier.Wait(ctx)
+		cancel()
+		switch {
+		case err == nil:
+			g.change(func(books *share.Group) { books.Passed(covered) })
+			g.answeredAt = 0
+			return
+		case g.life.Err() != nil || g.sender.Err() != nil:
+			return
+		}
+		g.evictStalled()
+	}
+}
+
+func (g *senderGroup) senderFailed() {
+	err := fault.WithCode(pawl.CodeProduceDataFailed, g.sender.Err())
+	g.change(func(books *share.Group) {
+		// A topic's own stall would have been evicted long before the delivery timeout.
+		if errors.Is(err, producer.ErrDeliveryTimeout) {
+			books.FailAll(err)
+		} else {
+			books.FailTopic(err)
+		}
+	})
+}
+
+// evictStalled ends the group if one topic holds the others back. A cluster that is down or
+// throttles holds everyone back alike, and is ridden out.
+func (g *senderGroup) evictStalled() {
+	stalled := func() (st producer.Stats, ok bool) {
+		if st = g.sender.Stats(); st.OldestPendingAge >= stallAge && !st.Throttled {
+			g.change(func(books *share.Group) { ok = books.HoldsOthersBack(st.OldestPendingTopic) })
+		}
+		return st, ok
+	}
+	before, ok := stalled()
+	if !ok {
+		g.answeredAt = 0
+		return
+	}
+	if !g.clusterAnswers() {
+		g.answeredAt = 0
+		return
+	}
+	// A cluster that has only just come back gets the time to drain.
+	now := time.Since(g.born)
+	if g.answeredAt == 0 {
+		g.answeredAt = now
+	}
+	if st, ok := stalled(); ok && st.OldestPendingTopic == before.OldestPendingTopic && now-g.answeredAt >= recoveryTime {
+		cause := fmt.Errorf("it has held the other streams of a shared sender back for %v", st.OldestPendingAge.Round(time.Second))
+		if st.LastCause != nil {
+			cause = fmt.Errorf("%w; last seen: %w", cause, st.LastCause)
+		}
+		err := &pawl.Error{Code: pawl.CodeProduceDataFailed, Topic: st.OldestPendingTopic, Partition: -1, Err: fault.Unavailable("topic_stalled", cause)}
+		g.change(func(books *share.Group) { books.FailTopic(err) })
+	}
+}
+
+func (g *senderGroup) clusterAnswers() bool {
+	ctx, cancel := context.WithTimeout(g.life, probeTimeout)
+	defer cancel()
+	probe, err := callDial(ctx, ctx, g.shared.dial, g.opts)
+	if err == nil {
+		ownSender{probe}.cut()
+	}
+	return err == nil
+}
+
+// guard lets the sender write only while every member with a record in it may.
+func (g *senderGroup) guard() (err error) {
+	var busy []*share.Member
+	g.change(func(books *share.Group) { busy = books.BusyMembers(nil) })
+	for _, m := range busy {
+		if refusal := m.Guard(); refusal != nil {
+			g.change(func(books *share.Group) { books.Cut(m, fault.WithCode(pawl.CodeProduceDataFailed, refusal)) })
+			break
+		}
+	}
+	g.change(func(books *share.Group) { err = books.Err() })
+	return err
+}
