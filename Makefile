@@ -9,7 +9,7 @@ export APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 
 NESTED := classify/sdktest bench
 
-.PHONY: test test-nested e2e chaos chaos-short mutants bench build lint api api-record dist check-install
+.PHONY: test test-nested e2e chaos chaos-short sim mutants bench build lint api api-record dist check-install
 
 test:
 	go test -race ./...
@@ -26,6 +26,10 @@ chaos:
 
 chaos-short:
 	go test -tags e2e -count=1 -v ./e2e/chaos $(CHAOS)
+
+# For instance: make sim SIM='-seed 553 -schedules 1'
+sim:
+	GOGC=800 go test -count=1 -v -timeout 0 -run Schedules ./internal/testsupport/sim -schedules 1000000 $(SIM)
 
 mutants:
 	go run ./tools/mutants

@@ -2,11 +2,6 @@ package main
 
 var _ = add([]mutant{
 	{
-		"a commit comes before its barrier", "internal/positions/commit/committer.go",
-		"c.queue.add(Mark{", "c.queue.passed = (Mark{",
-		"./checkpoint", "Barrier",
-	},
-	{
 		"a mark passes an open reservation", "internal/positions/commit/prefix.go",
 		"if p.last == nil {", "if true {",
 		"./checkpoint", "Reservations",
@@ -27,13 +22,23 @@ var _ = add([]mutant{
 		"./pipeline/deadletter", "Synced",
 	},
 	{
+		"a commit comes before its barrier", "internal/positions/commit/core.go",
+		"barrier: barrier})", "barrier: Passed})",
+		"./checkpoint", "Barrier",
+	},
+	{
 		"a mark passes a record that the dead-letter handler did not keep", "pipeline/output.go",
-		"if hole != nil {", "if false && hole != nil {",
+		"\t\to.refuse(err)\n", "",
 		"./pipeline", "Rejected",
 	},
 	{
 		"a mark passes records that a search still holds", "pipeline/output.go",
-		"if a.search != nil && a.search.holdMark(heldMark{position, records}) {", "if false {",
+		"if o.link.searching.Load() && o.search.holdMark(m) {", "if false {",
 		"./pipeline", "WaitsForTheHandler",
+	},
+	{
+		"a sender does not ask the lease before it writes", "pipeline/guard.go",
+		"case !expiry.IsZero() &&", "case false && !expiry.IsZero() &&",
+		"./pipeline", "Frozen",
 	},
 })

@@ -1,0 +1,278 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/stream/lifecycle"
+	"github.com/pawl/pawl/internal/stream/search"
+)
+
+var (
+	errClosed      = errors.New("the Output was used after Read had returned")
+	errConfirm     = fault.Unavailable("confirm", errors.New("the source could not confirm"))
+	errStoppedWait = fault.Wrap(pawl.CodeCheckpointFailed, fmt.Errorf("stopped waiting: %w", context.Canceled))
+)
+
+// attempt carries out the actions of one attempt. What a goroutine would wait for, advance polls.
+type attempt struct {
+	*runner
+	shared bool
+	sender sender
+	epoch  int
+	source *source   // nil until Read
+	search *searcher // nil unless it began with one
+	plan   search.Plan
+
+	refusal, forbidden error
+	handled, marked    uint64
+	senderReported     bool
+
+	committer        commit.Core
+	storing          *commit.Mark
+	due, hasCommits  bool
+	start            *string
+	stopped, aborted bool
+
+	// What is being waited for: the search, then the last commit, then the sender.
+	draining, closing bool
+	flush             *uint64
+	finished          bool
+	drainErr          error
+}
+
+func newAttempt(r *runner, do lifecycle.Dial) *attempt {
+	a := &attempt{runner: r, shared: do.Shared}
+	a.dial(func(err error) { a.report(lifecycle.Dialled{Err: err}) })
+	return a
+}
+
+func (a *attempt) report(e lifecycle.Event) { a.postFrom(a, e) }
+
+// guard is the check at the socket.
+func (a *attempt) guard() error {
+	if a.forbidden == nil && a.source != nil && a.p.now() >= a.machine.WritesUntil() {
+		return lifecycle.ErrLeaseExpired
+	}
+	return a.forbidden
+}
+
+func (a *attempt) dial(done func(error)) {
+	if a.w.fault(hungDial, 200) {
+		return
+	}
+	a.p.after(a.w.between(5*time.Millisecond, 50*time.Millisecond), func() {
+		switch {
+		case a.aborted:
+		case a.p.denied:
+			done(errDenied)
+		case a.w.fault(failedDial, 6):
+			done(errOutage)
+		case a.guard() != nil:
+			done(a.guard())
+		case a.shared:
+			a.sender = a.p.join(a.guard)
+			done(nil)
+		default:
+			a.sender = newClient(a.p, a.guard)
+			done(nil)
+		}
+	})
+}
+
+func (a *attempt) perform(action lifecycle.Action) {
+	switch do := action.(type) {
+	case lifecycle.Read:
+		a.read(do)
+	case lifecycle.Confirm:
+		a.confirm(do.Position)
+	case lifecycle.CommitDone:
+		a.commitDone(do.Err)
+	case lifecycle.StopReading:
+		a.stopped = true
+	case lifecycle.DropHeld:
+		if a.search != nil {
+			a.search.drop()
+		}
+	case lifecycle.CutSender:
+		a.refusal, a.forbidden = cmp.Or(a.refusal, do.Err), do.Err
+		_ = a.sender.cut()
+	case lifecycle.Drain:
+		a.refusal, a.draining, a.finished = cmp.Or(a.refusal, errClosed), true, do.Finished
+	case lifecycle.CloseSender:
+		a.closing = true
+	case lifecycle.Abort:
+		a.aborted = true
+		_ = a.sender.cut()
+	case lifecycle.Dispose:
+		a.dispose()
+	}
+}
+
+func (a *attempt) read(do lifecycle.Read) {
+	a.epoch, a.plan = int(a.machine.Status().Epoch), do.Plan
+	if do.Plan.Needed() {
+		a.search = &searcher{attempt: a, core: search.New[int](do.Plan, do.From), active: true}
+	}
+	if do.Unconfirmed {
+		a.start = &do.From
+	}
+	a.source = newSource(a, do.From)
+	a.startInterval()
+}
+
+func (a *attempt) searching() bool { return a.search != nil && a.search.active }
+
+func (a *attempt) tick() lifecycle.Tick {
+	if a == nil || a.source == nil {
+		return lifecycle.Tick{}
+	}
+	return lifecycle.Tick{Healthy: a.sender.failure() == nil && a.sender.pending() == 0, Searching: a.searching()}
+}
+
+func (a *attempt) dropped(err error) error {
+	if err != nil {
+		a.report(lifecycle.Failed{Err: err})
+		a.refusal = cmp.Or(a.refusal, err)
+	}
+	return err
+}
+
+func (a *attempt) mark(m search.Mark) error {
+	if a.refusal != nil {
+		return a.refusal
+	}
+	if a.marked = m.Records; a.searching() {
+		a.search.core.HoldMark(m)
+		return nil
+	}
+	return a.commit(m, a.sender.barrier())
+}
+
+func (a *attempt) commit(m search.Mark, b commit.Barrier) error {
+	a.hasCommits = true
+	_, err := a.committer.Mark(m.Position, m.Records, b)
+	return a.dropped(err)
+}
+
+func (a *attempt) offerStart() {
+	if a.start != nil && !a.hasCommits {
+		_ = a.commit(search.Mark{Position: *a.start}, commit.Passed)
+	}
+}
+
+func (a *attempt) startInterval() {
+	a.due = a.w.interval == 0
+	if !a.due {
+		a.p.after(a.w.interval, func() { a.due = true })
+	}
+}
+
+func (a *attempt) commitDone(err error) {
+	if err != nil {
+		a.committer.Fail(err)
+	} else {
+		a.committer.Stored(*a.storing)
+		a.startInterval()
+	}
+	a.storing = nil
+}
+
+func (a *attempt) confirm(position string) {
+	a.w.checkConfirm(a.stream, position)
+	var err error
+	took := a.w.between(0, 5*time.Millisecond)
+	if a.w.fault(hungConfirm, 20) {
+		err, took = errConfirm, storeTimeout
+	} else if a.w.fault(failedConfirm, 6) || !a.source.connected {
+		err = errConfirm
+	}
+	a.p.after(took, func() { a.report(lifecycle.Confirmed{Err: err}) })
+}
+
+func (a *attempt) advance() {
+	if a.source == nil {
+		return
+	}
+	a.source.advance()
+	if a.searching() {
+		a.search.advance()
+		a.source.advance()
+	}
+	if !a.searching() && !a.senderReported && a.sender.failure() != nil {
+		a.senderReported = true
+		a.report(lifecycle.Failed{Err: a.sender.failure()})
+	}
+	if a.draining {
+		a.advanceDrain()
+	}
+	if a.storing == nil && !a.aborted {
+		if step := a.committer.Next(a.due); step.Store != nil {
+			a.storing = step.Store
+			a.report(lifecycle.Commit{Mark: search.Mark{Position: step.Store.Position, Records: step.Store.Records}})
+		} else if step.Err != nil && a.committer.Err() == nil {
+			a.committer.Fail(step.Err)
+			a.p.after(0, func() {})
+		}
+	}
+	if a.closing && a.sender.pending() == 0 {
+		a.closing = false
+		closed := lifecycle.SenderClosed{Err: a.sender.cut()}
+		if a.searching() {
+			closed.Err = nil
+		}
+		a.report(closed)
+	}
+}
+
+func (a *attempt) advanceDrain() {
+	if a.flush == nil {
+		if a.finished {
+			a.offerStart()
+		}
+		if a.search != nil {
+			var settled bool
+			if settled, a.drainErr = a.search.settled(); !settled {
+				return
+			}
+		}
+		a.committer.Close()
+		a.flush = new(a.committer.Flush())
+	}
+	err := a.committer.Err()
+	if err == nil && !a.committer.Reached(*a.flush) {
+		if err = errStoppedWait; !a.aborted {
+			return
+		}
+	}
+	if a.drainErr != nil && (err == nil || !fault.IsSendCancelled(a.drainErr)) {
+		err = a.drainErr
+	}
+	a.draining = false
+	a.report(lifecycle.Drained{Err: err})
+}
+
+func (a *attempt) dispose() {
+	a.stopped, a.aborted = true, true
+	disposed := lifecycle.Disposed{Handled: a.handled, Marked: a.marked, Plan: a.plan}
+	if a.sender != nil {
+		_ = a.sender.cut()
+		disposed.Acknowledged = !a.searching() && a.sender.acknowledged() > 0
+	}
+	var linger time.Duration
+	if a.search != nil && a.search.stuck {
+		linger = 900 * time.Millisecond
+	}
+	a.p.after(linger, func() {
+		if a.search != nil {
+			disposed.Plan, disposed.HandlerStuck = a.search.core.Plan(), a.search.stuck
+		}
+		a.report(disposed)
+	})
+}
