@@ -1,6 +1,6 @@
 // Package audit answers one question about a pipeline: did a checkpoint ever
-// pass a record that is not in the topic? It also counts duplicates and finds
-// keys whose records are out of order.
+// pass a record that is not in the topic? It also counts duplicates, and tells
+// records that first arrived out of their key's order from harmless replays.
 //
 // Tell an [Audit] what the source holds ([Audit.Sent]), which checkpoints were
 // stored ([Audit.Checkpoint]) and what the topic holds ([Audit.Found]), then
@@ -16,7 +16,8 @@
 //
 // Records with the same ID and key cannot be told apart. They are matched to
 // the topic's copies in the order sent, so a duplicate of one can hide the loss
-// of another. Where that matters, put something unique in the ID. Across source
+// of another, or make a record between them look overtaken.
+// Where that matters, put something unique in the ID. Across source
 // partitions that order means nothing, so make the partition part of the ID if
 // two partitions can hold the same bytes.
 package audit

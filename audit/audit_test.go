@@ -36,10 +36,12 @@ func TestStories(t *testing.T) {
 		{"the edge of a checkpoint", "a b c", []int64{2}, "a", "sent 3, found 1, lost 1 [0:2], pending 1 [0:3]"},
 		{"a rewind excuses nothing", "a b", []int64{2, 1, 1}, "a", "sent 2, found 1, lost 1 [0:2], checkpoint rewinds 1 [0:1]"},
 		{"no key, no order", "a b", []int64{2}, "b a", "sent 2, found 2, lost 0"},
-		{"an empty key is a key", "=a =b", []int64{2}, "=b =a", "sent 2, found 2, lost 0, stale keys 1 [0:2]"},
+		{"an empty key is a key", "=a =b", []int64{2}, "=b =a", "sent 2, found 2, lost 0, overtaken 1 [0:1], stale keys 1 [0:2]"},
 		{"a changed key", "=a", []int64{1}, "a", "sent 1, found 1, lost 1 [0:1], unexpected 1 [0:0]"},
 		{"a repeat is in order", "k=a k=b", []int64{2}, "k=a k=a k=b", "sent 2, found 3, lost 0, duplicates 1 [0:1]"},
-		{"a replay", "k=a k=b", []int64{2}, "k=b k=a k=b", "sent 2, found 3, lost 0, duplicates 1 [0:2], reordered keys 1 [0:2]"},
+		{"a replay", "k=a k=b", []int64{2}, "k=a k=b k=a k=b", "sent 2, found 4, lost 0, duplicates 2 [0:1 0:2], reordered keys 1 [0:2]"},
+		{"a replay after a gap", "k=a k=b", []int64{2}, "k=b k=a k=b", "sent 2, found 3, lost 0, duplicates 1 [0:2], overtaken 1 [0:1], reordered keys 1 [0:2]"},
+		{"one overtakes two", "k=a k=b j=x k=c", []int64{4}, "k=c k=a k=b j=x", "sent 4, found 4, lost 0, overtaken 2 [0:1 0:2], stale keys 1 [0:4]"},
 		{"a late write", "k=a k=b k=c", []int64{3}, "k=a k=b k=c k=a", "sent 3, found 4, lost 0, duplicates 1 [0:1], stale keys 1 [0:3]"},
 		{"equal lines", "k=a k=b k=a k=a", []int64{4}, "k=a k=b k=a k=a", "sent 4, found 4, lost 0"},
 		{"an equal line lost", "a a a", []int64{3}, "a a", "sent 3, found 2, lost 1 [0:3]"},
@@ -116,12 +118,12 @@ func TestAgainstANaiveModel(t *testing.T) {
 		}
 
 		r := a.Report()
-		got := counts{r.Lost.Count, r.Pending.Count, r.Duplicates.Count, r.Reordered.Count, r.Stale.Count}
+		got := counts{r.Lost.Count, r.Pending.Count, r.Duplicates.Count, r.Overtaken.Count, r.Reordered.Count, r.Stale.Count}
 		require.Equal(t, model(sent, checkpoints, topic), got, "seed %d", seed)
 	}
 }
 
-type counts struct{ lost, pending, duplicates, reordered, stale int64 }
+type counts struct{ lost, pending, duplicates, overtaken, reordered, stale int64 }
 
 func model(sent []audit.Record, checkpoints map[int32]int64, topic []int) (c counts) {
 	copies, logs := map[int]int64{}, map[string][]int{}
@@ -143,6 +145,11 @@ func model(sent []audit.Record, checkpoints map[int32]int64, topic []int) (c cou
 		}
 	}
 	for _, log := range logs {
+		for at, i := range log {
+			if slices.Index(log, i) == at && slices.Max(log[:at+1]) > i {
+				c.overtaken++
+			}
+		}
 		if log[len(log)-1] != slices.Max(log) {
 			c.stale++
 		} else if !slices.IsSorted(log) {

@@ -1,6 +1,9 @@
 package audit
 
-import "iter"
+import (
+	"iter"
+	"slices"
+)
 
 // entry is one record of the source, in 32 bytes and without pointers.
 type entry struct {
@@ -62,6 +65,19 @@ func (s *entries) all() iter.Seq2[ref, *entry] {
 	return func(yield func(ref, *entry) bool) {
 		for i, c := range s.chunks {
 			for j := range c.used {
+				if !yield(ref(i*chunkSize+j+1), &c.entries[j]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// backward is all in reverse.
+func (s *entries) backward() iter.Seq2[ref, *entry] {
+	return func(yield func(ref, *entry) bool) {
+		for i, c := range slices.Backward(s.chunks) {
+			for j := c.used - 1; j >= 0; j-- {
 				if !yield(ref(i*chunkSize+j+1), &c.entries[j]) {
 					return
 				}

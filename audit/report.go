@@ -8,8 +8,8 @@ import (
 
 const maxExamples = 5
 
-// Report is the outcome of an audit. The promise held if Lost.Count is 0.
-// It holds no key, value or ID, so it is safe to log.
+// Report is the outcome of an audit. The promise held if Lost.Count is 0, and each
+// key's order held if Overtaken.Count is 0. It holds no key, value or ID, so it is safe to log.
 type Report struct {
 	// Sent and Found count the records of the source and of the topic.
 	Sent, Found int64
@@ -25,8 +25,13 @@ type Report struct {
 	// examples are places in the topic; all others are places in the source.
 	Unexpected Finding
 
+	// Overtaken are the records whose first copy follows a newer record with their key.
+	// A replay never causes this: a consumer that skips the records that it has seen
+	// already still meets these out of order.
+	Overtaken Finding
 	// Reordered are the keys with a record that follows a newer one, but whose
-	// last record in the topic is the newest there. A replay leaves these.
+	// last record in the topic is the newest there. A replay leaves these, and they
+	// are harmless unless the record is also Overtaken.
 	// An example is the key's newest record in the topic.
 	Reordered Finding
 	// Stale are the keys whose last record in the topic is older than another of
@@ -85,12 +90,38 @@ func (a *Audit) Report() Report {
 			report.Pending.add(a.entries.place(r))
 		}
 	}
+	report.Overtaken = a.overtaken(keyed)
 	report.Reordered, report.Stale = a.disorder(keyed)
 	return report
 }
 
 // ordered reports whether e takes part in the order of a key.
 func ordered(e *entry) bool { return e.found() && e.key != 0 }
+
+// overtaken judges the first copies of the n ordered entries. Going from the newest to
+// the oldest, it keeps for each key the record that arrived first so far.
+func (a *Audit) overtaken(n int) (overtaken Finding) {
+	first := &a.byKey
+	first.reset()
+	first.reserve(n)
+	late := newRefSet(a.entries.size())
+	for r, e := range a.entries.backward() {
+		if !ordered(e) {
+			continue
+		}
+		if newer := first.get(e.key); newer != none && a.entries.at(newer).firstSeen() < e.firstSeen() {
+			late.add(r)
+		} else {
+			first.put(r)
+		}
+	}
+	for r := range a.entries.all() {
+		if late.has(r) {
+			overtaken.add(a.entries.place(r))
+		}
+	}
+	return overtaken
+}
 
 // disorder judges each key among the n ordered entries. It works the keys out
 // afresh, because state per key would not fit when all keys are distinct.
@@ -146,6 +177,7 @@ func (r Report) String() string {
 		{"pending", r.Pending},
 		{"duplicates", r.Duplicates},
 		{"unexpected", r.Unexpected},
+		{"overtaken", r.Overtaken},
 		{"reordered keys", r.Reordered},
 		{"stale keys", r.Stale},
 		{"checkpoint rewinds", r.Rewinds},
