@@ -7,8 +7,10 @@ import (
 	"crypto/pbkdf2"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -80,6 +82,16 @@ func (c *Cluster) alterUser(ctx context.Context, req *kmsg.AlterUserSCRAMCredent
 		}
 		return err
 	})
+}
+
+// OAuthSession is how long an OAUTHBEARER login lasts before the client must renew it.
+const OAuthSession = 3 * time.Second
+
+// Token returns an unsigned JWT for subject, which the SASL listener accepts for an hour.
+func Token(subject string) string {
+	now, encode := time.Now(), base64.RawURLEncoding.EncodeToString
+	claims := fmt.Appendf(nil, `{"sub":%q,"iat":%d,"exp":%d}`, subject, now.Add(-time.Minute).Unix(), now.Add(time.Hour).Unix())
+	return encode([]byte(`{"alg":"none"}`)) + "." + encode(claims) + "."
 }
 
 // ACL allows a user one operation on one resource. Write and Read each imply Describe.

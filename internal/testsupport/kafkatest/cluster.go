@@ -23,8 +23,8 @@ const (
 	Plaintext Listener = "PLAINTEXT"
 	// Proxied is Plaintext behind a proxy, so that CutConnections reaches it.
 	Proxied Listener = "PROXIED"
-	// SASL offers PLAIN and SCRAM-SHA-256 without TLS, behind a proxy too.
-	// PlainUser may do anything; a SCRAM user needs ACLs.
+	// SASL offers PLAIN, SCRAM-SHA-256 and OAUTHBEARER without TLS, behind a proxy too.
+	// PlainUser may do anything; a SCRAM user and the subject of a Token need ACLs.
 	SASL Listener = "SASL"
 	// TLS is direct, and demands a client certificate. See TLSConfig.
 	TLS Listener = "TLS"
@@ -55,6 +55,7 @@ type Cluster struct {
 	brokers  []*node
 
 	// These are nil on a cluster from Connect.
+	id         string
 	controller *node
 	proxies    []*proxy
 	authority  *Authority
@@ -156,6 +157,12 @@ func (c *Cluster) Addrs(l Listener) []string {
 	return addrs
 }
 
+// ID returns the id of a cluster from Start.
+func (c *Cluster) ID() string { return c.id }
+
+// ControllerAddr returns the address of the controller of a cluster from Start.
+func (c *Cluster) ControllerAddr() string { return c.controller.addrs[Plaintext] }
+
 // Brokers returns the ids of the brokers.
 func (c *Cluster) Brokers() []int32 {
 	ids := make([]int32, len(c.brokers))
@@ -173,6 +180,14 @@ func (c *Cluster) CutConnections() int {
 		cut += p.cut()
 	}
 	return cut
+}
+
+// LimitLinks has each proxy of the Proxied and SASL listeners pass so many bytes a second
+// to its broker, over all its connections together. Zero lifts the limit.
+func (c *Cluster) LimitLinks(bytesPerSecond int64) {
+	for _, p := range c.proxies {
+		p.rate.Store(bytesPerSecond)
+	}
 }
 
 func (c *Cluster) broker(id int32) (*node, error) {

@@ -78,6 +78,7 @@ func (c *Cluster) configure(cfg Config) error {
 	}
 
 	c.controller = &node{id: controllerID, dir: filepath.Join(c.dir, "controller"), jvm: quickJVM, state: stopped}
+	c.controller.addrs = map[Listener]string{Plaintext: quorum}
 	role := map[string]string{"process.roles": "controller", "listeners": "CONTROLLER://" + quorum}
 	if err := c.controller.writeConfig(tuning, common, role, cfg.Properties); err != nil {
 		return err
@@ -141,7 +142,10 @@ func (c *Cluster) secure() (_ map[string]string, err error) {
 		"ssl.truststore.type":     "PEM",
 		"ssl.truststore.location": truststore,
 
-		"sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256",
+		"sasl.enabled.mechanisms":                                  "PLAIN,SCRAM-SHA-256,OAUTHBEARER",
+		"listener.name.sasl.oauthbearer.connections.max.reauth.ms": strconv.FormatInt(OAuthSession.Milliseconds(), 10),
+		"listener.name.sasl.oauthbearer.sasl.jaas.config": "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule " +
+			`required unsecuredLoginStringClaim_sub="broker";`,
 		"listener.name.sasl.plain.sasl.jaas.config": fmt.Sprintf(
 			"org.apache.kafka.common.security.plain.PlainLoginModule required user_%s=%q;", PlainUser, PlainPassword),
 		"listener.name.sasl.scram-sha-256.sasl.jaas.config": "org.apache.kafka.common.security.scram.ScramLoginModule required;",
@@ -168,6 +172,7 @@ func (n *node) writeConfig(layers ...map[string]string) error {
 // it, so writing that here saves a JVM for each.
 func (c *Cluster) format(ctx context.Context) error {
 	cluster := newUUID()
+	c.id = cluster
 	if _, err := c.Tool(ctx, nil, "kafka.tools.StorageTool", "format", "--cluster-id="+cluster, "--config", c.controller.configFile()); err != nil {
 		return err
 	}

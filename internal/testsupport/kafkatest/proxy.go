@@ -9,7 +9,11 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
+
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // proxy forwards TCP connections to one listener of one broker. While the broker
@@ -19,9 +23,11 @@ type proxy struct {
 	target   string
 	stop     context.CancelFunc
 	wg       sync.WaitGroup
+	rate     atomic.Int64 // bytes a second towards the broker, or 0 for any
 
-	mu    sync.Mutex
-	links map[*net.TCPConn]context.CancelFunc // by the client's connection
+	mu     sync.Mutex
+	links  map[*net.TCPConn]context.CancelFunc // by the client's connection
+	freeAt time.Time                           // when the link will have carried what it was given
 }
 
 func startProxy(target string) (*proxy, error) {
@@ -64,15 +70,34 @@ func (p *proxy) forward(ctx context.Context, client *net.TCPConn) {
 		return
 	}
 	defer func() { _ = broker.Close() }()
-	pump := func(to, from *net.TCPConn) {
+	pump := func(to *net.TCPConn, from io.Reader) {
 		if _, err := io.Copy(to, from); errors.Is(err, syscall.ECONNRESET) {
 			_ = to.SetLinger(0) // pass the reset on, as a network would
 		}
 		end()
 	}
-	p.wg.Go(func() { pump(broker, client) })
+	p.wg.Go(func() { pump(broker, limited{ctx, p, client}) })
 	p.wg.Go(func() { pump(client, broker) })
 	<-ctx.Done()
+}
+
+// limited reads from a client at its proxy's rate.
+type limited struct {
+	ctx    context.Context
+	proxy  *proxy
+	client io.Reader
+}
+
+func (l limited) Read(b []byte) (int, error) {
+	n, err := l.client.Read(b)
+	if p, rate := l.proxy, l.proxy.rate.Load(); rate > 0 {
+		p.mu.Lock()
+		delay := max(time.Until(p.freeAt), 0) + time.Duration(n)*time.Second/time.Duration(rate)
+		p.freeAt = time.Now().Add(delay)
+		p.mu.Unlock()
+		wait.Sleep(l.ctx, delay)
+	}
+	return n, err
 }
 
 // cut resets the open connections, and returns their number.
