@@ -36,7 +36,8 @@ func NewConfig() *sarama.Config {
 // Dial connects to a cluster and returns a sender that owns its client. Such a
 // sender rides out any outage shorter than the delivery timeout, and cuts its
 // connections when it latches. ctx bounds this call only. Dial itself fails at
-// once if no broker can be reached.
+// once if no broker can be reached. If the addresses can never work with cfg's TLS and
+// SASL settings, or are not a broker's, the error says so and is FATAL.
 //
 // It works on a copy of cfg; nil means [NewConfig]. It sets the acknowledgements,
 // result channels, idempotence and retries itself, and keeps the rest: TLS, SASL,
@@ -46,7 +47,8 @@ func Dial(ctx context.Context, brokers []string, cfg *sarama.Config, opts ...Opt
 	if cfg == nil {
 		cfg = NewConfig()
 	}
-	s, err := open(ctx, saramaengine.Dial(brokers, cfg), opts)
+	seeds := func(s *engine.Settings) { s.Destination.Seeds = brokers }
+	s, err := open(ctx, saramaengine.Dial(brokers, cfg), append(slices.Clip(opts), seeds))
 	if err != nil {
 		return nil, err
 	}
@@ -95,6 +97,9 @@ func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransact
 		stop()
 		if refused := s.Err(); refused != nil {
 			return nil, refused // by the gate, which the engine saw only as an abort
+		}
+		if d := &settings.Destination; d.Probe != nil && !settings.IsFatal(err) {
+			err = d.Probe.Explain(ctx, d.Seeds, err)
 		}
 		return nil, s.judge("", -1, err)
 	}

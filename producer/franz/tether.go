@@ -2,16 +2,18 @@ package franz
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
+	"github.com/pawl/pawl/internal/connections/probe"
 	"github.com/pawl/pawl/internal/delivery/engine"
-	"github.com/pawl/pawl/internal/usercode"
 )
 
 // tetherConnections returns the options that make the client and its connections
@@ -28,6 +30,10 @@ func tetherConnections(life context.Context, cfg *config, s *engine.Settings) []
 		Gate:   s.Destination.Gate,
 		Open:   setting[func(context.Context, string, string) (net.Conn, error)](cfg, kgo.Dialer),
 		Report: func(error) {}, // the watcher's hooks hear more, and know the broker
+	}
+	s.Destination.Probe = &probe.Client{Open: tethered.Open, SASL: len(setting[[]sasl.Mechanism](cfg, kgo.SASL)) > 0}
+	if secure := setting[*tls.Config](cfg, kgo.DialTLSConfig); secure != nil { // the caller then has no dialer
+		s.Destination.Probe.Open, s.Destination.Probe.TLS = nil, secure
 	}
 	silent := new(silences)
 	return []kgo.Opt{
@@ -49,15 +55,17 @@ func tetherConnections(life context.Context, cfg *config, s *engine.Settings) []
 // before the caller's.
 func tetherSASL(life context.Context, cfg *config) kgo.Opt {
 	var tethered []sasl.Mechanism
+	credentials := &dialer.Credentials{MaxPause: setting[time.Duration](cfg, kgo.DialTimeout) / 2}
 	for _, m := range setting[[]sasl.Mechanism](cfg, kgo.SASL) {
-		tethered = append(tethered, mechanism{m, life})
+		tethered = append(tethered, mechanism{m, life, credentials})
 	}
 	return kgo.SASL(tethered...)
 }
 
 type mechanism struct {
 	sasl.Mechanism
-	life context.Context
+	life        context.Context
+	credentials *dialer.Credentials
 }
 
 func (m mechanism) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
@@ -65,10 +73,10 @@ func (m mechanism) Authenticate(ctx context.Context, host string) (sasl.Session,
 		session sasl.Session
 		message []byte
 	}
-	o, err := usercode.Await(m.life, dialer.UserCode, func() (o opening, err error) {
+	o, err := dialer.Fetch(m.life, m.credentials, func() (o opening, err error) {
 		o.session, o.message, err = m.Mechanism.Authenticate(ctx, host)
 		return o, err
-	}, nil)
+	})
 	return o.session, o.message, retried(err)
 }
 

@@ -8,13 +8,10 @@ import (
 )
 
 // WithTLS returns a DialFunc that shakes hands, within timeout, on what open returns.
-// cfg may be nil. Unless it names a server, that is the address's host.
+// Unless cfg names a server, that is the address's host.
 func WithTLS(open DialFunc, cfg *tls.Config, timeout time.Duration) DialFunc {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		own := cfg.Clone()
-		if own == nil {
-			own = &tls.Config{MinVersion: tls.VersionTLS12}
-		}
 		if own.ServerName == "" {
 			own.ServerName, _, _ = net.SplitHostPort(address) // open reports a bad address
 		}

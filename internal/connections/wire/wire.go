@@ -22,15 +22,10 @@ const (
 	correlationID = 0x7061776c // far from the clients' own, which count up from zero
 	clientID      = "pawl"
 	maxResponse   = 1 << 20
-	tlsAlert      = 0x15 // the first byte of a TLS record that refuses
 )
 
-var (
-	// ErrMalformed is an answer that is not Kafka's.
-	ErrMalformed = errors.New("the answer is not in Kafka's protocol")
-	// ErrTLSAlert is a TLS server's answer to plain text.
-	ErrTLSAlert = errors.New("the answer is a TLS alert")
-)
+// ErrMalformed is an answer that is not Kafka's.
+var ErrMalformed = errors.New("the answer is not in Kafka's protocol")
 
 // FollowsLogin reports whether p starts a request that a client sends only once it has
 // logged in. The bare SASL tokens of old protocol versions start with text or an
@@ -110,9 +105,7 @@ func exchange(conn io.ReadWriter, key, version uint16, body []byte) (*reader, er
 		return nil, err
 	}
 	size := binary.BigEndian.Uint32(prefix[:])
-	if prefix[0] == tlsAlert && prefix[1] == 3 {
-		return nil, ErrTLSAlert
-	} else if size > maxResponse {
+	if size > maxResponse {
 		return nil, ErrMalformed
 	}
 	r := &reader{rest: make([]byte, size)}

@@ -6,11 +6,14 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
+	"github.com/pawl/pawl/internal/connections/probe"
 	"github.com/pawl/pawl/internal/delivery/topics"
 )
 
 // Destination is what a sender demands and knows of the cluster that it writes to.
 type Destination struct {
+	// Seeds are the addresses that Dial was given.
+	Seeds []string
 	// WriteGuard is asked before every write.
 	WriteGuard func() error
 	// DurableOnly refuses a topic whose acknowledgements are weak.
@@ -23,6 +26,8 @@ type Destination struct {
 
 	// Gate is set by the sender, for the engine to put before all its connections.
 	Gate *dialer.Gate
+	// Probe is set by an engine that opens its own connections.
+	Probe *probe.Client
 	// Topics is nil unless the engine has called WatchTopics.
 	Topics *topics.Cache
 	// Compresses and Rewrites are set by an engine whose client compresses records, or lets
@@ -35,13 +40,17 @@ type Destination struct {
 func (s *Settings) WatchTopics(life context.Context, describe topics.Describer) {
 	onWeak := s.Destination.OnWeakTopic
 	if onWeak == nil {
-		onWeak = func(topic, weakness string) { WarnOfWeakTopic(s.Logger, topic, weakness) }
+		onWeak = s.warnOfWeakTopic
 	}
 	s.Destination.Topics = topics.Start(life, describe, min(3*time.Second, s.DeliveryTimeout/4), onWeak)
 }
 
-// WarnOfWeakTopic logs that a topic's acknowledgements are weak.
-func WarnOfWeakTopic(log *slog.Logger, topic, weakness string) {
-	log.Warn("the failure of one broker can lose acknowledged records of this topic", "topic", topic, "reason", weakness,
-		"advice", topics.Advice)
+// warnOfWeakTopic keeps to FailureLevel, so that the many senders of a search are quiet.
+func (s *Settings) warnOfWeakTopic(topic, weakness string) {
+	level := slog.LevelWarn
+	if s.FailureLevel != nil {
+		level = min(level, s.FailureLevel.Level())
+	}
+	s.Logger.Log(context.Background(), level, "the failure of one broker can lose acknowledged records of this topic",
+		"topic", topic, "reason", weakness, "advice", topics.Advice)
 }

@@ -1,13 +1,15 @@
 package saramaengine
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"net"
 
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
-	"github.com/pawl/pawl/internal/usercode"
+	"github.com/pawl/pawl/internal/connections/probe"
 )
 
 // Tether makes everything that cfg's client waits for end with life: its
@@ -31,8 +33,9 @@ func tether(life context.Context, cfg *sarama.Config, report func(error)) *diale
 	tethered := &dialer.Dialer{Life: life, Open: open, Report: report}
 	cfg.Net.Proxy.Enable, cfg.Net.Proxy.Dialer = true, tethered
 	if theirs := cfg.Net.SASL.TokenProvider; theirs != nil {
+		credentials := &dialer.Credentials{MaxPause: cfg.Net.DialTimeout / 2}
 		cfg.Net.SASL.TokenProvider = tokenFunc(func() (*sarama.AccessToken, error) {
-			return usercode.Await(life, dialer.UserCode, theirs.Token, nil)
+			return dialer.Fetch(life, credentials, theirs.Token)
 		})
 	}
 	return tethered
@@ -44,8 +47,10 @@ func (c *client) attach(cfg *sarama.Config) {
 	destination := &c.settings.Destination
 	tethered := tether(c.life, cfg, c.retrying)
 	tethered.Gate = destination.Gate
+	destination.Probe = &probe.Client{Open: tethered.Open, SASL: cfg.Net.SASL.Enable}
 	if cfg.Net.TLS.Enable { // the gate must see the protocol
-		tethered.Open = dialer.WithTLS(tethered.Open, cfg.Net.TLS.Config, cfg.Net.DialTimeout)
+		destination.Probe.TLS = cmp.Or(cfg.Net.TLS.Config, &tls.Config{MinVersion: tls.VersionTLS12})
+		tethered.Open = dialer.WithTLS(tethered.Open, destination.Probe.TLS, cfg.Net.DialTimeout)
 		cfg.Net.TLS.Enable, cfg.Net.TLS.Config = false, nil
 	}
 	if !cfg.Version.IsAtLeast(sarama.V0_11_0_0) {
@@ -53,7 +58,7 @@ func (c *client) attach(cfg *sarama.Config) {
 		return
 	}
 	destination.Compresses = cfg.Producer.Compression != sarama.CompressionNone
-
+	c.settings.WatchTopics(c.life, c.describer.describe)
 }
 
 type contextDialer interface {
