@@ -75,7 +75,7 @@ func (e *Error) advice() string {
 	case code == sarama.ErrUnsupportedSASLMechanism:
 		return "AUTH: use a SASL mechanism that the brokers have enabled"
 	case code == sarama.ErrIllegalSASLState:
-		return "AUTH: this port does not expect a SASL login; turn SASL off, or use the brokers' SASL port"
+		return "AUTH: if this port takes no SASL login, turn SASL off or use the brokers' SASL port"
 	case v.Reason == classify.Authentication:
 		return "AUTH: check the credentials"
 	case writing && code == sarama.ErrTopicAuthorizationFailed:

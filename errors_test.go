@@ -41,6 +41,17 @@ func TestErrorTextStartsWithTheCodeAndSaysWhatToDo(t *testing.T) {
 	assert.EqualError(t, &pawl.Error{Code: pawl.CodeSourceFailed}, "SOURCE_FAILED")
 }
 
+func TestAdviceFitsTheRefusal(t *testing.T) {
+	for cause, advice := range map[sarama.KError]string{
+		sarama.ErrClusterAuthorizationFailed: "Write on the topic.*IdempotentWrite",
+		sarama.ErrUnsupportedSASLMechanism:   "a SASL mechanism that the brokers have enabled",
+		sarama.ErrIllegalSASLState:           "turn SASL off",
+		sarama.ErrGroupAuthorizationFailed:   "check this user's permissions",
+	} {
+		assert.Regexp(t, advice, (&pawl.Error{Code: pawl.CodeProduceDataFailed, Err: cause}).Error())
+	}
+}
+
 func TestVerdictIsTheCausesWithTheTopicAsTarget(t *testing.T) {
 	v := (&pawl.Error{Code: pawl.CodeProduceDataFailed, Topic: "orders", Err: sarama.ErrNotEnoughReplicas}).Verdict()
 	assert.Equal(t, classify.SourceRead, v.Category)

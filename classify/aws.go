@@ -33,8 +33,8 @@ var awsCodes = newTable(map[class][]string{
 	},
 	oursFatal: {
 		"InvalidArgumentException", "InvalidInputException", "ValidationException", "MalformedPolicyDocument",
-		"ExpiredIteratorException",
 	},
+	oursRetriable: {"ExpiredIteratorException", "ExpiredNextTokenException"}, // the next try gets a new one
 })
 
 var awsCredentialCodes = []string{

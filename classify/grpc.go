@@ -10,8 +10,6 @@ const (
 	grpcUnauthenticated = 16
 )
 
-var gaxError = typeName{"github.com/googleapis/gax-go/v2/apierror", "APIError"}
-
 var grpcCodes = newNumberTable(map[class][]int64{
 	authorization: {7},                   // PermissionDenied
 	readFatal:     {grpcNotFound, 9, 15}, // FailedPrecondition, DataLoss
@@ -21,11 +19,7 @@ var grpcCodes = newNumberTable(map[class][]int64{
 })
 
 func grpcRule(n *node) decision {
-	if e, ok := n.err.(interface{ HTTPCode() int }); ok && n.typ == gaxError && e.HTTPCode() > 0 {
-		d := httpStatus(int64(e.HTTPCode()))
-		if d.class == authentication {
-			d.class = rejectedCredential(n.evidence.Credential)
-		}
+	if d := googleRule(n); d.decided() {
 		return d
 	}
 	if n.text != "" {

@@ -14,7 +14,7 @@ func httpStatus(status int64) decision {
 		c = authorization
 	case status == 404:
 		c = readFatal
-	case status == 408 || status == 429 || status >= 500:
+	case status == 408 || status == 421 || status == 423 || status == 425 || status == 429 || status >= 500:
 		c = readRetriable
 	default:
 		c = oursFatal

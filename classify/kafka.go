@@ -20,6 +20,7 @@ var kafkaCodes = newNumberTable(map[class][]int64{
 		5, 6, 41, 72, 74, 75, 78, 80, 83, 84, // leader or controller on the move
 		7, 8, 9, 13, 56, 89, 129, // timeout, broker, disk, quota, stale bootstrap
 		14, 15, 16, 51, 88, // coordinator busy
+		44,     // a policy: Event Hubs throttles with it
 		19, 20, // too few in-sync replicas
 		70, 71, 122, 123, 133, // fetch and share sessions
 	},
@@ -27,13 +28,14 @@ var kafkaCodes = newNumberTable(map[class][]int64{
 	readUnknown: {-1}, // unknown server error
 	oursFatal: {
 		10, 18, 32, 87, // the record: size, timestamp, validity
-		4, 12, 17, 21, 23, 24, 26, 28, 35, 42, 43, 44, 48, 50, 76, 81, // the request
+		4, 12, 17, 21, 23, 24, 26, 28, 35, 42, 43, 48, 50, 76, // the request
 		52, 82, 90, // fenced
 	},
 	oursRetriable: {
 		45, 47, 49, 59, 120, // a new producer ID mends these
 		22, 25, 27, 79, 110, 113, // so does rejoining the group
 		55, // not attempted
+		81, // the group is full, until a dead member's session ends
 	},
 })
 
@@ -62,6 +64,10 @@ func kafkaLoginFailure(message string) decision {
 	switch {
 	case strings.Contains(message, "Too many connects"):
 		return readRetriable.as("kafka_58_throttled")
+	case strings.Contains(message, "Session too short"), strings.Contains(message, "Cannot change principals"):
+		// The token was about to expire, or its successor has another subject, as when a
+		// role's session is renewed. A new connection is accepted.
+		return oursRetriable.as("kafka_58_reauthentication")
 	case strings.Contains(message, "Access denied"):
 		return refused.as("kafka_58_access_denied")
 	}

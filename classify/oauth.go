@@ -14,6 +14,7 @@ var (
 var oauthCodes = newTable(map[class][]string{
 	authentication: {"invalid_client", "invalid_grant"},
 	authorization:  {"unauthorized_client", "invalid_scope", "access_denied"},
+	readRetriable:  {"temporarily_unavailable", "server_error", "slow_down"}, // also with status 400
 	oursFatal:      {"invalid_request"},
 })
 

@@ -17,7 +17,7 @@ var postgresStates = newTable(map[class][]string{
 	refused:        {"28000"}, // no such role, or no line in pg_hba.conf
 	authorization:  {"42501"},
 	readFatal:      {"3D000", "3F000", "42P01", "57P04", "XX001", "XX002"}, // missing, dropped or corrupt
-	readRetriable:  {"08", "40", "53", "57", "55P03", "25006"},             // 25006: a standby, in a failover
+	readRetriable:  {"08", "40", "53", "57", "55P03", "55006", "25006"},    // 55006: a slot in use; 25006: a standby
 	readUnknown:    {"58", "XX000"},
 	oursUnknown:    {"57014", "25P02"}, // a timeout or our own cancel; an earlier error
 	oursFatal:      {"0A", "22", "23", "42"},
@@ -25,6 +25,10 @@ var postgresStates = newTable(map[class][]string{
 
 func postgresRule(n *node) decision {
 	if e, ok := n.err.(interface{ SQLState() string }); ok {
+		// After a change of schema, pgx drops the prepared statement and the next try passes.
+		if e.SQLState() == "0A000" && n.stringField("Routine") == "RevalidateCachedQuery" {
+			return oursRetriable.as("postgres_cached_plan")
+		}
 		return postgresState(e.SQLState())
 	}
 	switch {

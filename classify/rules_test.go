@@ -24,14 +24,17 @@ func TestCodeTables(t *testing.T) {
 		"kafka": {
 			authn:     "33 34 58",
 			authz:     "29 30 31 53 65",
-			readRetry: "2 3 5 6 7 8 9 13 14 15 16 19 20 41 51 56 70 71 72 74 75 78 80 83 84 88 89 100 103 106 122 123 129 133",
+			readRetry: "2 3 5 6 7 8 9 13 14 15 16 19 20 41 44 51 56 70 71 72 74 75 78 80 83 84 88 89 100 103 106 122 123 129 133",
 			readFatal: "1", readUnknown: "-1",
-			oursFatal:   "4 10 12 17 18 21 23 24 26 28 32 35 42 43 44 48 50 52 76 81 82 87 90",
-			oursRetry:   "22 25 27 45 47 49 55 59 79 110 113 120",
+			oursFatal:   "4 10 12 17 18 21 23 24 26 28 32 35 42 43 48 50 52 76 82 87 90",
+			oursRetry:   "22 25 27 45 47 49 55 59 79 81 110 113 120",
 			oursUnknown: "0 11 36 46 128 200",
 		},
-		"http":     {authn: "401", authz: "403", readFatal: "404", readRetry: "408 429 500 503 599", oursFatal: "400 409 422"},
-		"oauth":    {authn: "invalid_client invalid_grant", authz: "unauthorized_client invalid_scope access_denied", oursFatal: "invalid_request"},
+		"http": {authn: "401", authz: "403", readFatal: "404", readRetry: "408 421 423 425 429 500 503 599", oursFatal: "400 409 422"},
+		"oauth": {
+			authn: "invalid_client invalid_grant", authz: "unauthorized_client invalid_scope access_denied",
+			oursFatal: "invalid_request", readRetry: "temporarily_unavailable server_error slow_down",
+		},
 		"kerberos": {oursUnknown: "33 37", authn: "1 6 18 23 24", authz: "12", oursFatal: "7", readRetry: "29"},
 		"grpc":     {authz: "7", readFatal: "5 9 15", readRetry: "4 8 10 13 14", oursFatal: "3 6 11 12", oursUnknown: "1 2 16"},
 		"pulsar": {
@@ -46,7 +49,7 @@ func TestCodeTables(t *testing.T) {
 		},
 		"postgres": {
 			authn: "28P01", unspecified: "28000", authz: "42501", readFatal: "3D000 3F000 42P01 57P04 XX001 XX002",
-			readRetry: "55P03 25006", readUnknown: "XX000", oursUnknown: "57014 25P02",
+			readRetry: "55P03 55006 25006", readUnknown: "XX000", oursUnknown: "57014 25P02",
 		},
 		"aws": {
 			oursUnknown: "RequestTimeTooSkewed RequestExpired InvalidIdentityToken IDPRejectedClaim IDPCommunicationError",
@@ -55,7 +58,8 @@ func TestCodeTables(t *testing.T) {
 			readRetry: `Throttling ThrottlingException ProvisionedThroughputExceededException LimitExceededException KMSThrottlingException
 				ResourceInUseException InternalServiceException OperationTimeoutException DependencyTimeoutException`,
 			readFatal: "ResourceNotFoundException EntityNotFoundException KMSNotFoundException KMSDisabledException KMSInvalidStateException DisabledException",
-			oursFatal: "InvalidArgumentException InvalidInputException ValidationException MalformedPolicyDocument ExpiredIteratorException",
+			oursFatal: "InvalidArgumentException InvalidInputException ValidationException MalformedPolicyDocument",
+			oursRetry: "ExpiredIteratorException ExpiredNextTokenException",
 		},
 	} {
 		for want, codes := range rows {
@@ -65,6 +69,28 @@ func TestCodeTables(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestKafkaCodeIsANumberOnlyForTheProtocolsCodes(t *testing.T) {
+	for want, err := range map[int16]error{
+		-1: sarama.ErrUnknown,
+		29: coded("kafka_29"),
+		58: sarama.Wrap(sarama.ErrSASLAuthenticationFailed, errors.New("Too many connects")),
+	} {
+		code, ok := classify.Classify(err).KafkaCode()
+		assert.True(t, ok, err)
+		assert.Equal(t, want, code)
+	}
+	for _, err := range []error{nil, errOpaque, sarama.ErrOutOfBrokers, sarama.KError(30000), coded("grpc_7")} {
+		_, ok := classify.Classify(err).KafkaCode()
+		assert.False(t, ok, err)
+	}
+}
+
+func TestDecidedTellsAnUnknownErrorFromAnUnknownDisposition(t *testing.T) {
+	assert.True(t, classify.Classify(context.Canceled).Decided())
+	assert.False(t, classify.Classify(errOpaque).Decided())
+	assert.False(t, classify.Classify(nil).Decided())
 }
 
 func TestUnlistedCodesShareALabel(t *testing.T) {
@@ -96,6 +122,8 @@ func TestSarama(t *testing.T) {
 		{"SASL state", login(34, "Unexpected request"), authn, "kafka_34"},
 		{"MSK IAM", login(58, "[7d0ab893]: Access denied"), unspecified, "kafka_58_access_denied"},
 		{"MSK throttling", login(58, "[446c81dc]: Too many connects"), readRetry, "kafka_58_throttled"},
+		{"a token near its end", login(58, "[446c81dc]: Session too short"), oursRetry, "kafka_58_reauthentication"},
+		{"a new subject", login(58, "Cannot change principals during re-authentication from User.a: User.b"), oursRetry, "kafka_58_reauthentication"},
 		{"admin", &sarama.TopicError{Err: denied}, authz, "kafka_29"},
 		{"EOF from the producer", &sarama.ProducerError{Err: io.ErrUnexpectedEOF}, readRetry, "eof"},
 		{"configuration", sarama.ConfigurationError("x"), oursFatal, "kafka_configuration"},

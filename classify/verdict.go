@@ -34,6 +34,9 @@ type Verdict struct {
 	Err error `json:"-"`
 }
 
+// Decided reports whether a rule knew the error. It is false for the verdict on nil too.
+func (v Verdict) Decided() bool { return v.Code != "" && v.Code != codeUnknown }
+
 // String returns the verdict on one line, such as
 // "AUTH/authorization FATAL (kafka_29 at orders)".
 func (v Verdict) String() string {

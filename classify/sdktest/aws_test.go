@@ -63,7 +63,7 @@ func TestKinesis(t *testing.T) {
 		"ResourceInUseException":                 readRetry,
 		"ResourceNotFoundException":              readFatal,
 		"KMSDisabledException":                   readFatal,
-		"ExpiredIteratorException":               oursFatal,
+		"ExpiredIteratorException":               oursRetry,
 		"InvalidArgumentException":               oursFatal,
 	} {
 		expect(t, call(400, jsonFault(code, "no")), want, "aws_"+code)

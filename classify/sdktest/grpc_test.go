@@ -70,3 +70,19 @@ func TestGaxOverHTTP(t *testing.T) {
 	expect(t, failure(403), authz, "http_403")
 	expect(t, failure(502), readRetry, "http_502")
 }
+
+func TestGoogleThrottlesWith403(t *testing.T) {
+	refusal := func(reason string) *googleapi.Error {
+		return &googleapi.Error{Code: 403, Errors: []googleapi.ErrorItem{{Reason: reason}}}
+	}
+	// Google's generated clients put gax's error inside their own.
+	nested := refusal("userRateLimitExceeded")
+	nested.Wrap(gax(t, nested, false))
+	detailed := &googleapi.Error{Code: 403, Body: `{"error":{"code":403,"details":[
+		{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":"RATE_LIMIT_EXCEEDED"}]}}`}
+
+	for _, err := range []error{refusal("rateLimitExceeded"), gax(t, refusal("rateLimitExceeded"), true), nested, gax(t, detailed, true)} {
+		expect(t, err, readRetry, "http_403_throttled")
+	}
+	expect(t, gax(t, refusal("forbidden"), true), authz, "http_403")
+}

@@ -65,6 +65,7 @@ func TestKafkaLogin(t *testing.T) {
 	for _, tc := range []struct{ message, want, code string }{
 		{"Authentication failed: Invalid username or password", authn, "kafka_58"},
 		{"[7d0ab893]: Access denied", unspecified, "kafka_58_access_denied"},
+		{"[446c81dc]: Session too short", oursRetry, "kafka_58_reauthentication"},
 		{"[446c81dc]: Too many connects", readRetry, "kafka_58_throttled"},
 	} {
 		addr := loginRefused(t, tc.message)

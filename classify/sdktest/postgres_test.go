@@ -47,6 +47,9 @@ func TestPostgres(t *testing.T) {
 		assert.Contains(t, expect(t, err, tc.want, tc.code).Target, "127.0.0.1")
 	}
 
+	expect(t, &pgconn.PgError{Code: "0A000", Routine: "RevalidateCachedQuery"}, oursRetry, "postgres_cached_plan")
+	expect(t, &pgconn.PgError{Code: "0A000"}, oursFatal, "postgres_class_0A")
+
 	_, err := pgconn.ParseConfig("postgres://id:secret@127.0.0.1/db?sslmode=perhaps")
 	expect(t, err, oursFatal, "postgres_configuration")
 
