@@ -1,8 +1,13 @@
 package producer
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
+	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/delivery/envelope"
 	"github.com/pawl/pawl/internal/delivery/refusal"
 )
@@ -15,12 +20,25 @@ func hasOwnTime(r *Record) bool {
 	return !r.Timestamp.IsZero() && time.Since(r.Timestamp).Abs() > aMoment
 }
 
-// blame returns the cause of e's failure. A broker refuses a whole batch for one
-// timestamp, so the clock is at fault only if no record there can have had its own.
+// metadataAge is the age from which a sender's list of partitions may be out of date.
+const metadataAge = 30 * time.Second
+
+// blame returns the cause of e's failure, with what the sender knows and the client does not.
 func (s *NonTransactionalSender) blame(e *envelope.Envelope, cause error) error {
-	if !refusal.IsTimestamp(cause) {
-		return cause
+	switch code, _ := classify.Classify(cause).KafkaCode(); {
+	case sarama.KError(code) == sarama.ErrInvalidTimestamp:
+		return s.blameTimestamp(e, cause)
+	case sarama.KError(code) == sarama.ErrInvalidRecord:
+		return fmt.Errorf("%w; if the topic is compacted, every record needs a key", cause)
+	case errors.Is(cause, sarama.ErrInvalidPartition) && s.now() > metadataAge:
+		return refusal.NewPartition(cause)
 	}
+	return cause
+}
+
+// blameTimestamp names the clock if no record of e's batch can have had a timestamp of
+// its own. A broker refuses the whole batch for one of them.
+func (s *NonTransactionalSender) blameTimestamp(e *envelope.Envelope, cause error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ledger.Latched() != nil {

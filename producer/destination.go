@@ -174,6 +174,19 @@ func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) *pawl.Err
 	return s.checkForTopic(ctx, r)
 }
 
+// admitNow is admit for a caller that must not wait. It reports false while the topic's
+// settings, which it has asked for, stand in the way of an answer.
+func (s *NonTransactionalSender) admitNow(r *Record) (ready bool, err *pawl.Error) {
+	if d := &s.settings.Destination; d.DurableOnly && d.Topics != nil && legalTopic(r.Topic) {
+		if decided, _ := durability(r.Topic, d.Topics.Known(r.Topic)); !decided {
+			return false, s.check(r)
+		}
+	}
+	ended, end := context.WithCancel(context.Background())
+	end()
+	return true, s.admit(ended, r)
+}
+
 // checkForTopic refuses r if its topic's settings make it certain that a broker would.
 func (s *NonTransactionalSender) checkForTopic(ctx context.Context, r *Record) *pawl.Error {
 	cache := s.settings.Destination.Topics

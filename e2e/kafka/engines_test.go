@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
+	"net"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	franzscram "github.com/twmb/franz-go/pkg/sasl/scram"
 	"github.com/xdg-go/scram"
@@ -32,6 +34,8 @@ type clientConfig struct {
 
 	mechanism      sarama.SASLMechanism
 	user, password string
+	token          func() string               // for OAUTHBEARER
+	redirect       func(address string) string // chooses where each connection really goes
 
 	codec    sarama.CompressionCodec
 	maxBytes int
@@ -81,6 +85,12 @@ func (c clientConfig) sarama() *sarama.Config {
 	sasl := &cfg.Net.SASL
 	sasl.Enable, sasl.Mechanism, sasl.User, sasl.Password = c.user != "", c.mechanism, c.user, c.password
 	sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{} }
+	if c.token != nil {
+		sasl.Enable, sasl.Mechanism, sasl.TokenProvider = true, sarama.SASLTypeOAuth, c
+	}
+	if c.redirect != nil {
+		cfg.Net.Proxy.Enable, cfg.Net.Proxy.Dialer = true, c
+	}
 	cfg.Producer.Compression, cfg.Producer.Flush.Frequency = c.codec, c.linger
 	if c.maxBytes > 0 {
 		cfg.Producer.MaxMessageBytes = c.maxBytes
@@ -89,6 +99,18 @@ func (c clientConfig) sarama() *sarama.Config {
 		cfg.Producer.Partitioner = sarama.NewManualPartitioner
 	}
 	return cfg
+}
+
+func (c clientConfig) Token() (*sarama.AccessToken, error) {
+	return &sarama.AccessToken{Token: c.token()}, nil
+}
+
+func (c clientConfig) Dial(network, address string) (net.Conn, error) {
+	return c.DialContext(context.Background(), network, address)
+}
+
+func (c clientConfig) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, network, c.redirect(address))
 }
 
 func (c clientConfig) franz() []kgo.Opt {
@@ -100,6 +122,12 @@ func (c clientConfig) franz() []kgo.Opt {
 	opts := []kgo.Opt{kgo.ProducerBatchCompression(codecs[c.codec]), kgo.ProducerLinger(c.linger)}
 	if c.tls != nil {
 		opts = append(opts, kgo.DialTLSConfig(c.tls))
+	}
+	if c.token != nil {
+		opts = append(opts, kgo.SASL(oauth.Oauth(func(context.Context) (oauth.Auth, error) { return oauth.Auth{Token: c.token()}, nil })))
+	}
+	if c.redirect != nil {
+		opts = append(opts, kgo.Dialer(c.DialContext))
 	}
 	switch c.mechanism {
 	case sarama.SASLTypePlaintext:

@@ -121,7 +121,7 @@ func TestAnyClusterPipelineFindsTheOneBadRecord(t *testing.T) {
 		t.Run(bad.name, func(t *testing.T) {
 			eachEngine(t, func(t *testing.T, e kafkaEngine) {
 				j := newJob(t, c, e, newTopic(t, c, kafkatest.Topic{Partitions: 2, Configs: bad.configs}), 500)
-				j.client.maxBytes, j.alter = bad.maxBytes, spoiling(bad.spoil)
+				j.client.maxBytes, j.client.codec, j.alter = bad.maxBytes, bad.codec, spoiling(bad.spoil)
 				want := failure{disposition: classify.Fatal, code: bad.code, cause: bad.cause}
 				at := pipeline.Locator{Name: "record", Number: badNumber}
 

@@ -3,10 +3,11 @@
 package kafka
 
 import (
-	"bytes"
+	"math/rand/v2"
 	"testing"
 	"time"
 
+	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -39,17 +40,23 @@ const (
 // badRecords are the ways in which one record can be at fault.
 var badRecords = []struct {
 	name     string
-	maxBytes int               // the client's limit
+	maxBytes int // the client's limit
+	codec    sarama.CompressionCodec
 	configs  map[string]string // the topic's
 	spoil    func(*producer.Record)
 	code     *kerr.Error
 	cause    error
 }{
 	{name: "over the client's limit", maxBytes: smallSize, spoil: inflate, cause: producer.ErrInvalidRecord},
-	{name: "over the topic's limit", configs: map[string]string{"max.message.bytes": "65536"}, spoil: inflate, code: kerr.MessageTooLarge},
+	{name: "over the topic's limit", configs: map[string]string{"max.message.bytes": "65536"}, spoil: inflate, cause: producer.ErrInvalidRecord},
+	{
+		// Only the broker can tell the size of a compressed batch.
+		name: "over the topic's limit when compressed", codec: sarama.CompressionSnappy,
+		configs: map[string]string{"max.message.bytes": "65536"}, spoil: inflate, code: kerr.MessageTooLarge,
+	},
 	{
 		name: "no key on a compacted topic", configs: map[string]string{"cleanup.policy": "compact"},
-		spoil: func(r *producer.Record) { r.Key = nil }, code: kerr.InvalidRecord,
+		spoil: func(r *producer.Record) { r.Key = nil }, cause: producer.ErrInvalidRecord,
 	},
 	{
 		name: "timestamp too far ahead", configs: map[string]string{"message.timestamp.after.max.ms": "3600000"},
@@ -57,7 +64,11 @@ var badRecords = []struct {
 	},
 }
 
-func inflate(r *producer.Record) { r.Value = bytes.Repeat([]byte("x"), 2*smallSize) }
+// inflate makes r too large, in a way that does not compress.
+func inflate(r *producer.Record) {
+	r.Value = make([]byte, 2*smallSize)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(r.Value)
+}
 
 func spoiling(spoil func(*producer.Record)) func(int64, *producer.Record) {
 	return func(n int64, r *producer.Record) {
@@ -74,7 +85,7 @@ func TestAnyClusterBadRecordIsNotSkipped(t *testing.T) {
 		t.Run(bad.name, func(t *testing.T) {
 			eachEngine(t, func(t *testing.T, e kafkaEngine) {
 				j := newJob(t, c, e, newTopic(t, c, kafkatest.Topic{Partitions: 2, Configs: bad.configs}), badNumber-1)
-				j.client.maxBytes, j.alter = bad.maxBytes, spoiling(bad.spoil)
+				j.client.maxBytes, j.client.codec, j.alter = bad.maxBytes, bad.codec, spoiling(bad.spoil)
 				require.NoError(t, j.run())
 
 				j.length.Store(2 * badNumber)

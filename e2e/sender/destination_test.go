@@ -2,8 +2,11 @@ package sender
 
 import (
 	"errors"
+	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -12,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -68,5 +72,106 @@ func TestWriteGuardFailsDial(t *testing.T) {
 		over.Store(true)
 		_, err := f.tryDial(f.ctx, client{}, guardUntil(&over), producer.WithWriteGuard(func() error { return nil }))
 		assert.ErrorIs(t, err, errLeaseOver)
+	})
+}
+
+func TestSenderBelongsToOneCluster(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		other := newCluster(t, kfake.ClusterID("second"))
+		var replaced atomic.Bool
+		s := f.dial(client{dialer: func(network, address string) (net.Conn, error) {
+			if replaced.Load() {
+				address = other.ListenAddrs()[max(0, slices.Index(f.ListenAddrs(), address))]
+			}
+			return new(net.Dialer).DialContext(f.ctx, network, address)
+		}})
+		f.deliver(s, topic, 0, 30)
+		assert.Equal(t, "first", s.ClusterID())
+
+		replaced.Store(true)
+		f.cut()
+		err := f.attempt(s, numbered(topic, 30))
+		requireFailure(t, err, classify.Unclassified, classify.Fatal, "cluster_changed")
+		assert.Regexp(t, `"second".*"first"`, err.Error())
+		assert.Zero(t, other.stored(topic))
+	}, kfake.ClusterID("first"))
+}
+
+func TestWeakTopicIsWarnedOfOnce(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		f.createTopic("sound", 1, map[string]string{"min.insync.replicas": "2"})
+		s := f.dial(client{})
+		f.deliver(s, "sound", 0, 10)
+		f.deliver(s, topic, 0, 100)
+		f.eventually("the topic is known", func() bool { return len(s.WeakTopics()) > 0 })
+		assert.Equal(t, []producer.WeakTopic{{Topic: topic, Reason: "min.insync.replicas is 1"}}, s.WeakTopics())
+		assert.Len(t, f.log.With("can lose acknowledged records"), 1)
+	})
+}
+
+func TestHiddenSettingsAreAskedForOnceAndNotMentioned(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		denials := f.hideSettings()
+		s := f.dial(client{})
+		f.deliver(s, topic, 0, 100)
+		assert.Empty(t, s.WeakTopics())
+		assert.Empty(t, f.logged())
+		assert.Equal(t, 1, denials.Hits())
+	})
+}
+
+func TestBrokerThatIgnoresTheQuestionDelaysOnlyTheFirstRecord(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		f.ControlKey(kmsg.DescribeConfigs.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+			f.KeepControl()
+			return nil, errors.New("hang up"), true
+		})
+		s := f.dial(client{})
+		f.within(3*time.Second, func() { f.deliver(s, topic, 0, 1000) })
+		f.requireOnceInOrder(topic, 1000)
+	})
+}
+
+func TestTopicsSettingsNameTheFirstRecordWithoutALatch(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		f.createTopic("tight", 1, map[string]string{"max.message.bytes": "2000"})
+		f.createTopic("compacted", 1, map[string]string{"cleanup.policy": "compact,delete"})
+		s := f.dial(client{})
+		for code, r := range map[string]producer.Record{
+			"key_required":     {Topic: "compacted"},
+			"record_too_large": {Topic: "tight", Value: make([]byte, 2000)},
+		} {
+			err := s.Check(r)
+			requireFailure(t, err, classify.Unclassified, classify.Fatal, code)
+			assert.ErrorIs(t, err, producer.ErrInvalidRecord)
+			assert.ErrorIs(t, f.dial(client{}).Send(f.ctx, r), producer.ErrInvalidRecord)
+		}
+		assert.ErrorIs(t, s.Check(producer.Record{Topic: topic, Value: make([]byte, 1_048_540)}), producer.ErrInvalidRecord)
+		assert.NoError(t, f.attempt(s, producer.Record{Topic: "compacted", Key: []byte{}}))
+	})
+}
+
+func TestRecordThatCompressesToFitIsNotRefused(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		f.createTopic("tight", 1, map[string]string{"max.message.bytes": "2000"})
+		assert.NoError(t, f.attempt(f.dial(client{gzip: true}), producer.Record{Topic: "tight", Value: make([]byte, 50_000)}))
+	})
+}
+
+func TestDurableTopicsOnlyWritesNothingToAWeakOne(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		err := f.attempt(f.dial(client{}, producer.WithDurableTopicsOnly()), numbered(topic, 0))
+		requireFailure(t, err, classify.Unclassified, classify.Fatal, "weak_topic")
+		assert.ErrorContains(t, err, "min.insync.replicas is 1")
+		assert.Zero(t, f.stored(topic))
+	})
+}
+
+func TestDurableTopicsOnlyWaitsOutAFailedLookup(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		f.createTopic("sound", 1, map[string]string{"min.insync.replicas": "2"})
+		failures := f.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeConfigs}, Err: kerr.UnknownServerError, Count: 2})
+		f.deliver(f.dial(client{}, producer.WithDurableTopicsOnly()), "sound", 0, 1)
+		assert.Equal(t, 2, failures.Hits())
 	})
 }

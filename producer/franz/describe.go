@@ -10,8 +10,8 @@ import (
 	"github.com/pawl/pawl/internal/delivery/topics"
 )
 
-// onNewClient starts reading topics' settings through client.
-func (w *watcher) onNewClient(client *kgo.Client) {
+// OnNewClient starts reading topics' settings through client.
+func (w *watcher) OnNewClient(client *kgo.Client) {
 	w.settings.WatchTopics(w.life, func(ctx context.Context, names []string) (map[string]topics.Description, error) {
 		ctx, cancel := context.WithTimeout(ctx, w.settings.RequestTimeout())
 		defer cancel()

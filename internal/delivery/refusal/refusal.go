@@ -4,6 +4,7 @@ package refusal
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/IBM/sarama"
 
@@ -45,6 +46,8 @@ func Of(err error) Kind {
 		return Content
 	case sarama.ErrInvalidMessage, sarama.ErrInvalidRequest, sarama.ErrUnsupportedForMessageFormat, sarama.ErrPolicyViolation:
 		return Unexplained
+	case sarama.ErrDuplicateSequenceNumber: // the producer's state, though no rule judges it
+		return None
 	}
 	if v.Disposition == classify.Unknown { // UNKNOWN_SERVER_ERROR, or a code newer than pawl
 		return Unexplained
@@ -52,10 +55,20 @@ func Of(err error) Kind {
 	return None
 }
 
-// IsTimestamp reports whether cause, a client's error, is a broker's refusal of a timestamp.
-func IsTimestamp(cause error) bool {
-	code, _ := classify.Classify(cause).KafkaCode()
-	return sarama.KError(code) == sarama.ErrInvalidTimestamp
+// BlamesRecord reports whether v, the verdict on an encoder's error, leaves the record as
+// the cause: no rule knows the error, or a service such as a schema registry has refused
+// the request for good. An outage, a deadline or a missing file would fail any record.
+func BlamesRecord(v classify.Verdict) bool {
+	if _, file := errors.AsType[*fs.PathError](v.Err); file || v.Category != classify.Unclassified {
+		return false
+	}
+	return v.Disposition == classify.Fatal || !v.Decided()
+}
+
+// NewPartition explains a choice of partition that a new sender may well accept.
+func NewPartition(cause error) error {
+	return fault.Pin(fmt.Errorf("%w; the topic may have grown since the sender last asked", cause),
+		classify.Verdict{Disposition: classify.Retriable, Code: "stale_partitions"})
 }
 
 // Clock explains the refusal of a timestamp that was this machine's time a moment ago.
