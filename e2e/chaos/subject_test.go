@@ -69,7 +69,7 @@ func newRelay(ctx context.Context, t *testing.T, c *kafkatest.Cluster, _ *pawlte
 		}
 		var line int64
 		if err == nil {
-			_, err = fmt.Sscanf(info.Position, "v1:0:%d:", &line)
+			_, err = fmt.Sscanf(info.Position, "v%d:0:%d:", new(int), &line)
 		}
 		return map[int32]int64{0: line}, err
 	})
