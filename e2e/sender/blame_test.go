@@ -1,7 +1,6 @@
 package sender
 
 import (
-	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
@@ -83,18 +82,17 @@ func TestFailingTokenProviderIsSpared(t *testing.T) {
 
 func TestWrongPortIsFatalOnlyIfNoAddressCanWork(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
-		secure := client{tls: &tls.Config{MinVersion: tls.VersionTLS12}}
-		_, err := f.tryDial(f.ctx, secure)
+		_, err := f.tryDial(f.ctx, client{})
 		assert.Equal(t, classify.Fatal, classify.Classify(err).Disposition)
-		assert.ErrorContains(t, err, "turn TLS off")
+		assert.ErrorContains(t, err, "turn SASL on")
 
 		down, err := new(net.ListenConfig).Listen(f.ctx, "tcp", "127.0.0.1:0")
 		require.NoError(t, err)
 		require.NoError(t, down.Close())
-		_, err = f.engine.dial(f.ctx, append(f.ListenAddrs(), down.Addr().String()), secure)
+		_, err = f.engine.dial(f.ctx, append(f.ListenAddrs(), down.Addr().String()), client{})
 		assert.NotEqual(t, classify.Fatal, classify.Classify(err).Disposition, "%v", err)
-		assert.ErrorContains(t, err, "turn TLS off")
-	})
+		assert.ErrorContains(t, err, "turn SASL on")
+	}, withLogin...)
 }
 
 func TestWebServerIsNoBroker(t *testing.T) {

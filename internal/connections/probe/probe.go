@@ -75,14 +75,16 @@ func (c Client) examine(ctx context.Context, address string) finding {
 		takesRecords, err = wire.TakesRecords(conn)
 		return err
 	}
+	// This goes first, since a broker may take a TLS hello for the start of a huge request, and wait.
+	if c.TLS != nil && c.ask(ctx, address, nil, versions) == nil {
+		return finding{"tls_not_spoken", "does not use TLS: turn TLS off, or use the brokers' TLS port"}
+	}
 	switch err := c.ask(ctx, address, c.TLS, versions); {
 	case err == nil && !takesRecords:
 		return finding{"not_a_broker", "takes no records, so it is probably a controller's port: use a broker's"}
 	case err == nil && !c.SASL:
 		return c.examineLogin(ctx, address)
 	case err == nil:
-	case c.TLS != nil && c.ask(ctx, address, nil, versions) == nil:
-		return finding{"tls_not_spoken", "does not use TLS: turn TLS off, or use the brokers' TLS port"}
 	case c.TLS == nil && c.speaksTLS(ctx, address):
 		return finding{"tls_required", "expects TLS: turn TLS on, or use the brokers' plaintext port"}
 	case errors.Is(err, wire.ErrMalformed):
