@@ -51,7 +51,8 @@ func (m mutant) try() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	out, err := exec.Command("go", "test", "-overlay", overlay, "-vet=off", "-failfast", "-timeout=2m", "-run", m.tests, m.pkg).CombinedOutput()
+	args := []string{"test", "-overlay", overlay, "-vet=off", "-failfast", "-timeout=2m", "-run", m.tests}
+	out, err := exec.Command("go", append(args, strings.Fields(m.pkg)...)...).CombinedOutput()
 	if err == nil {
 		return "", errors.New("the tests passed")
 	}

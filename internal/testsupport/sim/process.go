@@ -44,10 +44,12 @@ func (p *process) after(d time.Duration, fn func()) {
 		switch {
 		case p.dead:
 		case p.w.now < p.frozenUntil:
-			p.w.after(p.frozenUntil-p.w.now+p.w.between(0, time.Millisecond), func() { p.after(0, fn) })
+			p.w.after(p.frozenUntil-p.w.now+p.w.between(0, 10*time.Millisecond), func() { p.after(0, fn) })
 		default:
 			fn()
-			p.advance()
+			if p.advance(); !p.dead && !p.w.calm() && p.w.oneIn(40) {
+				p.w.strike(p)
+			}
 		}
 	})
 }

@@ -19,6 +19,7 @@ const (
 	hungDial
 	failedStore
 	lostStoreReply
+	lateStoreReply
 	lateStoreWrite
 	storeOutage
 	failedSource
@@ -38,7 +39,7 @@ const (
 var faultNames = [faultKinds]string{
 	"Kafka refuses a request", "Kafka's reply is lost", "Kafka's reply is late", "a dead connection's request lands late",
 	"Kafka answers with an unknown error", "Kafka denies a write", "a topic stalls", "a dial fails", "a dial hangs",
-	"the store fails", "the store's reply is lost", "a store write lands after its timeout", "a process loses the store",
+	"the store fails", "the store's reply is lost", "the store's reply is late", "a store write lands after its timeout", "a process loses the store",
 	"the source fails", "the source hangs", "Confirm fails", "Confirm hangs", "the handler fails", "the handler hangs",
 	"a process crashes", "a process freezes", "a process is cancelled", "a second process starts", "a process with a wrong password starts",
 }
@@ -82,6 +83,7 @@ type stream struct {
 	input      []record
 	markEvery  int
 	pace       time.Duration // the most that the source takes for a record
+	steady     bool          // the pace is the same in every attempt
 	endless    bool          // the source waits at the end of its input
 	hasConfirm bool
 
@@ -115,11 +117,16 @@ func (w *world) populate() {
 	w.after(0, w.disturb)
 }
 
+func (w *world) pace() time.Duration {
+	return pick(w, 0, 100*time.Microsecond, 20*time.Millisecond, 2*time.Second)
+}
+
 func (w *world) newStream(id string) *stream {
 	s := &stream{
 		id: id, input: make([]record, 4+w.rng.IntN(16)), markEvery: pick(w, 1, 1, 3, 100), endless: w.oneIn(2), hasConfirm: w.oneIn(2),
-		pace: pick(w, 0, 100*time.Microsecond, 20*time.Millisecond, 2*time.Second), entry: entry{writers: map[int]string{}},
+		pace: w.pace(), entry: entry{writers: map[int]string{}},
 	}
+	s.steady = w.oneIn(2)
 	flawed := w.oneIn(2)
 	for i := range s.input {
 		if s.input[i].key = w.rng.IntN(4); flawed && w.oneIn(8) {
@@ -127,7 +134,7 @@ func (w *world) newStream(id string) *stream {
 		}
 	}
 	// Such a record can be blamed only if a neighbour is at hand to pass on its partition.
-	if i := w.rng.IntN(len(s.input) - 1); flawed && s.pace < time.Millisecond && w.oneIn(2) {
+	if i := w.rng.IntN(len(s.input) - 1); flawed && s.steady && s.pace < time.Millisecond && w.oneIn(2) {
 		s.input[i].flaw = inexplicable
 		s.input[i+1] = record{key: (s.input[i].key + partitions) % 4}
 	}
@@ -142,15 +149,18 @@ func (w *world) disturb() {
 		return
 	}
 	w.after(w.between(0, pick(w, 5*time.Millisecond, 300*time.Millisecond, 3*time.Second, 8*time.Second)), w.disturb)
-	live := w.live()
-	if len(live) == 0 {
-		return
+	if live := w.live(); len(live) > 0 {
+		w.strike(pick(w, live...))
 	}
-	switch p := pick(w, live...); {
+}
+
+// strike may bring such a fault on p. It is also called between p's steps.
+func (w *world) strike(p *process) {
+	switch {
 	case w.fault(crash, 12):
 		p.crash()
 		w.replace(p)
-	case w.fault(freeze, 8):
+	case w.fault(freeze, 4):
 		p.frozenUntil = max(p.frozenUntil, w.now+w.between(0, 25*time.Second))
 		w.logf("%s is frozen until %v", p.name, p.frozenUntil)
 	case w.fault(cancellation, 8):
@@ -159,7 +169,7 @@ func (w *world) disturb() {
 		p.storeDownUntil = w.now + w.between(0, 25*time.Second)
 	case w.fault(stalledTopic, 10):
 		pick(w, w.streams...).topic.stalledUntil = w.now + w.between(0, 25*time.Second)
-	case len(live) < 3 && w.fault(secondProcess, 10):
+	case len(w.live()) < 3 && w.fault(secondProcess, 10):
 		w.startProcess(false)
 	case w.fault(deniedProcess, 10):
 		w.startProcess(true)

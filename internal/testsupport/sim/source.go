@@ -21,6 +21,7 @@ var (
 // source is one call of Read.
 type source struct {
 	*attempt
+	pace      time.Duration
 	next      int
 	connected bool // Confirm needs this
 	working   bool // it is busy with something of its own, and notices nothing
@@ -29,7 +30,10 @@ type source struct {
 }
 
 func newSource(a *attempt, from string) *source {
-	s := &source{attempt: a}
+	s := &source{attempt: a, pace: a.stream.pace}
+	if !a.stream.steady {
+		s.pace = a.w.pace()
+	}
 	s.next, _ = strconv.Atoi(from)
 	s.work(pick(a.w, 0, 0, 0, 1500*time.Millisecond), func() { s.connected = true })
 	return s
@@ -115,7 +119,7 @@ func (s *source) sent() {
 	if s.next++; s.next%s.stream.markEvery == 0 || s.next == len(s.stream.input) {
 		_ = s.mark(search.Mark{Position: strconv.Itoa(s.next), Records: s.handled}) // the next send has its error
 	}
-	s.work(s.w.between(0, s.stream.pace), func() {
+	s.work(s.w.between(0, s.pace), func() {
 		if s.w.fault(failedSource, 10) {
 			s.work(s.w.between(0, pick(s.w, 0, 5*time.Second)), func() { s.finish(errSource) })
 		}

@@ -95,6 +95,9 @@ func (c *storeClient) call(write bool, apply func() error) error {
 			w.after(storeTimeout+w.between(0, pick(w, 3*time.Second, 20*time.Second)), func() { _ = apply() })
 			c.p.after(storeTimeout, wake)
 		default:
+			if w.fault(lateStoreReply, 8) {
+				back = w.between(0, storeTimeout)
+			}
 			w.after(there, func() {
 				answer = apply()
 				c.p.after(back, wake)
