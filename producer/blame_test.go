@@ -1,7 +1,11 @@
 package producer_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,5 +71,19 @@ func TestUnknownPartitionIsFinalOnlyForANewSender(t *testing.T) {
 			held.Fail(0, sarama.ErrInvalidPartition)
 			assert.Equal(t, want, classify.Classify(s.SnapshotState(t.Context())).Disposition)
 		})
+	}
+}
+
+func TestEncodersTroubleIsNotTheRecordsFault(t *testing.T) {
+	for _, cause := range []error{
+		context.DeadlineExceeded,
+		syscall.EMFILE,
+		&fs.PathError{Op: "open", Path: "order.avsc", Err: fs.ErrNotExist},
+		classify.WithEvidence(errors.New("refused"), classify.Evidence{Code: "aws_RequestTimeTooSkewed"}),
+	} {
+		s, _ := mocks.NewProducer(t, quiet)
+		err := s.SendMessage(t.Context(), &sarama.ProducerMessage{Topic: "t", Value: encoderFunc(func() ([]byte, error) { return nil, cause })})
+		requireLatched(t, err, cause)
+		assert.NotErrorIs(t, err, producer.ErrInvalidRecord)
 	}
 }

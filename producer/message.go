@@ -9,7 +9,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/delivery/refusal"
 	"github.com/pawl/pawl/internal/usercode"
 )
 
@@ -31,7 +31,7 @@ func (s *NonTransactionalSender) SendMessage(ctx context.Context, m *sarama.Prod
 // unencodable blames the record for an encoder's error, unless that error points
 // elsewhere: an encoder may ask a schema registry, which can be down.
 func (s *NonTransactionalSender) unencodable(topic string, err error) *pawl.Error {
-	if s.settings.Classifier.Classify(err).Category != classify.Unclassified {
+	if !refusal.BlamesRecord(s.settings.Classifier.Classify(err)) {
 		return s.judge(topic, -1, err)
 	}
 	return invalid(topic, "encoding_failed", err)

@@ -16,9 +16,7 @@ func (s *NonTransactionalSender) TrySend(r Record) (taken bool, err error) {
 			return false, err
 		}
 	}
-	ended, end := context.WithCancel(context.Background())
-	end()
-	ready, refused := true, s.admit(ended, &r)
+	ready, refused := s.admitNow(&r)
 	if refused != nil {
 		return false, s.refuse(refused)
 	}

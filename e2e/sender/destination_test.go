@@ -175,3 +175,17 @@ func TestDurableTopicsOnlyWaitsOutAFailedLookup(t *testing.T) {
 		assert.Equal(t, 2, failures.Hits())
 	})
 }
+
+func TestTrySendTakesNothingForATopicThatIsNotKnownToBeDurable(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		for name, code := range map[string]string{topic: "weak_topic", "absent": "delivery_timeout"} {
+			s := f.dial(client{}, producer.WithDurableTopicsOnly(), producer.WithDeliveryTimeout(2*time.Second))
+			f.eventually("the sender latches", func() bool {
+				taken, err := s.TrySend(numbered(name, 0))
+				require.False(t, taken)
+				return err != nil
+			})
+			assert.Equal(t, code, classify.Classify(s.Err()).Code)
+		}
+	})
+}

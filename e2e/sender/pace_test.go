@@ -190,3 +190,22 @@ func TestDeadlineThatEndsAPauseLeavesNoHole(t *testing.T) {
 		f.requireOnceInOrder(single, n+1)
 	})
 }
+
+func TestBatchesFitATightTopic(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]client{"plain": {}, "compressed": {gzip: true}} {
+		t.Run(name, func(t *testing.T) {
+			eachEngine(t, func(t *testing.T, f *fixture) {
+				const n = 1000
+				f.createTopic("tight", 1, map[string]string{"max.message.bytes": "2000"})
+				s := f.dial(c)
+				for i := range n {
+					require.NoError(t, s.Send(f.ctx, numbered("tight", i)))
+					require.NoError(t, s.Send(f.ctx, numbered(single, i)))
+				}
+				require.NoError(t, s.Close(f.ctx))
+				f.requireOnceInOrder("tight", n)
+			})
+		})
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/internal/delivery/engine"
@@ -78,7 +79,7 @@ func (p *topicPartitioner) PartitionByBackup(r *kgo.Record, n int, backup kgo.To
 	case p.err != nil:
 		at.err = p.err
 	case choice < 0 || choice >= n:
-		at.err = fault.Fatal("kafka_invalid_partition", fmt.Errorf("the partitioner chose partition %d of %d", choice, n))
+		at.err = fault.Fatal("kafka_invalid_partition", fmt.Errorf("%w: it chose partition %d of %d", sarama.ErrInvalidPartition, choice, n))
 	default:
 		at.chosen = true
 		return choice

@@ -39,6 +39,7 @@ type Cache struct {
 
 type entry struct {
 	name   string
+	since  time.Time
 	answer atomic.Pointer[answer] // nil until the first lookup has ended
 
 	// These are under the cache's lock.
@@ -123,6 +124,9 @@ func (c *Cache) Recent(ctx context.Context, topic string, maxAge time.Duration) 
 	return nil
 }
 
+// Age returns how long ago the cache was first asked about topic.
+func (c *Cache) Age(topic string) time.Duration { return time.Since(c.entry(topic).since) }
+
 // Weak returns the weakness of each topic that has one.
 func (c *Cache) Weak() map[string]string {
 	if c == nil {
@@ -149,7 +153,7 @@ func (c *Cache) entry(topic string) *entry {
 	if e == nil {
 		c.mu.Lock()
 		if e = c.entries[topic]; e == nil {
-			e = &entry{name: topic}
+			e = &entry{name: topic, since: time.Now()}
 			c.entries[topic] = e
 			c.request(e)
 		}

@@ -1,0 +1,147 @@
+package producer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
+	"github.com/pawl/pawl/internal/delivery/topics"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/wait"
+)
+
+// currentFor is how long a topic's settings count as current enough to refuse a record.
+// Whoever has just raised a limit must not see records refused under the old one.
+const currentFor = time.Second
+
+// admit returns the failure for which Send must refuse r, if any. It waits for the
+// settings of a topic that is new to the sender.
+func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) *pawl.Error {
+	if err := s.check(r); err != nil {
+		return err
+	}
+	d := &s.settings.Destination
+	if d.WriteGuard != nil && !s.traits.Owned {
+		if err := d.WriteGuard(); err != nil {
+			return s.judge(r.Topic, -1, err)
+		}
+	}
+	if d.DurableOnly {
+		if err := s.awaitDurable(ctx, r.Topic); err != nil {
+			return err
+		}
+	}
+	return s.checkForTopic(ctx, r)
+}
+
+// admitNow is admit for a caller that must not wait. It reports false while the topic's
+// settings, which it has asked for, stand in the way of an answer.
+func (s *NonTransactionalSender) admitNow(r *Record) (ready bool, err *pawl.Error) {
+	if s.settings.Destination.DurableOnly && s.check(r) == nil {
+		if decided, _ := s.durability(noWait, r.Topic); !decided {
+			return false, nil
+		}
+	}
+	return true, s.admit(noWait, r)
+}
+
+// noWait is a context that has ended.
+var noWait = func() context.Context {
+	ctx, end := context.WithCancel(context.Background())
+	end()
+	return ctx
+}()
+
+// checkForTopic refuses r if its topic's settings make it certain that a broker would.
+func (s *NonTransactionalSender) checkForTopic(ctx context.Context, r *Record) *pawl.Error {
+	cache := s.settings.Destination.Topics
+	if cache == nil {
+		return nil
+	}
+	if known := cache.Known(r.Topic); known != nil && s.misfit(r, known) == nil {
+		return nil
+	}
+	// The settings are a help, and not worth a Send that fails for its deadline.
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	if current := cache.Recent(ctx, r.Topic, currentFor); current != nil && current.Err == nil {
+		return s.misfit(r, current)
+	}
+	return nil
+}
+
+func (s *NonTransactionalSender) misfit(r *Record, topic *topics.Settings) *pawl.Error {
+	d := &s.settings.Destination
+	if d.Rewrites {
+		return nil
+	}
+	if topic.Compacted && r.Key == nil {
+		return invalid(r.Topic, "key_required", errors.New("it has no key, and this topic needs keys because it is compacted"))
+	}
+	if limit := topic.MaxMessageBytes; limit > 0 && !d.Compresses {
+		if size := batchSize(r); size > limit {
+			return invalid(r.Topic, "record_too_large",
+				fmt.Errorf("it takes %d bytes and the topic's max.message.bytes allows %d; raise that, or send less", size, limit))
+		}
+	}
+	return nil
+}
+
+// awaitDurable waits until the brokers have shown that topic is not weak. It also returns
+// nil once ctx or the sender has ended, either of which turns the record away.
+func (s *NonTransactionalSender) awaitDurable(ctx context.Context, topic string) *pawl.Error {
+	for {
+		if decided, err := s.durability(ctx, topic); decided {
+			return err
+		}
+		select {
+		case <-s.stopping:
+			return nil
+		default:
+		}
+		if !wait.Sleep(ctx, kafkaconn.MaxBackoff) {
+			return nil
+		}
+	}
+}
+
+// durability reports whether it is settled that topic may be written to under
+// WithDurableTopicsOnly, and the failure if it may not. It waits for one lookup at most.
+func (s *NonTransactionalSender) durability(ctx context.Context, topic string) (decided bool, err *pawl.Error) {
+	cache := s.settings.Destination.Topics
+	if cache == nil {
+		return true, failure(topic, -1, fault.Fatal("invalid_option", errors.New("WithDurableTopicsOnly needs a Config.Version of 0.11 or later")))
+	}
+	known := cache.Known(topic)
+	if known == nil || !known.Read {
+		known = cmp.Or(cache.Recent(ctx, topic, kafkaconn.MaxBackoff), known, &topics.Settings{Err: errors.New("no answer from the brokers")})
+	}
+	switch {
+	case known.Weakness != "":
+		return true, failure(topic, -1, fault.Fatal("weak_topic", fmt.Errorf(
+			"only durable topics are allowed, and %s: %s", known.Weakness, topics.Advice)))
+	case known.Denied():
+		return true, failure(topic, -1, fault.Fatal("weak_topic", fmt.Errorf(
+			"only durable topics are allowed, and its settings cannot be read: %w; grant this user DescribeConfigs on the topic", known.Err)))
+	case known.Read:
+		return true, nil
+	}
+	switch code, _ := classify.Classify(known.Err).KafkaCode(); {
+	case sarama.KError(code) == sarama.ErrUnknownTopicOrPartition && cache.Age(topic) >= kafkaconn.MissingTopicTimeout:
+		return true, s.judge(topic, -1, fmt.Errorf("%w; create the topic, or check its name", known.Err))
+	case cache.Age(topic) >= s.settings.DeliveryTimeout:
+		return true, failure(topic, -1, fault.Unavailable("delivery_timeout", fmt.Errorf(
+			"%w: the topic's settings could not be read within %v; last seen: %w", ErrDeliveryTimeout, s.settings.DeliveryTimeout, known.Err)))
+	}
+	return false, nil
+}

@@ -1,0 +1,24 @@
+package main
+
+var _ = add([]mutant{
+	{
+		"a sender carries on in another cluster", "internal/connections/dialer/gate.go",
+		"if id != g.clusterID {", "if false {",
+		"./e2e/sender", "SenderBelongsToOneCluster",
+	},
+	{
+		"a write passes a guard that refuses it", "internal/connections/dialer/gate.go",
+		"if err := c.gate.Guard(); err != nil {", "if err := c.gate.Guard(); false {",
+		"./internal/connections/dialer", "GuardKeeps",
+	},
+	{
+		"a write that had to wait ends without asking the guard again", "internal/connections/dialer/gate.go",
+		"if len(p) < longWrite {", "if true {",
+		"./internal/connections/dialer", "GuardKeeps",
+	},
+	{
+		"a wrong clock is blamed on the records", "producer/blame.go",
+		"if other.Item.OwnTime && other.Item.Topic == e.Topic {", "if other != nil {",
+		"./producer", "RefusedTimestamp",
+	},
+})
