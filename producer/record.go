@@ -30,6 +30,9 @@ type Record struct {
 	Partition int32
 	// Metadata comes back in the record's Result. It is not sent or copied.
 	Metadata any
+	// Context, if set, is where tracing finds the record's span, in place of the context of
+	// Send. Only its values are read: it cancels nothing.
+	Context context.Context
 }
 
 // Header is one header of a record. Keys may repeat.
