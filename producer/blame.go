@@ -33,7 +33,7 @@ func (s *NonTransactionalSender) blame(e *envelope.Envelope, cause error) error 
 	case errors.Is(cause, sarama.ErrInvalidPartition) && s.now() > metadataAge:
 		return refusal.NewPartition(cause)
 	}
-	return cause
+	return s.settings.AfterLogin(cause)
 }
 
 // blameTimestamp names the clock if no record of e's batch can have had a timestamp of

@@ -70,15 +70,10 @@ func (s *NonTransactionalSender) ClusterID() string { return s.settings.Destinat
 
 // newGate returns the gate for the engine's connections.
 func (s *NonTransactionalSender) newGate(life context.Context) *dialer.Gate {
-	d := &s.settings.Destination
-	gate := &dialer.Gate{Guard: d.WriteGuard, Timeout: s.settings.RequestTimeout(), Refuse: func(err error) {
+	return &dialer.Gate{Guard: s.settings.Destination.WriteGuard, Timeout: s.settings.RequestTimeout(), Refuse: func(err error) {
 		if life.Err() == nil {
 			s.fail(s.judge("", -1, err))
 			s.stop() // the latch does not, while the engine is starting
 		}
 	}}
-	if d.ClusterID != "" {
-		_ = gate.Bind(d.ClusterID) // the first always binds
-	}
-	return gate
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/delivery/envelope"
 	"github.com/pawl/pawl/internal/delivery/ledger"
@@ -68,7 +67,6 @@ func NewNonTransactionalSender(p sarama.AsyncProducer, cfg *sarama.Config, opts 
 		if s.Destination.DurableOnly {
 			return nil, fault.Fatal("invalid_option", errors.New("WithDurableTopicsOnly needs a sender from Dial, which can read topics' settings"))
 		}
-		s.Destination.Gate = new(dialer.Gate) // it stands before no connection
 		return saramaengine.Adopt(p, cfg)(ctx, life, s, sink)
 	}, opts)
 }

@@ -18,23 +18,31 @@ import (
 )
 
 func TestLoginThatANewConnectionHealsIsRiddenOut(t *testing.T) {
-	eachEngine(t, func(t *testing.T, f *fixture) {
-		s := f.dial(client{password: password})
-		f.deliver(s, topic, 0, 30)
-		var refused atomic.Int32
-		f.ControlKey(kmsg.SASLAuthenticate.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
-			if f.KeepControl(); refused.Add(1) > 8 {
-				return nil, nil, false
-			}
-			resp := req.ResponseKind().(*kmsg.SASLAuthenticateResponse)
-			resp.ErrorCode, resp.ErrorMessage = kerr.SaslAuthenticationFailed.Code, new("[446c81dc]: Session too short")
-			return resp, nil, true
+	t.Parallel()
+	for code, message := range map[*kerr.Error]string{
+		kerr.SaslAuthenticationFailed: "[446c81dc]: Session too short",
+		kerr.IllegalSaslState:         "",
+	} {
+		t.Run(code.Message, func(t *testing.T) {
+			eachEngine(t, func(t *testing.T, f *fixture) {
+				s := f.dial(client{password: password})
+				f.deliver(s, topic, 0, 30)
+				var logins atomic.Int32
+				f.ControlKey(kmsg.SASLAuthenticate.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+					if f.KeepControl(); logins.Add(1) > 8 {
+						return nil, nil, false
+					}
+					resp := req.ResponseKind().(*kmsg.SASLAuthenticateResponse)
+					resp.ErrorCode, resp.ErrorMessage = code.Code, &message
+					return resp, nil, true
+				})
+				f.cut()
+				f.deliver(s, topic, 30, 60)
+				assert.Greater(t, logins.Load(), int32(8))
+				assert.Equal(t, 60, f.stored(topic))
+			}, withLogin...)
 		})
-		f.cut()
-		f.deliver(s, topic, 30, 60)
-		assert.Greater(t, refused.Load(), int32(8))
-		assert.Equal(t, 60, f.stored(topic))
-	}, withLogin...)
+	}
 }
 
 func TestPolicyViolationMayPass(t *testing.T) {

@@ -89,7 +89,7 @@ func (w *watcher) note(topic string, partition int32, err error) {
 	if w.life.Err() != nil {
 		return
 	}
-	if w.settings.IsFatal(err) {
+	if err = w.settings.AfterLogin(err); w.settings.IsFatal(err) {
 		w.fail(topic, partition, err)
 	} else if gone := w.observeMissing(topic, err); gone != nil {
 		w.fail(topic, -1, gone)

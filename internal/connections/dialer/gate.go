@@ -33,8 +33,8 @@ func (g *Gate) ClusterID() string {
 	return g.clusterID
 }
 
-// Bind ties the gate to the first cluster id that it is given, and refuses any other.
-func (g *Gate) Bind(id string) error {
+// bind ties the gate to the first cluster id that it is given, and refuses any other.
+func (g *Gate) bind(id string) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.bound {
@@ -76,7 +76,7 @@ func (c *gated) identify() error {
 	if err != nil {
 		return err
 	}
-	if err := c.gate.Bind(id); err != nil {
+	if err := c.gate.bind(id); err != nil {
 		c.gate.Refuse(fmt.Errorf("broker %s: %w", c.address, err))
 		return ErrAborted
 	}

@@ -5,9 +5,13 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/connections/probe"
 	"github.com/pawl/pawl/internal/delivery/topics"
+	"github.com/pawl/pawl/internal/fault"
 )
 
 // Destination is what a sender demands and knows of the cluster that it writes to.
@@ -18,10 +22,7 @@ type Destination struct {
 	WriteGuard func() error
 	// DurableOnly refuses a topic whose acknowledgements are weak.
 	DurableOnly bool
-	// ClusterID, unless it is empty, is the only cluster that the sender may reach.
-	ClusterID string
-	// OnWeakTopic replaces the sender's warning, for an owner that outlives its senders
-	// and warns once for all of them. It must not wait.
+	// OnWeakTopic replaces the sender's warning, as for a broker that is only for trying pawl.
 	OnWeakTopic func(topic, weakness string)
 
 	// Gate is set by the sender, for the engine to put before all its connections.
@@ -43,6 +44,15 @@ func (s *Settings) WatchTopics(life context.Context, describe topics.Describer) 
 		onWeak = s.warnOfWeakTopic
 	}
 	s.Destination.Topics = topics.Start(life, describe, min(3*time.Second, s.DeliveryTimeout/4), onWeak)
+}
+
+// AfterLogin reconsiders err in the light of an earlier login. ILLEGAL_SASL_STATE then
+// means that a re-authentication went wrong, and not that the port takes no SASL.
+func (s *Settings) AfterLogin(err error) error {
+	if code, _ := classify.Classify(err).KafkaCode(); sarama.KError(code) != sarama.ErrIllegalSASLState || s.Destination.Gate.ClusterID() == "" {
+		return err
+	}
+	return fault.Pin(err, classify.Verdict{Disposition: classify.Retriable, Code: "kafka_34_reauthentication"})
 }
 
 // warnOfWeakTopic keeps to FailureLevel, so that the many senders of a search are quiet.

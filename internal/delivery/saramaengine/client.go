@@ -128,7 +128,7 @@ func (c *client) note(topic string, partition int32, err error) {
 	if c.life.Err() != nil {
 		return
 	}
-	if err = c.recoverCause(err); c.settings.IsFatal(err) {
+	if err = c.settings.AfterLogin(c.recoverCause(err)); c.settings.IsFatal(err) {
 		c.broken(topic, partition, err)
 	} else {
 		c.retrying(err)
