@@ -4,8 +4,7 @@
 // A source that outruns the brokers would keep the whole buffer full. No record would
 // arrive sooner for that, every barrier would wait behind all of them, and on a slow link
 // the last would miss its delivery timeout. So Send pauses at a window that is just large
-// enough to keep the brokers busy. The window is found as TCP BBR finds its own: the rate
-// of delivery, times the shortest recent round trip, times a gain.
+// enough to keep the brokers busy.
 //
 // Sizes are bytes on the wire, roughly. Times are on the sender's clock.
 package pace
@@ -16,22 +15,6 @@ import (
 )
 
 const (
-	// The first window crosses a link of 32 KiB/s within minPatience.
-	firstWindow = 64 << 10
-	minWindow   = 16 << 10
-
-	// Small batches cost more for each record. So however short the round trip, the window
-	// is baseWindow, unless the brokers need longer than baseTime for that.
-	baseWindow = 512 << 10
-	baseTime   = time.Second
-
-	gain = 1.5
-
-	// A window that is too large lengthens every round, and hides the true round trip. So
-	// the last probeRounds of each period run with half of it.
-	period      = 32
-	probeRounds = 2
-
 	// An outage is when the oldest record has not changed for minPatience, or for
 	// patientRounds times the last round.
 	minPatience   = 2 * time.Second
@@ -57,13 +40,11 @@ type Pacer struct {
 	records, bytes int   // pending
 	acknowledged   int64 // bytes, ever
 
-	window int
+	window window
 	limit  int // the window, or less while probing, or more in an outage
 
 	round    round
 	lastTook time.Duration
-	measured int              // full rounds
-	shortest [2]time.Duration // of the full rounds in this period and the last
 
 	busy busy
 
@@ -75,11 +56,11 @@ type Pacer struct {
 
 // round is the time from accepting one record until it and all before it are acknowledged.
 type round struct {
-	end     uint64 // it is over when this many records are safe; zero between rounds
-	start   time.Duration
-	bytes   int  // pending at the start
-	full    bool // the window was full then, so the brokers set its length, and not the source
-	stalled bool // an outage fell into it
+	end            uint64 // it is over when this many records are safe; zero between rounds
+	start          time.Duration
+	records, bytes int  // pending at the start
+	full           bool // the window was full then, so the brokers set its length, and not the source
+	stalled        bool // an outage fell into it
 }
 
 // busy is what the brokers took in recent full rounds.
@@ -90,7 +71,7 @@ type busy struct {
 
 // New returns the pacer of a sender with a delivery timeout.
 func New(timeout time.Duration) Pacer {
-	return Pacer{timeout: timeout, window: firstWindow, limit: firstWindow, shortest: [2]time.Duration{math.MaxInt64, math.MaxInt64}}
+	return Pacer{timeout: timeout, window: window{size: firstWindow}, limit: firstWindow}
 }
 
 // Accept counts a record that was accepted at now. accepted is the number of records so far.
@@ -98,7 +79,7 @@ func (p *Pacer) Accept(size int, accepted uint64, now time.Duration) {
 	p.records++
 	p.bytes += size
 	if full := p.Full(); p.round.end == 0 || full && !p.round.full {
-		p.round = round{end: accepted, start: now, bytes: p.bytes, full: full, stalled: p.round.stalled}
+		p.round = round{end: accepted, start: now, records: p.records, bytes: p.bytes, full: full, stalled: p.round.stalled}
 	}
 }
 
@@ -125,18 +106,15 @@ func (p *Pacer) EndRound(now time.Duration) {
 	switch {
 	case r.stalled:
 	case r.full:
-		p.measure(r.bytes, took, now)
-	case took < baseTime/4 && p.window < baseWindow && !p.Throttled(now, evidenceLife):
-		p.window = min(2*p.window, baseWindow) // room for a slow source's bursts
+		p.window.fit(r.records, r.bytes, took)
+		p.noteBusy(r.bytes, took, now)
+	case !p.Throttled(now, evidenceLife):
+		p.window.widen(took)
 	}
-	if p.limit = p.window; p.probing() {
-		p.limit /= 2
-	}
+	p.limit = p.window.limit()
 }
 
-func (p *Pacer) probing() bool { return p.measured%period >= period-probeRounds }
-
-func (p *Pacer) measure(bytes int, took, now time.Duration) {
+func (p *Pacer) noteBusy(bytes int, took, now time.Duration) {
 	if p.busy.took > maxEvidence {
 		p.busy.bytes, p.busy.took = p.busy.bytes/2, p.busy.took/2
 	}
@@ -144,20 +122,6 @@ func (p *Pacer) measure(bytes int, took, now time.Duration) {
 		p.busy = busy{}
 	}
 	p.busy = busy{p.busy.bytes + float64(bytes), p.busy.took + took, now}
-
-	p.shortest[0] = min(p.shortest[0], took)
-	if !p.probing() {
-		rate := float64(bytes) / took.Seconds()
-		wanted := max(gain*rate*min(p.shortest[0], p.shortest[1]).Seconds(), min(baseWindow, rate*baseTime.Seconds()))
-		least := minWindow
-		if took < baseTime { // one slow round may be chance
-			least = max(least, p.window-p.window/8)
-		}
-		p.window = max(least, int(min(wanted, 2*float64(p.window), Unlimited/2)))
-	}
-	if p.measured++; p.measured%period == 0 {
-		p.shortest = [2]time.Duration{math.MaxInt64, p.shortest[0]}
-	}
 }
 
 // Tick is called a few times a second, with the number of safe records. In an outage it
@@ -165,7 +129,7 @@ func (p *Pacer) measure(bytes int, took, now time.Duration) {
 func (p *Pacer) Tick(now time.Duration, safe uint64) {
 	if safe != p.oldest || p.records == 0 {
 		p.oldest, p.oldestSince = safe, now
-		p.limit = min(p.limit, p.window)
+		p.limit = min(p.limit, p.window.size)
 		return
 	}
 	patience := min(max(minPatience, patientRounds*p.lastTook), p.timeout/4)
@@ -182,7 +146,7 @@ func (p *Pacer) capacity(now, d time.Duration) int {
 	if p.busy.took < minEvidence || now-p.busy.at > evidenceLife {
 		return Unlimited
 	}
-	return max(p.window, int(min(p.busy.bytes*d.Seconds()/p.busy.took.Seconds(), Unlimited)))
+	return max(p.window.size, int(min(p.busy.bytes*d.Seconds()/p.busy.took.Seconds(), Unlimited)))
 }
 
 // InFlight returns the bytes that were ever acknowledged, and how many more the client may

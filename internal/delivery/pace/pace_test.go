@@ -2,6 +2,7 @@ package pace
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -17,11 +18,11 @@ type path struct {
 	delay time.Duration
 	size  int
 
-	now, linkFree, nextTick time.Duration
-	acks                    []time.Duration // when each pending record will be acknowledged
-	sent, safe              uint64
-	paused                  bool
-	mostPending             int
+	now, linkFree, lastAck, nextTick time.Duration
+	acks                             []time.Duration // when each pending record will be acknowledged
+	sent, safe                       uint64
+	paused                           bool
+	mostPending                      int
 }
 
 const buffer = 32 << 20
@@ -38,7 +39,8 @@ func (p *path) run(d time.Duration) float64 {
 			p.sent++
 			p.Accept(p.size, p.sent, p.now)
 			p.linkFree = max(p.linkFree, p.now) + time.Duration(float64(p.size)/p.rate*float64(time.Second))
-			p.acks = append(p.acks, p.linkFree+p.delay)
+			p.lastAck = max(p.lastAck, p.linkFree+p.delay)
+			p.acks = append(p.acks, p.lastAck)
 		}
 		p.mostPending = max(p.mostPending, p.bytes)
 		if p.now = min(p.nextTick, p.acks[0]); p.now == p.nextTick {
@@ -70,8 +72,8 @@ func TestWindowFillsTheLinkWithAShortQueue(t *testing.T) {
 				p := newPath(rate, delay)
 				p.run(5 * time.Second)
 				assert.Greater(t, p.run(min(time.Minute, time.Duration(5e8/rate)*time.Second)), 0.95)
-				needed := max(2*rate*delay.Seconds(), min(baseWindow, 3*rate))
-				assert.Less(t, float64(p.mostPending), 1.1*needed)
+				needed := max(2*rate*delay.Seconds(), min(baseWindow, 3*rate), min(batchWindow, rate*batchTime.Seconds()))
+				assert.Less(t, float64(p.mostPending), gain*needed)
 			})
 		}
 	}
@@ -101,7 +103,7 @@ func TestOutageMayUseTheWholeBuffer(t *testing.T) {
 
 		p.run(10 * time.Second)
 		assert.Greater(t, p.run(time.Second), 0.95)
-		assert.Less(t, p.mostPending, 2*baseWindow)
+		assert.Less(t, float64(p.mostPending), gain*p.rate*batchTime.Seconds())
 	}
 }
 
@@ -134,4 +136,18 @@ func TestRecordsLargerThanTheWindowStillOverlap(t *testing.T) {
 	p.size = 1 << 20
 	p.run(time.Second)
 	assert.Greater(t, p.run(10*time.Second), 0.9)
+}
+
+func TestWindowGrowsThoughRoundsVaryAsSaramasDo(t *testing.T) {
+	p, random := newPath(50e6, 10*time.Millisecond), rand.New(rand.NewPCG(1, 2))
+	p.size = 200
+	used := 0.0
+	for i := range 60 {
+		share := p.run(50 * time.Millisecond)
+		p.delay = time.Duration(30+random.IntN(40)) * time.Millisecond
+		if i >= 20 {
+			used += share / 40
+		}
+	}
+	assert.Greater(t, used, 0.9)
 }

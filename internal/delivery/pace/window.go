@@ -1,0 +1,95 @@
+package pace
+
+import "time"
+
+const (
+	// The first window crosses a link of 32 KiB/s within minPatience.
+	firstWindow = 64 << 10
+	minWindow   = 16 << 10
+
+	// Small batches cost more for each record. So however short the round trip, the window
+	// is baseWindow, unless the brokers need longer than baseTime for that.
+	baseWindow = 512 << 10
+	baseTime   = time.Second
+
+	// With large records, full batches need more than that. The window then holds
+	// batchRecords, within batchWindow, unless the brokers need longer than batchTime.
+	batchRecords = 4096
+	batchWindow  = 8 << 20
+	batchTime    = 100 * time.Millisecond
+
+	// Above those, the window grows until a round takes gain times as long as with half of
+	// it. If all the time went on round trips, both would take the same, and if all went on
+	// queueing, it would be twice.
+	gain = 1.6
+
+	// probeEvery is the number of rounds between two with half the window.
+	probeEvery = 12
+)
+
+// window finds how much must be pending to keep the brokers busy, much as TCP BBR does: the
+// rate of delivery, times the length of a round that has no queue, times a gain. That length
+// is an average and not a minimum, because sarama needs from one to six round trips for a round.
+type window struct {
+	size int
+
+	rounds     int           // ever
+	sinceProbe int           // rounds
+	usual      time.Duration // of recent rounds with the whole window
+	unqueued   time.Duration // of recent rounds with too little pending for a queue
+}
+
+func (w *window) probing() bool { return w.sinceProbe >= probeEvery }
+
+// limit returns how much may be pending in the next round.
+func (w *window) limit() int {
+	if w.probing() {
+		return w.size / 2
+	}
+	return w.size
+}
+
+func blend(average, sample time.Duration) time.Duration {
+	if average == 0 {
+		return sample
+	}
+	return (average + sample) / 2
+}
+
+// fit learns from a round that began with a full window.
+func (w *window) fit(records, bytes int, took time.Duration) {
+	w.rounds++
+	if w.probing() {
+		// The source may have filled the whole window before it was halved. That gets one more try.
+		if w.sinceProbe++; bytes < w.size*3/4 || w.sinceProbe > probeEvery+1 {
+			w.unqueued, w.sinceProbe = blend(w.unqueued, min(took, w.usual)), 0
+		}
+		return
+	}
+	w.sinceProbe++
+	rate := float64(bytes) / took.Seconds()
+	if bytes > 2*w.size { // the backlog of an outage says how fast the brokers are, and not how far
+		took = max(time.Duration(float64(took)*float64(w.size)/float64(bytes)), time.Microsecond)
+	}
+	w.usual = blend(w.usual, took)
+	floor := max(
+		min(baseWindow, rate*baseTime.Seconds()),
+		min(batchRecords*float64(bytes/records), batchWindow, rate*batchTime.Seconds()),
+	)
+	if beforeFirstProbe := w.rounds <= probeEvery; w.unqueued == 0 || took < w.unqueued || beforeFirstProbe && float64(w.size) <= floor {
+		w.unqueued = blend(w.unqueued, took)
+	}
+	least := minWindow
+	if took < baseTime { // one slow round may be chance
+		least = max(least, w.size-w.size/8)
+	}
+	wanted := max(floor, gain*rate*w.unqueued.Seconds())
+	w.size = max(least, int(min(wanted, 2*float64(w.size), Unlimited/2)))
+}
+
+// widen makes room for the bursts of a source that has not filled the window, if its round was quick.
+func (w *window) widen(took time.Duration) {
+	if took < baseTime/4 && w.size < baseWindow {
+		w.size = min(2*w.size, baseWindow)
+	}
+}
