@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/wait"
 )
 
@@ -65,7 +66,11 @@ func (r *requestLimit) find(topic string) {
 			return
 		}
 		if pause == 4*firstReprobe && r.life.Err() == nil {
-			r.settings.Logger.Info("keeping requests below 1 MB, since a larger one got no answer", "cause", err.Error(),
+			cause := err.Error()
+			if fault.IsHangUp(err) {
+				cause = "the broker hung up" // franz-go would guess at SASL
+			}
+			r.settings.Logger.Info("keeping requests below 1 MB, since a larger one got no answer", "cause", cause,
 				"advice", "if socket.request.max.bytes is the reason, a record above that limit cannot be delivered")
 		}
 		if !wait.Sleep(r.life, pause) {

@@ -111,6 +111,10 @@ func (p *Pacer) EndRound(now time.Duration) {
 	case !p.Throttled(now, evidenceLife):
 		p.window.widen(took)
 	}
+	if p.Throttled(now, maxEvidence) {
+		// A quota lets a burst through at full speed, and then pauses for as long as it has earned.
+		p.window.size = min(p.window.size, max(minWindow, p.drained(now, baseTime)))
+	}
 	p.limit = p.window.limit()
 }
 
@@ -141,12 +145,15 @@ func (p *Pacer) Tick(now time.Duration, safe uint64) {
 	p.round.stalled = p.round.end != 0
 }
 
-// capacity returns what the brokers take in d, if that is known, and the window at least.
-func (p *Pacer) capacity(now, d time.Duration) int {
+// capacity is drained, but no less than the window.
+func (p *Pacer) capacity(now, d time.Duration) int { return max(p.window.size, p.drained(now, d)) }
+
+// drained returns what the brokers take in d, or Unlimited if that is not known.
+func (p *Pacer) drained(now, d time.Duration) int {
 	if p.busy.took < minEvidence || now-p.busy.at > evidenceLife {
 		return Unlimited
 	}
-	return max(p.window.size, int(min(p.busy.bytes*d.Seconds()/p.busy.took.Seconds(), Unlimited)))
+	return int(min(p.busy.bytes*d.Seconds()/p.busy.took.Seconds(), Unlimited))
 }
 
 // InFlight returns the bytes that were ever acknowledged, and how many more the client may

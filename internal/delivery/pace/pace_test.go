@@ -151,3 +151,15 @@ func TestWindowGrowsThoughRoundsVaryAsSaramasDo(t *testing.T) {
 	}
 	assert.Greater(t, used, 0.9)
 }
+
+func TestBurstsThatAQuotaLetsThroughDoNotWidenTheWindow(t *testing.T) {
+	p := newPath(100e6, time.Millisecond)
+	for range 5 { // about 100 KB a second
+		p.run(10 * time.Millisecond)
+		p.Throttle(p.now, 10*time.Second)
+		p.halt(10 * time.Second)
+	}
+	p.run(20 * time.Millisecond)
+	p.run(10 * time.Millisecond)
+	assert.Less(t, p.mostPending, baseWindow)
+}
