@@ -37,6 +37,11 @@ func (s *session) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.Consu
 	if claim.InitialOffset() < 0 {
 		return nil // it had no leader to give it a start. This ends the session, and the next one tries again.
 	}
+	select {
+	case <-s.confirmed:
+	case <-s.readCtx.Done():
+		return nil
+	}
 	if s.pool == nil {
 		s.receive(claim, s.handle)
 		return nil

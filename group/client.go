@@ -3,6 +3,7 @@ package group
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
+	"github.com/pawl/pawl/internal/connections/probe"
 	"github.com/pawl/pawl/internal/delivery/saramaengine"
 	"github.com/pawl/pawl/internal/wait"
 )
@@ -112,4 +114,17 @@ func (c *client) explain(err error) error {
 		}
 	}
 	return err
+}
+
+// diagnose names the cause of a failed first connection if the brokers' ports do not suit the config.
+func (c *client) diagnose(ctx context.Context, brokers []string, err error) error {
+	net := &c.Config().Net
+	settings := probe.Client{SASL: net.SASL.Enable}
+	if tethered, ok := net.Proxy.Dialer.(*dialer.Dialer); ok {
+		settings.Open = tethered.Open
+	}
+	if net.TLS.Enable {
+		settings.TLS = cmp.Or(net.TLS.Config, &tls.Config{MinVersion: tls.VersionTLS12})
+	}
+	return settings.Explain(ctx, brokers, err)
 }

@@ -91,8 +91,7 @@ func (s *session) commitWithRetries(ctx context.Context, t membership, offsets [
 		case err == nil:
 			return nil
 		case isEviction(err) || errors.Is(err, sarama.ErrRebalanceInProgress):
-			s.endCommits(err)
-			s.stopReading()
+			s.evicted(err)
 			return err
 		case ctx.Err() != nil:
 			return last

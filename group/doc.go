@@ -9,5 +9,6 @@
 //
 // A rebalance or a shutdown first drains and commits, and so makes no duplicates.
 // A member that dies, or cannot drain within the rebalance timeout, commits nothing
-// further: the next owner of its partitions repeats what was not committed.
+// further: the next owner of its partitions repeats what was not committed. It also
+// starts no further write, so that its records cannot land behind the next owner's.
 package group

@@ -53,6 +53,7 @@ func newMember(ctx context.Context, s *source, out *pipeline.Output) *member {
 	m.connCtx, m.disconnect = context.WithCancel(m.drainCtx)
 	m.coordinator = &coordinator{source: s, connCtx: m.connCtx}
 	m.heartbeats = &coordinator{source: s, connCtx: m.connCtx}
+	out.GuardWrites(m.guardWrite)
 	return m
 }
 
@@ -133,7 +134,7 @@ func (m *member) checkBrokers() error {
 	defer stopWatching()
 	_, err := m.client.RefreshController()
 	if err != nil && !errors.Is(err, sarama.ErrControllerNotAvailable) {
-		return fault.JudgeEOF(nil, fmt.Errorf("connecting: %w", m.client.explain(err)))
+		return fault.JudgeEOF(nil, m.client.diagnose(m.runCtx, m.brokers, fmt.Errorf("connecting: %w", m.client.explain(err))))
 	}
 	return nil
 }
@@ -146,6 +147,12 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 		s := newSession(m, stopReading)
 		err := consumer.Consume(ctx, s.topics, s)
 		stopReading()
+		if m.runCtx.Err() == nil {
+			if err := s.settleWrites(); err != nil {
+				m.stop(err)
+				break
+			}
+		}
 		if err == nil {
 			joining = outage{}
 			if s.claimFailed() {

@@ -54,11 +54,13 @@ type session struct {
 	marked  string
 
 	committed commits
+	ownership ownership
+	confirmed chan struct{} // closed by the first accepted heartbeat, before which nothing is read
 }
 
 func newSession(m *member, stopReading context.CancelFunc) *session {
 	return &session{
-		member: m, topics: *m.nextTopics.Load(), stopReading: stopReading, drained: make(chan struct{}),
+		member: m, topics: *m.nextTopics.Load(), stopReading: stopReading, drained: make(chan struct{}), confirmed: make(chan struct{}),
 		next: map[partition]*atomic.Int64{}, inProgress: map[partition]*atomic.Int64{}, moved: make(chan struct{}, 1),
 	}
 }
@@ -115,18 +117,22 @@ func (s *session) markAndDrain() {
 		}
 	}
 	if cause := context.Cause(s.readCtx); isEviction(cause) {
-		s.endCommits(cause)
+		s.evicted(cause)
 	}
+	s.ownership.endBy(time.Now().Add(s.drainTimeout()))
 	defer time.AfterFunc(s.drainTimeout(), func() { s.endCommits(errDrainTimeout) }).Stop()
 
 	_ = s.mark() // one slow claim should not cost the others their progress
 	s.claims.Lock()
 	defer s.claims.Unlock()
-	s.drain()
+	if s.drain(); s.allCommitted() {
+		s.ownership.release()
+	}
 }
 
 // drain returns when the session's last position is committed, or cannot be.
 func (s *session) drain() {
+	_ = s.mark() // notes the final position, even if that can no longer be committed
 	for s.commitCtx.Err() == nil {
 		refused := s.mark() // earlier marks may pass even so
 		if err := s.out.Flush(s.commitCtx); s.commitCtx.Err() == nil && (err != nil || refused != nil || s.allCommitted()) {
@@ -139,10 +145,12 @@ func (s *session) drain() {
 	}
 }
 
-func (s *session) allCommitted() bool {
+func (s *session) allCommitted() bool { return s.lastMark() == s.committed.position() }
+
+func (s *session) lastMark() string {
 	s.marking.Lock()
 	defer s.marking.Unlock()
-	return s.marked == s.committed.position()
+	return s.marked
 }
 
 // advance notes that every send for the messages below next has returned.

@@ -167,3 +167,16 @@ func TestStopDoesNotWaitForASilentBroker(t *testing.T) {
 		m.stop()
 	})
 }
+
+func TestPortThatExpectsALoginIsNamed(t *testing.T) {
+	w := newWorld(t)
+	guarded, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.EnableSASL(), kfake.Superuser("PLAIN", "user", "password"))
+	require.NoError(t, err)
+	defer guarded.Close()
+	source, err := group.NewSource(guarded.ListenAddrs(), groupID, []string{input}, copyTo(output))
+	require.NoError(t, err)
+	var log testlog.Log
+	err = pipeline.Run(t.Context(), pipeline.Stream{ID: "copy", Source: source, Dial: pipeline.Brokers(w.addrs, nil)},
+		pipeline.WithLogger(log.Logger()), pipeline.WithMaxRestarts(0))
+	assert.Equal(t, "sasl_required", classify.Classify(err).Code, err)
+}

@@ -108,11 +108,11 @@ func TestContextEndsWithThePartition(t *testing.T) {
 
 func impatient(c *sarama.Config) { c.Consumer.Group.Rebalance.Timeout = time.Second }
 
-func TestMemberThatCannotDrainCommitsNothingFurther(t *testing.T) {
+func TestMemberThatCannotDrainCommitsAndWritesNothingFurther(t *testing.T) {
 	w := newWorld(t)
 	stall := w.stall(spare)
 	w.write(10)
-	slow := w.join(spec{transform: copyTo(spare), tune: impatient})
+	slow := w.join(spec{transform: copyTo(spare), tune: impatient, pipeline: []pipeline.Option{pipeline.WithMaxRestarts(1)}})
 	slow.untilAccepted(partitions * 10)
 	old := w.GroupInfo(groupID).Epoch
 	late := w.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Observe: true, Count: -1, When: func(r kmsg.Request) bool {
@@ -139,6 +139,8 @@ func TestMemberThatCannotDrainCommitsNothingFurther(t *testing.T) {
 	slow.until("it had committed its new share", func() bool { return moved() >= partitions/2*10 })
 	assert.Equal(t, partitions/2*10, moved())
 	assert.Zero(t, late.Hits())
+	assert.Len(t, w.found(spare), partitions/2*10, "it wrote nothing of the partitions that it had lost")
+	assert.Equal(t, "partitions_lost", classify.Classify(slow.status().LastFailure).Code)
 
 	idle.stop()
 	slow.untilCommitted(all(10))

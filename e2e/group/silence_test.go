@@ -163,3 +163,15 @@ func TestLeaderlessPartitionIsAnOutage(t *testing.T) {
 	m.fails(pawl.CodeSourceFailed, "kafka_5", classify.Retriable)
 	assert.EqualValues(t, 1, m.failure.Partition)
 }
+
+func TestMemberStartsNoWriteAfterItsSessionTimeout(t *testing.T) {
+	w := newWorld(t)
+	w.stall(output)
+	w.write(1)
+	m := w.join(spec{tune: func(c *sarama.Config) {
+		c.Consumer.Group.Session.Timeout, c.Consumer.Group.Rebalance.Timeout, c.Net.ReadTimeout = 2*time.Second, time.Hour, time.Hour
+	}})
+	m.untilAccepted(partitions)
+	w.silence(kmsg.Heartbeat)
+	m.fails(pawl.CodeProduceDataFailed, "partitions_lost", classify.Retriable)
+}

@@ -12,6 +12,11 @@ var _ = add([]mutant{
 		"./e2e/group", "MemberWithAnotherDestinationIsRefused",
 	},
 	{
+		"a member writes after it has lost its partitions", "group/heartbeat.go",
+		"return errPartitionsLost", "_ = errPartitionsLost",
+		"./e2e/group", "MemberStartsNoWriteAfterItsSessionTimeout",
+	},
+	{
 		"workers' results are sent as they finish", "internal/ordered/ordered.go",
 		"if previous != nil {", "if previous = nil; previous != nil {",
 		"./internal/ordered", "OrderKeysAndLimits",
