@@ -3,18 +3,16 @@ package connect
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/connections/probe"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/producer"
 )
@@ -120,21 +118,8 @@ func (c *Cluster) Client(opts ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(append(append(c.FranzOptions(), kgo.SeedBrokers(c.Brokers...)), opts...)...)
 }
 
-// ExplainHangUp adds the usual causes of a broker that closes a new connection
-// without a word.
-func (c *Cluster) ExplainHangUp(err error) error {
-	if !fault.IsHangUp(err) && !errors.Is(err, syscall.ECONNRESET) {
-		return err
-	}
-	hint := "check the credentials and the client certificate"
-	switch settings := c.currentSecurity(); {
-	case settings.tls == nil:
-		hint = "it may need --tls or other --sasl flags"
-	case settings.sasl == nil:
-		hint = "it may need --sasl flags or --tls-cert, or have no TLS on this port"
-	}
-	if failure, ok := errors.AsType[*pawl.Error](err); ok {
-		err = failure.Err // the pipeline puts the code back
-	}
-	return fmt.Errorf("%w (the broker hung up; unless it is restarting, %s)", err, hint)
+// explain names the cause of a failed lookup if the brokers' ports do not suit the settings.
+func (c *Cluster) explain(ctx context.Context, err error) error {
+	settings := c.currentSecurity()
+	return fault.JudgeEOF(nil, probe.Client{TLS: settings.tls, SASL: settings.sasl != nil}.Explain(ctx, c.Brokers, err))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/wait"
@@ -39,6 +40,23 @@ type Metadata struct {
 	ID string
 	// Partitions has the number of partitions of each topic.
 	Partitions map[string]int
+	readOnly   []string // the topics, of those asked for by name, that the user may not write to
+}
+
+// CheckWritable fails if the brokers say that the user may not write to a topic that was asked for by name.
+func (m Metadata) CheckWritable() error {
+	if len(m.readOnly) == 0 {
+		return nil
+	}
+	err := fault.Wrap(pawl.CodeProduceDataFailed, kerr.TopicAuthorizationFailed)
+	err.Topic = m.readOnly[0]
+	return err
+}
+
+// isReadOnly believes a topic's authorized operations only if they include Describe, which the user
+// must have to be told of it. Some brokers that speak Kafka's protocol leave them empty.
+func isReadOnly(operations int32) bool {
+	return operations&(1<<kmsg.ACLOperationDescribe) != 0 && operations&(1<<kmsg.ACLOperationWrite|1<<kmsg.ACLOperationAll) == 0
 }
 
 // Identify returns the cluster's id, after checking that the topics exist.
@@ -50,6 +68,7 @@ func (c *Cluster) Identify(ctx context.Context, topics ...string) (string, error
 // Describe looks up the given topics, and fails if one does not exist.
 func (c *Cluster) Describe(ctx context.Context, topics ...string) (Metadata, error) {
 	request := kmsg.NewPtrMetadataRequest()
+	request.IncludeTopicAuthorizedOperations = true
 	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
 	for _, topic := range topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
@@ -74,7 +93,7 @@ func (c *Cluster) lookUp(ctx context.Context, request *kmsg.MetadataRequest) (Me
 	for start := time.Now(); ; {
 		reply, err := request.RequestWith(ctx, client)
 		if err != nil {
-			return Metadata{}, c.ExplainHangUp(fault.JudgeEOF(nil, fmt.Errorf("ask the cluster for its id: %w", err)))
+			return Metadata{}, c.explain(ctx, fmt.Errorf("ask the cluster for its id: %w", err))
 		}
 		if reply.ClusterID == nil || *reply.ClusterID == "" {
 			return Metadata{}, fault.Fatal("no_cluster_id", errors.New("the brokers report no cluster id, which a checkpoint needs to tell one cluster from another"))
@@ -83,6 +102,9 @@ func (c *Cluster) lookUp(ctx context.Context, request *kmsg.MetadataRequest) (Me
 		for _, topic := range reply.Topics {
 			if topic.Topic != nil && (request.Topics != nil || !topic.IsInternal) {
 				metadata.Partitions[*topic.Topic] = len(topic.Partitions)
+				if isReadOnly(topic.AuthorizedOperations) {
+					metadata.readOnly = append(metadata.readOnly, *topic.Topic)
+				}
 			}
 		}
 		if request.Topics != nil {

@@ -30,7 +30,7 @@ type Broker struct {
 	lock    *flock.Flock
 }
 
-// Start starts the broker that lives in dir, and creates topic in it.
+// Start starts the broker that lives in dir, and creates topic in it unless that is empty.
 func Start(dir, topic string, maxRecordBytes int, logger *slog.Logger) (*Broker, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -69,6 +69,9 @@ func Start(dir, topic string, maxRecordBytes int, logger *slog.Logger) (*Broker,
 // prepareTopic creates the topic if need be, and sets its size limit. A sender asks the
 // topic for that, and kfake does not answer with the broker's.
 func (b *Broker) prepareTopic(topic, limit string) error {
+	if topic == "" {
+		return nil
+	}
 	if b.fake.TopicInfo(topic) == nil {
 		if err := b.fake.CreateTopic(topic, embeddedPartitions, nil); err != nil {
 			return err

@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 )
 
 // The exit statuses. A run stopped by a signal exits with signalBase plus its number.
@@ -25,6 +27,8 @@ func Execute(ctx context.Context, root *cobra.Command, args []string, stdout, st
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	root.SetFlagErrorFunc(suggestFlag)
+	logs.Register(root)
 	markFailures(root)
 
 	cmd, err := root.ExecuteContextC(ctx)
@@ -35,10 +39,7 @@ func Execute(ctx context.Context, root *cobra.Command, args []string, stdout, st
 	if withStatus, ok := errors.AsType[*statusError](err); ok {
 		status = withStatus.status
 	}
-	fmt.Fprintf(stderr, "pawl: %v\n", err)
-	if status == Usage {
-		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
-	}
+	report(cmd, stderr, err, status)
 	return status
 }
 

@@ -80,6 +80,7 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 	flags.DurationVar(&f.rebalanceTimeout, "rebalance-timeout", time.Minute, "how long the group waits for a member to drain and commit")
 	f.run.DefaultCompression = "zstd" // a record may have fitted the input only because it was compressed
 	f.run.Register(cmd)
+	flags.Lookup("standby").Hidden = true // the group does the same for a mirror
 	f.from.Register(cmd, "")
 	f.to.Register(cmd, "to-")
 	return cmd

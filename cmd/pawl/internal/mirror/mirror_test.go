@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"testing"
@@ -51,8 +52,10 @@ func (c mirrorCluster) mirrorUntil(t *testing.T, args string, done func(*testlog
 	defer cancel()
 	var log testlog.Log
 	ended := make(chan int)
+	stopCtx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
 	go func() {
-		ended <- clitest.Execute(ctx, NewCommand(), strings.Fields("mirror --group g --checkpoint-interval 10ms --brokers "+c.addr+" "+args), &log, &log)
+		ended <- clitest.Execute(stopCtx, NewCommand(), strings.Fields("mirror --group g --checkpoint-interval 10ms --brokers "+c.addr+" "+args), &log, &log)
 	}()
 	for {
 		select {
@@ -61,7 +64,7 @@ func (c mirrorCluster) mirrorUntil(t *testing.T, args string, done func(*testlog
 			return status, strings.Join(log.With(""), "\n")
 		case <-time.After(10 * time.Millisecond):
 			if done(&log) {
-				cancel()
+				stop(errors.New("stopped by the test")) // with a cause, as by a signal
 			}
 		}
 	}
@@ -99,6 +102,19 @@ func TestMirrorKeepsRecordsAsTheyAre(t *testing.T) {
 			}
 			assert.Equal(t, want, got)
 		})
+	}
+}
+
+func TestCleanStopOfAMirrorDoesNotWarn(t *testing.T) {
+	t.Parallel()
+	c := newMirrorCluster(t, "east")
+	c.write(t, "a", 0, 3)
+	_, output := c.mirror(t, 3, "--from-topic a --topic b")
+	assert.Contains(t, output, "mirror stopped: 3 records acknowledged")
+	for line := range strings.Lines(output) {
+		if !strings.Contains(line, "replica") { // the test's topic has only one
+			assert.NotRegexp(t, "level=(WARN|ERROR)", line)
+		}
 	}
 }
 

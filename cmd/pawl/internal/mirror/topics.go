@@ -115,7 +115,7 @@ func (r *router) find(ctx context.Context) (inputs []string, _ error) {
 		outputs = append(outputs, r.topics.outputOf(input))
 	}
 	to, err := r.describe(ctx, r.to, outputs)
-	if err != nil {
+	if err := cmp.Or(err, to.CheckWritable()); err != nil {
 		return nil, err
 	}
 	for input, partitions := range from.Partitions {

@@ -9,8 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/pipeline"
 )
 
@@ -19,10 +21,8 @@ const (
 	eraseLine        = "\r\x1b[K"
 )
 
-// console puts results on standard output, and logs on standard error. If that
-// is a terminal, its last line shows progress.
+// console puts logs on standard error. If that is a terminal, its last line shows progress.
 type console struct {
-	out      io.Writer
 	logger   *slog.Logger
 	terminal *os.File // nil if standard error is not one
 
@@ -31,12 +31,12 @@ type console struct {
 	progress bool // a progress line is on the screen
 }
 
-func newConsole(stdout, stderr io.Writer) *console {
-	c := &console{out: stdout, err: stderr}
-	if file, ok := stderr.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+func newConsole(cmd *cobra.Command) *console {
+	c := &console{err: cmd.ErrOrStderr()}
+	if file, ok := c.err.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" && !logs.IsJSON(cmd) {
 		c.terminal = file
 	}
-	c.logger = slog.New(slog.NewTextHandler(c, nil))
+	c.logger = logs.New(cmd, c)
 	return c
 }
 
@@ -106,19 +106,44 @@ func progressLine(status pipeline.Status, elapsed time.Duration) string {
 	if sent.OldestPendingAge > time.Second {
 		line += fmt.Sprintf(", the oldest for %v", sent.OldestPendingAge.Round(time.Second))
 	}
+	source := status.Source
+	if source.SnapshotTablesLeft > 0 {
+		line += fmt.Sprintf(", snapshot: %s, %s left", CountOf(source.SnapshotRows, "row"), CountOf(int64(source.SnapshotTablesLeft), "table"))
+	}
+	if source.LagBytes > 0 {
+		line += ", lag " + describeBytes(source.LagBytes)
+	}
+	if source.Lag >= time.Second {
+		line += fmt.Sprintf(", %v behind", source.Lag.Round(time.Second))
+	}
+	if source.RetainedBytes > 0 {
+		line += ", the source retains " + describeBytes(source.RetainedBytes)
+	}
+	if source.Waiting != "" {
+		line += ", waiting: " + source.Waiting
+	}
 	return line
+}
+
+func describeBytes(n int64) string {
+	if n < 1<<20 {
+		return fmt.Sprintf("%d KiB", (n+1023)>>10)
+	}
+	return fmt.Sprintf("%d MiB", n>>20)
 }
 
 // Summarize prints the line that tells how a stream ended.
 func (r *Run) Summarize(status pipeline.Status, topic string, elapsed time.Duration) {
 	sent := status.Sender
-	parts := []string{fmt.Sprintf("%s acknowledged by topic %s in %v",
-		CountOf(sent.Acknowledged, "record"), topic, elapsed.Round(time.Millisecond))}
-	if n := sent.Accepted - sent.Acknowledged; n > 0 {
-		parts = append(parts, fmt.Sprintf("%d unconfirmed", n))
-	}
+	var parts []string
 	if status.DeadLetters > 0 {
 		parts = append(parts, CountOf(status.DeadLetters, "dead letter"))
+	}
+	parts = append(parts, fmt.Sprintf("%s acknowledged by topic %s in %v", CountOf(sent.Acknowledged, "record"), topic, elapsed.Round(time.Millisecond)))
+	// A stream that has recovered has sent its unconfirmed records again.
+	recovered := status.State == pipeline.StateFinished || status.State == pipeline.StateStopped && !status.Failing
+	if n := sent.Accepted - sent.Acknowledged; n > 0 && !recovered {
+		parts = append(parts, fmt.Sprintf("%d unconfirmed", n))
 	}
 	if status.Restarts > 0 {
 		parts = append(parts, CountOf(status.Restarts, "restart"))

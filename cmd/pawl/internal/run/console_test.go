@@ -14,7 +14,7 @@ import (
 
 func TestLogLineErasesTheProgressLine(t *testing.T) {
 	var screen bytes.Buffer
-	c := newConsole(nil, &screen)
+	c := &console{err: &screen}
 	status := pipeline.Status{Stream: "orders", State: pipeline.StateRunning,
 		Sender: producer.Stats{Acknowledged: 100, PendingRecords: 7, OldestPendingAge: 3 * time.Second}}
 	require.NoError(t, c.replaceProgress(progressLine(status, 2*time.Second), true))

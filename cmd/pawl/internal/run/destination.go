@@ -1,9 +1,13 @@
 package run
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/internal/fault"
@@ -41,10 +45,12 @@ func (d *Destination) NameOf(ctx context.Context, topic string) (string, error) 
 }
 
 // Dial is a pipeline.Dialer. It refuses a missing topic at the start, and another cluster later.
+// It also refuses a topic that the user may not write to, so that a process which could deliver
+// nothing never takes the stream from one that can.
 func (d *Destination) Dial(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
 	sender, err := d.dialEngine(ctx, opts...)
 	if err != nil {
-		return nil, d.cluster.ExplainHangUp(err)
+		return nil, err
 	}
 	if err := d.check(ctx); err != nil {
 		_ = sender.Close(ctx) // it holds no record
@@ -55,13 +61,17 @@ func (d *Destination) Dial(ctx context.Context, opts ...producer.Option) (*produ
 
 func (d *Destination) check(ctx context.Context) error {
 	var topics []string
-	if d.clusterID.Load() == nil && d.topic != "" {
-		topics = []string{d.topic} // later, brokers that are starting up may not know it yet
+	if d.topic != "" {
+		topics = []string{d.topic}
 	}
-	id, err := d.cluster.Identify(ctx, topics...)
-	if err != nil {
+	metadata, err := d.cluster.Describe(ctx, topics...)
+	if d.clusterID.Load() != nil && errors.Is(err, kerr.UnknownTopicOrPartition) {
+		err = nil // brokers that are starting up may not know it yet
+	}
+	if err := cmp.Or(err, metadata.CheckWritable()); err != nil {
 		return err
 	}
+	id := metadata.ID
 	d.clusterID.CompareAndSwap(nil, &id)
 	if first := *d.clusterID.Load(); id != first {
 		return fault.Fatal("cluster_changed", fmt.Errorf("the brokers now belong to cluster %q, and this run began with %q", id, first))

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
@@ -30,7 +30,7 @@ type Flags struct {
 	DeadLetter         string
 	maxDeadLetters     int
 	listen             string
-	stayUp             bool
+	stayUp, standby    bool
 }
 
 // Register adds the flags to cmd.
@@ -46,7 +46,8 @@ func (f *Flags) Register(cmd *cobra.Command) {
 	flags.IntVar(&f.maxRestarts, "max-restarts", restarts, "restarts without progress before giving up, or -1 for no limit")
 	flags.StringVar(&f.DeadLetter, "dead-letter", "", "keep bad records in this JSON Lines `FILE` and go on, instead of stopping")
 	flags.IntVar(&f.maxDeadLetters, "max-dead-letters", 100, "dead letters in a row before giving up")
-	flags.StringVar(&f.listen, "listen", "", "serve /status, /healthz and /metrics on `HOST:PORT`")
+	flags.StringVar(&f.listen, "listen", "", "serve /status, /healthz, /readyz and /metrics on `HOST:PORT`")
+	flags.BoolVar(&f.standby, "standby", false, "wait while another process holds the stream, and take over when it is gone")
 	flags.BoolVar(&f.stayUp, "stay-up", false, "after a terminal failure, keep running and report it until a signal comes")
 }
 
@@ -68,18 +69,18 @@ func (f *Flags) Check() error {
 // PipelineOptions returns what the flags ask of a pipeline.
 func (r *Run) PipelineOptions() []pipeline.Option {
 	f := r.flags
-	restarts := f.maxRestarts
-	if restarts == unlimitedRestarts {
-		restarts = math.MaxInt
-	}
-	return []pipeline.Option{
+	opts := []pipeline.Option{
 		pipeline.WithLogger(r.Logger),
 		pipeline.WithCheckpointInterval(f.checkpointInterval),
 		pipeline.WithGracePeriod(f.gracePeriod),
-		pipeline.WithMaxRestarts(restarts),
+		pipeline.WithMaxRestarts(f.maxRestarts),
 		pipeline.WithMaxDeadLetters(f.maxDeadLetters),
-		pipeline.WithDisposition(r.retryAfterRotation),
+		pipeline.WithDisposition(r.disposition),
 	}
+	if f.standby {
+		opts = append(opts, pipeline.WithStandby())
+	}
+	return opts
 }
 
 // Use tells the run of a cluster. The run logs the cluster's warnings,
@@ -93,15 +94,21 @@ func (r *Run) Use(cluster *connect.Cluster) {
 	}
 }
 
-// retryAfterRotation has a stream restart, rather than stop, if it was refused with credentials
-// or authorities that have since been replaced.
-func (r *Run) retryAfterRotation(err error, v classify.Verdict) classify.Disposition {
-	if _, distrusted := errors.AsType[*tls.CertificateVerificationError](err); v.Disposition == classify.Fatal && (distrusted || v.Category == classify.Auth) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if slices.ContainsFunc(r.clusters, (*connect.Cluster).JustRotated) {
-			return classify.Retriable
-		}
+// disposition has a stream restart after two failures that are otherwise FATAL: a refusal of
+// credentials or authorities that have since been replaced, and a topic that is missing at the
+// start, if the user has asked never to give up.
+func (r *Run) disposition(err error, v classify.Verdict) classify.Disposition {
+	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case v.Disposition != classify.Fatal:
+	case r.waitsForTopics && errors.Is(err, kerr.UnknownTopicOrPartition), (distrusted || v.Category == classify.Auth) && r.justRotated():
+		return classify.Retriable
 	}
 	return v.Disposition
+}
+
+func (r *Run) justRotated() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.ContainsFunc(r.clusters, (*connect.Cluster).JustRotated)
 }

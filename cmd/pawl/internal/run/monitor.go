@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -21,14 +20,10 @@ import (
 
 const monitorTimeout = 10 * time.Second
 
-// monitor serves --listen for the pipeline that it was last shown. A nil
-// monitor serves nothing.
+// monitor serves --listen. A nil monitor serves nothing.
 type monitor struct {
-	listener net.Listener
-	server   *http.Server
-	logger   *slog.Logger
-	routes   atomic.Pointer[http.ServeMux]
-	serving  sync.WaitGroup
+	server  *http.Server
+	serving sync.WaitGroup
 }
 
 func checkListenAddress(address string) error {
@@ -38,8 +33,7 @@ func checkListenAddress(address string) error {
 	return nil
 }
 
-// startMonitor takes the address, and answers from the first call of show.
-func startMonitor(address string, logger *slog.Logger) (*monitor, error) {
+func startMonitor(address string, p *pipeline.Pipeline, logger *slog.Logger) (*monitor, error) {
 	if address == "" {
 		return nil, nil
 	}
@@ -47,41 +41,31 @@ func startMonitor(address string, logger *slog.Logger) (*monitor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
 	}
-	m := &monitor{listener: listener, logger: logger}
-	m.server = &http.Server{
-		Handler:     http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.routes.Load().ServeHTTP(w, r) }),
-		ReadTimeout: monitorTimeout, WriteTimeout: monitorTimeout,
-	}
-	logger.Info("serving /status, /healthz and /metrics", "address", listener.Addr())
-	return m, nil
-}
-
-func (m *monitor) show(p *pipeline.Pipeline) {
-	if m == nil {
-		return
-	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics.NewPipelineCollector(p),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	routes := http.NewServeMux()
-	routes.Handle("/status", p)
-	routes.Handle("/healthz", p)
+	for _, route := range []string{"/status", "/healthz", "/readyz"} {
+		routes.Handle(route, p)
+	}
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	if m.routes.Swap(routes) == nil {
-		m.serving.Go(m.serve)
-	}
-}
 
-func (m *monitor) serve() {
-	if err := m.server.Serve(m.listener); !errors.Is(err, http.ErrServerClosed) {
-		m.logger.Error("--listen has stopped serving", "error", err)
-	}
+	m := &monitor{server: &http.Server{
+		Handler: routes, ReadTimeout: monitorTimeout, WriteTimeout: monitorTimeout,
+		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+	}}
+	m.serving.Go(func() {
+		if err := m.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			logger.Error("--listen has stopped serving", "error", err)
+		}
+	})
+	logger.Info("serving /status, /healthz, /readyz and /metrics", "address", listener.Addr().String())
+	return m, nil
 }
 
 func (m *monitor) close() {
 	if m != nil {
 		_ = m.server.Close()
-		_ = m.listener.Close() // in case it never served
 		m.serving.Wait()
 	}
 }

@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -96,6 +97,8 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 
 func (f *SenderFlags) senderOptions(c *connect.Cluster) []producer.Option {
 	opts := []producer.Option{producer.WithDeliveryTimeout(f.DeliveryTimeout), producer.WithMaxBufferedBytes(f.maxBufferedBytes)}
+	// The stream reports the failure that follows, as a restart or as its end.
+	opts = append(opts, producer.WithFailureLogLevel(slog.LevelDebug))
 	if f.noIdempotence {
 		opts = append(opts, producer.WithoutIdempotence())
 	}

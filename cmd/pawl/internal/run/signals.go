@@ -32,6 +32,8 @@ type Run struct {
 	// Stop gives the signals back. Call it once.
 	Stop func()
 
+	waitsForTopics bool
+
 	mu       sync.Mutex // guards clusters
 	clusters []*connect.Cluster
 }
@@ -59,7 +61,7 @@ func (r *Run) Next(cmd *cobra.Command) *Run {
 func (f *Flags) startIgnoringSignals(cmd *cobra.Command, ignoreFor time.Duration) *Run {
 	ignoreUntil := time.Now().Add(max(0, ignoreFor))
 	ctx, cancel := context.WithCancelCause(cmd.Context())
-	console := newConsole(cmd.OutOrStdout(), cmd.ErrOrStderr())
+	console := newConsole(cmd)
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	stopped := make(chan struct{})
@@ -72,7 +74,7 @@ func (f *Flags) startIgnoringSignals(cmd *cobra.Command, ignoreFor time.Duration
 				if now := time.Now(); !now.Before(ignoreUntil) {
 					number, _ := received.(syscall.Signal)
 					cancel(signalError{number, now})
-					console.logger.Info("draining and stopping; a second signal ends the process at once", "signal", received)
+					console.logger.Info("draining and stopping; a second signal ends the process at once", "signal", received.String())
 				}
 			case <-ctx.Done():
 			}
@@ -87,5 +89,8 @@ func (f *Flags) startIgnoringSignals(cmd *cobra.Command, ignoreFor time.Duration
 		close(stopped)
 		watching.Wait()
 	}
-	return &Run{flags: f, console: console, Logger: console.logger, Out: console.out, Context: ctx, Stop: stop}
+	return &Run{
+		flags: f, console: console, Logger: console.logger, Out: cmd.OutOrStdout(), Context: ctx, Stop: stop,
+		waitsForTopics: f.maxRestarts == unlimitedRestarts && cmd.Flags().Changed("max-restarts"),
+	}
 }

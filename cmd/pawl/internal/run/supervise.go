@@ -11,6 +11,7 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/deadletter"
 )
@@ -22,38 +23,27 @@ type Job struct {
 	Store   checkpoint.Store // nil if the source keeps its own position, or has none
 	Cluster *connect.Cluster
 	Topic   string
-	// Destination, if set, takes the place of Cluster. Topic is then only for the summary.
+	// Destination, if set, takes the place of Cluster. Topic then only names the output, in the
+	// checkpoint and in the summary.
 	Destination *Destination
 	Endless     bool // a signal is its normal end
 }
 
 // Supervise runs j to its end and prints the summary. The error carries the exit status.
 func (r *Run) Supervise(j Job) (pipeline.Status, error) {
-	stream, target, err := r.newStream(j)
+	p, err := r.newPipeline(j)
 	if err != nil {
 		return pipeline.Status{}, err
 	}
-	monitor, err := startMonitor(r.flags.listen, r.Logger)
+	monitor, err := startMonitor(r.flags.listen, p, r.Logger)
 	if err != nil {
 		return pipeline.Status{}, err
 	}
 	defer monitor.close()
 
-	var status pipeline.Status
 	began := time.Now()
-	if j.Store != nil {
-		// A checkpoint names its cluster by id, which only the cluster can tell.
-		// Asking is a stream with no input, so it is retried and shown like any other.
-		status, err = r.runStream(pipeline.Stream{ID: j.ID, Source: noInput(), Dial: target.Dial}, monitor)
-		if err == nil {
-			stream.Destination, err = target.Resolve(r.Context)
-		}
-	}
-	if err == nil {
-		restarts := status.Restarts
-		status, err = r.runStream(stream, monitor)
-		status.Restarts += restarts
-	}
+	err = r.runWithProgress(p)
+	status := p.Status()[0]
 	if j.Source.OneShot {
 		status.Position = "" // it was stored nowhere
 	}
@@ -69,13 +59,26 @@ func (r *Run) Supervise(j Job) (pipeline.Status, error) {
 	return status, err
 }
 
-func (r *Run) newStream(j Job) (pipeline.Stream, *Destination, error) {
+func (r *Run) newPipeline(j Job) (_ *pipeline.Pipeline, err error) {
+	if r.flags.standby && j.Store == nil {
+		return nil, exit.Usagef("--standby needs a checkpoint in --state, which a pipe or a consumer group does not have")
+	}
 	target := j.Destination
 	if target == nil {
 		target = r.Destination(j.Cluster, j.Topic)
 	}
-	deadLetter, err := r.DeadLetterHandler()
-	return pipeline.Stream{ID: j.ID, Source: j.Source, Store: j.Store, Dial: target.Dial, DeadLetter: deadLetter}, target, err
+	stream := pipeline.Stream{ID: j.ID, Source: j.Source, Store: j.Store, Dial: target.Dial}
+	if j.Store != nil {
+		stream.ResolveDestination = func(ctx context.Context) (string, error) { return target.NameOf(ctx, j.Topic) }
+	}
+	if stream.DeadLetter, err = r.DeadLetterHandler(); err != nil {
+		return nil, err
+	}
+	opts := r.PipelineOptions()
+	if !r.flags.stayUp {
+		opts = append(opts, pipeline.WithLogger(logs.WithoutFinalFailure(r.Logger)))
+	}
+	return pipeline.New([]pipeline.Stream{stream}, opts...)
 }
 
 // DeadLetterHandler opens the file that --dead-letter names. Without the flag it returns nil.
@@ -93,26 +96,17 @@ func (r *Run) DeadLetterHandler() (pipeline.DeadLetterFunc, error) {
 // RunPipeline runs p until it ends or a signal comes, with --listen and the progress line.
 // It is for a subcommand with several streams, which then calls Summarize and Stopped itself.
 func (r *Run) RunPipeline(p *pipeline.Pipeline) error {
-	monitor, err := startMonitor(r.flags.listen, r.Logger)
+	monitor, err := startMonitor(r.flags.listen, p, r.Logger)
 	if err != nil {
 		return err
 	}
 	defer monitor.close()
-	monitor.show(p)
-	defer r.console.showProgress(p)()
-	return p.Run(r.Context)
+	return r.runWithProgress(p)
 }
 
-func (r *Run) runStream(stream pipeline.Stream, monitor *monitor) (pipeline.Status, error) {
-	p, err := pipeline.New([]pipeline.Stream{stream}, r.PipelineOptions()...)
-	if err != nil {
-		return pipeline.Status{Stream: stream.ID, State: pipeline.StateFailed}, err
-	}
-	monitor.show(p)
-	stopProgress := r.console.showProgress(p)
-	defer stopProgress()
-	err = p.Run(r.Context)
-	return p.Status()[0], err
+func (r *Run) runWithProgress(p *pipeline.Pipeline) error {
+	defer r.console.showProgress(p)()
+	return p.Run(r.Context)
 }
 
 // Stopped is the result of a run whose context ended before its work did.
@@ -125,12 +119,5 @@ func (r *Run) Stopped(endless bool) error {
 		return nil
 	default:
 		return exit.BySignal(bySignal.signal, fmt.Errorf("%w before the end", cause))
-	}
-}
-
-func noInput() pipeline.Source {
-	return pipeline.Source{
-		Read:    func(context.Context, string, *pipeline.Output) error { return nil },
-		Confirm: func(context.Context, string) error { return nil },
 	}
 }

@@ -50,7 +50,7 @@ func Open(_ context.Context, state string) (store checkpoint.Store, closeStore f
 	if !IsDatabaseURL(state) {
 		return openFolder(state)
 	}
-	config, err := parseDatabaseURL(state)
+	config, err := ParseDatabaseURL("--state", state)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -67,7 +67,7 @@ func Connect(ctx context.Context, state string) (store checkpoint.Store, closeSt
 	if !IsDatabaseURL(state) {
 		return openFolder(state)
 	}
-	config, err := parseDatabaseURL(state)
+	config, err := ParseDatabaseURL("--state", state)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -117,7 +117,8 @@ func hasSeveralServers(config *pgx.ConnConfig) bool {
 	return slices.ContainsFunc(config.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.Host != config.Host || f.Port != config.Port })
 }
 
-func parseDatabaseURL(url string) (*pgx.ConnConfig, error) {
+// ParseDatabaseURL reads the value of the named flag. Its errors do not hold the password.
+func ParseDatabaseURL(flag, url string) (*pgx.ConnConfig, error) {
 	const advice = "write postgres://USER:PASSWORD@HOST:PORT/DATABASE with any @ / ? % & or space in a part percent-encoded, " +
 		"or leave the password out and set PGPASSWORD"
 
@@ -125,15 +126,15 @@ func parseDatabaseURL(url string) (*pgx.ConnConfig, error) {
 	// password as the host or the database, and errors name those.
 	_, rest, _ := strings.Cut(url, "://")
 	if user, after, ok := strings.Cut(rest, "@"); ok && (strings.ContainsAny(user, "/?") || strings.Contains(after, "@")) {
-		return nil, exit.Usagef("--state: the database URL is ambiguous; %s", advice)
+		return nil, exit.Usagef("%s: the database URL is ambiguous; %s", flag, advice)
 	}
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
 		// pgx's text quotes the URL, which it can mask only where it parsed.
 		if file, ok := errors.AsType[*fs.PathError](err); ok {
-			return nil, exit.Usagef("--state: the database settings name a file that cannot be read: %w", file)
+			return nil, exit.Usagef("%s: the database settings name a file that cannot be read: %w", flag, file)
 		}
-		return nil, exit.Usagef("--state: the database URL, or a PG* environment variable, is not valid; %s", advice)
+		return nil, exit.Usagef("%s: the database URL, or a PG* environment variable, is not valid; %s", flag, advice)
 	}
 	if config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = "pawl"
