@@ -84,7 +84,7 @@ func (s *NonTransactionalSender) intercepted(r Record) (Record, error) {
 	if err != nil {
 		return r, s.refuse(s.unencodable(r.Topic, err))
 	}
-	changed.Metadata = r.Metadata
+	changed.Metadata, changed.Context = r.Metadata, r.Context
 	return changed, nil
 }
 

@@ -39,6 +39,7 @@ func (f footprint) cost() int { return envelope.Capacity(f.buffer) + envelope.Bo
 func (f footprint) pack(e *envelope.Envelope, r *Record, now time.Duration) *envelope.Envelope {
 	e.Cost, e.Since = len(e.Buffer)+envelope.Bookkeeping+f.headers, now
 	e.Topic, e.Metadata, e.Reported, e.OwnTime = r.Topic, r.Metadata, false, hasOwnTime(r)
+	e.Payload = uint32(len(r.Key) + len(r.Value)) //nolint:gosec // within the limit on a record's size
 
 	key, free := carve(e.Buffer, r.Key)
 	value, free := carve(free, r.Value)

@@ -33,7 +33,7 @@ func (m *instantMessage) Load(key, value []byte, _ time.Time, _ int32, _, _ int)
 }
 func (m *instantMessage) AddHeader(string, []byte) {}
 
-func (m *instantMessage) Submit() {
+func (m *instantMessage) Submit(context.Context) {
 	if m.engine.last = m; !m.engine.hold {
 		m.engine.sink.Acked(&m.Envelope, 0, 0)
 	}

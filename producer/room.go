@@ -20,6 +20,12 @@ func (s *NonTransactionalSender) TrySend(r Record) (taken bool, err error) {
 	if refused != nil {
 		return false, s.refuse(refused)
 	}
+	trace := traceContext(context.Background(), &r)
+	if s.settings.TraceHeaders != nil {
+		if err := s.addTraceHeaders(trace, &r); err != nil {
+			return false, err
+		}
+	}
 	size, now := measure(&r), s.now()
 	s.mu.Lock()
 	if err = s.ledger.Refusal(); err != nil || !ready || s.pacerFull() || !s.ledger.HasRoom(size.cost()) {
@@ -32,7 +38,7 @@ func (s *NonTransactionalSender) TrySend(r Record) (taken bool, err error) {
 	s.wanted = 0
 	s.accepted(e, now)
 	s.mu.Unlock()
-	e.Carrier.Submit()
+	e.Carrier.Submit(trace)
 	return true, nil
 }
 

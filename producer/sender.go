@@ -86,6 +86,12 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 		defer s.mu.Unlock()
 		return s.giveUp(ctx, r.Topic)
 	}
+	trace := traceContext(ctx, r)
+	if s.settings.TraceHeaders != nil {
+		if err := s.addTraceHeaders(trace, r); err != nil {
+			return err
+		}
+	}
 	size, now := measure(r), s.now()
 
 	var e *envelope.Envelope
@@ -110,7 +116,7 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 		pause = s.paused.wait()
 	}
 	s.mu.Unlock()
-	e.Carrier.Submit()
+	e.Carrier.Submit(trace)
 	if pause != nil {
 		select {
 		case <-pause:

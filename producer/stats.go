@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/latency"
 )
 
 // Stats is a sender at one instant. Accepted is the sum of Acknowledged, Failed,
@@ -34,6 +35,9 @@ type Stats struct {
 // tally is what the sender counts beside its ledger.
 type tally struct {
 	acknowledged, failed, aborted uint64
+
+	bytes   uint64 // these two are for Traffic
+	latency latency.Histogram
 
 	cause   error // the last that the engine was retrying
 	causeAt time.Duration

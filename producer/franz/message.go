@@ -51,7 +51,10 @@ func (m *message) AddHeader(key string, value []byte) {
 }
 
 // Submit implements envelope.Carrier.
-func (m *message) Submit() { m.engine.inbox.Push(&m.Envelope) }
+func (m *message) Submit(trace context.Context) {
+	m.placement.values = trace
+	m.engine.inbox.Push(&m.Envelope)
+}
 
 // produce gives e to the client. Produce blocks only at its buffer's limits, which
 // are out of reach.
@@ -69,6 +72,7 @@ func (d *dialled) produce(e *envelope.Envelope, now time.Time) bool {
 
 func (m *message) settle(r *kgo.Record, err error) {
 	d := m.engine
+	m.placement.values = nil // the hooks have run
 	switch {
 	case err == nil:
 		d.sink.Acked(&m.Envelope, r.Partition, r.Offset)

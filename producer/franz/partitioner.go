@@ -15,8 +15,9 @@ import (
 // context, the one field in which a partitioner can leave something.
 type placement struct {
 	context.Context
-	chosen bool  // the record's Partition is the partitioner's choice
-	err    error // why there is no choice
+	values context.Context // the record's, for hooks; nil unless it is pending
+	chosen bool            // the record's Partition is the partitioner's choice
+	err    error           // why there is no choice
 }
 
 type placementKey struct{}
@@ -24,6 +25,9 @@ type placementKey struct{}
 func (p *placement) Value(key any) any {
 	if key == (placementKey{}) {
 		return p
+	}
+	if p.values != nil {
+		return p.values.Value(key)
 	}
 	return nil
 }

@@ -90,6 +90,15 @@ type Settings struct {
 	RenewAfter int64
 	// FailureLevel, if set, caps the level at which failures are logged.
 	FailureLevel slog.Leveler
+	// TraceHeaders, if set, returns the headers that carry ctx's trace. Each replaces the
+	// record's own of that key, and one with a nil value only removes them.
+	TraceHeaders func(ctx context.Context) []Header
+}
+
+// Header mirrors producer.Header.
+type Header struct {
+	Key   string
+	Value []byte
 }
 
 // Result mirrors producer.Result.

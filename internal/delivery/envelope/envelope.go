@@ -2,6 +2,7 @@
 package envelope
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +17,11 @@ type Envelope struct {
 	slab *slab // nil for a single envelope
 	// Held, if set, counts the bytes that the client holds of the topic. The sender takes Size
 	// off it when the record is acknowledged.
-	Held *atomic.Int64
+	Held     *atomic.Int64
+	Since    time.Duration // when Send was called, on the sender's clock
+	Payload  uint32        // bytes of the key and the value
+	Reported bool          // the result callback has had this record
+	OwnTime  bool          // its timestamp is not the time of sending
 
 	// What an engine may read of the record, beside what Load is given.
 	Metadata any
@@ -26,11 +31,8 @@ type Envelope struct {
 	Next    *Envelope // in the engine's inbox
 
 	// The rest is the sender's.
-	Since    time.Duration // when Send was called, on the sender's clock
-	Buffer   []byte        // backs the key, the value and the headers' values
-	Room     chan struct{} // set while Send waits for room
-	Reported bool          // the result callback has had this record
-	OwnTime  bool          // its timestamp is not the time of sending
+	Buffer []byte        // backs the key, the value and the headers' values
+	Room   chan struct{} // set while Send waits for room
 }
 
 // recordOverhead is the most that a batch adds to a record.
@@ -48,6 +50,7 @@ type Carrier interface {
 	Load(key, value []byte, timestamp time.Time, partition int32, headers, keyBytes int)
 	AddHeader(key string, value []byte)
 	// Submit queues the record for the client, in the order of the calls. It never
-	// waits, and it is harmless after the engine's life has ended.
-	Submit()
+	// waits, and it is harmless after the engine's life has ended. The client's hooks may
+	// read the values of trace, which must cancel nothing.
+	Submit(trace context.Context)
 }

@@ -1,6 +1,7 @@
 package saramaengine
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"time"
@@ -38,7 +39,7 @@ func newEnvelopes(in *inbox.Inbox, n int) []*envelope.Envelope {
 }
 
 // Submit implements envelope.Carrier.
-func (m *message) Submit() { m.inbox.Push(&m.Envelope) }
+func (m *message) Submit(context.Context) { m.inbox.Push(&m.Envelope) }
 
 // Load implements envelope.Carrier.
 func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers, keyBytes int) {

@@ -1,0 +1,54 @@
+package producer
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/usercode"
+)
+
+// traceContext returns the context that holds r's span. sent is the one that it was sent with.
+func traceContext(sent context.Context, r *Record) context.Context {
+	if r.Context != nil {
+		return r.Context
+	}
+	return sent
+}
+
+// addTraceHeaders gives r, which has been admitted, a new slice of headers with its trace. If
+// the sender would refuse it with them, r stays as it is: a trace is not worth a record.
+func (s *NonTransactionalSender) addTraceHeaders(ctx context.Context, r *Record) error {
+	var trace []engine.Header
+	if err := (usercode.Func{Name: "the trace propagator", FatalAs: "callback_panicked"}).Call(func() error {
+		trace = s.settings.TraceHeaders(ctx)
+		return nil
+	}); err != nil {
+		return s.refuse(failure(r.Topic, -1, err))
+	}
+	if len(trace) == 0 {
+		return nil
+	}
+	traced := *r
+	traced.Headers = make([]Header, 0, len(r.Headers)+len(trace))
+	for _, h := range r.Headers {
+		if !slices.ContainsFunc(trace, func(t engine.Header) bool { return t.Key == h.Key }) {
+			traced.Headers = append(traced.Headers, h)
+		}
+	}
+	for _, h := range trace {
+		if h.Value != nil {
+			traced.Headers = append(traced.Headers, Header(h))
+		}
+	}
+	if s.check(&traced) != nil {
+		return nil
+	}
+	if cache := s.settings.Destination.Topics; cache != nil {
+		if known := cache.Known(r.Topic); known != nil && s.misfit(&traced, known) != nil {
+			return nil
+		}
+	}
+	r.Headers = traced.Headers
+	return nil
+}
