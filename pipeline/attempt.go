@@ -47,7 +47,7 @@ func newAttempt(ctx context.Context, r *runner, do lifecycle.Dial) *attempt {
 	a.drainCtx, a.abort = context.WithCancel(context.WithoutCancel(ctx))
 	a.link = &link{runner: r, guard: a.guard, shared: do.Shared, needsPartitions: do.Plan.TryUnclear}
 	a.link.searching.Store(do.Plan.Needed())
-	a.start(func() lifecycle.Event { return lifecycle.Dialled{Err: a.link.dial(a.drainCtx, a.drainCtx)} })
+	a.start(func() lifecycle.Event { return lifecycle.Dialled{Err: a.link.dial(a.drainCtx)} })
 	return a
 }
 

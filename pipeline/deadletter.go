@@ -81,7 +81,7 @@ func (o *Output) deadLetter(d DeadLetter, streak int) error {
 	d.Stream = r.stream.ID
 	if err := (usercode.Func{Name: "the dead-letter handler"}).Call(func() error { return r.stream.DeadLetter(ctx, d) }); err != nil {
 		v := r.settings.classifier.Classify(err)
-		if v.Disposition != classify.Retriable {
+		if !v.Decided() {
 			v.Disposition = classify.Fatal
 		}
 		v.Code = "dead_letter_failed"

@@ -46,25 +46,29 @@ func (p *Pipeline) Remove(ctx context.Context, id string) error { return p.remov
 func (p *Pipeline) Forget(ctx context.Context, id string) error { return p.remove(ctx, id, true) }
 
 func (p *Pipeline) remove(ctx context.Context, id string, forget bool) error {
-	e, hadEnded, err := p.beginRemoval(id)
+	e, draining, err := p.beginRemoval(id)
 	if err != nil {
 		return err
 	}
 	gone := false
-	defer func() { p.endRemoval(e, gone) }()
-	if !hadEnded {
+	defer func() { p.endRemoval(e, gone, draining) }()
+	if draining {
 		select {
 		case <-e.ended:
 		case <-ctx.Done():
 			return fault.Wrap(pawl.CodeSourceFailed, fmt.Errorf("stopped waiting for stream %q to drain: %w", id, ctx.Err()))
 		}
-		if e.failure != nil {
+		if draining = false; e.failure != nil {
 			gone = !forget
 			return e.failure
 		}
 	}
 	if forget && e.runner.stream.Store != nil {
-		if err := e.runner.keeper.Registry.Remove(ctx, id); err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
+		streams := e.runner.keeper.Registry
+		if _, err := streams.Observe(ctx, e.runner.identity); errors.Is(err, checkpoint.ErrMismatch) {
+			return err // the checkpoint is another job's
+		}
+		if err := streams.Remove(ctx, id); err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
 			return err
 		}
 	}
@@ -73,7 +77,7 @@ func (p *Pipeline) remove(ctx context.Context, id string, forget bool) error {
 }
 
 // beginRemoval stops a stream, and keeps its id from being used until endRemoval.
-func (p *Pipeline) beginRemoval(id string) (e *entry, hadEnded bool, err error) {
+func (p *Pipeline) beginRemoval(id string) (e *entry, draining bool, err error) {
 	if !p.dynamic {
 		return nil, false, misuse(errNotDynamic)
 	}
@@ -84,17 +88,17 @@ func (p *Pipeline) beginRemoval(id string) (e *entry, hadEnded bool, err error) 
 			fault.Fatal("not_found", fmt.Errorf("stream %.128q: %w in this pipeline, or being removed already", id, checkpoint.ErrNotFound)))
 	}
 	if e.removing = true; e.stop == nil {
-		return e, true, nil // it has not started
+		return e, false, nil // it has not started
 	}
-	hadEnded = e.hasEnded()
+	draining = e.draining || !e.hasEnded()
 	e.stop()
-	return e, hadEnded, nil
+	return e, draining, nil
 }
 
-func (p *Pipeline) endRemoval(e *entry, gone bool) {
+func (p *Pipeline) endRemoval(e *entry, gone, draining bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch e.removing = false; {
+	switch e.removing, e.draining = false, draining; {
 	case gone:
 		p.unlist(e)
 	case e.stop == nil && p.ctx != nil && p.ctx.Err() == nil: // Run began meanwhile

@@ -82,14 +82,13 @@ func (l *link) Level() slog.Level {
 	return slog.LevelError
 }
 
-// dial makes a new sender the present one. The user's Dial gets life, which it may keep, and
-// is abandoned when waiting ends.
-func (l *link) dial(life, waiting context.Context) error {
+// dial makes a new sender the present one. The user's Dial is abandoned when waiting ends.
+func (l *link) dial(waiting context.Context) error {
 	// A stream that has lost its checkpoint, even during the dial, must not write again.
 	if err := l.guard.check(); err != nil {
 		return err
 	}
-	s, err := l.open(life, waiting)
+	s, err := l.open(waiting)
 	if err != nil {
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
 	}
@@ -104,7 +103,7 @@ func (l *link) dial(life, waiting context.Context) error {
 	return s.Err()
 }
 
-func (l *link) open(life, waiting context.Context) (sender, error) {
+func (l *link) open(waiting context.Context) (sender, error) {
 	r := l.runner
 	dial := r.stream.Dial
 	if l.shared {
@@ -119,7 +118,13 @@ func (l *link) open(life, waiting context.Context) (sender, error) {
 	if l.needsPartitions {
 		opts = append(opts, producer.WithResultObserver(func(r producer.Result) { l.partition.Store(r.Partition) }))
 	}
-	s, err := callDial(life, waiting, dial, opts)
+	// Dial may keep its context, as a source of tokens does. So that lasts as long as the stream,
+	// unless a call has to be given up.
+	if r.dialCtx == nil || r.dialCtx.Err() != nil {
+		r.dialCtx, r.endDial = context.WithCancel(context.WithoutCancel(waiting))
+	}
+	defer context.AfterFunc(waiting, r.endDial)()
+	s, err := callDial(r.dialCtx, waiting, dial, opts)
 	return ownSender{s}, err
 }
 

@@ -33,18 +33,21 @@ type entry struct {
 	runner *runner
 	stop   context.CancelFunc // nil until it is started
 	// ended closes when the stream has ended, before its terminal callback. failure is set by then.
-	ended    chan struct{}
-	failure  *pawl.Error
-	removing bool // guarded by the pipeline's lock
+	ended   chan struct{}
+	failure *pawl.Error
+
+	// Under the pipeline's lock:
+	removing bool
+	draining bool // a removal has stopped it, and has yet to report how that went
 }
 
+// hasEnded goes by the status, which callers can see a moment before ended closes.
 func (e *entry) hasEnded() bool {
-	select {
-	case <-e.ended:
-		return true
-	default:
+	if state := e.runner.status.read().State; state != StateFailed && state != StateFinished && state != StateStopped {
 		return false
 	}
+	<-e.ended
+	return true
 }
 
 // Run runs one stream: see [Pipeline.Run].

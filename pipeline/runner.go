@@ -27,8 +27,10 @@ type runner struct {
 
 	// handlerTurn is full while the dead-letter handler runs.
 	handlerTurn chan struct{}
-	// destination is what the dials have found out. One dial runs at a time.
+	// These belong to the dials, of which one runs at a time.
 	destination destination
+	dialCtx     context.Context
+	endDial     context.CancelFunc
 
 	// The rest belongs to the runner's goroutine.
 	pipelineCtx context.Context // the parent of the stream's own context
@@ -90,6 +92,9 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 		} else {
 			timer.Reset(wake - time.Since(r.born))
 		}
+	}
+	if r.endDial != nil {
+		r.endDial()
 	}
 	if failure := r.end.Failure; failure != nil {
 		r.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", r.machine.Status().Position),

@@ -189,7 +189,7 @@ func (s *searcher) perform(step search.Step[heldRecord]) {
 		link.cut()
 		ctx, cancel := context.WithTimeout(s.dialCtx, lifecycle.DialTimeout)
 		defer cancel()
-		outcome.Err = link.dial(s.out.drainCtx, ctx)
+		outcome.Err = link.dial(ctx)
 	default:
 		culprit := &step.Items[0].Record
 		outcome.Err = s.out.deadLetterHeld(DeadLetter{Record: culprit.record, At: culprit.at, Err: step.Err}, before.Streak+1)

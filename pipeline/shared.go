@@ -21,6 +21,8 @@ const (
 	probeTimeout = 3 * time.Second
 	// recoveryTime is for how long it must have answered.
 	recoveryTime = 2 * time.Second
+	// A second eviction within evictionMemory means that many topics are stalled.
+	evictionMemory = 20 * time.Second
 )
 
 // SharedSender lets streams share one sender: its connections and its buffer, at which they take
@@ -29,16 +31,18 @@ const (
 //
 // Each stream keeps its own checkpoint and restart budget. When the sender fails, every stream
 // resumes from its checkpoint, and only one that is at fault spends a restart. That one then has a
-// sender of its own, from the same Dialer, until it has been healthy for 30 seconds. So does a
+// sender of its own, from the same Dialer, until it has made progress and run for 30 seconds. So does a
 // stream whose topic has held the others back for 5 seconds.
 type SharedSender struct {
 	dial Dialer
 
-	mu      sync.Mutex // guards present, and the state of every group
-	present *senderGroup
+	mu           sync.Mutex // guards the rest, and the books of every group
+	present      *senderGroup
+	lastEviction time.Time
 }
 
-// NewSharedSender returns a SharedSender that calls dial, possibly several times at once.
+// NewSharedSender returns a SharedSender that calls dial, possibly several times at once. The
+// context of a call lasts as long as the sender that it returns.
 func NewSharedSender(dial Dialer) *SharedSender { return &SharedSender{dial: dial} }
 
 // senderGroup is one sender with the attempts that write through it; package share keeps the books.
@@ -152,8 +156,7 @@ func (g *senderGroup) followBarrier() {
 func (g *senderGroup) senderFailed() {
 	err := fault.WithCode(pawl.CodeProduceDataFailed, g.sender.Err())
 	g.change(func(books *share.Group) {
-		// A topic's own stall would have been evicted long before the delivery timeout.
-		if errors.Is(err, producer.ErrDeliveryTimeout) {
+		if errors.Is(err, producer.ErrDeliveryTimeout) && !books.HoldsOthersBack(err.Topic) {
 			books.FailAll(err)
 		} else {
 			books.FailTopic(err)
@@ -190,7 +193,14 @@ func (g *senderGroup) evictStalled() {
 			cause = fmt.Errorf("%w; last seen: %w", cause, st.LastCause)
 		}
 		err := &pawl.Error{Code: pawl.CodeProduceDataFailed, Topic: st.OldestPendingTopic, Partition: -1, Err: fault.Unavailable("topic_stalled", cause)}
-		g.change(func(books *share.Group) { books.FailTopic(err) })
+		g.change(func(books *share.Group) {
+			if time.Since(g.shared.lastEviction) < evictionMemory {
+				books.FailWriters(err)
+			} else {
+				books.FailTopic(err)
+			}
+			g.shared.lastEviction = time.Now()
+		})
 	}
 }
 

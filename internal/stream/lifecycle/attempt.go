@@ -26,6 +26,7 @@ const (
 type attempt struct {
 	read      bool // it has reached the source
 	finished  bool // the input has ended
+	lost      bool // its hold on the stream has ended
 	rejoining bool // it is being stopped only to go back to the shared sender
 
 	stopped, dropped, aborted bool // StopReading, DropHeld and Abort have been given
@@ -37,6 +38,7 @@ type attempt struct {
 	cutShort    error
 	stuck       error // the user's code is still running, so no restart is possible
 	unconfirmed uint64
+	incomplete  bool // a mark was not committed, or a record not acknowledged
 
 	handled, covered uint64 // records taken from the source, and behind the stored position
 	refillAt         Time
@@ -98,7 +100,7 @@ func (e Failed) applyTo(m *Machine) {
 func (m *Machine) fail(err error) {
 	switch a := &m.attempt; {
 	case err == nil:
-	case fault.IsSendCancelled(err) || a.aborted && errors.Is(err, context.Canceled):
+	case a.read && (fault.IsSendCancelled(err) || a.aborted && errors.Is(err, context.Canceled)):
 		if a.cutShort == nil || !fault.IsSendCancelled(err) && fault.IsSendCancelled(a.cutShort) {
 			a.cutShort = err
 		}
@@ -189,7 +191,7 @@ func (m *Machine) drain() {
 
 func (e Drained) applyTo(m *Machine) {
 	m.fail(e.Err)
-	m.attempt.finished = m.attempt.finished && e.Err == nil
+	m.attempt.incomplete, m.attempt.finished = e.Err != nil, m.attempt.finished && e.Err == nil
 	// Records behind the last mark matter only if nothing will send them again.
 	if m.attempt.failure != nil && !m.cfg.OneShot {
 		m.abort()
@@ -199,7 +201,7 @@ func (e Drained) applyTo(m *Machine) {
 }
 
 func (e SenderClosed) applyTo(m *Machine) {
-	m.attempt.unconfirmed = e.Unconfirmed
+	m.attempt.unconfirmed, m.attempt.incomplete = e.Unconfirmed, m.attempt.incomplete || e.Err != nil
 	if e.Err != nil && m.attempt.aborted && errors.Is(e.Err, context.Canceled) {
 		m.attempt.cutShort = e.Err // it names the side that was late, where the committer's cannot
 	}

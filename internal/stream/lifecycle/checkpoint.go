@@ -166,6 +166,7 @@ func (m *Machine) storeFailed(op Op, opens bool, err error) {
 // lose ends the hold on the stream. It may have a new writer, whose records ours must not follow.
 func (m *Machine) lose(err error) {
 	m.status.Holding, m.standby.givingWay, m.standby.known = false, false, false
+	m.attempt.lost = true
 	m.cancelStore()
 	if m.checkpoint.nextUse = m.now; m.cfg.Lease == 0 {
 		m.checkpoint.broken = err

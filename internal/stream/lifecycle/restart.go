@@ -26,12 +26,13 @@ type restarts struct {
 	spent    int
 	searched bool // a search has begun, so another one is not free
 	unclear  bool // an attempt has ended with an Unclear refusal
+	cleared  bool // it has made progress since it was last isolated, so its replay is past the cause
 	counts   bool // the next attempt counts in Status.Restarts
 }
 
 // progressed notes a stored position that covers a new record.
 func (m *Machine) progressed() {
-	m.restarts.searched, m.restarts.unclear = false, false
+	m.restarts.searched, m.restarts.unclear, m.restarts.cleared = false, false, true
 	m.refill()
 }
 
@@ -53,7 +54,7 @@ func (e Tick) applyTo(m *Machine) {
 		}
 	}
 	if a.rejoinAt <= m.now {
-		a.rejoinAt, a.rejoining = m.after(healthCheck), e.Healthy && !e.Searching
+		a.rejoinAt, a.rejoining = m.after(healthCheck), e.Healthy && !e.Searching && m.restarts.cleared
 	}
 }
 
@@ -79,7 +80,7 @@ func (m *Machine) conclude() {
 	a := &m.attempt
 	bystander, lostSender := errors.AsType[*Bystander](a.failure)
 	if _, atFault := errors.AsType[*AtFault](a.failure); atFault || lostSender && bystander.Suspect {
-		m.status.Isolated = true
+		m.isolate()
 	}
 	switch {
 	case a.failure == nil && a.finished:
@@ -89,7 +90,7 @@ func (m *Machine) conclude() {
 		m.enter(idle, m.now)
 	case a.stuck == nil && m.lostToStandby(a.failure):
 		m.standBy(a.failure)
-	case a.stuck == nil && lostSender && !m.cancelled:
+	case a.stuck == nil && lostSender && (!m.cancelled || !a.incomplete):
 		m.status.State = Restarting
 		m.log(slog.LevelDebug, "resuming from the checkpoint", slog.String("error", a.failure.Error()))
 		m.enter(idle, m.after(m.cfg.Jitter(bystanderPause)))
@@ -103,6 +104,9 @@ func (e Judged) applyTo(m *Machine) {
 	a, failure := &m.attempt, e.Failure
 	m.noteFailure(failure)
 	final := e.Fatal || errors.Is(failure, registry.ErrFenced)
+	if !final && m.checkpoint.broken != nil && errors.Is(a.failure, m.checkpoint.broken) {
+		m.checkpoint.broken = nil // the user has overruled its verdict
+	}
 	searching := a.read && m.planSearch(e)
 	switch {
 	case a.stuck != nil && !errors.Is(failure, a.stuck):
@@ -121,6 +125,9 @@ func (e Judged) applyTo(m *Machine) {
 		m.restart(failure)
 	}
 }
+
+// isolate gives a stream that shares a sender one of its own.
+func (m *Machine) isolate() { m.status.Isolated, m.restarts.cleared = m.cfg.Shared, false }
 
 func (m *Machine) noteFailure(failure *pawl.Error) {
 	m.status.LastFailure, m.status.Failing = failure, true
@@ -141,7 +148,7 @@ func (m *Machine) planSearch(e Judged) bool {
 		return false
 	}
 	m.plan.Suspects = max(m.attempt.handled-m.attempt.covered, 1)
-	m.status.Isolated = m.cfg.Shared
+	m.isolate()
 	return true
 }
 
@@ -150,9 +157,6 @@ func (m *Machine) restart(failure *pawl.Error) {
 	if m.status.RestartsLeft == 0 {
 		m.end(Terminal, remark(failure, fmt.Sprintf("gave up after %d restarts without progress", m.cfg.MaxRestarts)))
 		return
-	}
-	if m.checkpoint.broken != nil && errors.Is(failure, m.checkpoint.broken) {
-		m.checkpoint.broken = nil // the user has overruled its verdict
 	}
 	if m.status.RestartsLeft > 0 {
 		m.status.RestartsLeft--

@@ -77,6 +77,9 @@ func (m *Machine) renewed() {
 
 func (m *Machine) tookOver(e StoreAnswered) {
 	s := &m.standby
+	if s.probes > 0 {
+		m.status.Failing = false
+	}
 	s.known, s.existed, s.failures, s.probes = false, true, 0, 0
 	m.log(slog.LevelInfo, "holding the stream", slog.Uint64("epoch", e.Entry.Epoch), slog.String("previous_holder", e.Seen.Holder))
 }
@@ -106,6 +109,9 @@ func (m *Machine) watched(e StoreAnswered) {
 	}
 	s.blind, s.existed = false, seen.Epoch > 0 && !seen.Removed
 	m.status.Position, m.status.UpdatedAt, m.status.Epoch, m.status.Holder = seen.Position, seen.UpdatedAt, seen.Epoch, seen.Holder
+	if m.phase == idle && !e.Mine && !seen.Free && s.probes == 0 {
+		m.deadline = m.now // the stream has a new holder, so our own backoff is over
+	}
 	if !m.mayTakeOver() && m.phase <= dialling && m.status.State != Standby {
 		m.status.State = Standby
 		m.log(slog.LevelInfo, "standing by", slog.String("holder", seen.Holder))
@@ -135,20 +141,20 @@ func (m *Machine) timeToDial() bool {
 // probed notes that a standby could dial, and reports whether it goes on to take over.
 func (m *Machine) probed() bool {
 	s := &m.standby
+	if s.probeAt = m.after(probeEvery); m.mayTakeOver() {
+		return true // and only that shows whether its trouble is over
+	}
 	if s.probes > 0 && !s.blind {
 		m.status.Failing = false
 		m.log(slog.LevelInfo, "the standby can dial again")
 	}
-	s.probes, s.probeAt = 0, m.after(probeEvery)
-	return m.mayTakeOver()
+	s.probes = 0
+	return false
 }
 
 // probeFailed spends no restart: a standby has not failed at the stream's work.
 func (m *Machine) probeFailed(failure *pawl.Error) {
 	s := &m.standby
-	if m.checkpoint.broken != nil && errors.Is(failure, m.checkpoint.broken) {
-		m.checkpoint.broken = nil // the user has overruled its verdict
-	}
 	m.status.State = Standby
 	m.log(slog.LevelWarn, "the standby could not take over if it had to; retrying",
 		slog.Any("verdict", failure.Verdict()), slog.String("error", failure.Error()))
@@ -160,7 +166,7 @@ func (m *Machine) probeFailed(failure *pawl.Error) {
 // lostToStandby reports whether failure only says that the stream may have another holder now.
 func (m *Machine) lostToStandby(failure error) bool {
 	return m.cfg.Lease > 0 && m.checkpoint.broken == nil &&
-		(errors.Is(failure, registry.ErrFenced) || errors.Is(failure, ErrLeaseExpired))
+		(m.attempt.lost && errors.Is(failure, registry.ErrFenced) || errors.Is(failure, ErrLeaseExpired))
 }
 
 func (m *Machine) standBy(why error) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/delivery/ledger"
+	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 )
 
@@ -176,6 +177,12 @@ func (g *Group) FailTopic(err *pawl.Error) {
 	})
 }
 
+// FailWriters ends the group, and has every busy member resume on a sender of its own. It is for
+// trouble with more topics than can be singled out one after the other.
+func (g *Group) FailWriters(err *pawl.Error) {
+	g.fail(err, func(m *Member) error { return rewrap(err, &lifecycle.Bystander{Err: err.Err, Suspect: g.Busy(m)}) })
+}
+
 // FailAll ends the group for a failure that no stream has caused, such as an outage. Those who
 // were writing fail as they would have on senders of their own.
 func (g *Group) FailAll(err *pawl.Error) {
@@ -187,7 +194,7 @@ func (g *Group) FailAll(err *pawl.Error) {
 	})
 }
 
-var errCut = errors.New("it was cut, so that another stream's records go no further")
+var errCut = fault.Unavailable("sender_cut", errors.New("it was cut, so that another stream's records go no further"))
 
 // Cut ends the group because the records of one member must not be written. That member fails
 // with err. A sender cannot recall some records and keep the rest.

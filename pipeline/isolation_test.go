@@ -1,0 +1,117 @@
+package pipeline_test
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/producer"
+)
+
+// A source that marks after 40 seconds, with a bad record just before, shares its topic with a busy one.
+func TestSuspectWithRareMarksIsFoundOut(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.keepDeadLetters()
+		r.cluster.FailRecords(func(record producer.Record) error {
+			if time.Sleep(200 * time.Millisecond); number(record) == -1 {
+				return sarama.ErrInvalidRecord
+			}
+			return nil
+		})
+		stop := r.share([]producer.Option{producer.WithMaxBufferedBytes(4000)}, 0)
+		reads := 0
+		r.ID, r.Source.Confirm = "slow", nil
+		r.add(func(ctx context.Context, _ string, out *pipeline.Output) error {
+			reads++
+			select {
+			case <-time.After(40 * time.Second):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			bad := numbered(-1)
+			bad.Topic = "s0"
+			if err := out.Send(ctx, bad); err != nil {
+				return err
+			}
+			_ = out.Mark("1")
+			return out.Flush(ctx)
+		})
+		time.Sleep(20 * time.Minute)
+		st := r.pipeline.Status()[1]
+		_ = stop()
+		assert.Equal(t, pipeline.StateFinished, st.State, "%d reads, %d restarts, failing %v", reads, st.Restarts, st.Failing)
+	})
+}
+
+func TestManyStalledTopicsHoldTheOthersBackForSeconds(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		heal := make(chan struct{})
+		r.cluster.FailRecords(func(record producer.Record) error {
+			if record.Topic != "s0" && number(record) == 3 {
+				<-heal
+			}
+			return nil
+		})
+		stop := r.share(nil, slices.Repeat([]time.Duration{time.Second}, 21)...)
+		time.Sleep(100 * time.Second)
+		position, _ := strconv.Atoi(r.pipeline.Status()[0].Position)
+		assert.Greater(t, position, 70)
+		close(heal)
+		time.Sleep(time.Second)
+		_ = stop()
+	})
+}
+
+func TestStalledTopicIsEvictedUnderAShortDeliveryTimeout(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		heal := make(chan struct{})
+		r.cluster.FailRecords(func(record producer.Record) error {
+			if record.Topic == "s0" && number(record) == 1 {
+				<-heal
+			}
+			return nil
+		})
+		stop := r.share([]producer.Option{producer.WithDeliveryTimeout(5 * time.Second)}, time.Second, 100*time.Millisecond)
+		time.Sleep(30 * time.Second)
+		assert.True(t, r.pipeline.Status()[0].Isolated)
+		assert.Zero(t, r.restarts()[1])
+		close(heal)
+		time.Sleep(time.Second)
+		_ = stop()
+	})
+}
+
+func TestStreamThatCutsTheSharedSenderIsIsolated(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.cluster.FailRecords(func(record producer.Record) error {
+			if record.Topic == "orders" {
+				time.Sleep(700 * time.Millisecond)
+			}
+			return nil
+		})
+		stop := r.share(nil)
+		r.Source.Confirm = nil
+		reads := 0
+		r.ID = "innocent"
+		r.add(func(ctx context.Context, _ string, _ *pipeline.Output) error { reads++; <-ctx.Done(); return nil })
+		r.ID = "flapping"
+		r.add(func(ctx context.Context, from string, out *pipeline.Output) error {
+			n, _ := strconv.Atoi(from)
+			_ = out.Send(ctx, numbered(n))
+			_ = out.Mark(strconv.Itoa(n + 1))
+			_ = out.Send(ctx, numbered(n+1))
+			return syscall.ECONNRESET
+		})
+		time.Sleep(5 * time.Minute)
+		_ = stop()
+		time.Sleep(time.Second)
+		assert.Less(t, reads, 12)
+	})
+}
