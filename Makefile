@@ -18,7 +18,7 @@ test-nested:
 	for module in $(NESTED); do go test -C $$module ./... || exit; done
 
 e2e:
-	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./internal/testsupport/pgtest ./e2e/postgres ./examples/outbox ./e2e/kafka
+	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./internal/testsupport/pgtest ./e2e/postgres ./examples/outbox ./e2e/kafka ./e2e/connect ./e2e/compat
 
 # For instance: make chaos CHAOS='-seed 7 -pipeline relay'
 chaos:

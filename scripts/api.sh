@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # api.sh record writes api.txt. api.sh check fails if api.txt is out of date, or if the
-# API is incompatible with that of a recent commit that changed api.txt.
+# API is incompatible with that of a commit in scripts/releases.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 module=$(go list -m)
@@ -23,12 +23,7 @@ list | diff -u api.txt - || {
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 "$APIDIFF" -m -w "$work/now" "$module"
-commits=$(git log -5 --format=%h -- api.txt)
-[[ -n $commits ]] || {
-  echo "no commit has recorded api.txt" >&2
-  exit 1
-}
-for commit in $commits; do
+for commit in $(<scripts/releases); do
   mkdir "$work/$commit"
   git archive "$commit" | tar -x -C "$work/$commit"
   (cd "$work/$commit" && "$APIDIFF" -m -w "$work/then" "$module")
