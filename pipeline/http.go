@@ -63,6 +63,7 @@ type (
 		Position           string               `json:"position"`
 		PositionAgeSeconds *float64             `json:"position_age_seconds,omitempty"`
 		Acknowledged       uint64               `json:"acknowledged_records"`
+		AcknowledgedBytes  uint64               `json:"acknowledged_bytes,omitempty"`
 		PendingRecords     int                  `json:"pending_records"`
 		PendingBytes       int                  `json:"pending_bytes"`
 		DeadLetters        uint64               `json:"dead_letters"`
@@ -120,7 +121,7 @@ func toJSON(st Status) streamJSON {
 	j := streamJSON{
 		Stream: st.Stream, State: st.State, Position: st.Position,
 		Acknowledged: st.Sender.Acknowledged, PendingRecords: st.Sender.PendingRecords, PendingBytes: st.Sender.PendingBytes,
-		DeadLetters: st.DeadLetters, Restarts: st.Restarts, RestartsLeft: st.RestartsLeft, Failing: st.Failing,
+		AcknowledgedBytes: st.Traffic.Bytes, DeadLetters: st.DeadLetters, Restarts: st.Restarts, RestartsLeft: st.RestartsLeft, Failing: st.Failing,
 		Throttled: st.Sender.Throttled, Isolated: st.Isolated, WeakTopics: st.WeakTopics,
 		Source: sourceJSON{
 			Waiting: st.Source.Waiting, LagBytes: st.Source.LagBytes, LagRecords: st.Source.LagRecords, LagSeconds: st.Source.Lag.Seconds(),

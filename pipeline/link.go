@@ -34,6 +34,7 @@ type sender interface {
 	Failed() <-chan struct{}
 	Err() error
 	Stats() producer.Stats
+	Traffic() producer.Traffic
 	Close(context.Context) error
 
 	barrier() commit.Barrier

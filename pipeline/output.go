@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
@@ -215,9 +216,13 @@ func (o *Output) offerStart() {
 
 // store is the committer's store: it asks the machine.
 func (o *Output) store(ctx context.Context, m commit.Mark) error {
+	began := time.Now()
 	o.attempt.post(lifecycle.Commit{Mark: search.Mark{Position: m.Position, Records: m.Records}})
 	select {
 	case err := <-o.attempt.commitDone:
+		if err == nil {
+			o.runner.status.committed(time.Since(began))
+		}
 		return err
 	case <-ctx.Done():
 		return ctx.Err()

@@ -35,6 +35,7 @@ type searcher struct {
 type heldRecord struct {
 	record producer.Record
 	at     Locator
+	sent   context.Context // that of its Send, for its trace
 }
 
 func newSearcher(out *Output, do lifecycle.Read) *searcher {
@@ -81,7 +82,7 @@ func (s *searcher) hold(ctx context.Context, r producer.Record, at Locator) (hel
 			return false, err
 		}
 		if s.core.HasRoom() {
-			s.core.Hold(copyRecord(r, at))
+			s.core.Hold(copyRecord(ctx, r, at))
 			s.announce()
 			return true, nil
 		}
@@ -92,14 +93,14 @@ func (s *searcher) hold(ctx context.Context, r producer.Record, at Locator) (hel
 	return false, fault.SendCancelled(r.Topic, s.out.whyEnded(ctx))
 }
 
-func copyRecord(r producer.Record, at Locator) search.Item[heldRecord] {
+func copyRecord(ctx context.Context, r producer.Record, at Locator) search.Item[heldRecord] {
 	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
 	size := recordOverhead + len(r.Key) + len(r.Value)
 	for i, h := range r.Headers {
 		r.Headers[i].Value = bytes.Clone(h.Value)
 		size += recordOverhead/4 + len(h.Key) + len(h.Value)
 	}
-	return search.Item[heldRecord]{Record: heldRecord{r, at}, Size: size, Topic: r.Topic, Key: r.Key}
+	return search.Item[heldRecord]{Record: heldRecord{r, at, ctx}, Size: size, Topic: r.Topic, Key: r.Key}
 }
 
 // holdMark keeps m behind the held records, unless records go straight to the sender again.
@@ -208,7 +209,11 @@ func (s *searcher) send(items []search.Item[heldRecord]) search.Outcome {
 	sender := link.sender()
 	var err error
 	for i := 0; i < len(items) && err == nil; i++ {
-		err = sender.Send(ctx, items[i].Record.record)
+		r := items[i].Record.record
+		if r.Context == nil {
+			r.Context = items[i].Record.sent
+		}
+		err = sender.Send(ctx, r)
 	}
 	if err == nil {
 		err = sender.barrier().Wait(ctx)

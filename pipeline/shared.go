@@ -143,7 +143,7 @@ func (g *senderGroup) followBarrier() {
 		cancel()
 		switch {
 		case err == nil:
-			g.change(func(books *share.Group) { books.Passed(covered) })
+			g.change(func(books *share.Group) { books.Passed(covered, time.Since(g.born)) })
 			g.answeredAt = 0
 			return
 		case g.life.Err() != nil || g.sender.Err() != nil:

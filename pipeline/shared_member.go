@@ -46,6 +46,9 @@ func (m *sharedMember) Err() error {
 
 // Send never lets the real sender see ctx: a cancelled Send would leave a hole for every member.
 func (m *sharedMember) Send(ctx context.Context, r producer.Record) error {
+	if r.Context == nil {
+		r.Context = ctx // for its trace
+	}
 	g := m.group
 	select {
 	case g.turn <- struct{}{}:
@@ -172,6 +175,13 @@ func (m *sharedMember) Stats() producer.Stats {
 		st.OldestPendingAge, st.OldestPendingTopic, st.LastCause = time.Since(m.group.born)-oldest.Item.Since, oldest.Item.Topic, all.LastCause
 	}
 	return st
+}
+
+// Traffic counts a record's latency until the barrier behind it has passed.
+func (m *sharedMember) Traffic() producer.Traffic {
+	m.lock()
+	defer m.unlock()
+	return producer.Traffic{Bytes: m.books.Bytes, Latency: producer.Histogram(m.books.Latency)}
 }
 
 func (m *sharedMember) WeakTopics() []producer.WeakTopic {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/latency"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/producer"
 )
@@ -29,15 +30,20 @@ const (
 type Status struct {
 	Stream string
 	State  State
+	// Added is when the stream became part of the pipeline. Its counts began then.
+	Added time.Time
 
 	// Position is the newest safe position, and UpdatedAt when it was stored. That is
 	// zero until it is known.
 	Position  string
 	UpdatedAt time.Time
+	// CheckpointLatency has the time that each commit took: the store's write, and the source's Confirm.
+	CheckpointLatency producer.Histogram
 
 	// Sender has the counts of all of the stream's senders, and what is pending in
 	// the present one: that is what holds the checkpoint back.
 	Sender      producer.Stats
+	Traffic     producer.Traffic // of all of its senders
 	DeadLetters uint64
 	// WeakTopics are those of the stream's topics where one broker's failure can lose records.
 	WeakTopics []producer.WeakTopic
@@ -94,7 +100,7 @@ type FailureCount struct {
 // statusHolder holds a stream's status for other goroutines to read.
 type statusHolder struct {
 	mu     sync.Mutex
-	status Status // Sender has the counts of closed senders
+	status Status // Sender and Traffic have the counts of closed senders
 	sender sender // the present one, or nil
 }
 
@@ -112,6 +118,7 @@ func (h *statusHolder) read() Status {
 	if h.sender != nil {
 		st.Sender = h.sender.Stats()
 		addCounts(&st.Sender, h.status.Sender)
+		addTraffic(&st.Traffic, h.sender.Traffic())
 		st.WeakTopics = h.weakTopics()
 	}
 	return st
@@ -123,11 +130,17 @@ func (h *statusHolder) follow(m lifecycle.Status) {
 		st.State, st.Position, st.UpdatedAt = State(m.State), m.Position, m.UpdatedAt
 		st.Restarts, st.RestartsLeft, st.Failing = m.Restarts, m.RestartsLeft, m.Failing
 		st.Holding, st.Holder, st.Epoch, st.Isolated = m.Holding, m.Holder, m.Epoch, m.Isolated
+		if st.Added.IsZero() {
+			st.Added = time.Now()
+		}
 		if m.LastFailure != nil {
 			st.LastFailure = m.LastFailure
 		}
 		if m.State != lifecycle.Running {
 			st.Source.Waiting = ""
+		}
+		if m.State == lifecycle.Standby { // only the holder knows how far behind the stream is
+			st.Source = SourceStatus{SnapshotRows: st.Source.SnapshotRows, Losses: st.Source.Losses}
 		}
 	})
 }
@@ -138,6 +151,7 @@ func (h *statusHolder) showSender(sender sender) {
 	defer h.mu.Unlock()
 	if h.sender != nil {
 		addCounts(&h.status.Sender, h.sender.Stats())
+		addTraffic(&h.status.Traffic, h.sender.Traffic())
 		h.status.WeakTopics = h.weakTopics()
 	}
 	h.sender = sender
@@ -157,6 +171,15 @@ func addCounts(to *producer.Stats, more producer.Stats) {
 	to.Failed += more.Failed
 	to.Aborted += more.Aborted
 	to.ThrottledTime += more.ThrottledTime
+}
+
+func addTraffic(to *producer.Traffic, more producer.Traffic) {
+	to.Bytes += more.Bytes
+	(*latency.Histogram)(&to.Latency).Add(latency.Histogram(more.Latency))
+}
+
+func (h *statusHolder) committed(took time.Duration) {
+	h.update(func(st *Status) { (*latency.Histogram)(&st.CheckpointLatency).Observe(took) })
 }
 
 func (h *statusHolder) countFailure(err *pawl.Error) {

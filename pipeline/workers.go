@@ -39,6 +39,9 @@ func (e *RejectError) Unwrap() error { return e.Err }
 type Workers struct {
 	out   *Output
 	queue *ordered.Queue
+	// sendCtx has the values of RunWorkers' context, such as its span, and ends with the drain:
+	// a stop must not come between two records of one task.
+	sendCtx context.Context
 }
 
 // RunWorkers calls read, which submits the input as tasks. Up to n tasks run at once, and
@@ -57,8 +60,11 @@ func (o *Output) RunWorkers(ctx context.Context, n int, read func(ctx context.Co
 	if n < 1 || n > ordered.MaxWorkers {
 		return fault.Fatal("invalid_option", fmt.Errorf("RunWorkers: the number of workers must be between 1 and %d", ordered.MaxWorkers))
 	}
+	sendCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(o.drainCtx, cancel)()
 	return ordered.NewPool(n, "a task").Run(ctx, func(ctx context.Context, queue *ordered.Queue) error {
-		return read(ctx, &Workers{out: o, queue: queue})
+		return read(ctx, &Workers{out: o, queue: queue, sendCtx: sendCtx})
 	})
 }
 
@@ -77,7 +83,7 @@ func (w *Workers) Submit(t Task) error {
 }
 
 func (w *Workers) send(t Task, records []producer.Record, err error) error {
-	ctx := w.out.DrainContext() // a stop must not come between two records of one task
+	ctx := w.sendCtx
 	if rejected, ok := errors.AsType[*RejectError](err); ok {
 		records, err = nil, w.out.Reject(ctx, rejected.Record, t.At, rejected.Err)
 	} else if err != nil && t.At != (Locator{}) {

@@ -17,6 +17,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/delivery/ledger"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/latency"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 )
 
@@ -31,6 +32,9 @@ type Record struct {
 type Member struct {
 	Ledger       *ledger.Ledger[Record]
 	Acknowledged uint64
+	// Bytes and Latency describe the acknowledged records.
+	Bytes   uint64
+	Latency latency.Histogram
 	// Wants is the topic of the record that it is waiting to send, if there is one.
 	Wants string
 	// Guard says whether it may still write. The group only keeps it.
@@ -102,14 +106,16 @@ func (g *Group) Handed(taken bool, size int) error {
 // Pending returns how many records a barrier of the sender's would cover, if it were taken now.
 func (g *Group) Pending() int { return len(g.pending) }
 
-// Passed notes that such a barrier has passed n records.
-func (g *Group) Passed(n int) {
+// Passed notes that such a barrier has passed n records, at now.
+func (g *Group) Passed(n int, now time.Duration) {
 	if g.failure != nil {
 		return
 	}
 	for _, e := range g.pending[:n] {
 		e.Item.Member.Ledger.Ack(e)
 		e.Item.Member.Acknowledged++
+		e.Item.Member.Bytes += uint64(e.Cost) //nolint:gosec // a length
+		e.Item.Member.Latency.Observe(now - e.Item.Since)
 		e.Item.Member.announce()
 	}
 	g.pending = slices.Delete(g.pending, 0, n)

@@ -53,7 +53,7 @@ func (g *sharedSender) advance() {
 		if decided, err := outcome(g.following); !decided || err != nil {
 			break
 		}
-		g.books.Passed(g.covered)
+		g.books.Passed(g.covered, 0)
 		g.following = nil
 	}
 	if g.books.Err() != nil {
