@@ -1,4 +1,4 @@
-// Package jsonkey takes one top-level field from a JSON object without
+// Package jsonkey takes one field from a JSON object without
 // allocating, which encoding/json cannot do. It checks the object's structure
 // only as far as finding the field needs.
 package jsonkey
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -20,14 +21,15 @@ type Extractor struct {
 	scratch []byte
 }
 
-// New returns an Extractor for the top-level field of this name.
+// New returns an Extractor for the field of this name. A dot in the name is part of a field's
+// name where an object has such a field, and otherwise leads into a nested object.
 func New(field string) *Extractor { return &Extractor{field: field} }
 
 // Key returns the text of a string, or a number or boolean as it is written.
 // The result is valid while line is, and until the next call. Of two fields
 // with the same name, the last counts.
 func (e *Extractor) Key(line []byte) ([]byte, error) {
-	value, ok := e.find(line)
+	value, ok := e.find(line, e.field)
 	switch {
 	case !ok:
 		return nil, errNotObject
@@ -50,7 +52,22 @@ func (e *Extractor) Key(line []byte) ([]byte, error) {
 }
 
 // find returns the field's value as written, or nil if the object lacks it.
-func (e *Extractor) find(b []byte) (found []byte, ok bool) {
+func (e *Extractor) find(object []byte, path string) (value []byte, ok bool) {
+	value, ok = e.member(object, path)
+	// The longest name wins: a.b.c tries "a.b" before "a".
+	for dot := len(path); ok && value == nil; {
+		if dot = strings.LastIndexByte(path[:dot], '.'); dot < 0 {
+			break
+		}
+		if inner, _ := e.member(object, path[:dot]); inner != nil && inner[0] == '{' {
+			value, ok = e.find(inner, path[dot+1:])
+		}
+	}
+	return value, ok
+}
+
+// member returns the value of the object's own field, or nil if it lacks it.
+func (e *Extractor) member(b []byte, field string) (found []byte, ok bool) {
 	if b, ok = cutByte(b, '{'); !ok {
 		return nil, false
 	}
@@ -68,7 +85,7 @@ func (e *Extractor) find(b []byte) (found []byte, ok bool) {
 		if value, b = cutValue(b); len(value) == 0 {
 			return nil, false
 		}
-		if text, valid := e.unquote(name); valid && string(text) == e.field {
+		if text, valid := e.unquote(name); valid && string(text) == field {
 			found = value
 		}
 	}

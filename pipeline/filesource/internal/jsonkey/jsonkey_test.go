@@ -34,6 +34,27 @@ func TestKey(t *testing.T) {
 	}
 }
 
+func TestNestedKey(t *testing.T) {
+	e := New("a.b.c")
+	for line, want := range map[string]string{
+		`{"a":{"b":{"c":1}}}`:                     "1",
+		`{"a":{"b":{"c":1}},"a.b.c":2}`:           "2",
+		`{"a":{"b":{"c":1}},"a.b":{"c":3}}`:       "3",
+		`{"a.b":{"x":0},"a":{"b.c":"four"}}`:      "four",
+		`{"a.b":7, "a" : { "b" : { "c" : 5 } } }`: "5",
+	} {
+		b := []byte(line)
+		key, err := e.Key(b)
+		require.NoError(t, err, line)
+		assert.Equal(t, want, string(key), line)
+		assert.Zero(t, testing.AllocsPerRun(5, func() { _, _ = e.Key(b) }), line)
+	}
+	for _, line := range []string{`{"a":{"c":1}}`, `{"a":[{"b":{"c":1}}]}`, `{"a":"{\"b.c\":1}"}`, `{"b":{"c":1}}`} {
+		_, err := e.Key([]byte(line))
+		assert.ErrorContains(t, err, `"a.b.c" is missing`, line)
+	}
+}
+
 func TestLineWithoutAKeyNamesTheCauseButNoContent(t *testing.T) {
 	for line, cause := range map[string]string{
 		`{}`:                       "is missing",
@@ -78,6 +99,20 @@ func FuzzKeyAgreesWithEncodingJSON(f *testing.F) {
 		if !strings.ContainsRune(want, utf8.RuneError) {
 			require.NoError(t, err)
 			require.Equal(t, want, string(key))
+		}
+	})
+}
+
+func FuzzNestedKeyAgreesWithTheInnerObject(f *testing.F) {
+	for line := range keys {
+		f.Add(line)
+	}
+	f.Fuzz(func(t *testing.T, inner string) {
+		got, err := New("user.id").Key([]byte(`{"user":` + inner + `}`))
+		if json.Valid([]byte(inner)) {
+			want, wantErr := New("id").Key([]byte(inner))
+			require.Equal(t, wantErr == nil, err == nil)
+			require.Equal(t, want, got)
 		}
 	})
 }
