@@ -30,6 +30,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		relay.NewCommand(),
+		relay.NewVerifyCommand(),
 		mirror.NewCommand(),
 		streams.NewCommand(),
 	)

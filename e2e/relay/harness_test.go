@@ -71,6 +71,7 @@ type workspace struct {
 	dir   string
 	env   []string
 	stdin io.Reader
+	user  *syscall.Credential // nil for our own
 }
 
 func newWorkspace(tb testing.TB) *workspace {
@@ -107,7 +108,7 @@ func (w *workspace) checkpoint() (rotations, line int) {
 		return 0, 0
 	}
 	require.NoError(w, err)
-	_, err = fmt.Sscanf(info.Position, "v1:%d:%d:", &rotations, &line)
+	_, err = fmt.Sscanf(info.Position, "v2:%d:%d:", &rotations, &line)
 	require.NoError(w, err)
 	return rotations, line
 }
@@ -134,6 +135,7 @@ func (w *workspace) start(args ...string) *process {
 	p := &process{workspace: w, cmd: exec.CommandContext(w.Context(), path, args...), ended: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env = w.dir, append([]string{"HOME=" + w.dir}, w.env...)
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = w.stdin, p, p
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Credential: w.user}
 	require.NoError(w, p.cmd.Start())
 	go func() {
 		defer close(p.ended)

@@ -58,13 +58,14 @@ func TestReplacedFileIsRefusedAndTheWayOutWorks(t *testing.T) {
 	w, b := newWorkspace(t), newBroker(t)
 	w.addOrders(file, 1, 10)
 	w.run(0, b.relay(file)...)
-	w.write(file, order(1)+"\n")
-	w.addOrders(file, 11, 30)
+	w.write("new", order(1)+"\n")
+	w.addOrders("new", 11, 30)
+	require.NoError(t, os.Rename(w.path("new"), w.path(file)))
 
-	assert.Contains(t, w.run(3, b.relay(file)...), "pawl streams reset orders")
+	assert.Contains(t, w.run(3, b.relay(file)...), "--accept-loss goes on")
 	assert.Equal(t, 10, b.count())
-	w.run(0, "streams", "reset", "orders")
-	assert.Contains(t, w.run(0, b.relay(file, "--verify")...), "21 lines, 0 missing, 1 duplicate")
+	assert.Contains(t, w.run(0, b.relay(file, "--accept-loss", "--verify")...), "21 lines, 0 missing, 0 duplicates; not checked: 1 earlier rotated file")
+	assert.Equal(t, 1, b.newReader().requireOrders(30))
 }
 
 func TestEmbeddedBrokerIsLockedAndKnowsWhenItWasWiped(t *testing.T) {
@@ -135,7 +136,7 @@ func TestRecordLimitCanBeRaised(t *testing.T) {
 		w := newWorkspace(t)
 		w.write(file, strings.Repeat("x", 10<<20))
 		args := []string{"relay", file, "--topic", topic, "--embedded", "--engine", engine, "--verify"}
-		assert.Contains(t, w.run(3, args...), "line 1 is longer")
+		assert.Contains(t, w.run(3, args...), "line 1 is at fault: the line is longer")
 		assert.Contains(t, w.run(0, append(args, "--max-record-bytes", "11000000")...), "1 line, 0 missing")
 	}
 }
@@ -161,7 +162,7 @@ func TestFollowThroughRotationsLiveAndWhileDown(t *testing.T) {
 	w.addOrders(file, 41, 50)
 	rotate(3)
 	w.addOrders(file, 51, 60)
-	assert.Contains(t, w.run(0, append(args, "--verify")...), "10 lines, 0 missing, 0 duplicates; not checked: 3 earlier rotated files")
+	assert.Contains(t, w.run(0, append(args, "--verify")...), "60 lines, 0 missing, 0 duplicates\n")
 	assert.Zero(t, b.newReader().requireOrders(60))
 }
 

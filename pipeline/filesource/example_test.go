@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -56,4 +57,34 @@ func ExampleFromReader() {
 	// Output:
 	// one
 	// two
+}
+
+func ExampleSet() {
+	dir, err := os.MkdirTemp("", "logs")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer os.RemoveAll(dir)
+	for _, name := range []string{"api.log", "web.log", "web.log.1"} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte("a line of "+name+"\n"), 0o600); err != nil {
+			log.Panic(err)
+		}
+	}
+
+	// With filesource.WithFollow, Run would go on to pick up new files and lines.
+	set, err := filesource.NewSet([]string{filepath.Join(dir, "**", "*.log*")}, "logs", filesource.WithLogger(slog.New(slog.DiscardHandler)))
+	if err != nil {
+		log.Panic(err)
+	}
+	p, err := pipeline.NewDynamic()
+	if err != nil {
+		log.Panic(err)
+	}
+	sender := pipeline.NewSharedSender(mocks.NewCluster().Dial)
+	total, err := set.Run(context.Background(), p, pipeline.Stream{ID: "logs", Destination: "main/logs", Shared: sender, Store: mocks.NewStore()})
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println(total.State, total.Sender.Acknowledged)
+	// Output: finished 3
 }

@@ -8,21 +8,28 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
+	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
-// ErrChanged is among the causes when the source refuses to go on because it
-// could skip lines: the file was truncated or replaced, or a rotated file is
-// gone. Its verdict is FATAL.
+// Kind is the kind of a file's stream.
+const Kind = "file"
+
+// ErrChanged is among the causes when the source stops because lines that it has
+// not sent are gone or cannot be read, or may be. Its verdict is FATAL. The error
+// says which lines; [WithAcceptLoss] goes on without them.
 var ErrChanged = tail.ErrChanged
 
 // New returns a source that sends the lines of the file at path to topic. Its
-// kind is "file" and its identity is the absolute path. A named pipe or a device
-// cannot be replayed, and gives a source like that of [FromReader].
+// kind is "file" and its identity is the absolute path. With [WithFollow] the file
+// need not exist yet. A named pipe or a device cannot be replayed, and gives a
+// source like that of [FromReader].
 func New(path, topic string, opts ...Option) (pipeline.Source, error) {
 	s, err := newSettings(opts)
 	if err != nil {
@@ -31,8 +38,9 @@ func New(path, topic string, opts ...Option) (pipeline.Source, error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return pipeline.Source{}, err
 	}
+	cfg := s.tailConfig(path)
 	switch info, err := os.Stat(path); {
-	case errors.Is(err, fs.ErrNotExist) && tail.HasRotated(path): // the new file is yet to come
+	case errors.Is(err, fs.ErrNotExist) && (s.follow || cfg.HasRotated()): // the new file is yet to come
 	case err != nil:
 		return pipeline.Source{}, err
 	case info.IsDir():
@@ -40,43 +48,42 @@ func New(path, topic string, opts ...Option) (pipeline.Source, error) {
 	case !info.Mode().IsRegular():
 		return pipeSource(path, topic, s, func() (io.ReadCloser, error) { return os.Open(path) }), nil
 	}
-	read := func(ctx context.Context, from string, out *pipeline.Output) error {
-		return judge(readFile(ctx, path, from, newEmitter(out, topic, s), s))
-	}
-	return pipeline.Source{Kind: "file", Identity: path, Read: read}, nil
+	return fileSource(path, topic, s), nil
 }
 
-func readFile(ctx context.Context, path, from string, e *emitter, s settings) error {
-	reader, err := openReader(ctx, path, from, s, e.mark)
+func fileSource(path, topic string, s settings) pipeline.Source {
+	cfg := s.tailConfig(path)
+	cfg.Memory = &tail.Memory{}
+	var losses atomic.Int64
+	read := func(ctx context.Context, from string, out *pipeline.Output) error {
+		return judge(readLog(ctx, cfg, from, newEmitter(out, topic, s, &losses)))
+	}
+	return pipeline.Source{Kind: Kind, Identity: path, Read: read}
+}
+
+func readLog(ctx context.Context, cfg tail.Config, from string, e *emitter) error {
+	pos, err := tail.ParsePosition(from)
+	if err != nil {
+		return err
+	}
+	cfg.Events, e.sent, e.marked = e, pos, pos
+	reader, err := tail.Open(ctx, cfg, pos)
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
 
-	if from == "" {
-		// Store which file this is. Otherwise a rotation during an outage at the
-		// very start would leave no trace of it.
-		if err := e.out.Mark(reader.Position().String()); err != nil {
+	if pos.Origin == 0 {
+		// A replay must find the origin that its headers had, and the files that were
+		// there. Otherwise a rotation during an outage at the start would leave no trace.
+		if err := e.Idle(reader.Position()); err != nil {
 			return err
 		}
 		if err := e.out.Flush(ctx); err != nil {
 			return err
 		}
 	}
-	return e.emitAll(ctx, func() (*lines.Line, tail.Position, error) {
-		line, err := reader.Next(ctx)
-		return line, reader.Position(), err
-	})
-}
-
-func openReader(ctx context.Context, path, from string, s settings, beforeWait func() error) (*tail.Reader, error) {
-	pos, err := tail.ParsePosition(from)
-	if err != nil {
-		return nil, err
-	}
-	return tail.Open(ctx, tail.Config{
-		Path: path, Lines: s.lines, Follow: s.follow, RotationWait: s.rotationWait, Logger: s.logger, BeforeWait: beforeWait,
-	}, pos)
+	return e.emitAll(ctx, reader)
 }
 
 // judge marks the failures that no restart mends.
@@ -86,11 +93,10 @@ func judge(err error) error {
 		return fault.Fatal("file_changed", err)
 	case errors.Is(err, tail.ErrBadPosition):
 		return fault.Fatal("invalid_position", err)
-	case errors.Is(err, lines.ErrUnreadable):
+	case errors.Is(err, lines.ErrUnreadable), errors.Is(err, unpack.ErrDamaged):
 		return fault.Fatal("unreadable_input", err)
 	}
-	if path, ok := errors.AsType[*fs.PathError](err); ok && path.Op == "open" &&
-		(errors.Is(path, fs.ErrNotExist) || errors.Is(path, fs.ErrPermission)) {
+	if _, ours := errors.AsType[*pawl.Error](err); !ours && tail.CannotOpen(err) { // not the store's or a handler's
 		return fault.Fatal("cannot_open", err)
 	}
 	return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,83 +16,13 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/checkpoint"
-	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"
+	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 	"github.com/pawl/pawl/producer"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-var quiet = slog.New(slog.DiscardHandler)
-
-// rig relays one file to a mock cluster.
-type rig struct {
-	*testing.T
-	path       string
-	cluster    *mocks.Cluster
-	store      *mocks.Store
-	deadLetter pipeline.DeadLetterFunc
-}
-
-func withFile(t *testing.T, content string, test func(r *rig)) {
-	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, path: filepath.Join(t.TempDir(), "app.log"), cluster: mocks.NewCluster(), store: mocks.NewStore()}
-		r.write(content)
-		test(r)
-	})
-}
-
-func (r *rig) write(content string) { require.NoError(r, os.WriteFile(r.path, []byte(content), 0o600)) }
-
-func (r *rig) relay(ctx context.Context, opts ...filesource.Option) error {
-	source, err := filesource.New(r.path, "logs", append(opts, filesource.WithLogger(quiet))...)
-	if err != nil {
-		return err
-	}
-	return r.run(ctx, source)
-}
-
-func (r *rig) run(ctx context.Context, source pipeline.Source) error {
-	return pipeline.Run(ctx, pipeline.Stream{ID: "app", Source: source, Destination: "mock", Dial: r.cluster.Dial, Store: r.store, DeadLetter: r.deadLetter},
-		pipeline.WithLogger(quiet))
-}
-
-// background runs until the returned function cancels it.
-func background(ctx context.Context, run func(context.Context) error) (stop func() error) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan error, 1)
-	go func() { done <- run(ctx) }()
-	return func() error {
-		cancel()
-		return <-done
-	}
-}
-
-func (r *rig) values() (values []string) {
-	for _, record := range r.cluster.Records() {
-		values = append(values, string(record.Value))
-	}
-	return values
-}
-
-func (r *rig) position() string {
-	info, err := checkpoint.NewRegistry(r.store).Get(r.Context(), "app")
-	require.NoError(r, err)
-	return info.Position
-}
-
-func (r *rig) requireFatal(err error, cause string) {
-	r.Helper()
-	require.ErrorContains(r, err, cause)
-	assert.Equal(r, classify.Fatal, classify.Classify(err).Disposition)
-}
 
 func TestRecordsHaveKeysAndPositions(t *testing.T) {
 	withFile(t, "{\"id\":1}\r\n\n{\"id\":\"b\"}", func(r *rig) {
@@ -106,11 +35,12 @@ func TestRecordsHaveKeysAndPositions(t *testing.T) {
 		assert.Equal(r, "b", string(records[1].Key))
 		assert.Equal(r, producer.Header{Key: "pawl-stream", Value: []byte("app")}, records[1].Headers[0])
 		assert.Equal(r, "pawl-position", records[1].Headers[1].Key)
-		assert.Regexp(r, `^v1:0:3:21:[0-9a-f]{8}$`, string(records[1].Headers[1].Value))
+		assert.Regexp(r, `^v2:0:3:21:[0-9a-f]{8}:[0-9a-f]{12}$`, string(records[1].Headers[1].Value))
 
 		// A record's header is a position from which to go on.
-		require.NoError(r, checkpoint.NewRegistry(r.store).Reset(r.Context(), checkpoint.Stream{ID: "app"}, string(records[0].Headers[1].Value)))
-		require.NoError(r, r.relay(r.Context()))
+		r.reset(r.headers(1)[0])
+		require.NoError(r, r.relay(r.Context(), filesource.WithHeaders("app")))
+		assert.Equal(r, r.headers(1)[1], r.headers(1)[2])
 		assert.Equal(r, []string{`{"id":1}`, `{"id":"b"}`, `{"id":"b"}`}, r.values())
 	})
 }
@@ -130,7 +60,7 @@ func TestBadLineStopsAfterTheLinesBeforeItAndCanBeMended(t *testing.T) {
 				assert.NotContains(r, err.Error(), "secret")
 				assert.Equal(r, 1, r.cluster.Dials())
 
-				r.write(strings.Repeat(good, 4))
+				r.Rewrite(live, strings.Repeat(good, 4))
 				require.NoError(r, r.relay(r.Context(), filesource.WithKeyField("id")))
 				assert.Len(r, r.values(), 4)
 			})
@@ -138,7 +68,7 @@ func TestBadLineStopsAfterTheLinesBeforeItAndCanBeMended(t *testing.T) {
 	}
 }
 
-func TestDeadLettersAreWholeOrTheRunStops(t *testing.T) {
+func TestDeadLettersAreWholeUpToTheLineLimit(t *testing.T) {
 	big := strings.Repeat("x", 2<<20)
 	withFile(t, "a\n"+big+"\nb\xff\nc\n"+big+big+"\nd\n", func(r *rig) {
 		dead := map[string]string{}
@@ -146,10 +76,8 @@ func TestDeadLettersAreWholeOrTheRunStops(t *testing.T) {
 			dead[d.At.String()] = string(d.Record.Value)
 			return nil
 		}
-		r.requireFatal(r.relay(r.Context(), filesource.WithMaxLineBytes(3<<20)), "line 5 is longer")
-		assert.Equal(r, map[string]string{"line 2": big, "line 3": "b\xff"}, dead)
-		assert.Equal(r, []string{"a", "c"}, r.values())
-		assert.Regexp(r, "^v1:0:4:", r.position())
+		r.expect([]string{"a", "c", "d"}, filesource.WithMaxLineBytes(3<<20))
+		assert.Equal(r, map[string]string{"line 2": big, "line 3": "b\xff", "line 5": ""}, dead)
 	})
 }
 
@@ -157,14 +85,14 @@ func TestChangedFileAndForeignPositionAreFatal(t *testing.T) {
 	withFile(t, "head\na\n", func(r *rig) {
 		require.NoError(r, r.relay(r.Context()))
 		before := r.position()
-		r.write("head\nb\nc\n")
+		r.Replace(live, "head\nb\nc\n")
 		err := r.relay(r.Context())
-		r.requireFatal(err, "reset the stream")
+		r.requireFatal(err, "was replaced or edited")
 		assert.ErrorIs(r, err, filesource.ErrChanged)
 		assert.ErrorIs(r, err, pawl.ErrSourceFailed)
 		assert.Equal(r, before, r.position())
 
-		require.NoError(r, checkpoint.NewRegistry(r.store).Reset(r.Context(), checkpoint.Stream{ID: "app"}, "42"))
+		r.reset("42")
 		r.requireFatal(r.relay(r.Context()), "not a file position")
 		assert.Len(r, r.values(), 2)
 	})
@@ -176,12 +104,12 @@ func TestRotationBeforeTheFirstAcknowledgementLosesNothing(t *testing.T) {
 		stop := background(r.Context(), func(ctx context.Context) error { return r.relay(ctx, filesource.WithFollow()) })
 		time.Sleep(5 * time.Second)
 		require.NoError(r, os.Rename(r.path, r.path+".1"))
-		r.write("b\nhalf")
+		r.Rewrite(live, "b\nhalf")
 		time.Sleep(5 * time.Second)
 		r.cluster.FailRecords(nil)
 		time.Sleep(time.Minute)
 
-		assert.Regexp(r, "^v1:1:1:", r.position(), "stored while the source waits")
+		assert.Regexp(r, "^v2:1:1:", r.position(), "stored while the source waits")
 		require.ErrorIs(r, stop(), context.Canceled)
 		assert.Equal(r, []string{"a", "b"}, r.values())
 	})
@@ -214,7 +142,7 @@ func TestCancellingRepeatsNoLine(t *testing.T) {
 func TestCoveredStopsAtThePosition(t *testing.T) {
 	withFile(t, "a\n\nb\n", func(r *rig) {
 		require.NoError(r, r.relay(r.Context(), filesource.WithHeaders("app")))
-		r.write("a\n\nb\nc\n")
+		r.Rewrite(live, "a\n\nb\nc\n")
 		require.NoError(r, os.Rename(r.path, r.path+".1"))
 
 		var got []string
@@ -227,6 +155,124 @@ func TestCoveredStopsAtThePosition(t *testing.T) {
 	})
 }
 
+func TestCoveredInAllFilesHasWhatWasSentAndStillExists(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.Add(live+".1", "before the stream\n")
+		r.Add(live, "skipped\n")
+		options := []filesource.Option{filesource.WithHeaders("app"), filesource.WithStartAtEnd()}
+		r.expect(nil, options...)
+		r.Add(live, "a\n")
+		r.Rotate("b\n")
+		r.Rotate("c\n")
+		r.Rotate("d\n")
+		r.expect([]string{"a", "b", "c", "d"}, options...)
+		r.Compress(live+".3", ".gz")
+		r.Remove(live + ".2")
+		r.Add(live, "not yet\n")
+
+		var got []string
+		unread, err := filesource.CoveredInAllFiles(r.Context(), r.path, r.position(), func(line filesource.Line) error {
+			assert.Contains(r, r.headers(1), string(line.Position))
+			got = append(got, filepath.Base(line.Path)+" "+string(line.Text))
+			return nil
+		})
+		require.NoError(r, err)
+		assert.Equal(r, []string{"app.log.3.gz a", "app.log.1 c", "app.log d"}, got)
+		assert.EqualValues(r, 1, unread)
+	})
+}
+
+func TestStartAtEndSkipsOnlyOnce(t *testing.T) {
+	withFile(t, "a\nb\nha", func(r *rig) {
+		r.follow(filesource.WithStartAtEnd())()
+		r.Add(live, "lf\nc\n")
+		r.expect([]string{"half", "c"}, filesource.WithStartAtEnd())
+	})
+}
+
+func TestFollowWaitsForAFileThatDoesNotExistYet(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.path = r.Path("later/" + live)
+		stop := r.follow(filesource.WithStartAtEnd())
+		assert.Contains(r, r.status().Waiting, "app.log")
+		r.Add("later/"+live, "a\n")
+		r.Rename("later/"+live, "later/"+live+".1")
+		r.Add("later/"+live, "b\n")
+		stop()
+		assert.Equal(r, []string{"a", "b"}, r.values())
+		assert.Empty(r, r.status().Waiting)
+	})
+}
+
+func TestStartWithACheckpointWaitsOutARotation(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.expect([]string{"a"})
+		r.Add(live, "b\n")
+		r.Rename(live, "on the way")
+		r.Add(live, "c\n")
+		time.AfterFunc(time.Second, func() { r.Rename("on the way", live+".1") })
+		r.expect([]string{"b", "c"})
+	})
+}
+
+func TestAcceptedLossIsCounted(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.expect([]string{"a"})
+		r.Rotate("lost\n")
+		r.Rotate("c\n")
+		r.Remove(live + ".1")
+		r.requireFatal(r.relay(r.Context()), "numbered 1")
+		r.expect([]string{"c"}, filesource.WithAcceptLoss())
+		assert.EqualValues(r, 1, r.status().Losses)
+		r.expect(nil)
+	})
+}
+
+func TestCompressedInputIsReadAndResumed(t *testing.T) {
+	for _, ext := range []string{".gz", ".zst"} {
+		inFolder(t, func(r *rig) {
+			r.path = r.Path("orders.jsonl" + ext)
+			r.Add("orders.jsonl"+ext, logtest.Pack(r, ext, "\ufeffa\r\nb\r\nc"))
+			r.expect([]string{"a", "b", "c"}, filesource.WithHeaders("app"))
+			r.expect(nil)
+			r.reset(r.headers(1)[0])
+			r.expect([]string{"b", "c"})
+
+			stop, more := r.follow(), logtest.Pack(r, ext, "\nd\n")
+			r.Add("orders.jsonl"+ext, more[:7])
+			r.pass(time.Minute)
+			assert.Contains(r, r.status().Waiting, "yet to be completed")
+			r.Add("orders.jsonl"+ext, more[7:])
+			stop()
+			assert.Equal(r, []string{"d"}, r.values()[5:])
+
+			r.Add("orders.jsonl"+ext, more[:7])
+			r.requireFatal(r.relay(r.Context()), "damaged or incomplete")
+		})
+	}
+}
+
+func TestPositionBeforeALine(t *testing.T) {
+	withFile(t, "a\n\nb\nc", func(r *rig) {
+		r.Add(live+".1", "older\n")
+		r.expect([]string{"a", "b", "c"})
+		for line, want := range map[int64][]string{1: {"a", "b", "c"}, 2: {"b", "c"}, 3: {"b", "c"}, 4: {"c"}, 5: nil} {
+			position, err := filesource.PositionBefore(r.Context(), r.path, line)
+			require.NoError(r, err)
+			r.reset(position)
+			r.expect(want)
+		}
+		_, err := filesource.PositionBefore(r.Context(), r.path, 6)
+		assert.ErrorContains(r, err, "ends with line 4")
+
+		short, err := filesource.ShortPosition(r.position())
+		require.NoError(r, err)
+		assert.Regexp(r, `^v2:0:4:6:\w+:\w+$`, short)
+		_, err = filesource.ShortPosition("51")
+		assert.ErrorContains(r, err, "not a file position")
+	})
+}
+
 func TestPipe(t *testing.T) {
 	relay := func(r *rig, input io.Reader) func(context.Context) error {
 		source, err := filesource.FromReader(input, "logs")
@@ -235,7 +281,9 @@ func TestPipe(t *testing.T) {
 	}
 	withFile(t, "", func(r *rig) {
 		require.NoError(r, relay(r, strings.NewReader("a\r\nb"))(r.Context()))
-		assert.Equal(r, []string{"a", "b"}, r.values())
+		require.NoError(r, relay(r, strings.NewReader(logtest.Pack(r, ".zst", "c\n")))(r.Context()))
+		require.NoError(r, relay(r, strings.NewReader("("))(r.Context()))
+		assert.Equal(r, []string{"a", "b", "c", "("}, r.values())
 	})
 	withFile(t, "", func(r *rig) {
 		broken := errors.New("broken")

@@ -4,15 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"time"
 
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
+	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
 )
 
 const (
 	defaultMaxLineBytes = 8 << 20
 	maxMaxLineBytes     = 1 << 30
 	defaultRotationWait = 2 * time.Second
+	defaultMaxFiles     = 10_000
 )
 
 // Option adjusts a source.
@@ -25,10 +28,17 @@ type settings struct {
 	keyField     string
 	stream       string
 	logger       *slog.Logger
+
+	rotatedDirs, excluded  []string
+	startAtEnd, acceptLoss bool
+	maxFiles               int
+	// These two are for one of many files.
+	fileHeader string
+	matches    func(path string) bool
 }
 
 func newSettings(opts []Option) (settings, error) {
-	s := settings{lines: lines.Config{MaxBytes: defaultMaxLineBytes}, rotationWait: defaultRotationWait, logger: slog.Default()}
+	s := settings{lines: lines.Config{MaxBytes: defaultMaxLineBytes}, rotationWait: defaultRotationWait, logger: slog.Default(), maxFiles: defaultMaxFiles}
 	for _, opt := range opts {
 		opt(&s)
 	}
@@ -37,6 +47,8 @@ func newSettings(opts []Option) (settings, error) {
 		return s, fmt.Errorf("filesource: WithMaxLineBytes(%d): it must be between 1 and 1 GiB", s.lines.MaxBytes)
 	case s.rotationWait < 0:
 		return s, fmt.Errorf("filesource: WithRotationWait(%v): it must not be negative", s.rotationWait)
+	case s.maxFiles < 1:
+		return s, fmt.Errorf("filesource: WithMaxFiles(%d): it must be at least 1", s.maxFiles)
 	case s.logger == nil:
 		return s, errors.New("filesource: WithLogger(nil)")
 	}
@@ -48,18 +60,21 @@ func newSettings(opts []Option) (settings, error) {
 // rotated and finished. A pipe is always read until its writer closes it.
 func WithFollow() Option { return func(s *settings) { s.follow = true } }
 
-// WithKeyField keys each record by a top-level field of the line, which must be
-// a JSON object. A string gives its text, and a number or boolean its spelling.
-// A line where the field is absent or anything else is rejected.
+// WithKeyField keys each record by a field of the line, which must be a JSON
+// object. A string gives its text, and a number or boolean its spelling. A line
+// where the field is absent or anything else is rejected.
+//
+// "user.id" is the field of that very name if there is one, and otherwise the
+// field id of the object in the field user.
 func WithKeyField(name string) Option { return func(s *settings) { s.keyField = name } }
 
 // WithHeaders gives each record the headers [HeaderStream], set to stream, and
 // [HeaderPosition]. Two records in which both are equal are the same line.
 func WithHeaders(stream string) Option { return func(s *settings) { s.stream = stream } }
 
-// WithMaxLineBytes bounds the line that the source holds in memory. A longer
-// one stops the stream even with a dead-letter handler, which could not be given
-// all of it. Keep it above the sender's record limit. The default is 8 MiB.
+// WithMaxLineBytes bounds the line that the source holds in memory. A longer one
+// is rejected with no value, and with an error that says where in which file it
+// starts. Keep it above the sender's record limit. The default is 8 MiB.
 func WithMaxLineBytes(n int) Option { return func(s *settings) { s.lines.MaxBytes = n } }
 
 // WithAnyBytes sends lines that have NUL bytes or invalid UTF-8 as they are,
@@ -68,8 +83,47 @@ func WithAnyBytes() Option { return func(s *settings) { s.lines.AnyBytes = true 
 
 // WithRotationWait sets how long a rotated file must stay unchanged, once the
 // new file has content, before the source leaves it. Lines written to it later
-// are not sent. The default is two seconds.
+// are sent out of order. The default is two seconds.
 func WithRotationWait(d time.Duration) Option { return func(s *settings) { s.rotationWait = d } }
 
 // WithLogger sets where rotations and warnings are logged. The default is slog.Default.
 func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.logger = l } }
+
+// WithRotatedDir adds a folder to which rotation moves old files, as logrotate's
+// olddir does. A relative path starts at the live file's folder.
+func WithRotatedDir(dir string) Option {
+	return func(s *settings) { s.rotatedDirs = append(s.rotatedDirs, dir) }
+}
+
+// WithStartAtEnd makes a stream that has no checkpoint skip the lines that its
+// file already has.
+func WithStartAtEnd() Option { return func(s *settings) { s.startAtEnd = true } }
+
+// WithAcceptLoss makes the source go on where it would fail with [ErrChanged]. It
+// logs the loss as an error, counts it in the stream's status, and sends every
+// file that is left.
+func WithAcceptLoss() Option { return func(s *settings) { s.acceptLoss = true } }
+
+// WithMaxFiles bounds the logs that a [Set] reads at once. The default is 10,000.
+func WithMaxFiles(n int) Option { return func(s *settings) { s.maxFiles = n } }
+
+// WithExclude keeps a [Set] from files that a path or pattern names, or that lie in a
+// folder that it names.
+func WithExclude(pattern string) Option {
+	return func(s *settings) { s.excluded = append(s.excluded, pattern) }
+}
+
+// tailConfig says how to read the log at an absolute path.
+func (s settings) tailConfig(path string) tail.Config {
+	cfg := tail.Config{
+		Path: path, Lines: s.lines, Follow: s.follow, RotationWait: s.rotationWait,
+		StartAtEnd: s.startAtEnd, AcceptLoss: s.acceptLoss, Logger: s.logger, Matches: s.matches,
+	}
+	for _, dir := range s.rotatedDirs {
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(filepath.Dir(path), dir)
+		}
+		cfg.Folders = append(cfg.Folders, filepath.Clean(dir))
+	}
+	return cfg
+}

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
+	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
 const pipeReadBytes = 64 << 10
@@ -32,29 +34,42 @@ func pipeSource(name, topic string, s settings, open func() (io.ReadCloser, erro
 	read := func(ctx context.Context, _ string, out *pipeline.Output) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		e := newEmitter(out, topic, s)
+		e := newEmitter(out, topic, s, &atomic.Int64{})
 		relay, feed := io.Pipe()
 		context.AfterFunc(ctx, func() { feed.CloseWithError(ctx.Err()) })
 		go func() { feed.CloseWithError(pump(ctx, feed, open)) }()
 
-		scanner := lines.NewScanner(markingReader{relay, e}, s.lines)
-		ended := false
-		return judge(e.emitAll(ctx, func() (line *lines.Line, pos tail.Position, err error) {
-			if !ended {
-				line, err = scanner.Next()
-				ended = errors.Is(err, io.EOF)
-			}
-			if ended {
-				line, err = scanner.Last()
-			}
-			if err != nil {
-				return nil, pos, err
-			}
-			return line, tail.Position{Place: line.Place}, nil
-		}))
+		p := &pipeReader{scanner: lines.NewScanner(unpack.NewReader(markingReader{relay, e}), s.lines)}
+		p.line.Path, p.line.ID.Origin = name, tail.NewOrigin()
+		return judge(e.emitAll(ctx, p))
 	}
 	return pipeline.Source{Kind: "pipe", Identity: name, Read: read, OneShot: true}
 }
+
+// pipeReader returns the lines of a pipe. Each run has an origin of its own, since
+// it has new input even if that looks the same.
+type pipeReader struct {
+	scanner *lines.Scanner
+	ended   bool
+	line    tail.Line
+}
+
+func (p *pipeReader) Next(context.Context) (_ *tail.Line, err error) {
+	if !p.ended {
+		p.line.Line, err = p.scanner.Next()
+		p.ended = errors.Is(err, io.EOF)
+	}
+	if p.ended {
+		p.line.Line, err = p.scanner.Last()
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.line.ID.Place = p.line.Place
+	return &p.line, nil
+}
+
+func (p *pipeReader) Position() tail.Position { return tail.Position{ID: p.line.ID} }
 
 // pump makes the calls that no context can interrupt: opening a named pipe, and
 // reading. It ends with the input, or at its next step once ctx has ended.

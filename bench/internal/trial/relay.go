@@ -134,11 +134,11 @@ func (p *position) advance(line []byte) []byte {
 		p.offset, p.sum = p.offset+1, crc32.Update(p.sum, castagnoli, newline)
 	}
 	p.line, p.offset, p.sum = p.line+1, p.offset+int64(len(line)), crc32.Update(p.sum, castagnoli, line)
-	b := append(p.text[:0], "v1:0:"...)
+	b := append(p.text[:0], "v2:0:"...)
 	b = append(strconv.AppendInt(b, p.line, 10), ':')
 	b = append(strconv.AppendInt(b, p.offset, 10), ':')
 	var sum [4]byte
 	binary.BigEndian.PutUint32(sum[:], p.sum)
-	p.text = hex.AppendEncode(b, sum[:])
+	p.text = append(hex.AppendEncode(b, sum[:]), ":0123456789ab"...) // a stream draws its origin at random
 	return p.text
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"regexp"
 	"testing"
 	"time"
 
@@ -56,7 +57,7 @@ func written(t *testing.T, s Spec) (partitions [client.Partitions][]string) {
 		for r := range fetches.RecordsAll() {
 			assert.Zero(t, r.Attrs.CompressionType())
 			assert.Equal(t, s.Client != client.KafkaGo, r.ProducerID >= 0, "idempotence")
-			partitions[r.Partition] = append(partitions[r.Partition], fmt.Sprintf("%q %q %q", r.Key, r.Value, r.Headers))
+			partitions[r.Partition] = append(partitions[r.Partition], origin.ReplaceAllString(fmt.Sprintf("%q %q %q", r.Key, r.Value, r.Headers), `:ORIGIN"`))
 			left--
 		}
 	}
@@ -117,3 +118,6 @@ func TestRefusedRecordsFailTheRun(t *testing.T) {
 		assert.Regexp(t, "(?i)authoriz", err.Error(), name)
 	}
 }
+
+// origin is the part of a position header that differs from one relay to the next.
+var origin = regexp.MustCompile(`:[0-9a-f]{12}"`)

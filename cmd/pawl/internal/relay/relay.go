@@ -1,4 +1,4 @@
-// Package relay is the subcommand "pawl relay".
+// Package relay has the subcommands "pawl relay" and "pawl verify".
 package relay
 
 import (
@@ -6,109 +6,81 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"regexp"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/checkpoint"
-	"github.com/pawl/pawl/cmd/pawl/internal/connect"
-	"github.com/pawl/pawl/cmd/pawl/internal/embedded"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
-	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"
 )
 
-const (
-	stdinPath = "-"
-	// leastLineLimit leaves room above the record limit, where a line can still be a dead letter.
-	leastLineLimit = 8 << 20
-)
-
-var notInID = regexp.MustCompile(`[^a-z0-9]+`)
-
 type relayFlags struct {
-	connection connect.Flags
-	run        run.Flags
+	input
+	run run.Flags
 
-	path, topic, state, stream, key    string
-	embedded, follow, verify, anyBytes bool
-	rotationWait                       time.Duration
+	key                                    string
+	follow, verify, startAtEnd, acceptLoss bool
+	rotationWait                           time.Duration
+	maxFiles                               int
 }
 
-// NewCommand returns the subcommand.
+// NewCommand returns the subcommand relay.
 func NewCommand() *cobra.Command {
 	var f relayFlags
 	cmd := &cobra.Command{
-		Use:   "relay FILE --topic TOPIC (--brokers HOSTS | --embedded)",
-		Short: "Send each line of a file to a topic, and resume where the last run stopped",
-		Long: `Send each line of a file to a topic, and resume where the last run stopped.
+		Use:   "relay FILE... --topic TOPIC (--brokers HOSTS | --embedded)",
+		Short: "Send each line of some files to a topic, and resume where the last run stopped",
+		Long: `Send each line of some files to a topic, and resume where the last run stopped.
 
 The checkpoint never passes a line that Kafka has not acknowledged. After a
-crash, the lines since the last checkpoint are sent again. FILE may be - for
-standard input, which has no checkpoint.
+crash, the lines since the last checkpoint are sent again. FILE may be a quoted
+pattern, or - for standard input, which has no checkpoint. Files may be rotated,
+and compressed with gzip or zstd.
 
 Exit status: 0 all acknowledged and checkpointed; 2 usage; 3 terminal failure;
 128 + the signal when stopped with input left (0 when following a file).`,
 		Example: `  pawl relay orders.jsonl --topic orders --embedded --verify
-  pawl relay /var/log/app.log --topic logs --brokers localhost:9092 --follow`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 || args[0] == "" {
-				return exit.Usagef("relay takes one FILE, or - for standard input")
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			f.path = args[0]
+  pawl relay /var/log/app.log --topic logs --brokers localhost:9092 --follow
+  pawl relay 'logs/**/*.log' --topic logs --brokers localhost:9092 --follow`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.check(cmd); err != nil {
 				return err
 			}
 			return f.relay(cmd)
 		},
 	}
+	f.register(cmd)
 	flags := cmd.Flags()
-	flags.SortFlags = false
-	flags.StringVar(&f.topic, "topic", "", "`TOPIC` to send to")
-	flags.BoolVar(&f.embedded, "embedded", false, "send to a broker inside this process, kept in the state folder")
-	flags.StringVar(&f.state, "state", state.Default, "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
-	flags.StringVar(&f.stream, "stream", "", "`ID` of the checkpoint (default: from the file's name)")
-	flags.StringVar(&f.key, "key", "", "key each record by this top-level JSON `FIELD`")
-	flags.BoolVar(&f.follow, "follow", false, "keep reading as the file grows and is rotated")
+	flags.StringVar(&f.key, "key", "", "key each record by this JSON `FIELD`, such as id or user.id")
+	flags.BoolVar(&f.follow, "follow", false, "keep reading as files appear, grow and are rotated")
+	flags.BoolVar(&f.startAtEnd, "start-at-end", false, "on the first run, skip the lines that are there already")
+	flags.BoolVar(&f.acceptLoss, "accept-loss", false, "when unsent lines are gone, log and count that and go on, instead of stopping")
 	flags.BoolVar(&f.verify, "verify", false, "read the topic back, and report missing and duplicate lines")
-	flags.BoolVar(&f.anyBytes, "any-bytes", false, "send lines that are not UTF-8 text as they are")
 	flags.DurationVar(&f.rotationWait, "rotation-wait", 2*time.Second, "how long a rotated file must be quiet before it is left")
+	flags.IntVar(&f.maxFiles, "max-files", 10_000, "most files to read at once")
 	f.run.Register(cmd)
 	f.connection.Register(cmd, "")
 	return cmd
 }
 
 func (f *relayFlags) check(cmd *cobra.Command) error {
-	if !cmd.Flags().Changed("stream") {
-		f.stream = streamIDFor(f.path)
+	if err := f.input.check(cmd); err != nil {
+		return err
 	}
 	switch {
-	case f.embedded && f.connection.Given():
-		return exit.Usagef("--embedded goes with none of --brokers, --tls* and --sasl*")
-	case !f.embedded && len(f.connection.Brokers) == 0:
-		return exit.Usagef("say where to send: --brokers HOST:PORT, or --embedded to try it without Kafka")
-	case f.embedded && !state.IsFolder(f.state):
-		return exit.Usagef("--embedded keeps its broker in the state folder, so --state must be a folder")
-	case !registry.ValidID(f.stream):
-		return exit.Usagef("--stream must match [a-z][a-z0-9_]*, in at most %d bytes", registry.MaxIDBytes)
 	case cmd.Flags().Changed("key") && f.key == "":
 		return exit.Usagef("--key needs a field's name")
 	case f.rotationWait < 0:
 		return exit.Usagef("--rotation-wait must not be negative")
-	case sameFile(f.path, f.run.DeadLetter):
+	case f.maxFiles < 1:
+		return exit.Usagef("--max-files must be at least 1")
+	case slices.ContainsFunc(f.paths, func(path string) bool { return sameFile(path, f.run.DeadLetter) }):
 		return exit.Usagef("--dead-letter must not be the file that is relayed")
-	}
-	if err := connect.CheckTopic("--topic", f.topic); err != nil {
-		return err
 	}
 	return f.run.Check()
 }
@@ -119,33 +91,17 @@ func sameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
-// streamIDFor makes an id of a file's name without its extension. Checkpoints
-// are found by it, so the rule must not change.
-func streamIDFor(path string) string {
-	if path == stdinPath {
-		return "stdin"
-	}
-	name := filepath.Base(path)
-	name = strings.ToLower(strings.TrimSuffix(name, filepath.Ext(name)))
-	id := strings.Trim(notInID.ReplaceAllString(name, "_"), "_")
-	if id == "" || id[0] < 'a' {
-		id = strings.TrimSuffix("file_"+id, "_")
-	}
-	return id[:min(len(id), registry.MaxIDBytes)]
-}
-
 func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 	j := run.Job{ID: f.stream, Topic: f.topic}
-	if !f.embedded {
-		if j.Cluster, err = f.connection.Cluster(); err != nil {
-			return err
-		}
+	if j.Cluster, err = f.realCluster(); err != nil {
+		return err
 	}
 	r := f.run.Start(cmd)
 	defer r.Stop()
 
 	options := f.sourceOptions(r)
-	if j.Source, err = f.openSource(cmd, options); err != nil {
+	var set *filesource.Set
+	if j.Source, set, err = f.openSource(cmd, options); err != nil {
 		return err
 	}
 	if !j.Source.OneShot {
@@ -160,19 +116,20 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 			return err
 		}
 	}
-	if f.embedded {
-		broker, err := embedded.Start(filepath.Join(f.state, "broker"), f.topic, f.run.MaxRecordBytes, r.Logger)
-		if err != nil {
-			return fmt.Errorf("--embedded: %w", err)
-		}
-		defer broker.Close()
-		j.Cluster = broker.Cluster
+	var stopBroker func()
+	if j.Cluster, stopBroker, err = f.startBroker(j.Cluster, f.run.MaxRecordBytes, r.Logger); err != nil {
+		return err
 	}
+	defer stopBroker()
 
-	status, err := r.Supervise(j)
+	if set != nil {
+		err = superviseSet(r, set, j)
+	} else {
+		_, err = r.Supervise(j)
+	}
 	switch {
 	case errors.Is(err, filesource.ErrChanged):
-		return fmt.Errorf("%w\nTo send the file from its start: pawl streams reset %s%s", err, f.stream, state.Argument(f.state))
+		return fmt.Errorf("%w\n--rotated-dir FOLDER names another folder to search. --accept-loss goes on without those lines, and sends all the others", err)
 	case errors.Is(err, checkpoint.ErrMismatch) && f.state != state.Default:
 		return fmt.Errorf("%w (with%s)", err, state.Argument(f.state))
 	case err != nil || !f.verify:
@@ -180,45 +137,82 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 	}
 	verifying := r.Next(cmd) // with --follow, a signal has ended r
 	defer verifying.Stop()
-	return f.verifyRun(verifying, j, status.Position, options)
+	v := verifier{input: &f.input, cluster: j.Cluster, deadLetter: f.run.DeadLetter, patience: f.run.DeliveryTimeout, options: options}
+	streams, err := v.checkpoints(verifying.Context, j.Store)
+	if err == nil || errors.Is(err, checkpoint.ErrNotFound) { // a signal came before the first checkpoint
+		err = v.verify(verifying.Context, streams, verifying.Out)
+	}
+	switch {
+	case verifying.Context.Err() != nil:
+		return verifying.Stopped(false)
+	case err != nil:
+		return fmt.Errorf("--verify: %w", err)
+	}
+	return nil
+}
+
+// superviseSet is Run.Supervise for a stream for each file, on one sender.
+func superviseSet(r *run.Run, set *filesource.Set, j run.Job) error {
+	deadLetter, err := r.DeadLetterHandler()
+	if err != nil {
+		return err
+	}
+	p, err := pipeline.NewDynamic(r.PipelineOptions()...)
+	if err != nil {
+		return err
+	}
+	target := r.Destination(j.Cluster, j.Topic)
+	template := pipeline.Stream{
+		ID: j.ID, Store: j.Store, DeadLetter: deadLetter, Shared: pipeline.NewSharedSender(target.Dial), ResolveDestination: target.Resolve,
+	}
+	_, err = r.SuperviseWith(p, j, func(ctx context.Context) (pipeline.Status, error) { return set.Run(ctx, p, template) })
+	return err
 }
 
 func (f *relayFlags) sourceOptions(r *run.Run) []filesource.Option {
-	options := []filesource.Option{
-		filesource.WithLogger(r.Logger.With("stream", f.stream)),
-		filesource.WithHeaders(f.stream),
-		filesource.WithKeyField(f.key),
-		filesource.WithRotationWait(f.rotationWait),
-		filesource.WithMaxLineBytes(max(leastLineLimit, 2*f.run.MaxRecordBytes)),
+	logger := r.Logger
+	if !f.isSet {
+		logger = logger.With("stream", f.stream)
 	}
+	options := append(f.options(f.run.MaxRecordBytes, f.run.DeadLetter), filesource.WithLogger(logger),
+		filesource.WithKeyField(f.key), filesource.WithRotationWait(f.rotationWait), filesource.WithMaxFiles(f.maxFiles))
 	if f.follow {
 		options = append(options, filesource.WithFollow())
 	}
-	if f.anyBytes {
-		options = append(options, filesource.WithAnyBytes())
+	if f.startAtEnd {
+		options = append(options, filesource.WithStartAtEnd())
+	}
+	if f.acceptLoss {
+		options = append(options, filesource.WithAcceptLoss())
 	}
 	return options
 }
 
-func (f *relayFlags) openSource(cmd *cobra.Command, options []filesource.Option) (source pipeline.Source, err error) {
-	if f.path == stdinPath {
+// openSource returns a source or a set.
+func (f *relayFlags) openSource(cmd *cobra.Command, options []filesource.Option) (source pipeline.Source, set *filesource.Set, err error) {
+	switch path := f.paths[0]; {
+	case f.isSet:
+		set, err = filesource.NewSet(f.paths, f.topic, options...)
+	case path == stdinPath:
 		source, err = filesource.FromReader(cmd.InOrStdin(), f.topic, options...)
-	} else {
-		source, err = filesource.New(f.path, f.topic, options...)
+	default:
+		source, err = filesource.New(path, f.topic, options...)
 	}
 	switch {
 	case err != nil:
-		return source, exit.Usagef("cannot read the input: %w", err)
+		err = exit.Usagef("cannot read the input: %w", err)
 	case source.OneShot && f.verify:
-		return source, exit.Usagef("--verify reads the input again, which a pipe does not allow")
+		err = exit.Usagef("--verify reads the input again, which a pipe does not allow")
+	case source.OneShot && f.startAtEnd:
+		err = exit.Usagef("--start-at-end would skip all of a pipe")
 	}
-	return source, nil
+	return source, set, err
 }
 
-// checkAbsentFile refuses a file that does not exist, unless a checkpoint may lie
-// in one of the rotated files beside it.
+// checkAbsentFile refuses a file that does not exist, unless it is waited for or a
+// checkpoint may lie in one of the rotated files beside it.
 func (f *relayFlags) checkAbsentFile(ctx context.Context, store checkpoint.Store) error {
-	if _, absent := os.Stat(f.path); errors.Is(absent, os.ErrNotExist) {
+	if _, absent := os.Stat(f.paths[0]); errors.Is(absent, os.ErrNotExist) && !f.isSet && !f.follow {
 		info, err := checkpoint.NewRegistry(store).Get(ctx, f.stream)
 		if errors.Is(err, checkpoint.ErrNotFound) || err == nil && info.Position == "" {
 			return exit.Usagef("cannot read the input: %w", absent)

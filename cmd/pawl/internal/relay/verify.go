@@ -7,80 +7,205 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"math"
 	"os"
+	"path/filepath"
 	"strings"
+	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/audit"
+	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/cmd/pawl/internal/connect"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
 	"github.com/pawl/pawl/pipeline/filesource"
 )
 
-// verifyRun fails unless the topic has every line that position covers.
-func (f *relayFlags) verifyRun(r *run.Run, j run.Job, position string, options []filesource.Option) error {
-	report, excused, err := f.audit(r.Context, j, position, options)
-	switch {
-	case r.Context.Err() != nil:
-		return r.Stopped(false)
-	case err != nil:
-		return fmt.Errorf("--verify: %w", err)
-	}
+// NewVerifyCommand returns the subcommand verify.
+func NewVerifyCommand() *cobra.Command {
+	v := verifier{input: &input{}}
+	var maxRecordBytes int
+	cmd := &cobra.Command{
+		Use:   "verify FILE... --topic TOPIC (--brokers HOSTS | --embedded)",
+		Short: "Check that a topic has every line that a relay's checkpoints cover",
+		Long: `Check that a topic has every line that a relay's checkpoints cover, in the live
+files and in the rotated ones that still exist.
 
-	result := fmt.Sprintf("%s verified: %s, %d missing, %s", j.ID,
+It only reads, so it may run beside the relay. Give it the relay's files, and
+those of its flags that are listed here.
+
+Exit status: 0 no line is missing; 2 usage; 3 lines are missing, or it could not check.`,
+		Example: `  pawl verify /var/log/app.log --topic logs --brokers localhost:9092`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := v.check(cmd); err != nil {
+				return err
+			}
+			switch {
+			case v.paths[0] == stdinPath:
+				return exit.Usagef("standard input has no checkpoint, and cannot be read again")
+			case v.patience <= 0:
+				return exit.Usagef("--timeout must be positive")
+			}
+			v.options = v.input.options(maxRecordBytes, v.deadLetter)
+			return v.runAlone(cmd, maxRecordBytes)
+		},
+	}
+	v.register(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&v.deadLetter, "dead-letter", "", "the relay's dead-letter `FILE`, whose lines are not expected in the topic")
+	flags.IntVar(&maxRecordBytes, "max-record-bytes", 1<<20, "as the relay has it")
+	flags.DurationVar(&v.patience, "timeout", 2*time.Minute, "how long to wait for the topic's next record")
+	v.connection.Register(cmd, "")
+	return cmd
+}
+
+// verifier compares the lines that checkpoints cover with the records of a topic.
+type verifier struct {
+	*input
+	cluster    *connect.Cluster
+	deadLetter string
+	patience   time.Duration
+	options    []filesource.Option
+}
+
+func (v *verifier) runAlone(cmd *cobra.Command, maxRecordBytes int) (err error) {
+	ctx := cmd.Context()
+	if v.cluster, err = v.realCluster(); err != nil {
+		return err
+	}
+	if _, err := os.Stat(v.state); err != nil && state.IsFolder(v.state) {
+		return exit.Usagef("--state must be where the relay keeps its checkpoints: %w", err)
+	}
+	store, closeStore, err := state.Connect(ctx, v.state)
+	if err != nil {
+		return err
+	}
+	defer closeStore() //nolint:errcheck // only read from
+	streams, err := v.checkpoints(ctx, store)
+	if err != nil {
+		return fmt.Errorf("%w; give the relay's own --state and --stream", err)
+	}
+	var stopBroker func()
+	if v.cluster, stopBroker, err = v.startBroker(v.cluster, maxRecordBytes, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))); err != nil {
+		return err
+	}
+	defer stopBroker()
+	clusterID, err := v.cluster.Identify(ctx, v.topic)
+	if err != nil {
+		return err
+	}
+	for _, s := range streams {
+		if here := "kafka:" + clusterID + "/" + v.topic; s.Stream.Destination != here {
+			return fmt.Errorf("the checkpoint of stream %s is for destination %q, and this is %q", s.Stream.ID, s.Stream.Destination, here)
+		}
+	}
+	return v.verify(ctx, streams, cmd.OutOrStdout())
+}
+
+// checkpoints returns the streams of the input's files. The error matches ErrNotFound if there is none.
+func (v *verifier) checkpoints(ctx context.Context, store checkpoint.Store) ([]checkpoint.Info, error) {
+	if v.isSet {
+		set, err := filesource.NewSet(v.paths, v.topic, append(v.options, filesource.WithFollow())...) // a pattern need match no file now
+		if err != nil {
+			return nil, exit.Usagef("cannot read the input: %w", err)
+		}
+		streams, err := set.Checkpoints(ctx, store, v.stream)
+		if err == nil && len(streams) == 0 {
+			err = fmt.Errorf("a checkpoint of these files: %w", checkpoint.ErrNotFound)
+		}
+		return streams, err
+	}
+	info, err := checkpoint.NewRegistry(store).Get(ctx, v.stream)
+	if err != nil {
+		return nil, err
+	}
+	if path, _ := filepath.Abs(v.paths[0]); info.Stream.Kind != filesource.Kind || info.Stream.Source != path {
+		return nil, fmt.Errorf("the checkpoint of stream %s is for %s %q, not for %s", info.Stream.ID, info.Stream.Kind, info.Stream.Source, path)
+	}
+	return []checkpoint.Info{info}, nil
+}
+
+// tally is an audit in which each file is a partition, and each line's number its position.
+type tally struct {
+	*audit.Audit
+	files           []checkedFile
+	excused, unread int64
+}
+
+type checkedFile struct{ stream, path string }
+
+// verify prints its findings, and fails unless the topic has every line that the checkpoints cover.
+func (v *verifier) verify(ctx context.Context, streams []checkpoint.Info, out io.Writer) error {
+	t, err := v.audit(ctx, streams)
+	if err != nil {
+		return err
+	}
+	report := t.Report()
+	result := fmt.Sprintf("%s verified: %s, %d missing, %s", v.stream,
 		run.CountOf(report.Sent, "line"), report.Lost.Count, run.CountOf(report.Duplicates.Count, "duplicate"))
-	if excused > 0 {
-		result += fmt.Sprintf(", and %d more in the dead-letter file", excused)
+	if t.excused > 0 {
+		result += fmt.Sprintf(", and %d more in the dead-letter file", t.excused)
 	}
-	var rotations int64
-	if _, err := fmt.Sscanf(position, "v1:%d:", &rotations); err == nil && rotations > 0 {
-		result += fmt.Sprintf("; not checked: %s", run.CountOf(rotations, "earlier rotated file"))
+	if t.unread > 0 {
+		result += fmt.Sprintf("; not checked: %s", run.CountOf(t.unread, "earlier rotated file"))
 	}
-	fmt.Fprintln(r.Out, result)
+	fmt.Fprintln(out, result)
 	if report.Lost.Count == 0 {
 		return nil
 	}
+	first := report.Lost.Examples[0].Partition
 	var numbers []string
 	for _, place := range report.Lost.Examples {
-		numbers = append(numbers, fmt.Sprint(place.Position))
+		if place.Partition == first {
+			numbers = append(numbers, fmt.Sprint(place.Position))
+		}
 	}
-	return fmt.Errorf("--verify: the topic lacks %s behind the checkpoint, starting with line %s; "+
+	return fmt.Errorf("the topic lacks %s behind the checkpoint, starting in %s with line %s; "+
 		"retention, compaction, a reset past them or a dead-letter file not given here can cause that\n"+
-		"To send the file from its start: pawl streams reset %s%s",
-		run.CountOf(report.Lost.Count, "line"), strings.Join(numbers, ", "), j.ID, state.Argument(f.state))
+		"To send all of that file again, relay it under a new --stream",
+		run.CountOf(report.Lost.Count, "line"), t.files[first].path, strings.Join(numbers, ", "))
 }
 
-// audit matches lines to records by position header and value.
-func (f *relayFlags) audit(ctx context.Context, j run.Job, position string, options []filesource.Option) (_ audit.Report, excused int, err error) {
-	dead, err := readDeadLetters(f.run.DeadLetter, j.ID)
+// audit matches lines to records by their two headers and their value.
+func (v *verifier) audit(ctx context.Context, streams []checkpoint.Info) (*tally, error) {
+	dead, err := readDeadLetters(v.deadLetter)
 	if err != nil {
-		return audit.Report{}, 0, err
+		return nil, err
 	}
-	a := audit.New()
+	t, wanted := &tally{Audit: audit.New()}, map[string]bool{}
 	var id []byte
-	var last int64
-	err = filesource.Covered(ctx, f.path, position, func(line filesource.Line) error {
-		if dead[string(line.Position)] {
-			excused++
-			return nil
+	for _, s := range streams {
+		wanted[s.Stream.ID] = true
+		unread, err := filesource.CoveredInAllFiles(ctx, s.Stream.Source, s.Position, func(line filesource.Line) error {
+			if id = append(append(id[:0], s.Stream.ID...), line.Position...); dead[string(id)] {
+				t.excused++
+				return nil
+			}
+			if file := (checkedFile{s.Stream.ID, line.Path}); len(t.files) == 0 || t.files[len(t.files)-1] != file {
+				t.Checkpoint(int32(len(t.files)), math.MaxInt64) // only covered lines come here
+				t.files = append(t.files, file)
+			}
+			id = append(id, line.Text...)
+			return t.Sent(audit.Record{ID: id, Partition: int32(len(t.files) - 1), Position: line.Number})
+		}, v.options...)
+		if err != nil {
+			return nil, err
 		}
-		id, last = append(append(id[:0], line.Position...), line.Text...), line.Number
-		return a.Sent(audit.Record{ID: id, Position: line.Number})
-	}, options...)
-	if err != nil {
-		return audit.Report{}, 0, err
+		t.unread += unread
 	}
-	a.Checkpoint(0, last)
-
-	err = j.Cluster.ReadTopic(ctx, j.Topic, f.run.DeliveryTimeout, func(record *kgo.Record) error {
-		if string(headerValue(record, filesource.HeaderStream)) != j.ID {
+	return t, v.cluster.ReadTopic(ctx, v.topic, v.patience, func(record *kgo.Record) error {
+		stream := headerValue(record, filesource.HeaderStream)
+		if !wanted[string(stream)] {
 			return nil
 		}
-		id = append(append(id[:0], headerValue(record, filesource.HeaderPosition)...), record.Value...)
-		return a.Found(audit.Record{ID: id, Partition: record.Partition, Position: record.Offset})
+		id = append(append(append(id[:0], stream...), headerValue(record, filesource.HeaderPosition)...), record.Value...)
+		return t.Found(audit.Record{ID: id, Partition: record.Partition, Position: record.Offset})
 	})
-	return a.Report(), excused, err
 }
 
 func headerValue(record *kgo.Record, key string) []byte {
@@ -92,8 +217,8 @@ func headerValue(record *kgo.Record, key string) []byte {
 	return nil
 }
 
-// readDeadLetters returns the position headers of a stream's dead letters.
-func readDeadLetters(path, stream string) (map[string]bool, error) {
+// readDeadLetters returns each dead letter's stream and position header, joined.
+func readDeadLetters(path string) (map[string]bool, error) {
 	positions := map[string]bool{}
 	if path == "" {
 		return positions, nil
@@ -116,12 +241,12 @@ func readDeadLetters(path, stream string) (map[string]bool, error) {
 			Headers []struct{ Key, Value []byte }
 		}
 		// A crash can leave half a line, whose record was written again.
-		if json.Unmarshal(line, &letter) != nil || letter.Stream != stream {
+		if json.Unmarshal(line, &letter) != nil {
 			continue
 		}
 		for _, header := range letter.Headers {
 			if string(header.Key) == filesource.HeaderPosition {
-				positions[string(header.Value)] = true
+				positions[letter.Stream+string(header.Value)] = true
 			}
 		}
 	}

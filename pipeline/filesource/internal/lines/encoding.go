@@ -18,35 +18,44 @@ const (
 
 const (
 	utf8BOM        = "\xef\xbb\xbf"
-	maxEndingBytes = 4  // CRLF in UTF-16
-	utf16SignBytes = 4  // two characters tell UTF-16 that has no BOM
-	signatureBytes = 10 // the longest signature below
+	utf32BEBOM     = "\x00\x00\xfe\xff"
+	maxEndingBytes = 4 // CRLF in UTF-16
+	utf16SignBytes = 4 // two characters tell UTF-16 that has no BOM
+
+	// A program that writes on at its old offset after its file was truncated leaves
+	// a hole of NULs at the start. Text can start with one NUL, in UTF-16, and other
+	// data with a few.
+	leastHole, leastHoleInAnyBytes = 2, 512
 )
 
 var errNotUTF16 = errors.New("the line is not valid UTF-16")
 
 // signatures are the first bytes of files that people mistake for text.
 var signatures = []struct{ prefix, advice string }{
-	{"\x1f\x8b", "compressed with gzip; decompress it first"},
-	{"\x28\xb5\x2f\xfd", "compressed with zstd; decompress it first"},
+	{"\x1f\x8b", "compressed with gzip inside another compression; decompress it first"},
+	{"\x28\xb5\x2f\xfd", "compressed with zstd inside another compression; decompress it first"},
 	{"\xfd7zXZ\x00", "compressed with xz; decompress it first"},
 	{"\x04\x22\x4d\x18", "compressed with lz4; decompress it first"},
 	{"BZh91AY&SY", "compressed with bzip2; decompress it first"},
 	{"PK\x03\x04", "a zip archive or a spreadsheet; extract or export the text first"},
 	{"PAR1\x15", "a Parquet file; export it as lines of text first"},
 	{"\xff\xfe\x00\x00", "in UTF-32; convert it to UTF-8"},
-	{"\x00\x00\xfe\xff", "in UTF-32; convert it to UTF-8"},
+	{utf32BEBOM, "in UTF-32; convert it to UTF-8"},
 }
 
 // detectEncoding looks at the input's first bytes. It is undecided while more
 // of them may come and could change the answer.
 func detectEncoding(head []byte, complete bool) (encoding, error) {
-	if !complete && len(head) < signatureBytes && bytes.IndexByte(head, '\n') < 0 {
+	mayBeUTF16 := len(head) < 2 || len(head) < utf16SignBytes && bytes.IndexByte(head, 0) >= 0
+	if len(head) == 0 || !complete && mayBeUTF16 {
 		return undecided, nil
 	}
 	for _, s := range signatures {
-		if bytes.HasPrefix(head, []byte(s.prefix)) {
+		switch {
+		case bytes.HasPrefix(head, []byte(s.prefix)):
 			return undecided, unreadablef("it is %s", s.advice)
+		case !complete && bytes.HasPrefix([]byte(s.prefix), head):
+			return undecided, nil
 		}
 	}
 	switch {

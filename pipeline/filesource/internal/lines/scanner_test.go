@@ -57,6 +57,7 @@ func TestFilesAsPeopleSaveThemGiveTheSameLines(t *testing.T) {
 		"CR CR LF":             strings.ReplaceAll(clean, "\n", "\r\r\n"),
 		"BOM":                  utf8BOM + clean,
 		"joined BOMs":          utf8BOM + strings.ReplaceAll(clean, "\n", "\n"+utf8BOM),
+		"after a hole":         strings.Repeat("\x00", 5000) + clean,
 		"no final newline":     strings.TrimSuffix(clean, "\n"),
 		"half a final CRLF":    strings.TrimSuffix(crlf, "\n"),
 		"trailing blanks":      clean + "\n \t\r\n\x1a",
@@ -87,13 +88,13 @@ func TestFilesAsPeopleSaveThemGiveTheSameLines(t *testing.T) {
 
 func TestUnreadableInputNamesItsCause(t *testing.T) {
 	for cause, input := range map[string]string{
-		"gzip":                         "\x1f\x8b\x08\x00\n",
-		"zip archive":                  "PK\x03\x04",
-		"UTF-32":                       "\xff\xfe\x00\x00a\x00\x00\x00",
-		"binary data":                  "\x7fELF\x02\x01\x01\x00\n",
-		"CR alone":                     "a\rb\r",
-		"end in CR alone":              strings.Repeat("a\r", 100),
-		"line 3 is longer than 16 byt": "a\n\n" + strings.Repeat("x", 17) + "\n",
+		"gzip":            "\x1f\x8b\x08\x00\n",
+		"zip archive":     "PK\x03\x04",
+		"UTF-32":          "\xff\xfe\x00\x00a\x00\x00\x00",
+		"binary data":     "\x7fELF\x02\x01\x01\x00\n",
+		"CR alone":        "a\rb\r",
+		"end in CR alone": strings.Repeat("a\r", 100),
+		"is binary data":  "x\x00\x00" + strings.Repeat("x", 100),
 	} {
 		_, _, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 16}))
 		require.ErrorIs(t, err, ErrUnreadable, cause)
@@ -120,11 +121,53 @@ type endless struct{}
 
 func (endless) Read(p []byte) (int, error) { return copy(p, bytes.Repeat([]byte("x"), len(p))), nil }
 
-func TestEndlessLineStopsInBoundedMemory(t *testing.T) {
-	s := NewScanner(endless{}, testConfig)
-	_, err := s.Next()
-	require.ErrorContains(t, err, "line 1 is longer")
+func TestEndlessLineIsReportedAtOnceAndInBoundedMemory(t *testing.T) {
+	s := NewScanner(io.LimitReader(endless{}, 20<<20), testConfig)
+	line, err := s.Next()
+	require.NoError(t, err)
+	assert.Equal(t, TooLongError{Limit: 1 << 20}, line.Fault)
 	assert.LessOrEqual(t, len(s.buf), testConfig.MaxBytes+bufferSize)
+	_, err = s.Next()
+	require.ErrorIs(t, err, io.EOF)
+	assert.LessOrEqual(t, len(s.buf), bufferSize)
+}
+
+func TestLineAfterOneThatIsTooLongKeepsItsNumber(t *testing.T) {
+	for _, n := range []int{17, 19, 5000} {
+		text := "a\n\n" + strings.Repeat("x", n) + "\r\nb\n"
+		for _, input := range []string{text, toUTF16(t, text, unicode.BigEndian, unicode.UseBOM)} {
+			got, places, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 16}))
+			require.NoError(t, err)
+			assert.Equal(t, []string{"1:a", "3!", "4:b"}, got)
+			_, slowly, err := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), Config{MaxBytes: 16}))
+			require.NoError(t, err)
+			assert.Equal(t, places, slowly)
+		}
+	}
+}
+
+func TestUTF16WithALeadingNewlineArrivingAByteAtATime(t *testing.T) {
+	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
+		var written bytes.Buffer
+		var got []string
+		s := NewScanner(&written, testConfig)
+		for _, b := range []byte(toUTF16(t, "\none\ntwo\n", order, unicode.IgnoreBOM)) {
+			written.WriteByte(b)
+			if line, err := s.Next(); !errors.Is(err, io.EOF) {
+				require.NoError(t, err)
+				got = append(got, string(line.Text))
+			}
+		}
+		assert.Equal(t, []string{"one", "two"}, got)
+	}
+}
+
+func TestFewNULsAreDataWhereAnyBytesAre(t *testing.T) {
+	for input, want := range map[string]string{"\x00\x00\x01\n": "1:\x00\x00\x01", strings.Repeat("\x00", 600) + "a\n": "1:a"} {
+		got, _, err := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), Config{MaxBytes: 16, AnyBytes: true}))
+		require.NoError(t, err)
+		assert.Equal(t, []string{want}, got)
+	}
 }
 
 func TestBufferShrinksAfterALongLine(t *testing.T) {
@@ -132,7 +175,7 @@ func TestBufferShrinksAfterALongLine(t *testing.T) {
 	got, _, err := readAll(s)
 	require.NoError(t, err)
 	assert.Len(t, got, 100_001)
-	assert.Len(t, s.buf, bufferSize)
+	assert.Len(t, s.buf, idleBufferSize)
 }
 
 func TestShrinkingKeepsTheUnreadBytes(t *testing.T) {
@@ -195,17 +238,28 @@ func TestGrowingInputNeverGivesHalfALine(t *testing.T) {
 	}
 }
 
+// FuzzScanner checks that neither the size of the reads nor a resume changes any line.
 func FuzzScanner(f *testing.F) {
-	f.Add("a\r\n\nb")
-	f.Add("\xff\xfea\x00\n\x00b\x00")
-	f.Fuzz(func(t *testing.T, input string) {
-		all, places, err := readAll(NewScanner(strings.NewReader(input), testConfig))
+	f.Add("a\r\n\nb", false)
+	f.Add("\xff\xfea\x00\n\x00b\x00", false)
+	f.Add("\n\x00a\x00\n\x00", true)
+	f.Add("\x00\x00\x00a\n"+strings.Repeat("x", 40)+"\nb", false)
+	f.Fuzz(func(t *testing.T, input string, anyBytes bool) {
+		cfg := Config{MaxBytes: 1 << 20, AnyBytes: anyBytes}
+		all, places, err := readAll(NewScanner(strings.NewReader(input), cfg))
+		slowly, slowPlaces, slowErr := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), cfg))
+		require.Equal(t, all, slowly)
+		require.Equal(t, places, slowPlaces)
+		require.Equal(t, err, slowErr)
+		if _, _, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 7})); err != nil {
+			require.ErrorIs(t, err, ErrUnreadable)
+		}
 		if err != nil {
 			require.ErrorIs(t, err, ErrUnreadable)
 			return
 		}
 		for i, p := range places {
-			s := NewScanner(strings.NewReader(input), testConfig)
+			s := NewScanner(strings.NewReader(input), cfg)
 			ok, err := s.Resume(p)
 			require.NoError(t, err)
 			require.True(t, ok)

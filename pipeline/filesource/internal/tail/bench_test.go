@@ -30,8 +30,9 @@ func lineLoop(tb testing.TB) func() {
 		if err != nil {
 			tb.Fatal(err)
 		}
-		if id = reader.Position().AppendID(id[:0]); line.Line == count {
-			reader.Rewind(ctx)
+		if id = line.ID.Append(id[:0]); line.ID.Line == count {
+			reader.current.rewind(ctx)
+			reader.current.sentTo = 0
 		}
 	}
 }

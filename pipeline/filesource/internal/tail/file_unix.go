@@ -7,11 +7,14 @@ import (
 	"syscall"
 )
 
-func openShared(path string) (*os.File, error) { return os.Open(path) }
+// openShared does not block if path has become a named pipe.
+func openShared(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
 
-func inodeOf(_ *os.File, info os.FileInfo) uint64 {
+func inodeOf(info os.FileInfo) int64 {
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
-		return stat.Ino
+		return int64(stat.Ino)
 	}
 	return 0
 }

@@ -19,10 +19,18 @@ func openShared(path string) (*os.File, error) {
 	return os.NewFile(uintptr(handle), path), nil
 }
 
-func inodeOf(f *os.File, _ os.FileInfo) uint64 {
+// inodeOf has the time of creation stand in for the file's index, which takes a handle to learn.
+func inodeOf(info os.FileInfo) int64 {
+	if data, ok := info.Sys().(*syscall.Win32FileAttributeData); ok {
+		return data.CreationTime.Nanoseconds()
+	}
+	return 0
+}
+
+func fileID(f *os.File, _ os.FileInfo) int64 {
 	var info syscall.ByHandleFileInformation
 	if syscall.GetFileInformationByHandle(syscall.Handle(f.Fd()), &info) != nil {
 		return 0
 	}
-	return uint64(info.FileIndexHigh)<<32 | uint64(info.FileIndexLow)
+	return int64(info.FileIndexHigh)<<32 | int64(info.FileIndexLow)
 }

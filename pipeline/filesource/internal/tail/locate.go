@@ -4,169 +4,296 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"io/fs"
-	"os"
 	"slices"
-	"time"
 
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
+	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
-// settleTime is how long a folder must stay the same to be taken as not in mid-rotation.
-const settleTime = 50 * time.Millisecond
+// maxEndingBytes is the length of CRLF in UTF-16.
+const maxEndingBytes = 4
 
-// found is the file that holds a position, with a scanner that stands there.
-type found struct {
-	file    *file
-	scanner *lines.Scanner
-	live    bool
-	history history
-}
-
-// locate finds the file that holds pos. The checksum decides, and among files
-// that pass, the order of openCandidates.
-func locate(ctx context.Context, cfg Config, pos Position) (found, error) {
-	// Listed first, so that all of these are older than live. Without a listing there is no history.
-	earlier, _ := listSiblings(cfg.Path)
-	live, err := openFile(cfg.Path)
-	if err != nil && (!errors.Is(err, fs.ErrNotExist) || pos == Position{}) {
-		return found{}, err
-	}
-	candidates, err := openCandidates(ctx, cfg.Path, live, pos)
-	defer func() { closeFiles(candidates...) }()
-	if err != nil {
-		return found{}, err
-	}
-	for i, f := range candidates {
-		if f == nil || f.info.Size() < pos.Offset {
-			continue
+// begin starts a new stream. The rotated files that are there came before it.
+func (r *Reader) begin(ctx context.Context) error {
+	err := r.persist(ctx, func(bool) error {
+		r.watch.beforeSurvey(&r.cfg)
+		s, err := newSurvey(ctx, &r.cfg, r.pos.notes.finished, nil)
+		if err != nil {
+			return err
 		}
-		scanner := scan(ctx, cfg, f)
-		ok, err := scanner.Resume(pos.Place)
-		if err != nil && !errors.Is(err, errRewritten) {
-			return found{}, err
+		if s.live == nil && !r.cfg.Follow && r.cfg.Matches == nil {
+			return final{&fs.PathError{Op: "open", Path: r.cfg.Path, Err: fs.ErrNotExist}}
 		}
-		if !ok {
-			continue
-		}
-		candidates[i] = nil
-		if live.is(f.info) {
-			return found{f, scanner, true, historyBefore(f, earlier)}, nil
-		}
-		return found{f, scanner, false, recall(earlier, f, pos.Behind)}, nil
-	}
-	return found{}, errNoMatch(cfg.Path, live, pos)
-}
-
-// openCandidates returns the files that may hold pos, best first. Among them,
-// even with an error, is live, which may be nil.
-//
-// Every file starts like a position at line 0, and many like one after a header.
-// So live comes after the file that it may have been renamed or copied to.
-func openCandidates(ctx context.Context, path string, live *file, pos Position) ([]*file, error) {
-	if pos == (Position{}) {
-		return []*file{live}, nil
-	}
-	var recent history // the siblings that have appeared or changed since pos was taken
-	rotated, err := openSiblings(ctx, path, func(siblings []sibling) ([]sibling, error) {
-		after := succession{modified: pos.Since, history: recall(siblings, live, pos.Behind)}
-		recent = nil
-		for _, s := range siblings {
-			if pos.Since != 0 && s.info.Size() > 0 && !after.isBehind(s, nil, false) {
-				recent = append(recent, s.info)
+		for _, f := range s.unknown() {
+			if firstLook := r.pos.notes.folders == 0; firstLook && (r.cfg.StartAtEnd || !r.cfg.wants(f.path)) {
+				f.skip(ctx)
 			}
 		}
-		if pos.Line == 0 { // no checksum would miss the file if it has been compressed
-			if _, err := after.pick(siblings); err != nil {
-				return nil, err
-			}
-		}
-		siblings = slices.DeleteFunc(siblings, func(s sibling) bool { return s.compressed || s.info.Size() < pos.Offset || live.is(s.info) })
-		slices.SortStableFunc(siblings, func(a, b sibling) int { return cmp.Or(byModTime(a, b), byName(a, b)) })
-		return siblings, nil
+		r.pos.note(func(n *notes) { n.folders, n.finished = r.cfg.folderDigest(), s.finished() })
+		return r.settle(ctx, s, false)
 	})
-	if err != nil && (live == nil || live.inode != pos.Inode || !errors.Is(err, fs.ErrPermission)) {
-		return []*file{live}, err
+	if err != nil || !r.cfg.StartAtEnd || r.current == nil {
+		return err
 	}
-
-	var renamed, copies, others []*file
-	for _, f := range rotated {
-		isRecent := slices.ContainsFunc(recent, f.is)
-		switch {
-		// At line 0 only the order of the recent files counts: an inode can be used again.
-		case f.inode == pos.Inode && (pos.Line > 0 || len(copies) == 0):
-			renamed = append(renamed, f)
-		case isRecent && (live == nil || live.inode != pos.Inode && pos.Line == 0 || !live.continues(f)):
-			copies = append(copies, f)
-		case pos.Line > 0:
-			others = append(others, f)
-		default:
-			closeFiles(f)
-		}
-	}
-	return slices.Concat(renamed, copies, []*file{live}, others), nil
+	return r.skipLines(ctx, -1)
 }
 
-func errNoMatch(path string, live *file, pos Position) error {
-	what := fmt.Sprintf("was replaced or edited: its first %d bytes differ", pos.Offset)
-	if live == nil {
-		what = "is gone"
-	} else if size := live.info.Size(); size < pos.Offset {
-		what = fmt.Sprintf("was truncated or replaced: it has %d bytes, fewer than the %d that were read", size, pos.Offset)
-	}
-	return fmt.Errorf("%w (line %d): %s %s; put the old file back, or beside it uncompressed as %[3]s.1, or reset the stream to send this file from its start",
-		ErrChanged, pos.Line, path, what)
-}
-
-func scan(ctx context.Context, cfg Config, f *file) *lines.Scanner {
-	return lines.NewScanner(&cursor{ctx: ctx, file: f}, cfg.Lines)
-}
-
-// openSiblings opens the siblings that pick chooses. A rotation is a run of
-// renames, so it starts again until the folder has stood still meanwhile.
-func openSiblings(ctx context.Context, path string, pick func([]sibling) ([]sibling, error)) ([]*file, error) {
+// skipLines moves past the lines of the current file up to the one numbered last, or past
+// all that have their newline if that is negative.
+func (r *Reader) skipLines(ctx context.Context, last int64) error {
 	for {
-		before, err := listSiblings(path)
-		if err != nil || len(before) == 0 {
-			return nil, err
+		line, err := r.current.next(ctx)
+		if errors.Is(err, io.EOF) || err == nil && last >= 0 && line.Line > last {
+			r.pos.note(func(n *notes) { n.startAt = r.pos.Offset })
+			return nil
 		}
-		picked, pickErr := pick(slices.Clone(before))
-		var files []*file
-		for _, s := range picked {
-			f, err := openFile(s.path)
-			if err != nil {
-				pickErr = err
-				break
-			}
-			files = append(files, f)
+		if err != nil {
+			return err
 		}
+		r.moveTo(line.Place, r.current.unread())
+	}
+}
 
-		var after []sibling
-		if err = sleep(ctx, settleTime); err == nil {
-			after, err = listSiblings(path)
+// seek finds the position's file anew.
+func (r *Reader) seek(ctx context.Context) error {
+	return r.persist(ctx, func(overdue bool) error {
+		r.watch.beforeSurvey(&r.cfg)
+		s, err := newSurvey(ctx, &r.cfg, r.pos.notes.finished, nil)
+		if err != nil {
+			return err
 		}
-		still := slices.EqualFunc(before, after, func(a, b sibling) bool { return a.path == b.path && os.SameFile(a.info, b.info) })
-		if still && pickErr == nil {
-			return files, nil
+		return r.settle(ctx, s, overdue)
+	})
+}
+
+// settle opens the position's file among those of s, and any that must be read before it.
+func (r *Reader) settle(ctx context.Context, s *survey, overdue bool) error {
+	r.closeFiles()
+	own, rd, err := r.find(ctx, s)
+	if rd == nil && (err == nil || errors.Is(err, unpack.ErrDamaged)) && r.pos.Line > 0 {
+		own, rd, err = r.goOnWithout(ctx, s, overdue, err)
+	}
+	if err != nil {
+		return err
+	}
+	if r.pos.notes.folders != r.cfg.folderDigest() {
+		r.skipOlderFiles(ctx, s, own)
+		r.pos.note(func(n *notes) { n.folders = r.cfg.folderDigest() })
+	}
+	if rd == nil {
+		r.pos.note(func(n *notes) { n.finished = s.finished() })
+		return nil
+	}
+	own.finished, own.grown = nil, false
+	if err := r.openBehind(ctx, s, own); err != nil {
+		rd.close()
+		return err
+	}
+	r.warnIfOnlyAlike(s, own, rd)
+	r.enter(rd, s.finished())
+	r.watch.afterSurvey(s, r.pos.Offset)
+	return nil
+}
+
+// find returns the file that has the position's checksum, with a reading that stands
+// there. If none has, the error says why some file could not be checked.
+func (r *Reader) find(ctx context.Context, s *survey) (own *logFile, rd *reading, trouble error) {
+	for _, f := range r.candidates(s) {
+		if f != s.live && r.isCopyOfLive(ctx, s, f) {
+			f.ignored, s.hasCopies = true, true
+			continue
 		}
-		closeFiles(files...)
+		rd, err := r.resume(ctx, f, r.pos.Place)
 		switch {
+		case rd != nil:
+			return f, rd, nil
+		case errors.Is(err, fs.ErrPermission) && r.pos.Line > 1, errors.Is(err, unpack.ErrDamaged):
+			trouble = cmp.Or(trouble, err)
 		case err != nil:
-			return nil, err
-		case still:
-			return nil, pickErr
+			return nil, nil, err
+		}
+	}
+	return nil, nil, trouble
+}
+
+// candidates returns the files that may be the position's, best first.
+//
+// All files have the checksum of line 0, and many that of a header. The oldest is then the
+// safe choice, since the others are sent after it in any case.
+func (r *Reader) candidates(s *survey) []*logFile {
+	n := r.pos.notes
+	var likely, unlikely []*logFile
+	for _, f := range s.rotated {
+		older := n.folders != r.cfg.folderDigest() && f.info.ModTime().UnixNano() < n.since
+		switch {
+		case f.ignored || f.finished != nil && !f.reread:
+		case f.hasID(n.file):
+			likely = slices.Insert(likely, 0, f)
+		case f.finished == nil && !older && s.belongs(f, nil):
+			likely = append(likely, f)
+		case r.pos.Line > 1 || r.pos.Line == 1 && s.belongs(f, nil):
+			unlikely = append(unlikely, f)
+		}
+	}
+	if s.live != nil {
+		likely = append(likely, s.live)
+	}
+	return append(likely, unlikely...)
+}
+
+func (f *logFile) hasID(id int64) (has bool) {
+	_ = f.with(func(opened *file) error { // a hint may fail
+		has = opened.id == id
+		return nil
+	})
+	return has
+}
+
+// isCopyOfLive reports whether the position's file is still live, and has all that f has.
+// Then f is a backup, or the first half of a copytruncate.
+func (r *Reader) isCopyOfLive(ctx context.Context, s *survey, f *logFile) (is bool) {
+	if n := r.pos.notes; s.live == nil || n.file != 0 && !s.live.hasID(n.file) {
+		return false
+	}
+	_ = s.live.with(func(live *file) error { // what cannot be compared is no copy
+		return f.with(func(opened *file) error {
+			_, is = live.startsWith(ctx, opened.content(ctx))
+			return nil
+		})
+	})
+	return is
+}
+
+// resume returns a reading of f that stands at place, or nil if f has other bytes before it.
+func (r *Reader) resume(ctx context.Context, f *logFile, place lines.Place) (*reading, error) {
+	opened, err := f.open()
+	if err != nil {
+		return nil, err
+	}
+	rd := newReading(ctx, &r.cfg, opened, r.pos.Rotations)
+	if ok, err := rd.resume(ctx, place, r.earlier); !ok {
+		rd.close()
+		return nil, inFile(f.path, err)
+	}
+	return rd, nil
+}
+
+// goOnWithout decides what follows when no file has the position's checksum. Reading goes
+// on if no line is known to be lost and nothing suggests it, or if the loss is accepted.
+func (r *Reader) goOnWithout(ctx context.Context, s *survey, overdue bool, damage error) (own *logFile, rd *reading, err error) {
+	n := r.pos.notes
+	truncated := s.live != nil && s.live.hasID(n.file)
+	var place lines.Place
+	if truncated {
+		own, place = r.findShorterCopy(ctx, s)
+	}
+	leftBehind := n.rotated == 1 || s.live == nil && r.cfg.Matches != nil
+	switch harmless := r.pos.Unread == 0 && damage == nil && (own != nil || len(s.unsent(nil)) == 0); {
+	case harmless && (truncated || leftBehind && overdue):
+		r.cfg.Logger.Warn("a file was truncated or deleted after all that had been seen of it was sent; "+
+			"lines that were written to it just before, or while pawl was down, are not sent", "file", r.cfg.Path, "line", r.pos.Line)
+	case s.live == nil && r.cfg.Follow && !leftBehind && len(s.unsent(nil)) == 0:
+		return nil, nil, &fs.PathError{Op: "open", Path: r.cfg.Path, Err: fs.ErrNotExist} // its disk may come back
+	default:
+		if err := r.lose(r.errFileGone(s, damage), overdue); err != nil {
+			return nil, nil, err
+		}
+	}
+	if own == nil {
+		r.nextRotation()
+		return r.find(ctx, s)
+	}
+	if rd, err = r.resume(ctx, own, place); rd == nil {
+		return nil, nil, cmp.Or(err, errMoved)
+	}
+	r.pos.Place, r.trail = place, nil
+	return own, rd, nil
+}
+
+// findShorterCopy finds the copy that copytruncate made before the last lines were read,
+// and the last place that it is known to share with them.
+func (r *Reader) findShorterCopy(ctx context.Context, s *survey) (own *logFile, shared lines.Place) {
+	for _, f := range s.unsent(nil) {
+		var read digest
+		err := f.with(func(opened *file) error {
+			content := opened.content(ctx)
+			for _, place := range append([]lines.Place{r.pos.notes.first()}, r.trail...) {
+				if place.Offset < read.size {
+					continue
+				}
+				if err := read.extend(content, place.Offset); err != nil || read != (digest{place.Offset, place.Sum}) {
+					return err
+				}
+				shared = place
+			}
+			return read.extend(content, r.pos.Offset)
+		})
+		if errors.Is(err, io.EOF) && shared.Line > 0 {
+			return f, shared
+		}
+		shared = lines.Place{}
+	}
+	return nil, shared
+}
+
+// skipOlderFiles stands in for the list of finished files, where the position has none or
+// it covers other folders. A file is passed over if its time calls it older than the
+// position's file, and its name does not call it later.
+func (r *Reader) skipOlderFiles(ctx context.Context, s *survey, own *logFile) {
+	if own == nil {
+		return
+	}
+	before := own.info.ModTime().UnixNano()
+	if since := r.pos.notes.since; since != 0 {
+		before = min(before, since) // a late write makes own look newer than it is
+	}
+	for _, f := range s.unknown() {
+		namedLater := f.series == own.series && f.compare(own.name) > 0
+		if f != own && (own == s.live || f.info.ModTime().UnixNano() < before && !namedLater) {
+			f.skip(ctx)
 		}
 	}
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+// openBehind opens the rotated files that reading on from own would never come to.
+func (r *Reader) openBehind(ctx context.Context, s *survey, own *logFile) error {
+	for _, f := range s.rotated {
+		if !f.grown && (own != s.live || !slices.Contains(s.unsent(nil), f)) {
+			continue
+		}
+		opened, err := f.open()
+		if err != nil {
+			return err
+		}
+		rd := newReading(ctx, &r.cfg, opened, r.pos.Rotations)
+		if rd.final = true; f.grown {
+			rd.rotation, rd.sentTo = f.finished.rotation, f.finished.size
+		}
+		r.behind = append(r.behind, rd)
+		r.cfg.Logger.Warn("a rotated file has lines that were not sent; sending them now, out of order", "file", f.path)
+	}
+	return nil
+}
+
+// warnIfOnlyAlike speaks up when all that ties a file to the position is a first line, or
+// nothing, and the position's own file may be gone.
+func (r *Reader) warnIfOnlyAlike(s *survey, own *logFile, rd *reading) {
+	n := r.pos.notes
+	if n.file == 0 || r.pos.Line > n.firstLine {
+		return
+	}
+	shrunk := !rd.file.compressed && rd.file.info.Size() < r.pos.Offset+r.pos.Unread
+	sameFile, rotatedSince, olderRemains := rd.file.id == n.file, false, false
+	for _, f := range s.rotated {
+		rotatedSince = rotatedSince || f.finished == nil && !s.hasCopies && s.belongs(f, own) && f.info.ModTime().UnixNano() > n.since
+		olderRemains = olderRemains || f.finished != nil && (!f.reread || f.finished.size > r.pos.Offset+maxEndingBytes)
+	}
+	// Rotation deletes the oldest file first, so one that is older than the position vouches for the rest.
+	renamed, replaced := sameFile && own != s.live, !sameFile && own == s.live
+	if shrunk || replaced || rotatedSince && !renamed && !olderRemains {
+		r.cfg.Logger.Warn("the checkpoint covers no more than a first line, which does not tell files apart; "+
+			"if its own file has been deleted, whatever else it had is not sent", "going_on_in", own.path)
 	}
 }

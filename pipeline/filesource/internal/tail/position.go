@@ -4,58 +4,146 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 )
 
-const positionVersion = "v1"
-
-// ErrBadPosition is returned for text that is not a position of this version.
-var ErrBadPosition = errors.New("the checkpoint is not a file position of the form v1:ROTATIONS:LINE:OFFSET:CRC[:INODE:SINCE:BEHIND]" +
+// ErrBadPosition is returned for text that is not a position of a known version.
+var ErrBadPosition = errors.New("the checkpoint is not a file position, such as a record's pawl-position header" +
 	" (was it set by hand, or by a newer pawl?)")
 
-// Position is a place in a series of rotated files. Its text is a stored
-// format: change it only under a new version, and keep reading this one.
-type Position struct {
-	Rotations int64 // how many files came before this one
+const (
+	originBytes = 6
+	// unknown is Position.Unread where the position does not say.
+	unknown = -1
+)
+
+// ID tells one line from every other, and is the same on a replay.
+type ID struct {
+	Rotations int64 // how many files with lines came before this one
 	lines.Place
-	Hints
+	Origin uint64 // drawn when the stream began; 0 for a line that version 1 may have sent
 }
 
-// Hints tell a position's file from the rotated ones around it. None of them has
-// to match, so a position stays valid when its files are copied or restored.
-// Without them, more files are in doubt and are sent again.
-type Hints struct {
-	Inode  uint64 // chooses among files that all have the right content
-	Since  int64  // the live file's modification time when it was last opened, in Unix nanoseconds
-	Behind uint32 // the digest of the rotated files that need no reading
+// NewOrigin returns an origin for a new stream.
+func NewOrigin() uint64 { return 1 + rand.Uint64N(1<<(8*originBytes)-1) } //nolint:gosec // it is no secret
+
+// Append appends the ID's text, which is a position too.
+func (id ID) Append(b []byte) []byte {
+	if id.Origin == 0 {
+		b = append(b, "v1:"...)
+	} else {
+		b = append(b, "v2:"...)
+	}
+	b = append(strconv.AppendInt(b, id.Rotations, 10), ':')
+	b = append(strconv.AppendInt(b, id.Line, 10), ':')
+	b = append(strconv.AppendInt(b, id.Offset, 10), ':')
+	var raw [8]byte
+	binary.BigEndian.PutUint32(raw[:], id.Sum)
+	b = hex.AppendEncode(b, raw[:4])
+	if id.Origin == 0 {
+		return b
+	}
+	binary.BigEndian.PutUint64(raw[:], id.Origin)
+	return hex.AppendEncode(append(b, ':'), raw[8-originBytes:])
 }
 
-// AppendID appends the position without its hints. The result is a position
-// too, and is the same on every replay, wherever the file lies.
-func (p Position) AppendID(b []byte) []byte {
-	b = append(b, positionVersion+":"...)
-	b = append(strconv.AppendInt(b, p.Rotations, 10), ':')
-	b = append(strconv.AppendInt(b, p.Line, 10), ':')
-	b = append(strconv.AppendInt(b, p.Offset, 10), ':')
-	var sum [4]byte
-	binary.BigEndian.PutUint32(sum[:], p.Sum)
-	return hex.AppendEncode(b, sum[:])
+// Position is a place in a log. Its text is a stored format: change it only under a
+// new version, and keep reading the earlier ones.
+type Position struct {
+	ID
+	Unread int64 // the bytes of its file that were known to follow
+	notes  *notes
 }
+
+// notes is what a checkpoint has beyond a line's ID. Positions share it, so it is
+// never changed in place. All of its fields are numbers, for the sake of the format.
+type notes struct {
+	originFrom int64 // the first rotation whose lines have the origin in their IDs
+	startAt    int64 // the stream began at this offset of its first file
+	folders    int64 // a digest of the folders that finished covers; 0 if it is no full list
+
+	file                  int64 // the fileID of the position's file
+	rotated               int64 // 1 once that file has lost the log's name
+	since                 int64 // the live file's modification time when reading came to it
+	firstLine, firstBytes int64 // the Place of the file's first line
+	firstSum              int64
+
+	finished []finished
+	text     string
+}
+
+// finished is a rotated file that needs no reading.
+type finished struct {
+	rotation  int64 // in the IDs of its lines, or notSent
+	size, sum int64 // of its content, or only of its head if it was not sent
+	stamp
+}
+
+// notSent marks a file that is older than the stream, or was given up as lost.
+const notSent = -1
+
+func (n *notes) fields() []*int64 {
+	return []*int64{&n.originFrom, &n.startAt, &n.folders, &n.file, &n.rotated, &n.since, &n.firstLine, &n.firstBytes, &n.firstSum}
+}
+
+func (f *finished) fields() []*int64 {
+	return []*int64{&f.rotation, &f.size, &f.sum, &f.diskSize, &f.modified, &f.inode}
+}
+
+func (n *notes) first() lines.Place {
+	return lines.Place{Line: n.firstLine, Offset: n.firstBytes, Sum: uint32(n.firstSum)}
+}
+
+// note changes a copy of the position's notes.
+func (p *Position) note(change func(*notes)) {
+	n := *p.notes
+	change(&n)
+	b := appendNumbers(nil, n.fields())
+	for i := range n.finished {
+		b = appendNumbers(b, n.finished[i].fields())
+	}
+	n.text, p.notes = string(b), &n
+}
+
+// idOf returns the ID of a line in the stream's file with this number.
+func (p Position) idOf(rotation int64, place lines.Place) ID {
+	if rotation < p.notes.originFrom {
+		return ID{Rotations: rotation, Place: place}
+	}
+	return ID{Rotations: rotation, Place: place, Origin: p.Origin}
+}
+
+// LastLine returns the ID of the line that the position is at the end of.
+func (p Position) LastLine() ID { return p.idOf(p.Rotations, p.Place) }
 
 func (p Position) String() string {
-	b := p.AppendID(make([]byte, 0, 128))
-	if p.Hints != (Hints{}) {
-		b = strconv.AppendUint(append(b, ':'), p.Inode, 10)
-		b = strconv.AppendInt(append(b, ':'), p.Since, 10)
-		b = strconv.AppendUint(append(b, ':'), uint64(p.Behind), 16)
+	b := p.Append(make([]byte, 0, 96))
+	if p.notes == nil || p.notes.text == "" {
+		return string(b)
 	}
-	return string(b)
+	return string(strconv.AppendInt(append(b, ':'), p.Unread, 10)) + p.notes.text
 }
 
-// ParsePosition is the inverse of String. Empty text is the start.
+func appendNumbers(b []byte, numbers []*int64) []byte {
+	separator := byte(':')
+	for _, n := range numbers {
+		b, separator = strconv.AppendInt(append(b, separator), *n, 36), '.'
+	}
+	return b
+}
+
+func parseNumbers(text string, numbers []*int64) {
+	for i, digits := range strings.SplitN(text, ".", len(numbers)) {
+		*numbers[i], _ = strconv.ParseInt(digits, 36, 64)
+	}
+}
+
+// ParsePosition is the inverse of String, and reads version 1 too. Empty text is the
+// start, which is the zero Position.
 func ParsePosition(text string) (Position, error) {
 	if text == "" {
 		return Position{}, nil
@@ -65,20 +153,45 @@ func ParsePosition(text string) (Position, error) {
 		return Position{}, ErrBadPosition
 	}
 	// Errors show in the comparison below, as does every spelling but ours.
-	var p Position
+	p := Position{Unread: unknown, notes: &notes{}}
 	p.Rotations, _ = strconv.ParseInt(fields[1], 10, 64)
 	p.Line, _ = strconv.ParseInt(fields[2], 10, 64)
 	p.Offset, _ = strconv.ParseInt(fields[3], 10, 64)
 	sum, _ := strconv.ParseUint(fields[4], 16, 32)
 	p.Sum = uint32(sum)
-	if len(fields) > 7 {
-		p.Inode, _ = strconv.ParseUint(fields[5], 10, 64)
-		p.Since, _ = strconv.ParseInt(fields[6], 10, 64)
-		behind, _ := strconv.ParseUint(fields[7], 16, 32)
-		p.Behind = uint32(behind)
+
+	hints := ""
+	switch rest := fields[5:]; {
+	case fields[0] == "v1" && len(rest) == 3:
+		hints = p.parseHints(rest)
+	case fields[0] == "v2" && len(rest) > 0:
+		p.Origin, _ = strconv.ParseUint(rest[0], 16, 8*originBytes)
+		if len(rest) > 2 && p.Origin != 0 {
+			p.parseNotes(rest[1:])
+		}
 	}
-	if p.String() != text || p.Rotations < 0 || p.Line < 0 || p.Offset < p.Line || p.Line == 0 && p.Place != (lines.Place{}) {
+	if p.String()+hints != text || p.Rotations < 0 || p.Line < 0 || p.Offset < p.Line || p.Line == 0 && p.Place != (lines.Place{}) {
 		return Position{}, ErrBadPosition
 	}
 	return p, nil
+}
+
+func (p *Position) parseNotes(fields []string) {
+	p.Unread, _ = strconv.ParseInt(fields[0], 10, 64)
+	p.note(func(n *notes) {
+		parseNumbers(fields[1], n.fields())
+		n.finished = make([]finished, len(fields)-2)
+		for i := range n.finished {
+			parseNumbers(fields[2+i], n.finished[i].fields())
+		}
+	})
+}
+
+// parseHints reads INODE:SINCE:BEHIND of version 1, of which only the time is of use,
+// and returns them as that version spelled them.
+func (p *Position) parseHints(fields []string) string {
+	inode, _ := strconv.ParseUint(fields[0], 10, 64)
+	p.notes.since, _ = strconv.ParseInt(fields[1], 10, 64)
+	behind, _ := strconv.ParseUint(fields[2], 16, 32)
+	return ":" + strconv.FormatUint(inode, 10) + ":" + strconv.FormatInt(p.notes.since, 10) + ":" + strconv.FormatUint(behind, 16)
 }

@@ -1,0 +1,90 @@
+package filesource
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
+)
+
+// Line is a line of a file. Its slices are valid only during the call that is given it.
+type Line struct {
+	Number   int64
+	Text     []byte // the record's value
+	Position []byte // the record's HeaderPosition
+	Path     string // the live or rotated file that it was read from
+}
+
+// Covered calls fn for each line that a stored position covers, so that an audit
+// can look for them in the topic. It reads the one file in which the position
+// lies, live or rotated, and includes the lines that were dead-lettered.
+func Covered(ctx context.Context, path, position string, fn func(Line) error, opts ...Option) error {
+	_, err := covered(ctx, path, position, false, fn, opts)
+	return err
+}
+
+// CoveredInAllFiles is [Covered] that first reads the rotated files which the stream
+// has finished, as far as they still exist. It returns how many it could not read.
+// Both only read, so they may run beside the stream.
+func CoveredInAllFiles(ctx context.Context, path, position string, fn func(Line) error, opts ...Option) (unread int64, err error) {
+	return covered(ctx, path, position, true, fn, opts)
+}
+
+func covered(ctx context.Context, path, position string, all bool, fn func(Line) error, opts []Option) (int64, error) {
+	cfg, err := configFor(path, opts)
+	if err != nil || position == "" {
+		return 0, err
+	}
+	pos, err := tail.ParsePosition(position)
+	if err != nil {
+		return 0, judge(err)
+	}
+	var id []byte
+	var fnErr error
+	unread, err := tail.Covered(ctx, cfg, pos, all, func(line *tail.Line) error {
+		id = line.ID.Append(id[:0])
+		fnErr = fn(Line{Number: line.ID.Line, Text: line.Text, Position: id, Path: line.Path})
+		return fnErr
+	})
+	if fnErr != nil {
+		return 0, fnErr
+	}
+	return unread, judge(err)
+}
+
+// ShortPosition returns the part of a position that names its line, without the notes on
+// files that a checkpoint adds. It fails if the text is no position of a file.
+func ShortPosition(position string) (string, error) {
+	pos, err := tail.ParsePosition(position)
+	if err != nil || position == "" {
+		return "", err
+	}
+	return string(pos.LastLine().Append(nil)), nil
+}
+
+// PositionBefore returns a position from which a stream goes on with the line of this
+// number, counted from 1, in the file that is at path now.
+func PositionBefore(ctx context.Context, path string, line int64, opts ...Option) (string, error) {
+	cfg, err := configFor(path, opts)
+	if err != nil {
+		return "", err
+	}
+	if line < 1 {
+		return "", fmt.Errorf("there is no line %d: lines are counted from 1", line)
+	}
+	pos, err := tail.Before(ctx, cfg, line)
+	if err != nil {
+		return "", err
+	}
+	return pos.String(), nil
+}
+
+func configFor(path string, opts []Option) (tail.Config, error) {
+	s, err := newSettings(opts)
+	if err != nil {
+		return tail.Config{}, err
+	}
+	path, err = filepath.Abs(path)
+	return s.tailConfig(path), err
+}

@@ -1,0 +1,7 @@
+//go:build unix && !linux
+
+package tail
+
+import "os"
+
+func fileID(_ *os.File, info os.FileInfo) int64 { return inodeOf(info) }

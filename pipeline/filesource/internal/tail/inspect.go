@@ -1,0 +1,136 @@
+package tail
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+)
+
+// These read a log beside the stream that sends it, and change nothing.
+
+func (c Config) quietly() Config {
+	c.Follow, c.StartAtEnd, c.Logger, c.Events, c.Memory = false, false, slog.New(slog.DiscardHandler), nil, nil
+	return c
+}
+
+// Covered calls fn for each line that pos covers in its own file and, if withRotated, in
+// the finished files that still exist. It returns how many earlier files it has not read.
+func Covered(ctx context.Context, cfg Config, pos Position, withRotated bool, fn func(*Line) error) (left int64, err error) {
+	r, err := Open(ctx, cfg.quietly(), pos)
+	if err != nil {
+		return 0, err
+	}
+	defer r.Close()
+	read := map[int64]bool{}
+	if withRotated {
+		files, err := r.openFinished(ctx)
+		for _, f := range files {
+			if read[f.rotation] = true; err == nil {
+				err = r.replay(ctx, f.reading, f.size, fn)
+			}
+			f.close()
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	if r.pos.Line > 0 {
+		err = r.replay(ctx, r.current, r.pos.Offset, fn)
+	}
+	delete(read, r.pos.Rotations)
+	return r.pos.Rotations - int64(len(read)), err
+}
+
+type finishedFile struct {
+	*reading
+	size int64
+}
+
+// openFinished opens all the files that the stream has sent, so that no rotation can disturb their reading.
+func (r *Reader) openFinished(ctx context.Context) (files []finishedFile, err error) {
+	err = r.persist(ctx, func(bool) error {
+		for _, f := range files {
+			f.close()
+		}
+		files = nil
+		s, err := newSurvey(ctx, &r.cfg, r.pos.notes.finished, nil)
+		if err != nil {
+			return err
+		}
+		for _, f := range s.rotated {
+			if f.finished == nil || f.finished.rotation == notSent || f.finished.size == 0 {
+				continue
+			}
+			opened, err := f.open()
+			if err != nil {
+				return err
+			}
+			if !opened.compressed && withoutCompression(f.path) != f.path { // xz, say
+				_ = opened.Close()
+				continue
+			}
+			files = append(files, finishedFile{newReading(ctx, &r.cfg, opened, f.finished.rotation), f.finished.size})
+		}
+		return nil
+	})
+	return files, err
+}
+
+// replay reads the lines that the stream has sent of rd, up to the offset end.
+func (r *Reader) replay(ctx context.Context, rd *reading, end int64, fn func(*Line) error) error {
+	rd.rewind(ctx)
+	if rd.sentTo, rd.final = 0, true; rd.rotation == 0 {
+		rd.sentTo = r.pos.notes.startAt
+	}
+	for rd.sentTo < end {
+		line, err := rd.next(ctx)
+		if errors.Is(err, io.EOF) || err == nil && line.Offset > end { // it may have grown since it was sent
+			break
+		}
+		if err == nil {
+			err = fn(&Line{line, r.pos.idOf(rd.rotation, line.Place), rd.file.Name()})
+		}
+		if err != nil {
+			return inFile(rd.file.Name(), err)
+		}
+	}
+	return nil
+}
+
+// Before returns the position of a new stream whose first line is the live file's with this number.
+func Before(ctx context.Context, cfg Config, number int64) (Position, error) {
+	r, err := Open(ctx, cfg.quietly(), Position{})
+	if err != nil {
+		return Position{}, err
+	}
+	defer r.Close()
+	r.current.final = true
+	if err := r.skipLines(ctx, number-1); err != nil {
+		return Position{}, inFile(cfg.Path, err)
+	}
+	if r.current.sentTo == r.pos.Offset && r.pos.Line < number-1 {
+		return Position{}, fmt.Errorf("%s ends with line %d", cfg.Path, r.pos.Line)
+	}
+	return r.pos, nil
+}
+
+// Claims returns the lookalikes that a stream at pos has sent, or will send, as rotated files of its log.
+func Claims(ctx context.Context, cfg Config, pos Position) (paths []string, err error) {
+	if pos.notes == nil {
+		return nil, nil
+	}
+	r := &Reader{cfg: cfg.quietly(), pos: pos}
+	s, err := newSurvey(ctx, &r.cfg, pos.notes.finished, nil)
+	if err != nil {
+		return nil, err
+	}
+	own, rd, err := r.find(ctx, s)
+	rd.close()
+	for _, f := range slices.DeleteFunc(slices.Clone(s.rotated), func(f *logFile) bool { return !f.lookalike || !s.belongs(f, own) }) {
+		paths = append(paths, f.path)
+	}
+	return paths, err
+}
