@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -21,6 +20,7 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
 	"github.com/pawl/pawl/pipeline/filesource"
@@ -90,11 +90,13 @@ func (v *verifier) runAlone(cmd *cobra.Command, maxRecordBytes int) (err error) 
 	if err != nil {
 		return fmt.Errorf("%w; give the relay's own --state and --stream", err)
 	}
+	logger := logs.New(cmd, cmd.ErrOrStderr())
 	var stopBroker func()
-	if v.cluster, stopBroker, err = v.startBroker(v.cluster, maxRecordBytes, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))); err != nil {
+	if v.cluster, stopBroker, err = v.startBroker(v.cluster, maxRecordBytes, logger); err != nil {
 		return err
 	}
 	defer stopBroker()
+	v.cluster.LogTo(logger)
 	clusterID, err := v.cluster.Identify(ctx, v.topic)
 	if err != nil {
 		return err
