@@ -117,3 +117,16 @@ func TestWebServerIsNoBroker(t *testing.T) {
 		requireFailure(t, err, classify.Unclassified, classify.Fatal, "not_a_broker")
 	})
 }
+
+func TestWrongClockMakesNoDeadLetter(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		f.refuse(single, kerr.InvalidTimestamp, -1)
+		j := f.newJob("a", 50, to(single), client{})
+		j.keepDeadLetters()
+		_, err := j.run()
+
+		requireFailure(t, err, classify.Unclassified, classify.Fatal, "clock_skew")
+		assert.Empty(t, j.buried)
+		assert.Zero(t, j.stored())
+	})
+}

@@ -1,6 +1,7 @@
 package sender
 
 import (
+	"context"
 	"errors"
 	"net"
 	"slices"
@@ -187,5 +188,31 @@ func TestTrySendTakesNothingForATopicThatIsNotKnownToBeDurable(t *testing.T) {
 			})
 			assert.Equal(t, code, classify.Classify(s.Err()).Code)
 		}
+	})
+}
+
+func TestOversizedRecordsCostNoDialAndNoDuplicate(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		const n = 1000
+		f.createTopic("tight", 1, map[string]string{"max.message.bytes": "2000"})
+		j := f.newJob("a", n, func(i int) producer.Record {
+			if i%10 == 0 { // the very first too
+				return padded("tight", i, 3000)
+			}
+			return padded("tight", i, 50)
+		}, client{})
+		j.keepDeadLetters()
+		var dials atomic.Int32
+		dial := j.Dial
+		j.Dial = func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
+			dials.Add(1)
+			return dial(ctx, opts...)
+		}
+		_, err := j.run()
+
+		require.NoError(t, err)
+		assert.Len(t, j.buried, n/10)
+		assert.Equal(t, n-n/10, f.stored("tight"))
+		assert.EqualValues(t, 1, dials.Load())
 	})
 }
