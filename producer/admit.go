@@ -86,16 +86,30 @@ func (s *NonTransactionalSender) misfit(r *Record, topic *topics.Settings) *pawl
 		return nil
 	}
 	if topic.Compacted && r.Key == nil {
-		return invalid(r.Topic, "key_required", errors.New("it has no key, and this topic needs keys because it is compacted"))
+		return invalid(r.Topic, "key_required", foreseen{
+			"it has no key, and this topic needs keys because it is compacted", d.ClientError(int16(sarama.ErrInvalidRecord)),
+		})
 	}
 	if limit := topic.MaxMessageBytes; limit > 0 && !d.Compresses {
 		if size := batchSize(r); size > limit {
-			return invalid(r.Topic, "record_too_large",
-				fmt.Errorf("it takes %d bytes and the topic's max.message.bytes allows %d; raise that, or send less", size, limit))
+			return invalid(r.Topic, "record_too_large", foreseen{
+				fmt.Sprintf("it takes %d bytes and the topic's max.message.bytes allows %d; raise that, or send less", size, limit),
+				d.ClientError(int16(sarama.ErrMessageSizeTooLarge)),
+			})
 		}
 	}
 	return nil
 }
+
+// foreseen is a refusal that a broker would have made. It matches the client's error for
+// that, so a caller's errors.Is does not depend on who refused.
+type foreseen struct {
+	why    string
+	answer error
+}
+
+func (f foreseen) Error() string { return f.why }
+func (f foreseen) Unwrap() error { return f.answer }
 
 // awaitDurable waits until the brokers have shown that topic is not weak. It also returns
 // nil once ctx or the sender has ended, either of which turns the record away.

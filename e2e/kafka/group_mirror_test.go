@@ -183,7 +183,7 @@ func TestGroupStopsAtARevokedACL(t *testing.T) {
 	for len(r.members) > 0 {
 		member := r.remove()
 		member.Exits(3)
-		assert.Contains(t, member.Output(), "pawl: PRODUCE_DATA_FAILED")
+		assert.Contains(t, member.Output(), "[PRODUCE_DATA_FAILED")
 		assert.Contains(t, member.Output(), "verdict.category=AUTH")
 	}
 	last, err := r.Committed(r.ctx)

@@ -48,7 +48,10 @@ var badRecords = []struct {
 	cause    error
 }{
 	{name: "over the client's limit", maxBytes: smallSize, spoil: inflate, cause: producer.ErrInvalidRecord},
-	{name: "over the topic's limit", configs: map[string]string{"max.message.bytes": "65536"}, spoil: inflate, cause: producer.ErrInvalidRecord},
+	{
+		name: "over the topic's limit", configs: map[string]string{"max.message.bytes": "65536"},
+		spoil: inflate, code: kerr.MessageTooLarge, cause: producer.ErrInvalidRecord,
+	},
 	{
 		// Only the broker can tell the size of a compressed batch.
 		name: "over the topic's limit when compressed", codec: sarama.CompressionSnappy,
@@ -56,7 +59,7 @@ var badRecords = []struct {
 	},
 	{
 		name: "no key on a compacted topic", configs: map[string]string{"cleanup.policy": "compact"},
-		spoil: func(r *producer.Record) { r.Key = nil }, cause: producer.ErrInvalidRecord,
+		spoil: func(r *producer.Record) { r.Key = nil }, code: kerr.InvalidRecord, cause: producer.ErrInvalidRecord,
 	},
 	{
 		name: "timestamp too far ahead", configs: map[string]string{"message.timestamp.after.max.ms": "3600000"},

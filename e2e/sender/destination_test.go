@@ -147,6 +147,8 @@ func TestTopicsSettingsNameTheFirstRecordWithoutALatch(t *testing.T) {
 			assert.ErrorIs(t, err, producer.ErrInvalidRecord)
 			assert.ErrorIs(t, f.dial(client{}).Send(f.ctx, r), producer.ErrInvalidRecord)
 		}
+		assert.True(t, f.engine.has(s.Check(producer.Record{Topic: "tight", Value: make([]byte, 2000)}), kerr.MessageTooLarge))
+		assert.True(t, f.engine.has(s.Check(producer.Record{Topic: "compacted"}), kerr.InvalidRecord))
 		assert.ErrorIs(t, s.Check(producer.Record{Topic: topic, Value: make([]byte, 1_048_540)}), producer.ErrInvalidRecord)
 		assert.NoError(t, f.attempt(s, producer.Record{Topic: "compacted", Key: []byte{}}))
 	})

@@ -12,6 +12,7 @@ import (
 
 // OnNewClient starts reading topics' settings through client.
 func (w *watcher) OnNewClient(client *kgo.Client) {
+	w.settings.Destination.ClientError = kerr.ErrorForCode
 	w.settings.WatchTopics(w.life, func(ctx context.Context, names []string) (map[string]topics.Description, error) {
 		ctx, cancel := context.WithTimeout(ctx, w.settings.RequestTimeout())
 		defer cancel()

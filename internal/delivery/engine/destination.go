@@ -31,6 +31,8 @@ type Destination struct {
 	Probe *probe.Client
 	// Topics is nil unless the engine has called WatchTopics.
 	Topics *topics.Cache
+	// ClientError goes with Topics. It returns the client's own error for a Kafka code.
+	ClientError func(code int16) error
 	// Compresses and Rewrites are set by an engine whose client compresses records, or lets
 	// hooks change them. A topic's settings then tell less of what a broker will refuse.
 	Compresses, Rewrites bool

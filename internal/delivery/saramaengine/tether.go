@@ -58,6 +58,7 @@ func (c *client) attach(cfg *sarama.Config) {
 		return
 	}
 	destination.Compresses = cfg.Producer.Compression != sarama.CompressionNone
+	destination.ClientError = func(code int16) error { return sarama.KError(code) }
 	c.settings.WatchTopics(c.life, c.describer.describe)
 }
 
