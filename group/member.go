@@ -45,6 +45,10 @@ type member struct {
 	nextTopics  atomic.Pointer[[]string] // what the next session reads
 	stalls      stalls
 	monitors    sync.WaitGroup // the heartbeat and probe goroutines of every session
+
+	// For reportStatus.
+	joinFailure atomic.Pointer[error] // until a join succeeds
+	lag         atomic.Int64
 }
 
 func newMember(ctx context.Context, s *source, out *pipeline.Output) *member {
@@ -60,6 +64,9 @@ func newMember(ctx context.Context, s *source, out *pipeline.Output) *member {
 // run returns why the member stopped. A topic has no end, so that is never nil.
 func (m *member) run() error {
 	defer m.disconnect()
+	var reporter sync.WaitGroup
+	defer reporter.Wait()
+	reporter.Go(m.reportStatus)
 	left := make(chan struct{})
 	go func() {
 		defer close(left)
@@ -167,6 +174,7 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 		if !isTransient(err) {
 			return err
 		}
+		m.joinFailure.Store(new(err))
 		if joining.since.IsZero() {
 			m.log.Warn("cannot join the group; retrying", "error", err.Error())
 		}

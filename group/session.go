@@ -87,6 +87,8 @@ func (s *session) Setup(native sarama.ConsumerGroupSession) error {
 	s.log.Info("joined the group", "generation", s.generation, "partitions", fmt.Sprint(s.partitions))
 	err := s.commitStartOffsets(native)
 	if err == nil {
+		s.joinFailure.Store(nil)
+		s.monitors.Go(s.measureLag)
 		s.monitors.Go(s.watchTopicIDs)
 		s.monitors.Go(s.watchDiscovery)
 	}

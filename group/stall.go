@@ -27,7 +27,8 @@ func (s *settings) probePause() time.Duration { return max(min(probeInterval, s.
 // stall is an outage of one partition.
 type stall struct {
 	outage
-	at int64 // the partition's next offset, for as long as the stall lasts
+	at    int64 // the partition's next offset, for as long as the stall lasts
+	cause error // the last
 }
 
 // stalls outlast a session, which ends if a partition cannot be opened.
@@ -47,6 +48,7 @@ func (s *stalls) add(p partition, at int64, err error, limit time.Duration) (fir
 	if old := s.of[p]; old == nil || at != unknown && at != old.at {
 		s.of[p], first = &stall{at: at}, true
 	}
+	s.of[p].cause = err
 	return first, s.of[p].add(err, limit)
 }
 
