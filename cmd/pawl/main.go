@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pawl/pawl/cmd/pawl/internal/deadletters"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/mirror"
 	"github.com/pawl/pawl/cmd/pawl/internal/relay"
@@ -32,6 +33,7 @@ func newRootCommand() *cobra.Command {
 		relay.NewCommand(),
 		relay.NewVerifyCommand(),
 		mirror.NewCommand(),
+		deadletters.NewCommand(),
 		streams.NewCommand(),
 	)
 	return root

@@ -13,8 +13,15 @@ import (
 // ReadTopic passes fn every record that the topic holds now. It gives up when
 // nothing has come for patience.
 func (c *Cluster) ReadTopic(ctx context.Context, topic string, patience time.Duration, fn func(*kgo.Record) error) error {
+	return c.ReadTopicFrom(ctx, topic, nil, patience, fn)
+}
+
+// ReadTopicFrom is ReadTopic from an offset in each partition. A partition whose offset is
+// absent, or has been deleted, is read from its oldest record.
+func (c *Cluster) ReadTopicFrom(ctx context.Context, topic string, from map[int32]int64, patience time.Duration, fn func(*kgo.Record) error) error {
 	// The last offset of a partition can be a transaction's marker.
-	client, err := c.Client(kgo.KeepControlRecords(), kgo.FetchMaxBytes(8<<20), kgo.FetchMaxWait(250*time.Millisecond))
+	client, err := c.Client(kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.FetchMaxBytes(8<<20), kgo.FetchMaxWait(250*time.Millisecond))
 	if err != nil {
 		return err
 	}
@@ -24,8 +31,15 @@ func (c *Cluster) ReadTopic(ctx context.Context, topic string, patience time.Dur
 		return fmt.Errorf("list the offsets of topic %q: %w", topic, err)
 	}
 	starts := map[int32]kgo.Offset{}
-	for partition := range ends {
-		starts[partition] = kgo.NewOffset().AtStart()
+	for partition, end := range ends {
+		switch next, resumed := from[partition]; {
+		case !resumed:
+			starts[partition] = kgo.NewOffset().AtStart()
+		case next < end:
+			starts[partition] = kgo.NewOffset().At(next)
+		default:
+			delete(ends, partition)
+		}
 	}
 	client.AddConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts})
 

@@ -2,6 +2,7 @@ package connect
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"regexp"
@@ -40,7 +41,9 @@ type Metadata struct {
 	ID string
 	// Partitions has the number of partitions of each topic.
 	Partitions map[string]int
-	readOnly   []string // the topics, of those asked for by name, that the user may not write to
+	// TopicIDs has each topic's id, which is all zeros before Kafka 2.8.
+	TopicIDs map[string]string
+	readOnly []string // the topics, of those asked for by name, that the user may not write to
 }
 
 // CheckWritable fails if the brokers say that the user may not write to a topic that was asked for by name.
@@ -98,10 +101,11 @@ func (c *Cluster) lookUp(ctx context.Context, request *kmsg.MetadataRequest) (Me
 		if reply.ClusterID == nil || *reply.ClusterID == "" {
 			return Metadata{}, fault.Fatal("no_cluster_id", errors.New("the brokers report no cluster id, which a checkpoint needs to tell one cluster from another"))
 		}
-		metadata := Metadata{ID: *reply.ClusterID, Partitions: map[string]int{}}
+		metadata := Metadata{ID: *reply.ClusterID, Partitions: map[string]int{}, TopicIDs: map[string]string{}}
 		for _, topic := range reply.Topics {
 			if topic.Topic != nil && (request.Topics != nil || !topic.IsInternal) {
 				metadata.Partitions[*topic.Topic] = len(topic.Partitions)
+				metadata.TopicIDs[*topic.Topic] = base64.RawURLEncoding.EncodeToString(topic.TopicID[:])
 				if isReadOnly(topic.AuthorizedOperations) {
 					metadata.readOnly = append(metadata.readOnly, *topic.Topic)
 				}
