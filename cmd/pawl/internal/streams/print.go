@@ -64,6 +64,40 @@ updated:      %s (%s ago)
 	return err
 }
 
+// reset prints a stream as a reset has left it, or would, and the values that were replaced.
+func (p streamsPrinter) reset(before, after checkpoint.Info, dryRun bool) error {
+	if p.json {
+		return p.encoder().Encode(struct {
+			streamJSON
+			Replaced streamJSON `json:"replaced"`
+			DryRun   bool       `json:"dry_run,omitempty"`
+		}{newStreamJSON(after), newStreamJSON(before), dryRun})
+	}
+	var text strings.Builder
+	verb := "replaced"
+	if dryRun {
+		verb = "would replace"
+	}
+	for _, field := range []struct{ name, before, after string }{
+		{"kind", printableText(before.Stream.Kind), printableText(after.Stream.Kind)},
+		{"source", printableText(before.Stream.Source), printableText(after.Stream.Source)},
+		{"destination", printableText(before.Stream.Destination), printableText(after.Stream.Destination)},
+		{"position", describePosition(before.Position), describePosition(after.Position)},
+	} {
+		if field.before != field.after {
+			fmt.Fprintf(&text, "%s %s: %s\n", verb, field.name, field.before)
+		}
+	}
+	if dryRun {
+		text.WriteString("dry run: nothing was changed\n")
+	}
+	if err := p.one(after); err != nil {
+		return err
+	}
+	_, err := io.WriteString(p.w, text.String())
+	return err
+}
+
 func (p streamsPrinter) removed(id string) error {
 	if p.json {
 		return p.encoder().Encode(struct {

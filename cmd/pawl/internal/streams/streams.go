@@ -2,16 +2,19 @@
 package streams
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
 )
 
@@ -25,6 +28,7 @@ type streamsFlags struct {
 type streamsCall struct {
 	registry *checkpoint.Registry
 	out      streamsPrinter
+	logger   *slog.Logger
 	id       string // the argument, if the command takes one
 }
 
@@ -56,7 +60,7 @@ func (f *streamsFlags) run(action func(context.Context, streamsCall) error) func
 		if err != nil {
 			return err
 		}
-		call := streamsCall{registry: checkpoint.NewRegistry(store), out: streamsPrinter{cmd.OutOrStdout(), f.json}}
+		call := streamsCall{registry: checkpoint.NewRegistry(store), out: streamsPrinter{cmd.OutOrStdout(), f.json}, logger: logs.New(cmd, cmd.ErrOrStderr())}
 		if len(args) > 0 {
 			call.id = args[0]
 		}
@@ -93,6 +97,10 @@ others are still listed, and the exit status is 3.`,
 			infos, err := c.registry.List(ctx)
 			if err != nil {
 				return err
+			}
+			if _, err := os.Stat(f.state); state.IsFolder(f.state) && errors.Is(err, fs.ErrNotExist) {
+				folder, _ := filepath.Abs(f.state)
+				c.logger.Warn("the state folder does not exist; give --state, or run from the relay's working folder", "folder", folder)
 			}
 			errs := []error{c.out.list(infos)}
 			for _, info := range infos {
@@ -144,51 +152,6 @@ destination.
 	cmd.Flags().StringVar(&stream.Source, "source", "", "the source's `identity`; for a file, its path")
 	cmd.Flags().StringVar(&stream.Destination, "destination", "", "the destination's `identity`")
 	cmd.Flags().StringVar(&position, "position", "", "the `position` to start from (default: the beginning)")
-	return cmd
-}
-
-func (f *streamsFlags) resetCommand() *cobra.Command {
-	var stream checkpoint.Stream
-	var position string
-	var keepPosition bool
-	cmd := &cobra.Command{
-		Use:   "reset ID",
-		Short: "Move a stream back to the beginning, or to a position, and fence its writer",
-		Long: `Move a stream back to the beginning, or to a position, and fence its writer.
-
-Records before the position will not be sent. --kind, --source and --destination
-bind the stream to another source or destination in the same step.
-
-` + destinationHelp,
-		Example: `  pawl streams reset orders
-  pawl streams reset orders --source /new/place/orders.jsonl --keep-position`,
-		Args: cobra.ExactArgs(1),
-		RunE: f.run(func(ctx context.Context, c streamsCall) error {
-			before, err := c.registry.Get(ctx, c.id)
-			if err != nil {
-				return err
-			}
-			stream.ID = c.id
-			if stream.Source, err = sourceIdentity(cmp.Or(stream.Kind, before.Stream.Kind), stream.Source); err != nil {
-				return err
-			}
-			if keepPosition {
-				// A running writer may get further before it is fenced, which
-				// costs duplicates and loses nothing.
-				position = before.Position
-			}
-			if err := c.registry.Reset(ctx, stream, position); err != nil {
-				return err
-			}
-			return c.show(ctx)
-		}),
-	}
-	cmd.Flags().StringVar(&position, "position", "", "the `position` to resume from (default: the beginning)")
-	cmd.Flags().BoolVar(&keepPosition, "keep-position", false, "stay at the stored position")
-	cmd.Flags().StringVar(&stream.Kind, "kind", "", "a new `kind` of source")
-	cmd.Flags().StringVar(&stream.Source, "source", "", "a new source `identity`; for a file, its path")
-	cmd.Flags().StringVar(&stream.Destination, "destination", "", "a new destination `identity`")
-	cmd.MarkFlagsMutuallyExclusive("position", "keep-position")
 	return cmd
 }
 

@@ -83,8 +83,11 @@ $`, c.ok("list"))
 
 func TestStreamsReadingCreatesNoFolder(t *testing.T) {
 	c := newStreamsCLI(t)
-	assert.Equal(t, "ID  KIND  SOURCE  POSITION  EPOCH  AGE\n", c.ok("list"))
-	assert.Equal(t, "[]\n", c.ok("list", "--json"))
+	for args, want := range map[string]string{"list": "ID  KIND  SOURCE  POSITION  EPOCH  AGE\n", "list --json": "[]\n"} {
+		stdout, stderr := c.run(exit.OK, strings.Fields(args)...)
+		assert.Equal(t, want, stdout)
+		assert.Contains(t, stderr, "the state folder does not exist")
+	}
 	for _, command := range []string{"show", "reset", "remove"} {
 		_, stderr := c.run(exit.Failure, command, "orders")
 		assert.Contains(t, stderr, `"orders": not found in this store (--state `+c.state)
