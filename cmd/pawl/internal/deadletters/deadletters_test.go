@@ -21,6 +21,7 @@ import (
 	"github.com/pawl/pawl/internal/testsupport/testlog"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/deadletter"
+	"github.com/pawl/pawl/pipeline/filesource"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -129,6 +130,16 @@ func TestEachFilterHasItsOwnCheckpoint(t *testing.T) {
 	s.run(exit.Failure, "replay dead.jsonl --of-stream a --stream replay_dead_jsonl_b")
 	s.run(exit.OK, "replay dead.jsonl --of-stream a")
 	assert.Equal(t, []string{"2", "1"}, s.replayed())
+}
+
+func TestLineThatWasNotKeptIsNotReplayedAsATombstone(t *testing.T) {
+	s := newScene(t)
+	require.NoError(t, s.file()(t.Context(), pipeline.DeadLetter{Stream: "a", Err: errors.New("too long"),
+		Record: producer.Record{Topic: "orders", Headers: []producer.Header{{Key: filesource.HeaderPosition}}}}))
+	s.add(s.file(), "a", "1")
+	assert.Contains(t, s.run(exit.Failure, "replay dead.jsonl"), "nothing to replay")
+	s.run(exit.OK, "replay dead.jsonl --dead-letter rest.jsonl")
+	assert.Equal(t, []string{"1"}, s.replayed())
 }
 
 func TestMistakesAreRefused(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,8 @@ import (
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/filesource"
+	"github.com/pawl/pawl/producer"
 )
 
 const (
@@ -122,9 +125,21 @@ func (f *replayFlags) send(ctx context.Context, from string, out *pipeline.Outpu
 		if f.newTimestamps {
 			record.Timestamp = time.Time{}
 		}
-		if err := out.SendAt(ctx, record, e.place); err != nil {
+		var err error
+		if isPlaceholder(record) {
+			err = out.Reject(ctx, record, e.place, errors.New("this letter only notes a line that was too long to keep, so there is nothing to replay"))
+		} else {
+			err = out.SendAt(ctx, record, e.place)
+		}
+		if err != nil {
 			return err
 		}
 		return out.Mark(e.position)
 	})
+}
+
+// isPlaceholder reports whether r stands for a file's line that was never held whole. Sent, it would
+// be a tombstone, which no line is.
+func isPlaceholder(r producer.Record) bool {
+	return r.Value == nil && slices.ContainsFunc(r.Headers, func(h producer.Header) bool { return h.Key == filesource.HeaderPosition })
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/filesource"
 )
 
 const (
@@ -132,8 +133,8 @@ func describeBytes(n int64) string {
 	return fmt.Sprintf("%d MiB", n>>20)
 }
 
-// Summarize prints the line that tells how a stream ended.
-func (r *Run) Summarize(status pipeline.Status, topic string, elapsed time.Duration) {
+// summarize prints the line that tells how a stream ended.
+func (r *Run) summarize(status pipeline.Status, topic string, elapsed time.Duration) {
 	sent := status.Sender
 	var parts []string
 	if status.DeadLetters > 0 {
@@ -149,9 +150,17 @@ func (r *Run) Summarize(status pipeline.Status, topic string, elapsed time.Durat
 		parts = append(parts, CountOf(status.Restarts, "restart"))
 	}
 	if status.Position != "" && !status.UpdatedAt.IsZero() {
-		parts = append(parts, fmt.Sprintf("checkpoint %.120s", status.Position))
+		parts = append(parts, fmt.Sprintf("checkpoint %.120s", ShortPosition(status.Position)))
 	}
 	fmt.Fprintf(r.Out, "%s %s: %s\n", status.Stream, status.State, strings.Join(parts, ", "))
+}
+
+// ShortPosition leaves out the notes on rotated files that make a file's position long.
+func ShortPosition(position string) string {
+	if short, err := filesource.ShortPosition(position); err == nil && position != "" {
+		return short
+	}
+	return position
 }
 
 // CountOf returns, for example, "1 record" or "2 records".

@@ -35,25 +35,34 @@ func (r *Run) Supervise(j Job) (pipeline.Status, error) {
 	if err != nil {
 		return pipeline.Status{}, err
 	}
+	return r.SuperviseWith(p, j, func(ctx context.Context) (pipeline.Status, error) {
+		err := p.Run(ctx)
+		status := p.Status()[0]
+		if j.Source.OneShot {
+			status.Position = "" // it was stored nowhere
+		}
+		return status, err
+	})
+}
+
+// SuperviseWith is Supervise for a pipeline whose streams come and go. runPipeline runs p,
+// and returns the sum of its streams. Of j, only Topic and Endless count.
+func (r *Run) SuperviseWith(p *pipeline.Pipeline, j Job, runPipeline func(context.Context) (pipeline.Status, error)) (pipeline.Status, error) {
 	monitor, err := startMonitor(r.flags.listen, p, r.Logger)
 	if err != nil {
 		return pipeline.Status{}, err
 	}
 	defer monitor.close()
-
-	began := time.Now()
-	err = r.runWithProgress(p)
-	status := p.Status()[0]
-	if j.Source.OneShot {
-		status.Position = "" // it was stored nowhere
-	}
-	r.Summarize(status, j.Topic, time.Since(began))
+	began, stopProgress := time.Now(), r.console.showProgress(p)
+	status, err := runPipeline(r.Context)
+	stopProgress()
+	r.summarize(status, j.Topic, time.Since(began))
 
 	if status.State == pipeline.StateStopped {
 		return status, r.Stopped(j.Endless)
 	}
 	if err != nil && r.flags.stayUp && r.Context.Err() == nil {
-		r.Logger.Error("staying up to report the failure; a signal ends the process", "stream", j.ID)
+		r.Logger.Error("staying up to report the failure; a signal ends the process", "stream", status.Stream)
 		<-r.Context.Done()
 	}
 	return status, err
@@ -91,22 +100,6 @@ func (r *Run) DeadLetterHandler() (pipeline.DeadLetterFunc, error) {
 		return nil, fmt.Errorf("--dead-letter: %w", err)
 	}
 	return file.Write, nil
-}
-
-// RunPipeline runs p until it ends or a signal comes, with --listen and the progress line.
-// It is for a subcommand with several streams, which then calls Summarize and Stopped itself.
-func (r *Run) RunPipeline(p *pipeline.Pipeline) error {
-	monitor, err := startMonitor(r.flags.listen, p, r.Logger)
-	if err != nil {
-		return err
-	}
-	defer monitor.close()
-	return r.runWithProgress(p)
-}
-
-func (r *Run) runWithProgress(p *pipeline.Pipeline) error {
-	defer r.console.showProgress(p)()
-	return p.Run(r.Context)
 }
 
 // Stopped is the result of a run whose context ended before its work did.

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/cmd/pawl/internal/run"
 )
 
 // maxListedPosition is how many characters of a position the table shows.
@@ -38,7 +39,7 @@ func (p streamsPrinter) list(infos []checkpoint.Info) error {
 			fmt.Fprintf(table, "%s\t-\t-\t(unreadable)\t-\t-\n", info.Stream.ID)
 			continue
 		}
-		position := describePosition(info.Position)
+		position := describePosition(run.ShortPosition(info.Position))
 		if utf8.RuneCountInString(position) > maxListedPosition {
 			position = fmt.Sprintf("%.*s...", maxListedPosition-3, position)
 		}

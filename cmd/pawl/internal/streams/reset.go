@@ -32,7 +32,8 @@ func (f *streamsFlags) resetCommand() *cobra.Command {
 
 Records before the position will not be sent. --kind, --source and --destination
 bind the stream to another source or destination in the same step. The command
-prints what it has replaced, so that you can put that back.
+prints what it has replaced, so that you can put that back. A file that is
+reset to its beginning or to a line leaves out the rotated files beside it.
 
 ` + destinationHelp,
 		Example: `  pawl streams reset orders
