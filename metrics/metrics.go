@@ -1,16 +1,15 @@
 // Package metrics has Prometheus collectors for a sender and for a pipeline. Every
 // series has the label "stream", and collectors with different streams can share
-// a registry. They read on each scrape, so sending pays nothing for them.
-// docs/operations.md lists the series, with alert rules.
+// a registry. They read on each scrape, so registering one does not slow sending.
+// docs/operations.md lists the series, and the folder monitoring has alert rules and a dashboard.
 package metrics
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/series"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
@@ -18,25 +17,17 @@ import (
 // NewSenderCollector reports on a sender that runs outside a pipeline, under the
 // label stream=name. Unregister it when the sender is replaced.
 func NewSenderCollector(name string, sender *producer.NonTransactionalSender) prometheus.Collector {
-	return newCollector(senderSeries, func() []pipeline.Status {
-		st := pipeline.Status{Stream: name, Sender: sender.Stats()}
-		if failure, ok := errors.AsType[*pawl.Error](sender.Err()); ok {
-			v := failure.Verdict()
-			st.State, st.LastFailure, st.Failing = pipeline.StateFailed, failure, true
-			st.Failures = []pipeline.FailureCount{{Code: failure.Code, Category: v.Category, Disposition: v.Disposition, Count: 1}}
-		}
-		return []pipeline.Status{st}
-	})
+	return newCollector(series.Sender, series.OfSender(name, sender))
 }
 
 // NewPipelineCollector reports on every stream that p has at each scrape. It describes only those
 // that p has now, so for a pedantic registry, make it before adding streams to a dynamic pipeline.
 func NewPipelineCollector(p *pipeline.Pipeline) prometheus.Collector {
-	return newCollector(pipelineSeries, p.Status)
+	return newCollector(series.Pipeline, p.Status)
 }
 
 type collector struct {
-	series []series
+	series []series.Series
 	read   func() []pipeline.Status
 	// described has the descriptions of the first streams, by id and then by series. Their label
 	// is constant, so that a registry can refuse a second collector for one of them.
@@ -44,13 +35,13 @@ type collector struct {
 	later     []*prometheus.Desc // for any other stream; its id is the last label
 }
 
-func newCollector(all []series, read func() []pipeline.Status) *collector {
+func newCollector(all []series.Series, read func() []pipeline.Status) *collector {
 	c := &collector{series: all, read: read, described: map[string][]*prometheus.Desc{}}
 	first := read()
 	for _, s := range all {
-		c.later = append(c.later, prometheus.NewDesc(s.name, s.help, append(slices.Clip(s.labels), "stream"), nil))
+		c.later = append(c.later, prometheus.NewDesc(s.Name, s.Help, append(slices.Clip(s.Labels), "stream"), nil))
 		for _, st := range first {
-			c.described[st.Stream] = append(c.described[st.Stream], prometheus.NewDesc(s.name, s.help, s.labels, prometheus.Labels{"stream": st.Stream}))
+			c.described[st.Stream] = append(c.described[st.Stream], prometheus.NewDesc(s.Name, s.Help, s.Labels, prometheus.Labels{"stream": st.Stream}))
 		}
 	}
 	return c
@@ -71,13 +62,32 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 			descs, id = c.later, []string{st.Stream}
 		}
 		for i, s := range c.series {
-			s.values(&st, func(value float64, labels ...string) {
-				m, err := prometheus.NewConstMetric(descs[i], s.kind, value, append(labels, id...)...)
+			send := func(m prometheus.Metric, err error) {
 				if err != nil {
 					m = prometheus.NewInvalidMetric(descs[i], err)
 				}
 				ch <- m
+			}
+			if s.Kind == series.Histogram {
+				send(newHistogram(descs[i], s.Durations(&st), id))
+				continue
+			}
+			s.Values(&st, func(value float64, labels ...string) {
+				send(prometheus.NewConstMetric(descs[i], valueTypes[s.Kind], value, append(labels, id...)...))
 			})
 		}
 	}
+}
+
+var valueTypes = map[series.Kind]prometheus.ValueType{series.Counter: prometheus.CounterValue, series.Gauge: prometheus.GaugeValue}
+
+func newHistogram(desc *prometheus.Desc, h producer.Histogram, labels []string) (prometheus.Metric, error) {
+	bounds, counts := h.Buckets()
+	var total uint64
+	upTo := make(map[float64]uint64, len(bounds))
+	for i, bound := range bounds {
+		total += counts[i]
+		upTo[bound] = total
+	}
+	return prometheus.NewConstHistogram(desc, total+counts[len(bounds)], h.Seconds(), upTo, labels...)
 }

@@ -26,7 +26,8 @@ import (
 
 var discard = slog.New(slog.DiscardHandler)
 
-// scrape returns each series under its name and its labels' values.
+// scrape returns each series under its name and its labels' values. A histogram gives its
+// count there, and more under "sum" and "le".
 func scrape(t *testing.T, collectors ...prometheus.Collector) map[string]float64 {
 	t.Helper()
 	registry := prometheus.NewPedanticRegistry()
@@ -40,7 +41,13 @@ func scrape(t *testing.T, collectors ...prometheus.Collector) map[string]float64
 			for _, label := range m.GetLabel() {
 				name += " " + label.GetValue()
 			}
-			values[name] = m.GetGauge().GetValue() + m.GetCounter().GetValue()
+			values[name] = m.GetGauge().GetValue() + m.GetCounter().GetValue() + float64(m.GetHistogram().GetSampleCount())
+			if h := m.GetHistogram(); h != nil {
+				values[name+" sum"] = h.GetSampleSum()
+				for _, bucket := range h.GetBucket() {
+					values[fmt.Sprint(name, " le ", bucket.GetUpperBound())] = float64(bucket.GetCumulativeCount())
+				}
+			}
 		}
 	}
 	return values
@@ -102,7 +109,7 @@ func TestAuthGaugeOfAPipelineFallsWithProgress(t *testing.T) {
 		require.NoError(t, err)
 		series := regexp.MustCompile(`pawl_\w+`)
 		assert.ElementsMatch(t, distinct(series.FindAllString(fmt.Sprint(values), -1)), distinct(series.FindAllString(string(manual), -1)),
-			"the manual and its alert rules name exactly the series that exist")
+			"the manual names exactly the series that exist")
 	})
 }
 

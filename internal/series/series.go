@@ -1,35 +1,70 @@
-package metrics
+// Package series is the one table of pawl's metrics. Packages metrics and otelpawl put it into
+// their libraries' terms.
+package series
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/producer"
 )
 
 type (
 	status = pipeline.Status
-	emit   func(value float64, labels ...string)
+	emit   = func(value float64, labels ...string)
 )
 
-// series is one metric family. Names and labels are kept for good.
-type series struct {
-	name, help string
-	kind       prometheus.ValueType
-	labels     []string
-	values     func(*status, emit)
+// Kind is a metric's type.
+type Kind uint8
+
+// The kinds of series.
+const (
+	Counter Kind = iota + 1
+	Gauge
+	Histogram
+)
+
+// Series is one metric family. Names and labels are kept for good.
+type Series struct {
+	Name, Help string // as Prometheus has them
+	Kind       Kind
+	Labels     []string // beside "stream"
+
+	// Values emits a counter's or a gauge's values, each with one value for each of Labels.
+	Values func(*status, emit)
+	// Durations takes its place for a histogram, which has no Labels.
+	Durations func(*status) producer.Histogram
 }
 
-func counter(name, help string, values func(*status, emit), labels ...string) series {
-	return series{name, help, prometheus.CounterValue, labels, values}
+func counter(name, help string, values func(*status, emit), labels ...string) Series {
+	return Series{Name: name, Help: help, Kind: Counter, Labels: labels, Values: values}
 }
 
-func gauge(name, help string, values func(*status, emit), labels ...string) series {
-	return series{name, help, prometheus.GaugeValue, labels, values}
+func gauge(name, help string, values func(*status, emit), labels ...string) Series {
+	return Series{Name: name, Help: help, Kind: Gauge, Labels: labels, Values: values}
+}
+
+func histogram(name, help string, durations func(*status) producer.Histogram) Series {
+	return Series{Name: name, Help: help, Kind: Histogram, Durations: durations}
+}
+
+// OfSender returns a function that reads a sender outside a pipeline as if it were a stream.
+func OfSender(name string, sender *producer.Sender) func() []pipeline.Status {
+	added := time.Now()
+	return func() []pipeline.Status {
+		st := status{Stream: name, Added: added, Sender: sender.Stats(), Traffic: sender.Traffic(), WeakTopics: sender.WeakTopics()}
+		if failure, ok := errors.AsType[*pawl.Error](sender.Err()); ok {
+			v := failure.Verdict()
+			st.State, st.LastFailure, st.Failing = pipeline.StateFailed, failure, true
+			st.Failures = []pipeline.FailureCount{{Code: failure.Code, Category: v.Category, Disposition: v.Disposition, Count: 1}}
+		}
+		return []status{st}
+	}
 }
 
 func one(b bool) float64 {
@@ -39,12 +74,19 @@ func one(b bool) float64 {
 	return 0
 }
 
-var senderSeries = []series{
+// Sender has the series of a sender, in or outside a pipeline.
+var Sender = []Series{
 	counter("pawl_records_total", "Records that have their result.", func(st *status, emit emit) {
 		emit(float64(st.Sender.Acknowledged), "acknowledged")
 		emit(float64(st.Sender.Failed), "failed")
 		emit(float64(st.Sender.Aborted), "aborted")
 	}, "result"),
+	counter("pawl_sent_bytes_total", "Keys and values of the acknowledged records, before compression.", func(st *status, emit emit) {
+		emit(float64(st.Traffic.Bytes))
+	}),
+	histogram("pawl_ack_latency_seconds", "Time from Send to Kafka's acknowledgement.", func(st *status) producer.Histogram {
+		return st.Traffic.Latency
+	}),
 	gauge("pawl_pending_records", "Records that wait for Kafka's answer.", func(st *status, emit emit) {
 		emit(float64(st.Sender.PendingRecords))
 	}),
@@ -65,6 +107,9 @@ var senderSeries = []series{
 			emit(float64(f.Count), string(f.Code), f.Category.String(), f.Disposition.String())
 		}
 	}, "code", "category", "disposition"),
+	gauge("pawl_weak_topics", "Topics where one broker's failure can lose acknowledged records.", func(st *status, emit emit) {
+		emit(float64(len(st.WeakTopics)))
+	}),
 	gauge("pawl_failed", "1 once a sender has latched, or a stream has failed for good.", func(st *status, emit emit) {
 		emit(one(st.State == pipeline.StateFailed))
 	}),
@@ -77,7 +122,8 @@ var states = []pipeline.State{
 	pipeline.StateStarting, pipeline.StateStandby, pipeline.StateRunning, pipeline.StateRestarting, pipeline.StateFailed, pipeline.StateFinished, pipeline.StateStopped,
 }
 
-var pipelineSeries = append(slices.Clip(senderSeries),
+// Pipeline has the series of a pipeline's stream.
+var Pipeline = append(slices.Clip(Sender),
 	gauge("pawl_state", "1 for the state that the stream is in.", func(st *status, emit emit) {
 		for _, state := range states {
 			emit(one(st.State == state), string(state))
@@ -87,6 +133,12 @@ var pipelineSeries = append(slices.Clip(senderSeries),
 		if !st.UpdatedAt.IsZero() {
 			emit(time.Since(st.UpdatedAt).Seconds())
 		}
+	}),
+	histogram("pawl_checkpoint_latency_seconds", "Time to store a position and confirm it to the source.", func(st *status) producer.Histogram {
+		return st.CheckpointLatency
+	}),
+	gauge("pawl_uptime_seconds", "Time since the stream was added, when its counters began.", func(st *status, emit emit) {
+		emit(time.Since(st.Added).Seconds())
 	}),
 	counter("pawl_restarts_total", "Attempts after the first.", func(st *status, emit emit) {
 		emit(float64(st.Restarts))
@@ -109,9 +161,6 @@ var pipelineSeries = append(slices.Clip(senderSeries),
 	}),
 	gauge("pawl_epoch", "The stream's epoch, which rises with each takeover.", func(st *status, emit emit) {
 		emit(float64(st.Epoch))
-	}),
-	gauge("pawl_weak_topics", "Topics where one broker's failure can lose acknowledged records.", func(st *status, emit emit) {
-		emit(float64(len(st.WeakTopics)))
 	}),
 	gauge("pawl_isolated", "1 while a stream has left its shared sender for one of its own.", func(st *status, emit emit) {
 		emit(one(st.Isolated))
