@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -164,7 +165,8 @@ func (j job) run() error {
 	for i := range streams {
 		streams[i] = pipeline.Stream{ID: fmt.Sprint("s", i), Source: source(fmt.Sprint("t", i%topics)), Destination: "kafka", Shared: shared, Store: &c}
 	}
-	p, err := pipeline.New(streams, pipeline.WithCheckpointInterval(j.Interval))
+	p, err := pipeline.New(streams, pipeline.WithCheckpointInterval(j.Interval),
+		pipeline.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))))
 	if err != nil {
 		return err
 	}
