@@ -9,7 +9,7 @@ export APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 
 NESTED := classify/sdktest bench
 
-.PHONY: test test-nested e2e chaos chaos-short sim mutants bench build lint api api-record dist check-install
+.PHONY: test test-nested e2e chaos chaos-short sim mutants bench bench-kcat build lint api api-record dist check-install
 
 test:
 	go test -race ./...
@@ -36,6 +36,9 @@ mutants:
 
 bench:
 	go run -C bench .
+
+bench-kcat:
+	go run -C bench ./kcat
 
 build:
 	go build ./...

@@ -45,7 +45,7 @@ type attempt struct {
 func newAttempt(ctx context.Context, r *runner, do lifecycle.Dial) *attempt {
 	a := &attempt{runner: r, guard: new(writeGuard), streamCtx: ctx, stopReading: func() {}, commitDone: make(chan error, 1)}
 	a.drainCtx, a.abort = context.WithCancel(context.WithoutCancel(ctx))
-	a.link = &link{runner: r, guard: a.guard, shared: do.Shared, needsPartitions: do.Plan.TryUnclear}
+	a.link = &link{runner: r, guard: a.guard, shared: do.Shared, standby: do.Standby, needsPartitions: do.Plan.TryUnclear}
 	a.link.searching.Store(do.Plan.Needed())
 	a.start(func() lifecycle.Event { return lifecycle.Dialled{Err: a.link.dial(a.drainCtx)} })
 	return a

@@ -11,6 +11,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 
+	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
@@ -113,5 +114,24 @@ func TestStreamThatCutsTheSharedSenderIsIsolated(t *testing.T) {
 		_ = stop()
 		time.Sleep(time.Second)
 		assert.Less(t, reads, 12)
+	})
+}
+
+func TestStandbyOnASharedSenderSaysThatItCannotDial(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		holder := r.rival()
+		holder.Dial = mocks.NewCluster().Dial
+		holder.Source.Confirm = nil
+		defer holder.replica(thenIdle(count(1, 1)))()
+
+		stop := r.startDynamic(pipeline.WithStandby())
+		r.Dial, r.Shared = nil, pipeline.NewSharedSender(r.cluster.Dial)
+		r.add(thenIdle(count(1, 1)))
+		r.ID = "idle"
+		r.add(thenIdle(count(0, 1)))
+		r.cluster.FailDials(sarama.ErrOutOfBrokers)
+		time.Sleep(5 * time.Minute)
+		assert.True(t, r.status().Failing)
+		_ = stop()
 	})
 }

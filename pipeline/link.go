@@ -60,9 +60,9 @@ type destination struct {
 
 // link is an attempt's connection to Kafka. It has one sender at a time; a search replaces it.
 type link struct {
-	runner *runner
-	guard  *writeGuard
-	shared bool
+	runner          *runner
+	guard           *writeGuard
+	shared, standby bool
 	// needsPartitions says that the search must know where its records land.
 	needsPartitions bool
 
@@ -108,7 +108,7 @@ func (l *link) open(waiting context.Context) (sender, error) {
 	r := l.runner
 	dial := r.stream.Dial
 	if l.shared {
-		return r.stream.Shared.join(waiting, r.settings, l.guard.check)
+		return r.stream.Shared.join(waiting, r.settings, l.guard.check, l.standby)
 	} else if dial == nil {
 		dial = r.stream.Shared.dial
 	}

@@ -18,7 +18,7 @@ const (
 	// A topic whose oldest record is stallAge old loses its place in a shared sender, if it holds
 	// other streams back and the cluster answers a new connection within probeTimeout.
 	stallAge     = 5 * time.Second
-	probeTimeout = 3 * time.Second
+	probeTimeout = 5 * time.Second
 	// recoveryTime is for how long it must have answered.
 	recoveryTime = 2 * time.Second
 	// A second eviction within evictionMemory means that many topics are stalled.
@@ -61,13 +61,18 @@ type senderGroup struct {
 	news    chan struct{} // full when a record has been added
 	closed  chan struct{} // closed once the sender is
 
+	verifying  chan struct{} // full while verify runs; guards the next two
+	verifiedAt time.Time
+	verified   error
+
 	books share.Group // under shared.mu
 	// answeredAt is when the cluster began to answer during the present stall. It is the goroutine's.
 	answeredAt time.Duration
 }
 
-// join returns a share of the present sender, and dials one if there is none.
-func (s *SharedSender) join(ctx context.Context, settings *settings, guard func() error) (sender, error) {
+// join returns a share of the present sender, and dials one if there is none. With verify,
+// it also makes sure that a new connection has worked a moment ago.
+func (s *SharedSender) join(ctx context.Context, settings *settings, guard func() error, verify bool) (sender, error) {
 	s.mu.Lock()
 	if s.present == nil || s.present.life.Err() != nil {
 		s.present = s.newGroup(ctx, settings)
@@ -78,11 +83,15 @@ func (s *SharedSender) join(ctx context.Context, settings *settings, guard func(
 
 	select {
 	case <-g.dialled:
-		if g.dialErr == nil {
+		err := g.dialErr
+		if err == nil && verify {
+			err = g.verify(ctx)
+		}
+		if err == nil {
 			return m, nil
 		}
 		m.leave()
-		return nil, g.dialErr
+		return nil, err
 	case <-ctx.Done():
 		m.leave()
 		return nil, ctx.Err()
@@ -93,6 +102,7 @@ func (s *SharedSender) newGroup(ctx context.Context, settings *settings) *sender
 	g := &senderGroup{
 		shared: s, born: time.Now(), opts: []producer.Option{producer.WithLogger(settings.logger), producer.WithClassifier(settings.classifier)},
 		dialled: make(chan struct{}), turn: make(chan struct{}, 1), news: make(chan struct{}, 1), closed: make(chan struct{}),
+		verifying: make(chan struct{}, 1),
 	}
 	g.life, g.end = context.WithCancel(context.WithoutCancel(ctx))
 	go g.run()
@@ -105,7 +115,7 @@ func (g *senderGroup) run() {
 	waiting, cancel := context.WithTimeout(g.life, lifecycle.DialTimeout)
 	g.sender, g.dialErr = callDial(g.life, waiting, g.shared.dial, append(g.opts[:2:2], producer.WithWriteGuard(g.guard)))
 	cancel()
-	if g.dialErr != nil {
+	if g.verifiedAt = time.Now(); g.dialErr != nil {
 		g.end()
 	}
 	if close(g.dialled); g.dialErr != nil {
@@ -178,7 +188,7 @@ func (g *senderGroup) evictStalled() {
 		g.answeredAt = 0
 		return
 	}
-	if !g.clusterAnswers() {
+	if g.probe(g.life, probeTimeout) != nil {
 		g.answeredAt = 0
 		return
 	}
@@ -204,20 +214,39 @@ func (g *senderGroup) evictStalled() {
 	}
 }
 
-func (g *senderGroup) clusterAnswers() bool {
-	ctx, cancel := context.WithTimeout(g.life, probeTimeout)
+// probe dials another sender, and closes it.
+func (g *senderGroup) probe(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	probe, err := callDial(ctx, ctx, g.shared.dial, g.opts)
 	if err == nil {
 		ownSender{probe}.cut()
 	}
-	return err == nil
+	return err
+}
+
+// verify is probe for standbys, of which many ask at once and share the answer.
+func (g *senderGroup) verify(ctx context.Context) error {
+	select {
+	case g.verifying <- struct{}{}:
+		defer func() { <-g.verifying }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if time.Since(g.verifiedAt) >= probeTimeout {
+		err := g.probe(ctx, lifecycle.DialTimeout)
+		if ctx.Err() != nil {
+			return err
+		}
+		g.verifiedAt, g.verified = time.Now(), err
+	}
+	return g.verified
 }
 
 // guard lets the sender write only while every member with a record in it may.
 func (g *senderGroup) guard() (err error) {
 	var busy []*share.Member
-	g.change(func(books *share.Group) { busy = books.BusyMembers(nil) })
+	g.change(func(books *share.Group) { busy = books.BusyMembers() })
 	for _, m := range busy {
 		if refusal := m.Guard(); refusal != nil {
 			g.change(func(books *share.Group) { books.Cut(m, fault.WithCode(pawl.CodeProduceDataFailed, refusal)) })

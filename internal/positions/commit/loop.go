@@ -37,7 +37,7 @@ func (c *Committer) loop(ctx context.Context) error {
 				return err
 			}
 			due = false
-			interval.Reset(c.cfg.Interval)
+			interval.Reset(c.pause())
 			continue
 		}
 		select {
@@ -56,6 +56,13 @@ func (c *Committer) loop(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// pause returns the interval, rounded up by a tenth at most to a beat that all committers share.
+// Many streams then commit in bursts, which wake the process and its store far less often.
+func (c *Committer) pause() time.Duration {
+	beat := max(c.cfg.Interval/10, 1)
+	return c.cfg.Interval + (beat-time.Duration(time.Now().UnixNano())%beat)%beat
 }
 
 func (c *Committer) store(ctx context.Context, m Mark) error {

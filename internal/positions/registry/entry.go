@@ -124,6 +124,10 @@ type opaqueJSON struct {
 }
 
 func (o opaque) MarshalJSON() ([]byte, error) {
+	needsCare := func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }
+	if !strings.ContainsFunc(string(o), needsCare) { // the usual case, and every commit has four
+		return []byte(`"` + o + `"`), nil
+	}
 	if s := string(o); utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl) {
 		return marshal(s)
 	}

@@ -15,7 +15,9 @@ type (
 	// Dial begins an attempt by getting it a sender: the shared one, or its own.
 	Dial struct {
 		Shared bool
-		Plan   search.Plan // the one that Read will bring
+		// Standby says that the stream is not ours, so joining a sender that is there proves too little.
+		Standby bool
+		Plan    search.Plan // the one that Read will bring
 	}
 
 	// UseStore runs one operation on the store. There is never more than one at a time.

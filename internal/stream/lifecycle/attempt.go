@@ -48,7 +48,7 @@ type attempt struct {
 func (m *Machine) beginAttempt() {
 	m.attempt, m.standby.givingWay = attempt{}, false
 	m.enter(dialling, m.after(DialTimeout))
-	m.do(Dial{Shared: m.cfg.Shared && !m.status.Isolated, Plan: m.plan})
+	m.do(Dial{Shared: m.cfg.Shared && !m.status.Isolated, Standby: m.standingBy(), Plan: m.plan})
 }
 
 func (e Dialled) applyTo(m *Machine) {

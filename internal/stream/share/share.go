@@ -126,14 +126,19 @@ func (g *Group) Busy(m *Member) bool {
 	return g.failure == nil && (m.Ledger.Oldest() != nil || g.handing.Member == m)
 }
 
-// BusyMembers appends the busy members to list.
-func (g *Group) BusyMembers(list []*Member) []*Member {
-	for _, m := range g.members {
-		if g.Busy(m) {
-			list = append(list, m)
-		}
+// BusyMembers returns the busy members, perhaps some of them twice. It is asked before each write,
+// so it goes through the pending records or through the members, whichever are fewer.
+func (g *Group) BusyMembers() (busy []*Member) {
+	if len(g.pending) >= len(g.members) {
+		return slices.DeleteFunc(slices.Clone(g.members), func(m *Member) bool { return !g.Busy(m) })
 	}
-	return list
+	for _, e := range g.pending {
+		busy = append(busy, e.Item.Member)
+	}
+	if m := g.handing.Member; m != nil && g.failure == nil {
+		busy = append(busy, m)
+	}
+	return busy
 }
 
 // Hole fails m alone, which has given up a record. What it sent before still drains.
@@ -171,8 +176,12 @@ func (g *Group) HoldsOthersBack(topic string) bool {
 // fault. If several were, each resumes on a sender of its own, where the one at fault fails again.
 func (g *Group) FailTopic(err *pawl.Error) {
 	writers := g.writers(err.Topic)
-	if len(writers) == 0 {
+	switch {
+	case err.Topic == "":
 		g.FailAll(err)
+		return
+	case len(writers) == 0: // an interceptor has changed the topic
+		g.FailWriters(err)
 		return
 	}
 	g.fail(err, func(m *Member) error {
@@ -184,7 +193,7 @@ func (g *Group) FailTopic(err *pawl.Error) {
 }
 
 // FailWriters ends the group, and has every busy member resume on a sender of its own. It is for
-// trouble with more topics than can be singled out one after the other.
+// trouble that cannot be traced to the writers of one topic.
 func (g *Group) FailWriters(err *pawl.Error) {
 	g.fail(err, func(m *Member) error { return rewrap(err, &lifecycle.Bystander{Err: err.Err, Suspect: g.Busy(m)}) })
 }

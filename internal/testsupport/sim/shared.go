@@ -35,7 +35,7 @@ func (p *process) join(guard func() error) sender {
 }
 
 func (g *sharedSender) guard() error {
-	for _, m := range g.books.BusyMembers(nil) {
+	for _, m := range g.books.BusyMembers() {
 		if err := m.Guard(); err != nil {
 			g.books.Cut(m, fault.WithCode(pawl.CodeProduceDataFailed, err))
 			break
