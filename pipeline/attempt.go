@@ -161,6 +161,7 @@ func (a *attempt) closeSender() lifecycle.Event {
 func (a *attempt) dispose() lifecycle.Disposed {
 	a.tasks.Wait()
 	a.link.close()
+	a.guard.forbid(errOutputClosed) // for a sender that a Dial which was given up may yet return
 	if a.out == nil {
 		return lifecycle.Disposed{}
 	}

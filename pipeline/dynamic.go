@@ -65,8 +65,8 @@ func (p *Pipeline) remove(ctx context.Context, id string, forget bool) error {
 	}
 	if forget && e.runner.stream.Store != nil {
 		streams := e.runner.keeper.Registry
-		if _, err := streams.Observe(ctx, e.runner.identity); errors.Is(err, checkpoint.ErrMismatch) {
-			return err // the checkpoint is another job's
+		if _, err := streams.Observe(ctx, e.runner.identity); err != nil && !errors.Is(err, checkpoint.ErrCorrupt) {
+			return err // the checkpoint may be another job's
 		}
 		if err := streams.Remove(ctx, id); err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
 			return err

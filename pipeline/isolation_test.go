@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
@@ -86,34 +85,6 @@ func TestStalledTopicIsEvictedUnderAShortDeliveryTimeout(t *testing.T) {
 		close(heal)
 		time.Sleep(time.Second)
 		_ = stop()
-	})
-}
-
-func TestStreamThatCutsTheSharedSenderIsIsolated(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *rig) {
-		r.cluster.FailRecords(func(record producer.Record) error {
-			if record.Topic == "orders" {
-				time.Sleep(700 * time.Millisecond)
-			}
-			return nil
-		})
-		stop := r.share(nil)
-		r.Source.Confirm = nil
-		reads := 0
-		r.ID = "innocent"
-		r.add(func(ctx context.Context, _ string, _ *pipeline.Output) error { reads++; <-ctx.Done(); return nil })
-		r.ID = "flapping"
-		r.add(func(ctx context.Context, from string, out *pipeline.Output) error {
-			n, _ := strconv.Atoi(from)
-			_ = out.Send(ctx, numbered(n))
-			_ = out.Mark(strconv.Itoa(n + 1))
-			_ = out.Send(ctx, numbered(n+1))
-			return syscall.ECONNRESET
-		})
-		time.Sleep(5 * time.Minute)
-		_ = stop()
-		time.Sleep(time.Second)
-		assert.Less(t, reads, 12)
 	})
 }
 

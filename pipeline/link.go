@@ -58,6 +58,35 @@ type destination struct {
 	name, clusterID string
 }
 
+// dialContexts are for the user's Dial, which may keep its context, as a source of tokens does. So
+// a context lasts as long as the stream, unless a call that has it is given up. The first call's is
+// the one that is usually kept, and no later call gets it.
+type dialContexts struct{ first, later dialContext }
+
+type dialContext struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+func (d *dialContexts) next(values context.Context) dialContext {
+	c := &d.later
+	if d.first.ctx == nil {
+		c = &d.first
+	}
+	if c.ctx == nil || c.ctx.Err() != nil {
+		c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(values))
+	}
+	return *c
+}
+
+func (d *dialContexts) end() {
+	for _, c := range []dialContext{d.first, d.later} {
+		if c.cancel != nil {
+			c.cancel()
+		}
+	}
+}
+
 // link is an attempt's connection to Kafka. It has one sender at a time; a search replaces it.
 type link struct {
 	runner          *runner
@@ -119,13 +148,9 @@ func (l *link) open(waiting context.Context) (sender, error) {
 	if l.needsPartitions {
 		opts = append(opts, producer.WithResultObserver(func(r producer.Result) { l.partition.Store(r.Partition) }))
 	}
-	// Dial may keep its context, as a source of tokens does. So that lasts as long as the stream,
-	// unless a call has to be given up.
-	if r.dialCtx == nil || r.dialCtx.Err() != nil {
-		r.dialCtx, r.endDial = context.WithCancel(context.WithoutCancel(waiting))
-	}
-	defer context.AfterFunc(waiting, r.endDial)()
-	s, err := callDial(r.dialCtx, waiting, dial, opts)
+	life := r.dialContexts.next(waiting)
+	defer context.AfterFunc(waiting, life.cancel)()
+	s, err := callDial(life.ctx, waiting, dial, opts)
 	return ownSender{s}, err
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
@@ -196,5 +197,24 @@ func TestForgetLeavesAnotherJobsCheckpoint(t *testing.T) {
 		_ = r.pipeline.Forget(t.Context(), r.ID)
 		_ = stop()
 		assert.Equal(t, "5", r.info().Position)
+	})
+}
+
+func TestStandbyOnASharedSenderSaysThatItCannotDial(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		holder := r.rival()
+		holder.Dial = mocks.NewCluster().Dial
+		holder.Source.Confirm = nil
+		defer holder.replica(thenIdle(count(1, 1)))()
+
+		stop := r.startDynamic(pipeline.WithStandby())
+		r.Dial, r.Shared = nil, pipeline.NewSharedSender(r.cluster.Dial)
+		r.add(thenIdle(count(1, 1)))
+		r.ID = "idle"
+		r.add(thenIdle(count(0, 1)))
+		r.cluster.FailDials(sarama.ErrOutOfBrokers)
+		time.Sleep(5 * time.Minute)
+		assert.True(t, r.status().Failing)
+		_ = stop()
 	})
 }

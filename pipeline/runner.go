@@ -28,9 +28,8 @@ type runner struct {
 	// handlerTurn is full while the dead-letter handler runs.
 	handlerTurn chan struct{}
 	// These belong to the dials, of which one runs at a time.
-	destination destination
-	dialCtx     context.Context
-	endDial     context.CancelFunc
+	destination  destination
+	dialContexts dialContexts
 
 	// The rest belongs to the runner's goroutine.
 	pipelineCtx context.Context // the parent of the stream's own context
@@ -93,9 +92,7 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 			timer.Reset(wake - time.Since(r.born))
 		}
 	}
-	if r.endDial != nil {
-		r.endDial()
-	}
+	r.dialContexts.end()
 	if failure := r.end.Failure; failure != nil {
 		r.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", r.machine.Status().Position),
 			"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
