@@ -24,6 +24,9 @@ const URLVariable = "PAWL_POSTGRES_URL"
 // over it. The zero value is ready, and starts the server on first use unless
 // [URLVariable] is set. TestMain calls Close.
 type Shared struct {
+	// Settings are as for [Start]. With any, [URLVariable] is ignored.
+	Settings []string
+
 	once   sync.Once
 	server *Server
 	err    error
@@ -32,10 +35,10 @@ type Shared struct {
 // NewDatabase is like [Server.NewDatabase].
 func (s *Shared) NewDatabase(t testing.TB) string {
 	t.Helper()
-	if existing := os.Getenv(URLVariable); existing != "" {
+	if existing := os.Getenv(URLVariable); existing != "" && len(s.Settings) == 0 {
 		return newDatabase(t, existing)
 	}
-	s.once.Do(func() { s.server, s.err = launch() })
+	s.once.Do(func() { s.server, s.err = launch(s.Settings...) })
 	require.NoError(t, s.err)
 	return s.server.NewDatabase(t)
 }

@@ -155,7 +155,7 @@ func (s *Server) start() error {
 		switch {
 		case err != nil:
 			return err
-		case bytes.Contains(text, []byte("database system is ready to accept connections")):
+		case bytes.Contains(text, []byte("database system is ready to accept")):
 			return nil
 		case bytes.Contains(text, []byte("database system is shut down")), time.Now().After(deadline):
 			return fmt.Errorf("PostgreSQL did not start:\n%s", text)

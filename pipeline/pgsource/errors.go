@@ -1,0 +1,94 @@
+package pgsource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
+)
+
+// These errors are FATAL, and are matched with errors.Is.
+var (
+	// ErrSetup means that the server, the role or a table is not fit for capture. The
+	// error's text says how to mend that. The stream then goes on where it stopped.
+	ErrSetup = errors.New("PostgreSQL is not set up for capture")
+
+	// ErrGap means that the server cannot give the changes that follow the checkpoint.
+	// Unless it is the wrong server, the way out is to call [Drop], remove the checkpoint,
+	// and start again with a new snapshot.
+	ErrGap = errors.New("changes would be skipped")
+)
+
+// SQLSTATEs that the source acts on.
+const (
+	stateProtocolViolation = "08P01"
+	stateNoSchema          = "3F000"
+	stateDeadlock          = "40P01"
+	stateNoPrivilege       = "42501"
+	stateSyntax            = "42601"
+	stateNoTable           = "42P01"
+	stateInUse             = "55006"
+	stateLockTimeout       = "55P03"
+)
+
+func sqlState(err error) string {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code
+	}
+	return ""
+}
+
+// metDDL reports whether err comes from a table that someone is changing or has just dropped.
+func metDDL(err error) bool {
+	state := sqlState(err)
+	return state == stateLockTimeout || state == stateDeadlock || state == stateNoTable || state == stateNoSchema
+}
+
+// judged is an error with its verdict, which package classify reads.
+type judged struct {
+	error
+	verdict classify.Verdict
+}
+
+func (j *judged) Unwrap() error             { return j.error }
+func (j *judged) Verdict() classify.Verdict { return j.verdict }
+
+func fatal(code string, err error) error {
+	return &judged{err, classify.Verdict{Disposition: classify.Fatal, Code: code, Err: err}}
+}
+
+func retriable(code string, err error) error {
+	return &judged{err, classify.Verdict{Category: classify.SourceRead, Disposition: classify.Retriable, Code: code, Err: err}}
+}
+
+func setupErrorf(format string, args ...any) error {
+	return fatal("postgres_setup", fmt.Errorf("%w: %w", ErrSetup, fmt.Errorf(format, args...)))
+}
+
+func gapErrorf(format string, args ...any) error {
+	return fatal("postgres_gap", fmt.Errorf("%w: %w", ErrGap, fmt.Errorf(format, args...)))
+}
+
+// serverError says what was being done when a call to PostgreSQL failed. The classifier
+// cannot tell whose an EOF or a timeout is, but here it is a lost connection.
+func serverError(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, wal.ErrNoPublication) {
+		return gapErrorf("%w", err)
+	}
+	err = fmt.Errorf("%s: %w", doing, err)
+	for _, lost := range []error{io.EOF, io.ErrUnexpectedEOF, net.ErrClosed, wal.ErrEnded, context.DeadlineExceeded, pgconn.ErrStandbyConnection} {
+		if errors.Is(err, lost) && sqlState(err) == "" {
+			return retriable("postgres_connection_lost", err)
+		}
+	}
+	return err
+}

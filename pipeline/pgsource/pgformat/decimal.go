@@ -1,0 +1,98 @@
+package pgformat
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/big"
+	"slices"
+	"strconv"
+)
+
+// decimalModifier splits the typmod of a numeric(precision, scale).
+func decimalModifier(modifier int32) (precision, scale int) {
+	modifier -= 4
+	return int(modifier >> 16), int(modifier&0x7ff^1024) - 1024
+}
+
+// fixedDecimal returns the appender for Connect's Decimal, which has no NaN.
+func fixedDecimal(scale int) appender {
+	return func(to, text []byte) []byte {
+		if isSpecial(text) {
+			return append(to, "null"...)
+		}
+		return appendUnscaled(to, text, scale)
+	}
+}
+
+func appendVariableDecimal(to, text []byte) []byte {
+	if isSpecial(text) {
+		return append(to, "null"...)
+	}
+	_, fraction, _ := bytes.Cut(text, []byte("."))
+	scale := len(bytes.TrimRight(fraction, "0"))
+	to = strconv.AppendInt(append(to, `{"scale":`...), int64(scale), 10)
+	return append(appendUnscaled(append(to, `,"value":`...), text, scale), '}')
+}
+
+// appendUnscaled appends the number times 10^scale, as the shortest big-endian two's
+// complement, in base64. It passes over the currency sign and commas of a money.
+func appendUnscaled(to, text []byte, scale int) []byte {
+	digits, point := make([]byte, 0, 40), -1
+	for _, c := range text {
+		if c == '.' {
+			point = len(digits)
+		} else if c-'0' <= 9 {
+			digits = append(digits, c)
+		}
+	}
+	if point < 0 {
+		point = len(digits)
+	}
+	for len(digits) < point+scale {
+		digits = append(digits, '0')
+	}
+	digits = digits[:max(0, point+scale)]
+	negative := text[0] == '-'
+
+	var data []byte
+	var small [8]byte
+	if len(digits) <= 18 {
+		n, _ := leadingInt(digits)
+		if negative {
+			n = -n
+		}
+		data = binary.BigEndian.AppendUint64(small[:0], uint64(n))
+	} else {
+		n, _ := new(big.Int).SetString(string(digits), 10)
+		size := n.BitLen()/8 + 1
+		if negative && n.Sign() != 0 {
+			n.Sub(new(big.Int).Lsh(big.NewInt(1), uint(8*size)), n)
+		}
+		data = n.FillBytes(make([]byte, size))
+	}
+	for len(data) > 1 && (data[0] == 0 && data[1] < 0x80 || data[0] == 0xff && data[1] >= 0x80) {
+		data = data[1:]
+	}
+	return appendBase64(to, data)
+}
+
+// appendMoney appends -$1,234.50 as -1234.50.
+func appendMoney(to, text []byte) []byte {
+	for _, c := range text {
+		if c != '$' && c != ',' {
+			to = append(to, c)
+		}
+	}
+	return to
+}
+
+// appendBits appends a bit string as a little-endian number with no high zero bytes.
+func appendBits(to, text []byte) []byte {
+	text = bytes.TrimLeft(text, "0")
+	data := append(make([]byte, 0, 32), make([]byte, (len(text)+7)/8)...)
+	for i, c := range slices.Backward(text) {
+		bit := len(text) - 1 - i
+		data[bit/8] |= c & 1 << (bit % 8)
+	}
+	return appendBase64(to, data)
+}

@@ -1,0 +1,223 @@
+package pgformat
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/hex"
+	"math"
+	"strconv"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// appender appends the JSON for a value in PostgreSQL's text form.
+//
+// Nothing here goes through encoding/json. Keys must have Debezium's very bytes, or they
+// would land in other partitions, and no column may cost an allocation.
+type appender func(to, text []byte) []byte
+
+func appendVerbatim(to, text []byte) []byte { return append(to, text...) }
+
+func appendBool(to, text []byte) []byte {
+	return strconv.AppendBool(to, len(text) > 0 && (text[0] == 't' || text[0] == '1'))
+}
+
+// escapes has 0 for a byte that stands for itself in a string, and otherwise the letter after its backslash.
+var escapes = func() (table [256]byte) {
+	for c := range table {
+		if c < ' ' || c >= 0xf0 {
+			table[c] = 'u'
+		}
+	}
+	table['"'], table['\\'], table['\b'], table['\t'], table['\n'], table['\f'], table['\r'] = '"', '\\', 'b', 't', 'n', 'f', 'r'
+	return table
+}()
+
+// appendString escapes as Kafka Connect does, with surrogate pairs beyond U+FFFF.
+func appendString(to, text []byte) []byte {
+	to = append(to, '"')
+	start := 0
+	for i := 0; i < len(text); i++ {
+		letter := escapes[text[i]]
+		if letter == 0 {
+			continue
+		}
+		to = append(to, text[start:i]...)
+		switch r, size := utf8.DecodeRune(text[i:]); {
+		case letter != 'u':
+			to = append(to, '\\', letter)
+		case r > 0xffff:
+			high, low := utf16.EncodeRune(r)
+			to, i = appendCodeUnit(appendCodeUnit(to, high), low), i+size-1
+		default:
+			to = appendCodeUnit(to, r)
+		}
+		start = i + 1
+	}
+	return append(append(to, text[start:]...), '"')
+}
+
+func appendCodeUnit(to []byte, r rune) []byte {
+	const digits = "0123456789ABCDEF"
+	return append(to, '\\', 'u', digits[r>>12&15], digits[r>>8&15], digits[r>>4&15], digits[r&15])
+}
+
+func quote(text string) string { return string(appendString(nil, []byte(text))) }
+
+func appendBase64(to, data []byte) []byte {
+	return append(base64.StdEncoding.AppendEncode(append(to, '"'), data), '"')
+}
+
+// appendBytea turns hex into base64 a piece at a time, so that a large value is not held a third time.
+func appendBytea(to, text []byte) []byte {
+	var piece [3 * 64]byte
+	to = append(to, '"')
+	for text = bytes.TrimPrefix(text, []byte(`\x`)); len(text) > 0; {
+		size := min(len(text), 2*len(piece))
+		n, _ := hex.Decode(piece[:], text[:size]) // the server wrote it
+		to, text = base64.StdEncoding.AppendEncode(to, piece[:n]), text[size:]
+	}
+	return append(to, '"')
+}
+
+// isSpecial reports whether a number's text is NaN or an infinity.
+func isSpecial(text []byte) bool { return len(text) == 0 || text[len(text)-1] > '9' }
+
+// appendNumber keeps a number's digits, and quotes what JSON has no number for.
+func appendNumber(to, text []byte) []byte {
+	if isSpecial(text) {
+		return appendString(to, text)
+	}
+	return append(to, text...)
+}
+
+func javaFloat(bits int) appender {
+	return func(to, text []byte) []byte {
+		f, _ := strconv.ParseFloat(string(text), bits) // the server wrote it
+		return appendJavaFloat(to, f, bits)
+	}
+}
+
+// appendJavaFloat writes f as Java does: 100.0, 1.0E7, 1.0E-4.
+func appendJavaFloat(to []byte, f float64, bits int) []byte {
+	start := len(to)
+	switch size := math.Abs(f); {
+	case math.IsNaN(f):
+		return append(to, `"NaN"`...)
+	case math.IsInf(f, 1):
+		return append(to, `"Infinity"`...)
+	case math.IsInf(f, -1):
+		return append(to, `"-Infinity"`...)
+	case f == 0 || size >= 1e-3 && size < 1e7:
+		if to = strconv.AppendFloat(to, f, 'f', -1, bits); bytes.IndexByte(to[start:], '.') < 0 {
+			to = append(to, ".0"...)
+		}
+		return to
+	}
+	if to = strconv.AppendFloat(to, f, 'E', -1, bits); bytes.IndexByte(to[start:], '.') < 0 {
+		to = strconv.AppendFloat(to[:start], f, 'E', 1, bits)
+	}
+	e := start + bytes.IndexByte(to[start:], 'E') + 1
+	exponent, _ := leadingInt(to[e:])
+	return strconv.AppendInt(to[:e], exponent, 10)
+}
+
+// leadingInt parses a sign, if there is one, and digits.
+func leadingInt(text []byte) (n int64, rest []byte) {
+	negative := len(text) > 0 && text[0] == '-'
+	if negative || len(text) > 0 && text[0] == '+' {
+		text = text[1:]
+	}
+	for ; len(text) > 0 && text[0]-'0' <= 9; text = text[1:] {
+		n = 10*n + int64(text[0]-'0')
+	}
+	if negative {
+		n = -n
+	}
+	return n, text
+}
+
+// unquote reads a string in double quotes with backslash escapes into buffer.
+func unquote(buffer, text []byte) (value, rest []byte) {
+	value = buffer[:0]
+	for i := 1; i < len(text); i++ {
+		switch {
+		case text[i] == '"':
+			return value, text[i+1:]
+		case text[i] == '\\' && i+1 < len(text):
+			i++
+		}
+		value = append(value, text[i])
+	}
+	return value, nil
+}
+
+// arrayOf returns the appender for arrays. Unless nested, it joins all dimensions into one.
+func arrayOf(element appender, delimiter byte, nested bool) appender {
+	var buffer []byte
+	return func(to, text []byte) []byte {
+		text = text[max(0, bytes.IndexByte(text, '{')):] // after the bounds, as in [0:1]={1,2}
+		for depth := 0; len(text) > 0; {
+			switch c := text[0]; c {
+			case '{':
+				if depth++; nested || depth == 1 {
+					to = append(to, '[')
+				}
+				text = text[1:]
+			case '}':
+				if depth--; nested || depth == 0 {
+					to = append(to, ']')
+				}
+				text = text[1:]
+			case delimiter:
+				to, text = append(to, ','), text[1:]
+			case '"':
+				buffer, text = unquote(buffer, text)
+				to = element(to, buffer)
+			default:
+				end := 0
+				for end < len(text) && text[end] != delimiter && text[end] != '}' {
+					end++
+				}
+				if string(text[:end]) == "NULL" {
+					to = append(to, "null"...)
+				} else {
+					to = element(to, text[:end])
+				}
+				text = text[end:]
+			}
+		}
+		buffer = reusable(buffer)
+		return to
+	}
+}
+
+// appendHstore appends an object for text such as "a"=>"1", "b"=>NULL.
+func appendHstore(to, text []byte) []byte {
+	var buffer []byte
+	to = append(to, '{')
+	for len(text) > 0 {
+		switch text[0] {
+		case '"':
+			buffer, text = unquote(buffer, text)
+			to = appendString(to, buffer)
+			continue
+		case '>':
+			to = append(to, ':')
+		case 'N':
+			to = append(to, "null"...)
+		case ',':
+			to = append(to, ',')
+		}
+		text = text[1:]
+	}
+	return append(to, '}')
+}
+
+// reusable empties a buffer, and lets go of one that a large value has blown up.
+func reusable(buffer []byte) []byte {
+	if cap(buffer) > 4<<20 {
+		return nil
+	}
+	return buffer[:0]
+}

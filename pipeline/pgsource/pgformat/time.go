@@ -1,0 +1,187 @@
+package pgformat
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+)
+
+const (
+	microsPerSecond = 1_000_000
+	microsPerDay    = 86400 * microsPerSecond
+	microsPerMonth  = microsPerDay * 36525 / 1200 // as Debezium counts
+)
+
+// infinities are what Debezium sends for -infinity and infinity.
+type infinities [2]int64
+
+var (
+	infiniteDays   = infinities{-2147472691, 2146033979}
+	infiniteMillis = infinities{-9223372036832400000, 9223372036825200000}
+	infiniteMicros = infinities{math.MinInt64, math.MaxInt64}
+)
+
+func isInfinite(text []byte) bool { return bytes.HasSuffix(text, []byte("infinity")) }
+
+// counter returns an appender for the number that count makes of a finite value.
+func counter(infinite infinities, count func(text []byte) int64) appender {
+	return func(to, text []byte) []byte {
+		switch {
+		case !isInfinite(text):
+			return strconv.AppendInt(to, count(text), 10)
+		case text[0] == '-':
+			return strconv.AppendInt(to, infinite[0], 10)
+		}
+		return strconv.AppendInt(to, infinite[1], 10)
+	}
+}
+
+// next passes over one separator.
+func next(text []byte) []byte { return text[min(1, len(text)):] }
+
+// parseYear returns the year as ISO 8601 counts it, where 1 BC is 0.
+func parseYear(text []byte) (year int64, rest []byte) {
+	if year, rest = leadingInt(text); bytes.HasSuffix(text, []byte(" BC")) {
+		year = 1 - year
+	}
+	return year, rest
+}
+
+// parseDate returns the days since 1970 of text that starts like 2024-02-29.
+func parseDate(text []byte) (days int64, rest []byte) {
+	year, rest := parseYear(text)
+	month, rest := leadingInt(next(rest))
+	day, rest := leadingInt(next(rest))
+	return time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC).Unix() / 86400, rest
+}
+
+// parseClock returns the microseconds of text that starts like -12:34:56.789, or with less of it.
+func parseClock(text []byte) (micros int64, rest []byte) {
+	sign := int64(1)
+	if len(text) > 0 && text[0] == '-' {
+		sign, text = -1, text[1:]
+	}
+	hours, rest := leadingInt(text)
+	micros = hours * 3600 * microsPerSecond
+	for unit := int64(60 * microsPerSecond); len(rest) > 0 && rest[0] == ':'; unit /= 60 {
+		var n int64
+		n, rest = leadingInt(rest[1:])
+		micros += n * unit
+	}
+	if len(rest) > 0 && rest[0] == '.' {
+		rest = rest[1:]
+		for unit := int64(microsPerSecond / 10); len(rest) > 0 && rest[0]-'0' <= 9; unit, rest = unit/10, rest[1:] {
+			micros += int64(rest[0]-'0') * unit
+		}
+	}
+	return sign * micros, rest
+}
+
+func countDays(text []byte) int64 {
+	days, _ := parseDate(text)
+	return days
+}
+
+// countClock counts a time in units of so many microseconds.
+func countClock(unit int64) func([]byte) int64 {
+	return func(text []byte) int64 {
+		micros, _ := parseClock(text)
+		return micros / unit
+	}
+}
+
+// countTimestamp counts a timestamp since 1970 in units of so many microseconds.
+func countTimestamp(unit int64) func([]byte) int64 {
+	return func(text []byte) int64 {
+		days, rest := parseDate(text)
+		micros, _ := parseClock(next(rest))
+		return saturated(days, microsPerDay/unit, micros/unit)
+	}
+}
+
+// saturated returns a*b + c, or the nearest int64.
+func saturated(a, b, c int64) int64 {
+	switch estimate := float64(a)*float64(b) + float64(c); {
+	case estimate >= math.MaxInt64:
+		return math.MaxInt64
+	case estimate <= math.MinInt64:
+		return math.MinInt64
+	}
+	return a*b + c
+}
+
+// countInterval returns the microseconds of text like "1 year -2 mons +3 days 04:05:06".
+func countInterval(text []byte) int64 {
+	var months, days, micros int64
+	for len(text) > 0 {
+		n, rest := leadingInt(text)
+		if len(rest) < 2 || rest[0] != ' ' {
+			micros, _ = parseClock(text)
+			break
+		}
+		switch rest[1] {
+		case 'y':
+			months += 12 * n
+		case 'm':
+			months += n
+		default:
+			days += n
+		}
+		_, text, _ = bytes.Cut(rest[1:], []byte(" "))
+	}
+	const unit = 1800 * microsPerSecond // divides both a month and a day
+	return saturated(months*(microsPerMonth/unit)+days*(microsPerDay/unit), unit, micros)
+}
+
+// zonedTimestamp returns the appender for a timestamptz in UTC, with so many digits after the second.
+func zonedTimestamp(digits int) appender {
+	return func(to, text []byte) []byte {
+		if isInfinite(text) {
+			return appendString(to, text)
+		}
+		to = append(to, '"')
+		year, rest := parseYear(text)
+		switch {
+		case year > 0 && year <= 9999:
+			to = append(to, text[:len(text)-len(rest)]...)
+		case year == 0:
+			to = append(to, "0000"...)
+		default:
+			to = fmt.Appendf(to, "%+05d", year)
+		}
+		day, rest, _ := bytes.Cut(rest, []byte(" "))
+		clock, _, _ := bytes.Cut(rest, []byte("+"))
+		clock, fraction, _ := bytes.Cut(clock, []byte("."))
+		to = append(append(append(to, day...), 'T'), clock...)
+		if digits > 0 {
+			to = append(append(append(to, '.'), fraction...), "000000"[:max(0, digits-len(fraction))]...)
+		}
+		return append(to, 'Z', '"')
+	}
+}
+
+// appendZonedTime appends a timetz in UTC.
+func appendZonedTime(to, text []byte) []byte {
+	micros, rest := parseClock(text)
+	offset, _ := parseClock(rest)
+	if micros == microsPerDay && offset == 0 {
+		return append(to, `"24:00:00Z"`...)
+	}
+	return time.UnixMicro(micros-offset).UTC().AppendFormat(to, `"15:04:05.999999Z"`)
+}
+
+// appendISOTimestamp appends a timestamp or timestamptz as PostgreSQL's to_json does.
+func appendISOTimestamp(to, text []byte) []byte {
+	day, clock, found := bytes.Cut(text, []byte(" "))
+	if !found {
+		return appendString(to, text)
+	}
+	clock, era, zoned := bytes.Cut(clock, []byte("+00"))
+	to = append(append(append(append(to, '"'), day...), 'T'), clock...)
+	if zoned {
+		to = append(append(to, "+00:00"...), era...)
+	}
+	return append(to, '"')
+}

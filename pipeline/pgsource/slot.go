@@ -1,0 +1,166 @@
+package pgsource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
+)
+
+// serverFacts are the settings that capture depends on.
+type serverFacts struct {
+	version                      int
+	role, database, walLevel     string
+	maxSenders, maxSlots, unused int
+	senderTimeout                time.Duration
+}
+
+func loadServerFacts(ctx context.Context, db *sharedConn) (f serverFacts, _ error) {
+	var timeoutMillis int64
+	err := db.scan(ctx, "read the server's settings", `SELECT current_setting('server_version_num')::int, current_user, current_database(),
+		current_setting('wal_level'), current_setting('max_wal_senders')::int, current_setting('max_replication_slots')::int,
+		current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
+		(SELECT setting::bigint FROM pg_settings WHERE name = 'wal_sender_timeout')`, nil,
+		&f.version, &f.role, &f.database, &f.walLevel, &f.maxSenders, &f.maxSlots, &f.unused, &timeoutMillis)
+	f.senderTimeout = time.Duration(timeoutMillis) * time.Millisecond
+	switch {
+	case err != nil:
+		return f, err
+	case f.version < 150000:
+		return f, setupErrorf("the server is PostgreSQL %d, and capture needs 15 or later", f.version/10000)
+	case f.walLevel != "logical":
+		return f, setupErrorf("wal_level is %s; run: ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL", f.walLevel)
+	case f.maxSenders == 0:
+		return f, setupErrorf("max_wal_senders is 0; run: ALTER SYSTEM SET max_wal_senders = 10; and restart PostgreSQL")
+	}
+	return f, nil
+}
+
+// slotState is a row of pg_replication_slots.
+type slotState struct {
+	exists           bool
+	database, plugin string
+	activePID        uint32
+	confirmed        pglogrepl.LSN
+	invalid          string // why it is, or ""
+	failover         bool
+}
+
+func loadSlot(ctx context.Context, db *sharedConn, name string) (s slotState, _ error) {
+	err := db.scan(ctx, "look for the slot", `SELECT true, coalesce(database, ''), coalesce(plugin, ''), coalesce(active_pid, 0),
+		coalesce(confirmed_flush_lsn, '0/0')::text,
+		coalesce(to_jsonb(s)->>'invalidation_reason', CASE wal_status WHEN 'lost' THEN 'wal_removed' END, ''), to_jsonb(s) @> '{"failover": true}'
+		FROM pg_replication_slots s WHERE slot_name = $1`,
+		[]any{name}, &s.exists, &s.database, &s.plugin, &s.activePID, &s.confirmed, &s.invalid, &s.failover)
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = nil
+	}
+	return s, err
+}
+
+// checkOwner refuses a slot that cannot be this stream's.
+func (s slotState) checkOwner(name, database string) error {
+	if s.exists && (s.database != database || s.plugin != "pgoutput") {
+		return setupErrorf("slot %s is not a pgoutput slot of database %s, so it is someone else's; name another slot", name, database)
+	}
+	return nil
+}
+
+// check refuses a slot that cannot give every change after from. The server would
+// start from wherever the slot is, without a word.
+func (s slotState) check(name string, from position, facts serverFacts) error {
+	if err := s.checkOwner(name, facts.database); err != nil {
+		return err
+	}
+	switch {
+	case !s.exists && from.LSN != 0:
+		return gapErrorf("slot %s does not exist; it was dropped, or a failover or a restore left it behind", name)
+	case !s.exists && facts.unused <= 0:
+		return setupErrorf("all %d replication slots are taken; drop one with SELECT pg_drop_replication_slot('NAME'); "+
+			"or run: ALTER SYSTEM SET max_replication_slots = %d; and restart PostgreSQL", facts.maxSlots, facts.maxSlots+5)
+	case s.invalid != "":
+		return gapErrorf("the server has invalidated slot %s (%s); if it fell too far behind, raise max_slot_wal_keep_size", name, s.invalid)
+	case from.LSN != 0 && s.confirmed > from.LSN:
+		return gapErrorf("slot %s is at %s, ahead of the checkpoint at %s; it was made again or read by another program, "+
+			"or the checkpoint is an old copy", name, s.confirmed, from.LSN)
+	}
+	return nil
+}
+
+func slotInUse(name string, pid uint32) error {
+	return retriable("postgres_slot_in_use", fmt.Errorf("slot %s is in use by PostgreSQL's process %d; each stream needs a slot of its own, "+
+		"and a lost connection holds it for up to wal_sender_timeout", name, pid))
+}
+
+// createSlot waits for the transactions that are open. With a server that has failover
+// slots, it makes one, or turns an existing slot into one.
+func createSlot(ctx context.Context, conn *pgconn.PgConn, name string, s slotState, facts serverFacts) error {
+	hasFailover := facts.version >= 170000
+	var command string
+	switch {
+	case !s.exists && hasFailover:
+		command = "CREATE_REPLICATION_SLOT %s LOGICAL pgoutput (SNAPSHOT 'nothing', FAILOVER true)"
+	case !s.exists:
+		command = "CREATE_REPLICATION_SLOT %s LOGICAL pgoutput (SNAPSHOT 'nothing')"
+	case hasFailover && !s.failover:
+		command = "ALTER_REPLICATION_SLOT %s (FAILOVER true)"
+	default:
+		return nil
+	}
+	_, err := conn.Exec(ctx, fmt.Sprintf(command, sqlname.Quote(name))).ReadAll()
+	return serverError("create the slot", err)
+}
+
+// checkHistory refuses a server whose log does not lead through from.
+func checkHistory(ctx context.Context, conn *pgconn.PgConn, from position) (pglogrepl.IdentifySystemResult, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	system, err := pglogrepl.IdentifySystem(ctx, conn)
+	switch {
+	case sqlState(err) == stateSyntax:
+		return system, poolerError(err) // it has dropped the request for replication
+	case err != nil || from.LSN == 0:
+		return system, serverError("identify the server", err)
+	case system.SystemID != from.System:
+		return system, gapErrorf("this server is system %s, and the checkpoint belongs to system %s; correct the address, "+
+			"unless the database was restored from a dump or upgraded", system.SystemID, from.System)
+	case system.Timeline == from.Timeline && system.XLogPos < from.end():
+		return system, gapErrorf("the server's log ends at %s, before the checkpoint at %s; it was restored from a backup", system.XLogPos, from.end())
+	case system.Timeline == from.Timeline:
+		return system, nil
+	}
+	var history pglogrepl.TimelineHistoryResult
+	if system.Timeline > from.Timeline {
+		if history, err = pglogrepl.TimelineHistory(ctx, conn, system.Timeline); err != nil {
+			return system, serverError("read the timeline's history", err)
+		}
+	}
+	switch fork, found := timelineEnd(string(history.Content), from.Timeline); {
+	case !found:
+		return system, gapErrorf("the server is on timeline %d, which does not descend from the checkpoint's timeline %d; "+
+			"correct the address if this is a former primary", system.Timeline, from.Timeline)
+	case fork < from.end():
+		return system, gapErrorf("timeline %d forked at %s, before the checkpoint at %s, so Kafka may hold changes that the database has lost",
+			system.Timeline, fork, from.end())
+	}
+	return system, nil
+}
+
+// timelineEnd finds where a timeline was left in a history file, whose lines are "TIMELINE LSN REASON".
+func timelineEnd(history string, timeline int32) (_ pglogrepl.LSN, found bool) {
+	for line := range strings.Lines(history) {
+		if fields := strings.Fields(line); len(fields) >= 2 && fields[0] == strconv.Itoa(int(timeline)) {
+			lsn, err := pglogrepl.ParseLSN(fields[1])
+			return lsn, err == nil
+		}
+	}
+	return 0, false
+}
