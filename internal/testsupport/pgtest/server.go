@@ -183,7 +183,8 @@ func findPrograms() (string, error) {
 		return dir, nil
 	}
 	if path, err := exec.LookPath("initdb"); err == nil {
-		return filepath.Dir(path), nil
+		path, err = filepath.EvalSymlinks(path) // the other programs lie beside the real one
+		return filepath.Dir(path), err
 	}
 	for _, pattern := range []string{"/usr/lib/postgresql/*/bin/initdb", "/opt/homebrew/opt/postgresql*/bin/initdb"} {
 		if paths, _ := filepath.Glob(pattern); len(paths) > 0 {

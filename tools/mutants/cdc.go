@@ -1,0 +1,19 @@
+package main
+
+var _ = add([]mutant{
+	{
+		"a slot may be ahead of the checkpoint", "pipeline/pgsource/slot.go",
+		"case from.LSN != 0 && s.confirmed > from.LSN:", "case false:",
+		"./pipeline/pgsource", "SlotMustNotBeAhead",
+	},
+	{
+		"a snapshot's row follows a commit that it could not see", "pipeline/pgsource/overlap.go",
+		" && !slices.Contains(v.open, xid)", "",
+		"./pipeline/pgsource", "ChunkKeepsOnly",
+	},
+	{
+		"a resumed transaction skips the rows that share an LSN", "pipeline/pgsource/position.go",
+		" && other.Index <= p.Index", "",
+		"./pipeline/pgsource", "PlaceCovers",
+	},
+})
