@@ -9,6 +9,9 @@
 // So a long writing transaction anywhere on the server delays the relay. And rows
 // come in the order in which their transactions first wrote: to keep one key's rows
 // in order, make taking that key's lock the transaction's first write.
+//
+// Transaction ids start again on a server that was restored from a dump, so the relay
+// refuses to go on there. "pawl cdc --outbox" reads the log, and has none of these limits.
 package main
 
 import (
@@ -27,6 +30,7 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/pawl/pawl/checkpoint/pgstore"
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
@@ -55,12 +59,54 @@ func relay(ctx context.Context, db *sql.DB, dial pipeline.Dialer) error {
 	})
 }
 
-// outbox has positions of the form "tx id".
+// outbox has positions of the form "tx id system", where system identifies the server
+// that counted tx. An older position may lack it.
 type outbox struct{ db *sql.DB }
 
+func split(position string) (tx, id, system string) {
+	tx, id, _ = strings.Cut(position, " ")
+	id, system, _ = strings.Cut(id, " ")
+	return tx, id, system
+}
+
+// restoredError is FATAL: new rows would get ids below the position, and be pruned unsent.
+type restoredError struct{}
+
+func (restoredError) Error() string {
+	return "the outbox or its checkpoint has transaction ids from another server, as after a dump and restore; " +
+		"run UPDATE outbox SET tx = '1'; and then pawl streams reset outbox --state URL"
+}
+
+func (restoredError) Verdict() classify.Verdict {
+	return classify.Verdict{Disposition: classify.Fatal, Code: "outbox_restored"}
+}
+
+// identify returns the server's identifier, if the position and the rows can be its own.
+func identify(ctx context.Context, conn *sql.Conn, position string) (system string, err error) {
+	tx, _, was := split(position)
+	var future bool
+	err = conn.QueryRowContext(ctx, `SELECT system_identifier::text,
+		greatest($1::text::xid8, (SELECT max(tx) FROM outbox)) >= pg_snapshot_xmax(pg_current_snapshot())
+		FROM pg_control_system()`, tx).Scan(&system, &future)
+	if err == nil && (future || was != "" && was != system) {
+		err = restoredError{}
+	}
+	return system, err
+}
+
 func (o outbox) read(ctx context.Context, position string, out *pipeline.Output) error {
+	conn, err := o.db.Conn(ctx) // one connection, so one server
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	position = cmp.Or(position, "0 0")
+	system, err := identify(ctx, conn, position)
+	if err != nil {
+		return err
+	}
 	for ctx.Err() == nil {
-		next, err := o.readPage(ctx, cmp.Or(position, "0 0"), out)
+		next, err := readPage(ctx, conn, position, system, out)
 		if err != nil {
 			return err
 		}
@@ -74,9 +120,9 @@ func (o outbox) read(ctx context.Context, position string, out *pipeline.Output)
 }
 
 // readPage sends the next rows, and returns the last one's position, if any.
-func (o outbox) readPage(ctx context.Context, after string, out *pipeline.Output) (last string, err error) {
-	tx, id, _ := strings.Cut(after, " ")
-	rows, err := o.db.QueryContext(ctx, `SELECT tx::text, id, topic, key, value FROM outbox
+func readPage(ctx context.Context, conn *sql.Conn, after, system string, out *pipeline.Output) (last string, err error) {
+	tx, id, _ := split(after)
+	rows, err := conn.QueryContext(ctx, `SELECT tx::text, id, topic, key, value FROM outbox
 		WHERE (tx, id) > ($1::text::xid8, $2::text::bigint) AND tx < pg_snapshot_xmin(pg_current_snapshot())
 		ORDER BY outbox.tx, id LIMIT 1000`, tx, id)
 	if err != nil {
@@ -91,7 +137,7 @@ func (o outbox) readPage(ctx context.Context, after string, out *pipeline.Output
 		if err := out.SendAt(ctx, r, row); err != nil {
 			return "", err
 		}
-		last = fmt.Sprint(tx, " ", row.Number)
+		last = fmt.Sprint(tx, " ", row.Number, " ", system)
 		if err := out.Mark(last); err != nil {
 			return "", err
 		}
@@ -101,7 +147,8 @@ func (o outbox) readPage(ctx context.Context, after string, out *pipeline.Output
 
 // prune deletes the rows that Kafka has.
 func (o outbox) prune(ctx context.Context, safe string) error {
-	tx, id, _ := strings.Cut(safe, " ")
-	_, err := o.db.ExecContext(ctx, `DELETE FROM outbox WHERE (tx, id) <= ($1::text::xid8, $2::text::bigint)`, tx, id)
+	tx, id, system := split(safe)
+	_, err := o.db.ExecContext(ctx, `DELETE FROM outbox WHERE (tx, id) <= ($1::text::xid8, $2::text::bigint)
+		AND (SELECT system_identifier::text FROM pg_control_system()) = $3`, tx, id, system)
 	return err
 }
