@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/deadletters"
+	"github.com/pawl/pawl/cmd/pawl/internal/cdc"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/mirror"
 	"github.com/pawl/pawl/cmd/pawl/internal/relay"
@@ -33,6 +34,7 @@ func newRootCommand() *cobra.Command {
 		relay.NewCommand(),
 		relay.NewVerifyCommand(),
 		mirror.NewCommand(),
+		cdc.NewCommand(),
 		deadletters.NewCommand(),
 		streams.NewCommand(),
 	)

@@ -1,0 +1,56 @@
+package cdc
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/clitest"
+	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+)
+
+// The tests that need a database are in e2e/cdc.
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestUsageMistakes(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const database = "--postgres postgres://app:secret@127.0.0.1:1/shop"
+	const valid = database + " --topic-prefix shop --embedded "
+	for args, want := range map[string]string{
+		"--topic-prefix shop --embedded":           "--postgres must be a URL",
+		database + " --embedded":                   "--topic-prefix is required",
+		database + " --topic-prefix shop":          "say where to send",
+		valid + "--topic-prefix a/b":               "not a topic's name",
+		valid + "--postgres postgres://a:secret@@": "--postgres: the database URL is ambiguous",
+		valid + "--format avro":                    "--format must be",
+		valid + "--snapshot always":                "--snapshot must be",
+		valid + "--tables=":                        "names nothing",
+		valid + "--tables a.b.c":                   "SCHEMA.TABLE",
+		valid + "--exclude-columns password":       "TABLE.COLUMN",
+		valid + "--slot a-b --stream s":            "not a slot's name",
+		"drop " + database:                         "say which stream",
+		"snapshot --slot s " + database:            "at least one TABLE",
+	} {
+		var output strings.Builder
+		assert.Equal(t, exit.Usage, clitest.Execute(t.Context(), NewCommand(), strings.Fields("cdc "+args), &output, &output), args)
+		assert.Contains(t, output.String(), want)
+		assert.NotContains(t, output.String(), "secret")
+	}
+}
+
+func TestDefaultSlotsAreKeptForGood(t *testing.T) {
+	assert.Equal(t, "pawl_shop", slotFor("shop"))
+	assert.Equal(t, "pawl_eu_shop_4ce08dab", slotFor("eu.Shop"))
+	assert.NotEqual(t, slotFor("a.b"), slotFor("a-b"))
+	assert.LessOrEqual(t, len(slotFor(strings.Repeat("x", 249))), 55)
+}
+
+func TestNameLists(t *testing.T) {
+	var names nameList
+	require.NoError(t, names.Set(`a, b."c,d",`))
+	require.NoError(t, names.Set(`"E"`))
+	assert.Equal(t, nameList{"a", `b."c,d"`, `"E"`}, names)
+}
