@@ -4,6 +4,7 @@ package lines
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -227,6 +228,9 @@ func (s *Scanner) takeTooLong() (*Line, error) {
 }
 
 func (s *Scanner) decode(raw []byte) ([]byte, error) {
+	if s.enc == plain && isASCIIText(raw) {
+		return raw, nil
+	}
 	text := raw
 	if s.enc != plain {
 		var err error
@@ -332,6 +336,21 @@ func (s *Scanner) CheckLineEndings() error {
 
 func unreadablef(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrUnreadable, fmt.Sprintf(format, args...))
+}
+
+// isASCIIText reports whether every byte is from 1 to 127, which spares most lines all other checks.
+func isASCIIText(b []byte) bool {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	if len(b) < 8 {
+		return false
+	}
+	last := binary.LittleEndian.Uint64(b[len(b)-8:])
+	seen := last | (last - ones) // a NUL borrows, and so sets its high bit
+	for ; len(b) >= 8; b = b[8:] {
+		word := binary.LittleEndian.Uint64(b)
+		seen |= word | (word - ones)
+	}
+	return seen&highBits == 0
 }
 
 func isBlank(text []byte) bool {

@@ -117,6 +117,20 @@ func TestLineThatIsNotTextKeepsItsBytes(t *testing.T) {
 	assert.Equal(t, []string{"1:a", "2!\x00\xd8", "3!b"}, got)
 }
 
+func TestBadByteIsFoundAnywhereInALine(t *testing.T) {
+	for n := 1; n < 26; n++ {
+		for i := range n {
+			for _, bad := range []byte{0, 0x80, 0xff} {
+				line := bytes.Repeat([]byte{1}, n)
+				line[i] = bad
+				got, _, err := readAll(NewScanner(strings.NewReader("first\n"+string(line)), testConfig))
+				require.NoError(t, err)
+				require.Equal(t, "2!"+string(line), got[1])
+			}
+		}
+	}
+}
+
 type endless struct{}
 
 func (endless) Read(p []byte) (int, error) { return copy(p, bytes.Repeat([]byte("x"), len(p))), nil }

@@ -1,8 +1,6 @@
 package tail
 
 import (
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"math/rand/v2"
 	"strconv"
@@ -31,24 +29,39 @@ type ID struct {
 // NewOrigin returns an origin for a new stream.
 func NewOrigin() uint64 { return 1 + rand.Uint64N(1<<(8*originBytes)-1) } //nolint:gosec // it is no secret
 
-// Append appends the ID's text, which is a position too.
+// Append appends the ID's text, which is a position too. It runs for every line, so it
+// fills one buffer from its end, where strconv would fill and copy one for each number.
 func (id ID) Append(b []byte) []byte {
-	if id.Origin == 0 {
-		b = append(b, "v1:"...)
-	} else {
-		b = append(b, "v2:"...)
+	var text [96]byte
+	i, version := len(text), byte('1')
+	if id.Origin != 0 {
+		i, version = putHex(&text, i, id.Origin, 2*originBytes), '2'
 	}
-	b = append(strconv.AppendInt(b, id.Rotations, 10), ':')
-	b = append(strconv.AppendInt(b, id.Line, 10), ':')
-	b = append(strconv.AppendInt(b, id.Offset, 10), ':')
-	var raw [8]byte
-	binary.BigEndian.PutUint32(raw[:], id.Sum)
-	b = hex.AppendEncode(b, raw[:4])
-	if id.Origin == 0 {
-		return b
+	i = putHex(&text, i, uint64(id.Sum), 8)
+	i = putDecimal(&text, i, uint64(id.Offset))
+	i = putDecimal(&text, i, uint64(id.Line))
+	i = putDecimal(&text, i, uint64(id.Rotations))
+	text[i-2], text[i-1] = 'v', version
+	return append(b, text[i-2:]...)
+}
+
+// putHex and putDecimal write a colon and n before text[end], and return where they begin.
+func putHex(text *[96]byte, end int, n uint64, digits int) int {
+	field := text[end-digits : end]
+	for i := len(field) - 1; i >= 0; i, n = i-1, n>>4 {
+		field[i] = "0123456789abcdef"[n&15]
 	}
-	binary.BigEndian.PutUint64(raw[:], id.Origin)
-	return hex.AppendEncode(append(b, ':'), raw[8-originBytes:])
+	text[end-digits-1] = ':'
+	return end - digits - 1
+}
+
+func putDecimal(text *[96]byte, end int, n uint64) int {
+	for more := true; more; more = n > 0 {
+		end--
+		text[end], n = '0'+byte(n%10), n/10
+	}
+	text[end-1] = ':'
+	return end - 1
 }
 
 // Position is a place in a log. Its text is a stored format: change it only under a

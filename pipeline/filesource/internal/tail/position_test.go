@@ -32,7 +32,7 @@ func TestPositionFormatsAreKept(t *testing.T) {
 		text:     pos.notes.text,
 	}}, pos)
 
-	for _, bad := range []string{"42", "v2:0:1:9:e3069283", "v3:0:1:9:e3069283:0123456789ab", "v1:0:1:-9:e3069283", "v1:0:1:9:xyz",
+	for _, bad := range []string{"42", "v2:-1:-1:-1:e3069283:0123456789ab", "v2:0:1:9:e3069283", "v3:0:1:9:e3069283:0123456789ab", "v1:0:1:-9:e3069283", "v1:0:1:9:xyz",
 		"v1:0:0:9:e3069283", "v1:0:1:9:e3069283:1:2", "v2:0:1:9:e3069283:000000000000", version2 + ".1", version2 + ":", version2[:len(version2)-2]} {
 		_, err := ParsePosition(bad)
 		assert.ErrorIs(t, err, ErrBadPosition, bad)
