@@ -21,6 +21,7 @@ type manager struct {
 	logs     map[string]*member // by the path of the live file
 	total    pipeline.Status    // of the streams that have been removed
 	complete bool               // every log has been sent to its end
+	gaveUp   bool               // a stream has spent its restarts on trouble that may pass
 	trouble  string             // the last that was logged
 }
 
@@ -67,7 +68,7 @@ func (m *manager) manage(ctx context.Context) error {
 			trouble = fmt.Errorf("more than %d logs match, and the others are not read until some are gone", m.settings.maxFiles)
 		}
 		m.report(trouble)
-		if allFailed := len(m.logs) > 0; active == 0 && (allFailed || !m.settings.follow) {
+		if allFailed := len(m.logs) > 0; m.gaveUp || active == 0 && (allFailed || !m.settings.follow) {
 			m.complete = ctx.Err() == nil
 			return nil
 		}
@@ -107,6 +108,8 @@ func (m *manager) collect(ctx context.Context) (trouble error) {
 		if !listed {
 			continue
 		}
+		// Idle streams never notice an outage. They must not keep alive a process that a restart would mend.
+		m.gaveUp = m.gaveUp || st.State == pipeline.StateFailed && classify.Classify(st.LastFailure).Disposition != classify.Fatal
 		if l.state, l.position = st.State, cmp.Or(st.Position, l.position); st.State != pipeline.StateFinished {
 			continue
 		}

@@ -100,9 +100,10 @@ func (s *Set) Checkpoints(ctx context.Context, store checkpoint.Store, id string
 // Store, and an ID of up to 64 bytes, which starts every stream's. Give it a Shared sender, or
 // each log has its own connections. With [WithHeaders], a record has its own stream's id.
 //
-// With [WithFollow], Run looks for new files each second until ctx ends, or every stream has
-// failed. A log that has had no file for half a minute is dropped, and so is its checkpoint.
-// Without it, Run returns once the files that were there have been sent.
+// With [WithFollow], Run looks for new files each second until ctx ends. A log that has had no
+// file for half a minute is dropped, and so is its checkpoint. Without it, Run returns once the
+// files that were there have been sent. Either way it returns early if every stream has failed,
+// or one has spent its restarts.
 //
 // The error is as [pipeline.Pipeline.Run]'s. The status adds up those of all the streams.
 func (s *Set) Run(ctx context.Context, p *pipeline.Pipeline, template pipeline.Stream) (pipeline.Status, error) {

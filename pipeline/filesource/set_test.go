@@ -238,6 +238,18 @@ func TestFollowingEndsWhenEveryStreamHasFailed(t *testing.T) {
 	})
 }
 
+func TestIdleFileDoesNotKeepASetAliveThatHasGivenUp(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.Add("idle.log", "")
+		r.cluster.FailRecords(func(producer.Record) error { return sarama.ErrNotEnoughReplicas })
+		ctx, cancel := context.WithTimeout(r.Context(), time.Hour)
+		defer cancel()
+		_, err := r.runSet(ctx, []string{"*.log"}, filesource.WithFollow())
+		require.ErrorContains(r, err, "gave up")
+		assert.NoError(r, ctx.Err())
+	})
+}
+
 func TestMoreFilesThanTheLimit(t *testing.T) {
 	inFolder(t, func(r *rig) {
 		for i, line := range numbered(0, 6) {

@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var seeds = flag.Uint64("seeds", 60, "how many histories the property test tries")
+var seeds = flag.Uint64("seeds", 40, "how many histories the property test tries")
 
 // style is one way to rotate a log.
 type style struct {

@@ -114,7 +114,7 @@ func listFiles(cfg *Config) (s *survey, err error) {
 		return nil, err
 	}
 	s.rotated, err = cfg.list()
-	if errors.Is(err, fs.ErrPermission) && s.live != nil {
+	if errors.Is(err, fs.ErrPermission) && s.live != nil && len(cfg.Folders) == 0 {
 		return s, nil // some folders let a user open a file and not list the others
 	}
 	s.rotated = slices.DeleteFunc(s.rotated, func(f *logFile) bool { return s.live != nil && os.SameFile(f.info, s.live.info) })
