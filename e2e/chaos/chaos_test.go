@@ -20,14 +20,14 @@ import (
 )
 
 // shortFaults is the least that gives every seed all kinds of fault.
-const shortFaults = 14
+const shortFaults = 16
 
 var (
 	seed      = flag.Uint64("seed", 0, "seed of the schedule; 0 picks one")
 	records   = flag.Int64("records", 200_000, "least number of records for each pipeline")
 	faults    = flag.Int("faults", shortFaults, "number of faults")
-	duration  = flag.Duration("duration", 35*time.Second, "time to spread the records and faults over; the run fails after twice that and three minutes")
-	pipelines = flag.String("pipeline", "relay,mirror", "pipelines to run, side by side")
+	duration  = flag.Duration("duration", 35*time.Second, "time to spread the records and faults over; the run fails after twice that, three minutes and a takeover for each round")
+	pipelines = flag.String("pipeline", "relay,standby,mirror", "pipelines to run, side by side")
 	engines   = flag.String("engine", "sarama,franz", "engines, which take turns as processes start")
 )
 
@@ -45,7 +45,7 @@ type run struct {
 func TestChaos(t *testing.T) {
 	require.True(t, *records > 0 && *faults > 0 && *duration > 0, "-records, -faults and -duration must be positive")
 	for name := range strings.SplitSeq(*pipelines, ",") {
-		require.Contains(t, subjects, name, "-pipeline takes relay and mirror")
+		require.Contains(t, subjects, name, "-pipeline takes relay, standby and mirror")
 	}
 	for *seed == 0 {
 		*seed = uint64(rand.Uint32())
@@ -53,17 +53,26 @@ func TestChaos(t *testing.T) {
 	t.Logf("-seed %d -records %d -faults %d -duration %v -pipeline %s -engine %s", *seed, *records, *faults, *duration, *pipelines, *engines)
 	rounds := plan(*seed, *faults, *duration)
 
-	r := setUp(t)
+	r := setUp(t, len(rounds))
 	began := time.Now()
+	var slowest time.Duration
 	for i, faults := range rounds {
 		t.Logf("%4.0fs round %d of %d: %v", time.Since(began).Seconds(), i+1, len(rounds), faults)
 		for _, f := range faults {
 			r.inflict(f)
 			time.Sleep(f.pause)
 		}
+		r.cluster.LimitLinks(0)
 		require.NoError(t, r.cluster.Heal(r.ctx))
+		require.NoError(t, r.cluster.SetQuota(r.ctx, clientID, 0))
+		healed := time.Now()
 		r.awaitProgress()
+		slowest = max(slowest, time.Since(healed))
+		for _, s := range r.subjects {
+			s.thaw()
+		}
 	}
+	t.Logf("every pipeline was delivering again within %v of the cluster's healing", slowest.Round(100*time.Millisecond))
 	var counts []string
 	for _, k := range kinds {
 		counts = append(counts, fmt.Sprintf("%d %ss", census(rounds)[k], k))
@@ -75,7 +84,10 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-func setUp(t *testing.T) *run {
+// takeover is the longest that a standby may need.
+const takeover = 15 * time.Second
+
+func setUp(t *testing.T, rounds int) *run {
 	starting, cancel := context.WithTimeout(t.Context(), 9*time.Minute) // Maven may have to download
 	defer cancel()
 	cluster, err := kafkatest.Start(starting, kafkatest.Config{Brokers: brokers})
@@ -86,7 +98,7 @@ func setUp(t *testing.T) *run {
 		}
 		cluster.Close()
 	})
-	ctx, cancel := context.WithTimeout(t.Context(), 2**duration+3*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 2**duration+3*time.Minute+time.Duration(rounds)*takeover)
 	t.Cleanup(cancel)
 
 	r := &run{T: t, ctx: ctx, cluster: cluster, command: pawltest.Build(ctx, t)}
@@ -94,7 +106,7 @@ func setUp(t *testing.T) *run {
 		s := subjects[name](ctx, t, cluster, r.command)
 		s.name, s.command, s.engines = name, r.command, strings.Split(*engines, ",")
 		for place := range s.processes {
-			s.launch(int32(place))
+			s.launch(place)
 		}
 		s.feed = pawltest.StartFeed(ctx, t, *records, *duration, s.write)
 		r.subjects = append(r.subjects, s)
@@ -115,9 +127,26 @@ func (r *run) inflict(f fault) {
 		r.cut += r.cluster.CutConnections()
 	case killProcess:
 		for _, s := range r.subjects {
-			s.launch(f.target)
+			s.launch(s.victim(f.target))
 		}
+	case freezeProcess:
+		for _, s := range r.subjects {
+			s.freeze(f.target)
+		}
+	case quota:
+		require.NoError(r, r.cluster.SetQuota(r.ctx, clientID, r.slowRate()))
+	case slowLinks:
+		r.cluster.LimitLinks(r.slowRate())
 	}
+}
+
+// clientID is the command's, to which a quota applies.
+const clientID = "pawl"
+
+// slowRate is half of the bytes that the feeds give each broker in a second.
+func (r *run) slowRate() int64 {
+	const recordBytes = 130
+	return max(int64(float64(*records)/duration.Seconds())*recordBytes*int64(len(r.subjects))/brokers/2, 50_000)
 }
 
 // moveLeaders gives a third of each topic's partitions a new leader.
@@ -156,7 +185,7 @@ func (r *run) finish(s *subject) {
 	assert.Zero(r, result.Late, s.name)
 	assert.Zero(r, result.Pending, s.name)
 	assert.Zero(r, result.Unexpected, s.name)
-	if s.partitions == 1 { // a coordinator that wakes from a freeze can answer with old offsets
-		assert.Zero(r, result.Rewinds, s.name)
-	}
+	assert.Zero(r, result.Overtaken, s.name)
+	assert.Zero(r, result.Stale, s.name)
+	assert.Zero(r, result.Rewinds, s.name)
 }

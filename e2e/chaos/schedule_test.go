@@ -17,14 +17,17 @@ const brokers = 3
 type kind string
 
 const (
-	killBroker   kind = "broker kill"
-	freezeBroker kind = "broker freeze"
-	moveLeaders  kind = "leader move"
-	cutSockets   kind = "connection cut"
-	killProcess  kind = "process kill"
+	killBroker    kind = "broker kill"
+	freezeBroker  kind = "broker freeze"
+	moveLeaders   kind = "leader move"
+	cutSockets    kind = "connection cut"
+	killProcess   kind = "process kill"
+	freezeProcess kind = "process freeze"
+	quota         kind = "quota"
+	slowLinks     kind = "slow link"
 )
 
-var kinds = []kind{killBroker, freezeBroker, moveLeaders, cutSockets, killProcess}
+var kinds = []kind{killBroker, freezeBroker, moveLeaders, cutSockets, killProcess, freezeProcess, quota, slowLinks}
 
 type fault struct {
 	kind   kind
@@ -33,7 +36,7 @@ type fault struct {
 }
 
 func (f fault) String() string {
-	if f.kind == cutSockets {
+	if f.kind == cutSockets || f.kind == quota || f.kind == slowLinks {
 		return fmt.Sprintf("%s +%v", f.kind, f.pause)
 	}
 	return fmt.Sprintf("%s %d +%v", f.kind, f.target, f.pause)
@@ -41,7 +44,8 @@ func (f fault) String() string {
 
 // A round begins with a fault of the cluster, and hits the pipelines while that
 // lasts: a process that dies with records unacknowledged is what tests the promise.
-// Then the cluster is healed, and the pipelines must make progress.
+// Half of the rounds run on a cluster that is too slow for the feed. Then the cluster is
+// healed, the pipelines must make progress, and only then do frozen processes wake.
 type round []fault
 
 // plan returns rounds with so many faults in all. Their pauses take about half of
@@ -54,7 +58,8 @@ func plan(seed uint64, faults int, span time.Duration) []round {
 		return fault{k, random.Int32N(brokers), pause.Round(time.Millisecond)}
 	}
 	cluster := deck(random, killBroker, freezeBroker, moveLeaders)
-	client := deck(random, killProcess, cutSockets)
+	client := deck(random, killProcess, cutSockets, freezeProcess)
+	pace := deck(random, quota, slowLinks)
 
 	var rounds []round
 	for faults > 0 {
@@ -63,6 +68,9 @@ func plan(seed uint64, faults int, span time.Duration) []round {
 			second := next(freezeBroker)
 			second.target = (r[0].target + 1) % brokers
 			r = append(r, second)
+		}
+		if len(rounds)%4 < 2 {
+			r = slices.Insert(r, 0, next(pace()))
 		}
 		for range 2 + random.IntN(4) {
 			r = append(r, next(client()))

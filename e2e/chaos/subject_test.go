@@ -8,14 +8,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/audit"
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/filestore"
+	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/internal/testsupport/pawltest"
 )
@@ -29,9 +32,11 @@ type subject struct {
 	history    *pawltest.History
 	write      func(ctx context.Context, first, last int64) error
 	audit      func(records int64) pawltest.Result
+	holder     func() string // as HOST:PID, for a stream with standbys
 
 	command   *pawltest.Command
 	processes []*pawltest.Process
+	frozen    *pawltest.Process
 	engines   []string // they take turns
 	starts    int
 	feed      *pawltest.Feed
@@ -41,8 +46,8 @@ type subject struct {
 var hurry = []string{"--checkpoint-interval", "50ms", "--delivery-timeout", "6s"}
 
 // launch starts the process in one place, after killing the one that was there.
-func (s *subject) launch(place int32) {
-	p := &s.processes[int(place)%len(s.processes)]
+func (s *subject) launch(place int) {
+	p := &s.processes[place]
 	if *p != nil {
 		(*p).Kill()
 	}
@@ -50,10 +55,51 @@ func (s *subject) launch(place int32) {
 	s.starts++
 }
 
+// victim returns the place of the process that a fault hits: the holder's if there is
+// one, and never that of a frozen process, which is to wake.
+func (s *subject) victim(target int32) int {
+	place := int(target) % len(s.processes)
+	if s.holder != nil {
+		holder := s.holder()
+		holds := func(p *pawltest.Process) bool { return strings.HasSuffix(holder, fmt.Sprint(":", p.ID())) }
+		if at := slices.IndexFunc(s.processes, holds); at >= 0 {
+			place = at
+		}
+	}
+	if s.processes[place] == s.frozen {
+		place = (place + 1) % len(s.processes)
+	}
+	return place
+}
+
+// freeze stops a process until thaw, if another is left to take over from it.
+func (s *subject) freeze(target int32) {
+	if s.frozen == nil && len(s.processes) > 1 {
+		s.frozen = s.processes[s.victim(target)]
+		s.frozen.Freeze()
+	}
+}
+
+func (s *subject) thaw() {
+	if s.frozen != nil {
+		s.frozen.Thaw()
+		s.frozen = nil
+	}
+}
+
 const topicPartitions = 12
 
 func newRelay(ctx context.Context, t *testing.T, c *kafkatest.Cluster, _ *pawltest.Command) *subject {
-	const topic, stream = "relay-out", "input"
+	return relayTo(ctx, t, c, "relay-out", false)
+}
+
+// newStandbys is a pair of relays of one file, of which one holds the stream.
+func newStandbys(ctx context.Context, t *testing.T, c *kafkatest.Cluster, _ *pawltest.Command) *subject {
+	return relayTo(ctx, t, c, "standby-out", true)
+}
+
+func relayTo(ctx context.Context, t *testing.T, c *kafkatest.Cluster, topic string, standby bool) *subject {
+	const stream = "input"
 	require.NoError(t, c.CreateTopic(ctx, pawltest.OutputTopic(topic, topicPartitions)))
 	dir := t.TempDir()
 	file, err := os.Create(filepath.Join(dir, stream+".jsonl"))
@@ -74,7 +120,7 @@ func newRelay(ctx context.Context, t *testing.T, c *kafkatest.Cluster, _ *pawlte
 		return map[int32]int64{0: line}, err
 	})
 	var lines []byte
-	return &subject{
+	s := &subject{
 		args: []string{
 			"relay", file.Name(), "--follow", "--topic", topic, "--key", pawltest.KeyField,
 			"--state", dir, "--brokers", strings.Join(c.Addrs(kafkatest.Proxied), ","),
@@ -102,19 +148,33 @@ func newRelay(ctx context.Context, t *testing.T, c *kafkatest.Cluster, _ *pawlte
 			return result
 		},
 	}
+	if standby {
+		s.args, s.processes = append(s.args, "--standby"), make([]*pawltest.Process, 2)
+		s.holder = func() string {
+			// The entry comes with the complaint that this is not its source.
+			seen, _ := registry.New(store, time.Second).Observe(ctx, registry.Stream{ID: stream})
+			return seen.Holder
+		}
+	}
+	return s
 }
 
-func newMirror(_ context.Context, _ *testing.T, c *kafkatest.Cluster, command *pawltest.Command) *subject {
+func newMirror(_ context.Context, t *testing.T, c *kafkatest.Cluster, command *pawltest.Command) *subject {
 	m := command.NewMirror(c, "mirror")
 	return &subject{
 		args:   m.Args(kafkatest.Proxied, "--session-timeout", "3s", "--rebalance-timeout", "8s"),
 		topics: []string{m.In, m.Out}, partitions: pawltest.MirrorPartitions, history: m.History,
 		processes: make([]*pawltest.Process, 3),
 		write:     m.Write,
-		audit:     func(int64) pawltest.Result { return m.Audit() },
+		audit: func(int64) pawltest.Result {
+			for _, answer := range m.OldAnswers() {
+				t.Log(answer)
+			}
+			return m.Audit()
+		},
 	}
 }
 
 var subjects = map[string]func(context.Context, *testing.T, *kafkatest.Cluster, *pawltest.Command) *subject{
-	"relay": newRelay, "mirror": newMirror,
+	"relay": newRelay, "standby": newStandbys, "mirror": newMirror,
 }

@@ -26,6 +26,7 @@ type Mirror struct {
 
 	cluster *kafkatest.Cluster
 	client  *kgo.Client
+	answers answers
 }
 
 // NewMirror creates the topics, and watches the group's offsets. It starts no member.
@@ -39,7 +40,7 @@ func (c *Command) NewMirror(cluster *kafkatest.Cluster, name string) *Mirror {
 		kgo.DefaultProduceTopic(m.In), kgo.UnknownTopicRetries(-1), kgo.MetadataMinAge(250*time.Millisecond))
 	require.NoError(c.t, err)
 	c.t.Cleanup(m.client.Close)
-	m.History = Watch(c.ctx, c.t, m.Committed)
+	m.History = Watch(c.ctx, c.t, m.sample)
 	return m
 }
 
@@ -60,21 +61,6 @@ func (m *Mirror) Write(ctx context.Context, first, last int64) error {
 	return m.client.ProduceSync(ctx, records...).FirstErr()
 }
 
-// Committed asks for the group's offsets.
-func (m *Mirror) Committed(ctx context.Context) (map[int32]int64, error) {
-	reply, err := kadm.NewClient(m.client).FetchOffsets(ctx, m.Group)
-	if err != nil {
-		return nil, err
-	}
-	offsets := map[int32]int64{}
-	for partition, o := range reply[m.In] {
-		if o.At >= 0 {
-			offsets[partition] = o.At
-		}
-	}
-	return offsets, reply.Error()
-}
-
 // Settled returns a condition: the group is stable, with so many members.
 func (m *Mirror) Settled(members int) func() bool {
 	return func() bool {
@@ -83,7 +69,8 @@ func (m *Mirror) Settled(members int) func() bool {
 	}
 }
 
-// Audit compares the topics and the offsets that have been sampled so far.
+// Audit compares the topics and the offsets that have been sampled so far. Its Rewinds
+// come from the commits that Kafka has stored, since a sample can be out of date.
 func (m *Mirror) Audit() Result {
 	m.t.Helper()
 	tally := NewTally(m.History)
@@ -92,5 +79,6 @@ func (m *Mirror) Audit() Result {
 	}))
 	result, err := tally.Judge(m.ctx, m.cluster, m.Out)
 	require.NoError(m.t, err)
+	result.Rewinds = m.storedRewinds()
 	return result
 }

@@ -116,6 +116,9 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
+// ID returns the process id.
+func (p *Process) ID() int { return p.cmd.Process.Pid }
+
 // Freeze stops the process with SIGSTOP.
 func (p *Process) Freeze() { p.signal(syscall.SIGSTOP) }
 
