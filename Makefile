@@ -9,7 +9,7 @@ export APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 
 NESTED := classify/sdktest bench
 
-.PHONY: test test-nested e2e chaos chaos-short sim mutants bench bench-kcat build lint api api-record dist check-install
+.PHONY: test test-nested e2e chaos chaos-short sim mutants bench bench-kcat bench-cdc bench-streams chaos-cdc build lint api api-record dist check-install
 
 test:
 	go test -race ./...
@@ -18,11 +18,14 @@ test-nested:
 	for module in $(NESTED); do go test -C $$module ./... || exit; done
 
 e2e:
-	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./internal/testsupport/pgtest ./e2e/postgres ./examples/outbox ./e2e/kafka ./e2e/connect ./e2e/compat
+	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./internal/testsupport/pgtest ./e2e/postgres ./examples/outbox ./e2e/kafka ./e2e/connect ./e2e/compat ./e2e/cdc ./e2e/monitoring
 
 # For instance: make chaos CHAOS='-seed 7 -pipeline relay'
 chaos:
 	go test -tags e2e -count=1 -v -timeout 30m ./e2e/chaos -records 10000000 -faults 200 -duration 6m $(CHAOS)
+
+chaos-cdc:
+	go test -tags e2e -count=1 -v -timeout 30m -run Chaos ./e2e/cdc -rounds 4 -brokers 3 $(CHAOS)
 
 chaos-short:
 	go test -tags e2e -count=1 -v ./e2e/chaos $(CHAOS)
@@ -39,6 +42,13 @@ bench:
 
 bench-kcat:
 	go run -C bench ./kcat
+
+# These two need Linux.
+bench-cdc:
+	go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 30m ./e2e/cdc
+
+bench-streams:
+	go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 30m ./e2e/scale
 
 build:
 	go build ./...

@@ -18,7 +18,6 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
@@ -200,21 +199,34 @@ func TestForgetLeavesAnotherJobsCheckpoint(t *testing.T) {
 	})
 }
 
-func TestStandbyOnASharedSenderSaysThatItCannotDial(t *testing.T) {
+func TestKeptDialContextSurvivesALaterDialThatIsGivenUp(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
-		holder := r.rival()
-		holder.Dial = mocks.NewCluster().Dial
-		holder.Source.Confirm = nil
-		defer holder.replica(thenIdle(count(1, 1)))()
-
-		stop := r.startDynamic(pipeline.WithStandby())
-		r.Dial, r.Shared = nil, pipeline.NewSharedSender(r.cluster.Dial)
-		r.add(thenIdle(count(1, 1)))
-		r.ID = "idle"
-		r.add(thenIdle(count(0, 1)))
-		r.cluster.FailDials(sarama.ErrOutOfBrokers)
-		time.Sleep(5 * time.Minute)
-		assert.True(t, r.status().Failing)
-		_ = stop()
+		var once sync.Once
+		var tokens context.Context
+		r.Dial = func(ctx context.Context, opts ...producer.Option) (*producer.Sender, error) {
+			if once.Do(func() { tokens = ctx }); tokens.Err() != nil {
+				return nil, tokens.Err()
+			}
+			s, err := r.cluster.Dial(ctx, opts...)
+			if r.cluster.Dials() == 2 {
+				time.Sleep(15 * time.Second) // the network is down, and the lease runs out meanwhile
+			}
+			return s, err
+		}
+		heal := func() {}
+		reads := 0
+		stop := r.replica(func(ctx context.Context, _ string, _ *pipeline.Output) error {
+			if reads++; reads == 1 {
+				heal = r.store.HoldWrites()
+				return syscall.ECONNRESET
+			}
+			<-ctx.Done()
+			return nil
+		})
+		time.Sleep(30 * time.Second)
+		heal()
+		time.Sleep(10 * time.Minute)
+		assert.Equal(t, pipeline.StateRunning, r.status().State, "%v", r.status().LastFailure)
+		stop()
 	})
 }
