@@ -21,7 +21,7 @@ const (
 	// Above those, the window grows until a round takes gain times as long as with half of
 	// it. If all the time went on round trips, both would take the same, and if all went on
 	// queueing, it would be twice.
-	gain = 1.6
+	gain = 1.5
 
 	// probeEvery is the number of rounds between two with half the window.
 	probeEvery = 12
@@ -81,7 +81,7 @@ func (w *window) fit(records, bytes int, took time.Duration) {
 	}
 	least := minWindow
 	if took < baseTime { // one slow round may be chance
-		least = max(least, w.size-w.size/8)
+		least = max(least, w.size-w.size/4)
 	}
 	wanted := max(floor, gain*rate*w.unqueued.Seconds())
 	w.size = max(least, int(min(wanted, 2*float64(w.size), Unlimited/2)))
