@@ -1,5 +1,5 @@
 // Command bench measures pawl beside sarama, franz-go and kafka-go, and writes
-// the results into docs/performance.md, which also explains the method. It needs
+// a summary into docs/performance.md, which also explains the method. It needs
 // Linux or macOS, and must be run from this folder:
 //
 //	go run -C bench . -h
@@ -51,13 +51,13 @@ func parse(args []string, stderr io.Writer) (*options, error) {
 	flags.BoolVar(&o.list, "list", false, "list the rows and their contestants")
 	flags.StringVar(&o.rows, "rows", "", "run only these rows: `NAMES` with commas between them, and * for any text; implies -no-docs")
 	flags.StringVar(&o.only, "only", "", "run only these contestants: `NAMES` as for -rows; implies -no-docs")
-	flags.IntVar(&o.rounds, "rounds", 7, "runs of each contestant in a row; rows without a target for speed take at most 3")
+	flags.IntVar(&o.rounds, "rounds", 7, "runs of each contestant in a row; most rows take at most 3")
 	flags.DurationVar(&o.length, "length", time.Second, "length of a run; rows with a fixed number of records scale with it")
 	flags.BoolVar(&o.noKafka, "no-kafka", false, "skip the rows that need Apache Kafka")
 	flags.BoolVar(&o.noDocs, "no-docs", false, "only print the tables")
-	flags.StringVar(&o.docs, "docs", "../docs", "`FOLDER` of performance.md and its chart")
+	flags.StringVar(&o.docs, "docs", "../docs", "`FOLDER` of performance.md")
 	flags.StringVar(&o.save, "save", "", "also save every run's figures to this JSON `FILE`")
-	flags.StringVar(&o.load, "load", "", "run nothing, and report the figures saved in this `FILE`")
+	flags.StringVar(&o.load, "load", "", "run nothing, and report the figures saved in these `FILES`, with commas between them")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of one contestant in one row to `FILE`")
 	flags.StringVar(&o.heapProfile, "heapprofile", "", "write a heap profile of one contestant in one row to `FILE`")
 	switch err := flags.Parse(args); {
@@ -94,8 +94,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 
 	r := &report.Report{}
 	if o.load != "" {
-		if err := load(o.load, r); err != nil {
-			return err
+		for _, path := range names(o.load) {
+			var part report.Report
+			if err := load(path, &part); err != nil {
+				return err
+			}
+			r.Add(&part)
 		}
 	} else {
 		r.Setup, r.Rows = report.DescribeSetup(args), rows

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"encoding/xml"
 	"io"
 	"os"
 	"path/filepath"
@@ -60,14 +59,8 @@ func TestEveryContestantRuns(t *testing.T) {
 	assert.Equal(t, string(written), string(write()), "a second write replaces the first")
 	intro, _, _ := bytes.Cut(page, []byte("<!--"))
 	assert.True(t, bytes.HasPrefix(written, intro))
-
-	chart, err := os.ReadFile(filepath.Join(dir, "performance.svg"))
-	require.NoError(t, err)
-	var svg struct {
-		Texts []string `xml:"text"`
-	}
-	require.NoError(t, xml.Unmarshal(chart, &svg))
-	assert.Subset(t, svg.Texts, []string{"pawl on franz-go", "kafka-go, waiting"})
+	assert.Regexp(t, `a barrier per 1,000 records +(\| [*\d.]+ +){5}\|`, string(written))
+	assert.NotContains(t, string(written), "missed")
 }
 
 func TestOutageFillsTheBuffer(t *testing.T) {

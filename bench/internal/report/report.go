@@ -1,5 +1,5 @@
-// Package report turns results into the tables and the chart of
-// docs/performance.md.
+// Package report turns results into tables: all of them for a terminal, and a summary
+// for docs/performance.md.
 package report
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/pawl/pawl/bench/internal/suite"
 )
 
-const pageName, chartName = "performance.md", "performance.svg"
+const pageName = "performance.md"
 
 // Report is everything that one invocation measured.
 type Report struct {
@@ -19,8 +19,8 @@ type Report struct {
 	Rows  []suite.Row
 }
 
-// section is the text between two markers of the page. It is empty if no row for
-// it has run.
+// section is a part of the output, or the text between two markers of the page. It is
+// empty if no row for it has run.
 type section struct{ name, text string }
 
 func (r *Report) sections() []section {
@@ -32,6 +32,28 @@ func (r *Report) sections() []section {
 		{"outage", r.outages()},
 		{"targets", r.ratios(true)},
 	}
+}
+
+func (r *Report) pageSections() []section {
+	return []section{
+		{"speed", r.matrix(speed, anyWork)},
+		{"barriers", r.matrix(barriers, checkpoints)},
+		{"memory", r.matrix(memory, anyWork)},
+		{"alone", r.alone()},
+		{"outage", r.outageRange()},
+		{"setup", r.Setup.text()},
+	}
+}
+
+// Add appends the rows of another invocation on the same machine.
+func (r *Report) Add(other *Report) {
+	if len(r.Rows) == 0 {
+		r.Setup = other.Setup
+	} else {
+		r.Setup.Command += "; " + other.Setup.Command
+		r.Setup.Took += other.Setup.Took
+	}
+	r.Rows = append(r.Rows, other.Rows...)
 }
 
 // String returns the tables for a terminal, with the targets last.
@@ -51,13 +73,10 @@ func CheckDocs(dir string) error {
 	return err
 }
 
-// WriteDocs replaces the marked parts of the page in dir, and the chart.
+// WriteDocs replaces the marked parts of the page in dir.
 func (r *Report) WriteDocs(dir string) error {
 	page, err := r.page(dir)
 	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(filepath.Join(dir, chartName), []byte(r.chart()), 0o644); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, pageName), []byte(page), 0o644)
@@ -70,7 +89,7 @@ func (r *Report) page(dir string) (string, error) {
 		return "", err
 	}
 	page := string(content)
-	for _, s := range append(r.sections(), section{"chart", "![Records per second, by contestant](" + chartName + ")\n"}) {
+	for _, s := range r.pageSections() {
 		begin, end := "<!-- bench:"+s.name+" -->\n", "<!-- /bench:"+s.name+" -->"
 		before, rest, _ := strings.Cut(page, begin)
 		_, after, found := strings.Cut(rest, end)

@@ -57,3 +57,14 @@ func TestOutageIsJudgedByItsWorstRound(t *testing.T) {
 	}}}}}
 	assert.Regexp(t, `80\.0 .*\| \*\*missed\*\* +\| met `, r.outages())
 }
+
+func TestPageShowsTheBestInBoldAndOnlyItsOwnRows(t *testing.T) {
+	entries := []suite.Entry{entry(client.PawlSarama, 1000), entry(client.PawlFranz, 3000), entry(client.Franz, 4000)}
+	var r Report
+	r.Add(&Report{Setup: Setup{Command: "a"}, Rows: []suite.Row{{Title: "shown", OnPage: true, Entries: entries}}})
+	r.Add(&Report{Setup: Setup{Command: "b"}, Rows: []suite.Row{{Title: "hidden", Entries: entries}}})
+	table := r.matrix(speed, anyWork)
+	assert.Regexp(t, `shown +\| 1\.00 +\| – +\| 3\.00 +\| \*\*4\.00\*\* +\| – `, table)
+	assert.NotContains(t, table, "hidden")
+	assert.Equal(t, "a; b", r.Setup.Command)
+}

@@ -110,12 +110,13 @@ func median(m suite.Metric) func(*suite.Entry) float64 {
 	return func(e *suite.Entry) float64 { return e.Summary(m).Median }
 }
 
-var contests = []contest{
-	{"1,000 records/s", median(suite.Rate), thousands, 1},
-	{"CPU µs", median(suite.CPU), microseconds, -1},
-	{"Peak MiB", median(suite.Memory), mebibytes, -1},
-	{"Barrier p50 ms", func(e *suite.Entry) float64 { return stats.Percentile(e.Barriers(), 50) }, milliseconds, -1},
-}
+var (
+	speed    = contest{"1,000 records/s", median(suite.Rate), thousands, 1}
+	memory   = contest{"Peak MiB", median(suite.Memory), mebibytes, -1}
+	barriers = contest{"Barrier p50 ms", func(e *suite.Entry) float64 { return stats.Percentile(e.Barriers(), 50) }, milliseconds, -1}
+
+	contests = []contest{speed, {"CPU µs", median(suite.CPU), microseconds, -1}, memory, barriers}
+)
 
 // peerWins names the best peer wherever it beats pawl on both engines.
 func (r *Report) peerWins() string {

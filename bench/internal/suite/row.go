@@ -16,10 +16,9 @@ type Row struct {
 	Title string
 	Kafka bool          // Apache Kafka instead of kfake
 	Delay time.Duration // of kfake's replies
-	// MaxRounds, if set, keeps a row without a target for speed from taking as
-	// long as those with one.
+	// MaxRounds, if set, keeps a lesser or slower row short.
 	MaxRounds int
-	Charted   bool
+	OnPage    bool // in the tables of docs/performance.md
 
 	Entries     []Entry
 	Comparisons []Comparison
@@ -53,6 +52,7 @@ const (
 	Allocations    Metric = "allocations per record"
 	AllocatedBytes Metric = "bytes allocated per record"
 	Memory         Metric = "peak memory"
+	Barrier        Metric = "barrier p50"
 )
 
 // Values returns m for each round. Times are in seconds, and sizes in bytes.
@@ -73,6 +73,8 @@ func (e *Entry) Values(m Metric) []float64 {
 			values[i] = float64(r.AllocatedBytes) / records
 		case Memory:
 			values[i] = float64(r.PeakRSS)
+		case Barrier:
+			values[i] = stats.Percentile(seconds(r.Barriers), 50)
 		}
 	}
 	return values
@@ -85,9 +87,15 @@ func (e *Entry) Summary(m Metric) stats.Summary { return stats.Summarize(e.Value
 func (e *Entry) Barriers() []float64 {
 	var all []float64
 	for _, r := range e.Results {
-		for _, d := range r.Barriers {
-			all = append(all, d.Seconds())
-		}
+		all = append(all, seconds(r.Barriers)...)
+	}
+	return all
+}
+
+func seconds(durations []time.Duration) []float64 {
+	all := make([]float64, len(durations))
+	for i, d := range durations {
+		all[i] = d.Seconds()
 	}
 	return all
 }

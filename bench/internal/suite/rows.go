@@ -22,6 +22,9 @@ const (
 	// At ten times the records, these are what count as flat and as linear.
 	flatMemory, linearTime = 1.25, 11
 
+	// Beside the client beneath it, pawl is to stay within these.
+	nearlyAsFast, littleMoreMemory, slowerBarriers = 0.95, 1.25, 2
+
 	replyDelay     = 10 * time.Millisecond
 	barrierRecords = 1000
 	fewerRounds    = 3
@@ -58,12 +61,12 @@ func Rows(length time.Duration) []Row {
 func overheadRows(small, large trial.Spec) []Row {
 	rows := []Row{
 		withUntunedFranz(Row{
-			Name: "100b", Title: "100 B, one barrier at the end", Charted: true,
-			Entries: entries(small, everyone...), Comparisons: overheads(1, 0.9),
+			Name: "100b", Title: "100 B, one barrier at the end", OnPage: true,
+			Entries: entries(small, everyone...), Comparisons: append(overheads(1, nearlyAsFast), atMost(Memory, littleMoreMemory)...),
 		}),
 		withUntunedFranz(Row{
-			Name: "1k", Title: "1 KiB, one barrier at the end", Charted: true,
-			Entries: entries(large, everyone...), Comparisons: overheads(0.95, 0.85),
+			Name: "1k", Title: "1 KiB, one barrier at the end", OnPage: true,
+			Entries: entries(large, everyone...), Comparisons: append(overheads(nearlyAsFast, nearlyAsFast), atMost(Memory, littleMoreMemory)...),
 		}),
 	}
 	add := func(name, title string, s trial.Spec) {
@@ -85,18 +88,18 @@ func checkpointRows(small, counted trial.Spec) []Row {
 	seldom.BarrierEvery, seldom.Duration = time.Second, 3*small.Duration
 	return []Row{
 		{
-			Name: "every-1000", Title: "100 B, 10 ms delay, a barrier per 1,000 records", Delay: replyDelay, Charted: true,
+			Name: "every-1000", Title: "100 B, 10 ms delay, a barrier per 1,000 records", Delay: replyDelay, OnPage: true,
 			Entries: entries(counted, slices.Insert(slices.Clone(everyone), 2, client.SaramaDefaults)...),
-			Comparisons: []Comparison{
+			Comparisons: append(atMost(Barrier, slowerBarriers),
 				faster(client.PawlSarama, client.Sarama, 10),
 				faster(client.PawlSarama, client.SaramaDefaults, 0),
 				faster(client.PawlSarama, client.Franz, 1.8),
 				faster(client.PawlFranz, client.Franz, 7),
-			},
+			),
 		},
 		{
-			Name: "every-100ms", Title: "100 B, 10 ms delay, a barrier every 100 ms", Delay: replyDelay, Charted: true,
-			MaxRounds: fewerRounds, Entries: entries(often, everyone...), Comparisons: overheads(0, 0),
+			Name: "every-100ms", Title: "100 B, 10 ms delay, a barrier every 100 ms", Delay: replyDelay, OnPage: true,
+			MaxRounds: fewerRounds, Entries: entries(often, everyone...), Comparisons: append(overheads(0, 0), atMost(Barrier, slowerBarriers)...),
 		},
 		{
 			Name: "every-1s", Title: "100 B, 10 ms delay, a barrier every second", Delay: replyDelay,
@@ -106,16 +109,20 @@ func checkpointRows(small, counted trial.Spec) []Row {
 }
 
 func kafkaRows(small, large, counted trial.Spec) []Row {
-	row := func(name, title string, s trial.Spec, charted bool) Row {
+	row := func(name, title string, s trial.Spec) Row {
+		comparisons := append(overheads(nearlyAsFast, nearlyAsFast), atMost(Memory, littleMoreMemory)...)
+		if s.BarrierRecords > 0 {
+			comparisons = append(overheads(0, 0), atMost(Barrier, slowerBarriers)...)
+		}
 		return Row{
-			Name: "kafka-" + name, Title: "Apache Kafka: " + title, Kafka: true, Charted: charted,
-			MaxRounds: fewerRounds, Entries: entries(s, everyone...), Comparisons: overheads(0, 0),
+			Name: "kafka-" + name, Title: "Apache Kafka: " + title, Kafka: true, OnPage: true,
+			MaxRounds: fewerRounds, Entries: entries(s, everyone...), Comparisons: comparisons,
 		}
 	}
 	return []Row{
-		withUntunedFranz(row("100b", "100 B, one barrier at the end", small, true)),
-		withUntunedFranz(row("1k", "1 KiB, one barrier at the end", large, false)),
-		row("every-1000", "100 B, a barrier per 1,000 records", counted, true),
+		withUntunedFranz(row("100b", "100 B, one barrier at the end", small)),
+		withUntunedFranz(row("1k", "1 KiB, one barrier at the end", large)),
+		row("every-1000", "100 B, a barrier per 1,000 records", counted),
 	}
 }
 
@@ -200,6 +207,14 @@ func withUntunedFranz(row Row) Row {
 // overheads compares each engine with the client beneath it. Zero is no target.
 func overheads(sarama, franz float64) []Comparison {
 	return []Comparison{faster(client.PawlSarama, client.Sarama, sarama), faster(client.PawlFranz, client.Franz, franz)}
+}
+
+// atMost bounds m for each engine, in multiples of the client beneath it.
+func atMost(m Metric, target float64) []Comparison {
+	return []Comparison{
+		{Of: string(client.PawlSarama), To: string(client.Sarama), Metric: m, AtMost: target},
+		{Of: string(client.PawlFranz), To: string(client.Franz), Metric: m, AtMost: target},
+	}
 }
 
 func faster(of, to client.Name, target float64) Comparison {
