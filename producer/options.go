@@ -76,7 +76,7 @@ func WithClassifier(c *classify.Classifier) Option {
 }
 
 // WithoutIdempotence makes Dial turn idempotence off, for brokers that lack it or
-// deny it. The promise still holds, but retries may repeat and reorder records.
+// deny it. The promise still holds, but retries and failures may repeat and reorder records.
 func WithoutIdempotence() Option {
 	return func(s *engine.Settings) { s.NoIdempotence = true }
 }

@@ -19,7 +19,8 @@ import (
 // with the code PRODUCE_DATA_FAILED. All methods are safe for concurrent use.
 //
 // With idempotence, one goroutine's records reach a partition in order and once
-// each, through retries. A record sent after one that failed may still land.
+// each, through retries. If the sender is from Dial, none lands behind one that
+// has failed, so a replay brings no record for the first time out of order.
 type NonTransactionalSender struct {
 	settings *engine.Settings
 	engine   engine.Engine

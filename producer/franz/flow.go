@@ -20,7 +20,7 @@ func (t throttles) OnBrokerThrottle(_ kgo.BrokerMetadata, pause time.Duration, _
 // probe is an engine.Prober. franz-go keeps a connection apart for records, and does not
 // retry a request to a given broker.
 func (d *dialled) probe(topic string, names []string) error {
-	if limit, _ := d.client.OptValue(kgo.BrokerMaxWriteBytes).(int32); limit < engine.ProbeBytes+requestOverhead {
+	if limit, _ := d.client.OptValue(kgo.BrokerMaxWriteBytes).(int32); limit < probeRequestBytes {
 		return nil // the caller has fitted the requests
 	}
 	brokers := d.client.DiscoveredBrokers()

@@ -29,6 +29,9 @@ const (
 	// longest client ID and topic name.
 	requestOverhead = 550
 
+	// probeRequestBytes has room for the lengths of the probe's names too.
+	probeRequestBytes = engine.ProbeBytes + 2*requestOverhead
+
 	// firstWithHeaders is the first version of Produce that carries headers.
 	// franz-go would drop them silently for an older broker.
 	firstWithHeaders = 3
@@ -161,11 +164,10 @@ func (c *config) predatesHeaders() bool {
 
 func (c *config) batchBytes() int { return int(setting[int32](c, kgo.ProducerBatchMaxBytes)) }
 
-// smallRequests returns a default that keeps a request to about one full batch, as the
-// Java client does. A slow link then carries it in time, and so does any broker that has
-// answered the engine's probe.
+// smallRequests returns a default that keeps a request within what any broker takes
+// that has answered the engine's probe.
 func (c *config) smallRequests() []kgo.Opt {
-	limit := max(engine.ProbeBytes, c.batchBytes()) + requestOverhead
+	limit := max(probeRequestBytes, c.batchBytes()+requestOverhead)
 	return []kgo.Opt{kgo.BrokerMaxWriteBytes(int32(min(limit, 1<<30)))}
 }
 

@@ -17,8 +17,8 @@ const (
 	// a request, with room for the headers of 2,000 batches.
 	safeRequestBytes = 900_000
 
-	// ProbeBytes is a little more than a request with one batch of Kafka's default size.
-	ProbeBytes = 33 * probeNameBytes
+	// ProbeBytes is four full batches. Smaller requests cost a fast cluster throughput.
+	ProbeBytes = 132 * probeNameBytes
 
 	probeNameBytes               = 32_000
 	firstReprobe, longestReprobe = time.Second, 15 * time.Minute

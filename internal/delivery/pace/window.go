@@ -14,8 +14,8 @@ const (
 
 	// With large records, full batches need more than that. The window then holds
 	// batchRecords, within batchWindow, unless the brokers need longer than batchTime.
-	batchRecords = 4096
-	batchWindow  = 8 << 20
+	batchRecords = 6144
+	batchWindow  = 12 << 20
 	batchTime    = 100 * time.Millisecond
 
 	// Above those, the window grows until a round takes gain times as long as with half of
