@@ -85,6 +85,7 @@ func (r *mirrorRig) finish() pawltest.Result {
 	assert.Zero(r.t, result.Late)
 	assert.Zero(r.t, result.Pending)
 	assert.Zero(r.t, result.Unexpected)
+	assert.Zero(r.t, result.Overtaken)
 	return result
 }
 
@@ -118,13 +119,19 @@ func ordeal(t *testing.T, sessionTimeout string, freeze bool) pawltest.Result {
 	r.settle()
 
 	result := r.finish()
-	assert.Zero(t, r.Count("restarting from its checkpoint"), "none of this is a failure")
+	// A member restarts to drop what it holds when its session may have ended. The short
+	// session that goes with the freeze does not outlast the coordinator's failover either.
+	for _, restart := range r.Lines("restarting from its checkpoint") {
+		assert.True(t, freeze && strings.Contains(restart, "verdict.code=partitions_lost"), "nothing else is a failure: %s", restart)
+	}
 	assert.Zero(t, result.Rewinds)
 	assert.Positive(t, result.Duplicates.Count, "nothing was replayed")
 	return result
 }
 
-func TestGroupSurvivesKillsAndFreezes(t *testing.T) { ordeal(t, "3s", true) }
+func TestGroupSurvivesKillsAndFreezes(t *testing.T) {
+	assert.Zero(t, ordeal(t, "3s", true).Stale)
+}
 
 func TestGroupKeepsLastValuesThroughKills(t *testing.T) {
 	assert.Zero(t, ordeal(t, "8s", false).Stale)

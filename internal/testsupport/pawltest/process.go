@@ -68,6 +68,18 @@ func (c *Command) Count(text string) (n int) {
 	return n
 }
 
+// Lines returns the lines with text that the processes have printed.
+func (c *Command) Lines(text string) (lines []string) {
+	for _, p := range c.started {
+		for line := range strings.Lines(p.Output()) {
+			if strings.Contains(line, text) {
+				lines = append(lines, line)
+			}
+		}
+	}
+	return lines
+}
+
 // Process is one run of the command. Its methods belong to the test's goroutine.
 type Process struct {
 	*Command
