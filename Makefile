@@ -9,13 +9,16 @@ export APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 
 NESTED := classify/sdktest bench
 
-.PHONY: test test-nested e2e chaos chaos-short sim mutants bench bench-kcat bench-cdc bench-streams chaos-cdc build lint api api-record dist check-install
+.PHONY: test test-nested test-newest e2e chaos chaos-short sim mutants bench bench-kcat bench-cdc bench-streams chaos-cdc build lint api api-record dist check-install
 
 test:
 	go test -race ./...
 
 test-nested:
 	for module in $(NESTED); do go test -C $$module ./... || exit; done
+
+test-newest:
+	scripts/test-newest-clients.sh
 
 e2e:
 	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./internal/testsupport/pgtest ./e2e/postgres ./examples/outbox ./e2e/kafka ./e2e/connect ./e2e/compat ./e2e/cdc ./e2e/monitoring
