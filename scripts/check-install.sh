@@ -43,7 +43,7 @@ fresh() {
 }
 
 echo "The README's example is examples/loop."
-example=$(readme go 1)
+example=$(readme go 2)
 [[ -n $example && $(<examples/loop/main.go) == *"$example"* ]] || fail "the README's example is not in examples/loop/main.go"
 
 echo "The README's first command delivers the file, and the second time sends nothing."
@@ -71,7 +71,7 @@ echo "The library and the command install from dist/."
   modules() { go list -deps -f '{{with .Module}}{{.Path}}{{end}}' "$@" | sort -u; }
   extra=$(comm -23 <(modules "$module"/{producer,checkpoint,pipeline}) <(modules github.com/IBM/sarama go.uber.org/multierr))
   [[ $extra == "$module" ]] || fail "they also link: $extra"
-  ! grep -E 'franz-go|pgx|prometheus|cobra' go.sum || fail "a user's go.sum has modules that the core does not need"
+  ! grep -E 'franz-go|pgx|prometheus|opentelemetry|cobra' go.sum || fail "a user's go.sum has modules that the core does not need"
 )
 
 echo "They install from a git URL, by the README's commands."
