@@ -76,6 +76,25 @@ func TestSenderCollectorShowsPendingRecordsAndTheLatch(t *testing.T) {
 	})
 }
 
+func TestSampledLatenciesKeepTheCountAndTheShares(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sender, held := mocks.NewProducer(t)
+		for range 1000 {
+			require.NoError(t, sender.Send(t.Context(), producer.Record{Topic: "t"}))
+		}
+		for i := range 1000 {
+			if i == 700 {
+				time.Sleep(time.Second)
+			}
+			held.Ack(i)
+		}
+		values := scrape(t, metrics.NewSenderCollector("a", sender))
+		assert.Subset(t, values, map[string]float64{"pawl_ack_latency_seconds a": 1000, "pawl_ack_latency_seconds a le 1": 1000})
+		assert.InDelta(t, 700, values["pawl_ack_latency_seconds a le 0.5"], 15)
+		assert.InDelta(t, 300, values["pawl_ack_latency_seconds a sum"], 15)
+	})
+}
+
 func TestAuthGaugeOfAPipelineFallsWithProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster := mocks.NewCluster()

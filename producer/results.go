@@ -13,12 +13,10 @@ func (s sink) Acked(e *envelope.Envelope, partition int32, offset int64) {
 	if len(s.settings.Observers) > 0 {
 		s.report(e, partition, offset, nil)
 	}
-	now := s.now()
 	s.mu.Lock()
 	if s.ledger.Ack(&e.Entry) {
 		s.tally.acknowledged++
-		s.tally.bytes += uint64(e.Payload)
-		s.tally.latency.Observe(now - e.Since)
+		s.countTraffic(e)
 		s.acknowledged(e)
 		s.stopIfDrained()
 		if s.traits.Owned && !s.sweeping {

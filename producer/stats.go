@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/latency"
 )
 
 // Stats is a sender at one instant. Accepted is the sum of Acknowledged, Failed,
@@ -36,8 +35,7 @@ type Stats struct {
 type tally struct {
 	acknowledged, failed, aborted uint64
 
-	bytes   uint64 // these two are for Traffic
-	latency latency.Histogram
+	traffic trafficTally
 
 	cause   error // the last that the engine was retrying
 	causeAt time.Duration

@@ -17,13 +17,16 @@ type Histogram struct {
 }
 
 // Observe counts d.
-func (h *Histogram) Observe(d time.Duration) {
+func (h *Histogram) Observe(d time.Duration) { h.ObserveMany(d, 1) }
+
+// ObserveMany counts d, n times.
+func (h *Histogram) ObserveMany(d time.Duration, n uint64) {
 	i := 0
 	for i < len(bounds) && d > bounds[i] {
 		i++
 	}
-	h.counts[i]++
-	h.nanos += float64(d)
+	h.counts[i] += n
+	h.nanos += float64(d) * float64(n)
 }
 
 // Add counts all that more has counted.
