@@ -1,0 +1,89 @@
+//go:build e2e && unix
+
+package cdc
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/pawl/pawl/internal/testsupport/pawltest"
+)
+
+func buildPawl(t testing.TB) *pawltest.Command {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
+	t.Cleanup(cancel)
+	return pawltest.Build(ctx, t)
+}
+
+func TestAStreamsLifeOnTheCommandLine(t *testing.T) {
+	db := newDatabase(t, createItems, `INSERT INTO items VALUES (1, 0)`,
+		`CREATE TABLE outbox (id serial PRIMARY KEY, aggregatetype text, aggregateid text, payload jsonb)`)
+	kafka, err := kfake.NewCluster(kfake.NumBrokers(1))
+	require.NoError(t, err)
+	t.Cleanup(kafka.Close)
+	pawl, topics := buildPawl(t), tailTopics(t, kafka.ListenAddrs(), ".")
+	stream := []string{"--postgres", db.url, "--topic-prefix", "life", "--state", db.url}
+	start := func(args ...string) *pawltest.Process {
+		return pawl.Start(nil, append(append([]string{"cdc"}, args...), stream...)...)
+	}
+	exits := func(status int, text string, args ...string) {
+		t.Helper()
+		p := start(args...)
+		p.Exits(status)
+		assert.Contains(t, p.Output(), text)
+	}
+	await := func(topic string, records int) {
+		t.Helper()
+		pawl.Until(topic+" has its records", func() bool { topics.poll(); return len(topics.records[topic]) >= records })
+	}
+	letters := filepath.Join(t.TempDir(), "dead.jsonl")
+	run := []string{"--brokers", kafka.ListenAddrs()[0], "--outbox", "outbox", "--dead-letter", letters, "--create-topics"}
+
+	exits(3, "pass --create-topics", run[:4]...)
+	exits(3, "the outbox needs the columns", append(run, "--outbox", "items")...)
+	exits(3, "the outbox outboxx is not among", append(run, "--outbox", "outboxx")...)
+	assert.False(t, db.holds(`EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = 'pawl_life')`))
+
+	p := start(run...)
+	pawl.Until("the snapshot is complete", func() bool { return pawl.Count("the snapshot is complete") == 1 })
+	db.exec(`INSERT INTO outbox VALUES (1, 'no good', '7', '{}'), (2, 'order', '7', '{"n": 1}'); CREATE TABLE later AS SELECT 1 AS n`)
+	await("outbox.event.order", 1)
+	await("life.public.later", 1)
+	exits(3, "stop its stream first", "drop")
+	exits(0, "asked the stream", "snapshot", "items")
+	await("life.public.items", 2)
+	p.Stop()
+	dead, err := os.ReadFile(letters)
+	require.NoError(t, err)
+	assert.Equal(t, 1, strings.Count(string(dead), "\n"))
+
+	db.exec(`UPDATE items SET v = 1`)
+	p = start(run...)
+	await("life.public.items", 3)
+	p.Stop()
+	topics.drain()
+	assert.Len(t, topics.records, 3, "the store in the same database has no topic")
+	assert.Len(t, topics.records["life.public.items"], 3, "a clean stop repeats nothing")
+
+	db.exec(`SELECT pg_drop_replication_slot('pawl_life')`)
+	exits(3, "first run: pawl cdc drop --postgres URL --slot pawl_life --state URL", run...)
+	exits(0, "checkpoint pawl_life: dropped", "drop")
+	p = start(run...)
+	await("life.public.items", 4)
+	p.Stop()
+	exits(0, "slot pawl_life: dropped", "drop")
+	assert.False(t, db.holds(`EXISTS (TABLE pg_publication) OR EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = 'pawl_life')`))
+	exits(3, "there is no slot pawl_life", "drop")
+
+	p = pawl.Start(nil, "cdc", "--postgres", db.url, "--topic-prefix", "trial", "--embedded", "--tables", "items", "--format", "plain")
+	pawl.Until("the trial's snapshot is complete", func() bool { return strings.Contains(p.Output(), "the snapshot is complete") })
+	p.Stop()
+	assert.Contains(t, p.Output(), "1 record acknowledged")
+}
