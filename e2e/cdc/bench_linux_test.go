@@ -186,7 +186,7 @@ func (r rig) latencies(b *testing.B, db database, topic string) (latencies []tim
 	return slices.Sorted(slices.Values(latencies[latencyWarmUp:]))
 }
 
-// BenchmarkSize holds pawl to the memory bounds that docs/cdc.md states.
+// BenchmarkSize bounds the memory that a large transaction, a large value and many tables take.
 func BenchmarkSize(b *testing.B) {
 	r := newRig(b)
 	start := func(b *testing.B, prefix string, db database, more ...string) *exec.Cmd {

@@ -56,7 +56,7 @@ func (d *debezium) layout(t *pgsource.Table) *layout {
 			unknown = cmp.Or(defaultValue, m.zero)
 		}
 		l.columns = append(l.columns, column{quote(c.Name) + ":", m.append, cmp.Or(m.unavailable, quote(Unavailable)), unknown})
-		fields = append(fields, m.schema(!c.NotNull, defaultValue, c.Name))
+		fields = append(fields, m.schema(!c.NotNull || m.optional, defaultValue, c.Name))
 	}
 	if d.withSchema {
 		for _, i := range t.Key {

@@ -23,6 +23,8 @@ type mapping struct {
 	zero, unavailable string
 	// generated is the text that stands for a default that is a function's call.
 	generated string
+	// optional makes the schema allow a null even in a NOT NULL column.
+	optional bool
 }
 
 func named(name string, parameters ...string) string {
@@ -186,9 +188,9 @@ func geometricMapping(name string, _ int32) (m mapping, found bool) {
 	case "point":
 		return point(), true
 	case "line":
-		return structMapping(appendLine, double("a")+","+double("b")+","+double("c"), about("Line"), "{0,1,0}"), true
+		m = structMapping(appendLine, double("a")+","+double("b")+","+double("c"), about("Line"), "{0,1,0}")
 	case "circle":
-		return structMapping(appendCircle, point().schema(false, "", "center")+","+double("radius"), about("Circle"), ""), true
+		m = structMapping(appendCircle, point().schema(false, "", "center")+","+double("radius"), about("Circle"), "")
 	case "lseg", "path", "box", "polygon":
 		const text = `{"type":"string","optional":false}`
 		zero := map[string]string{"lseg": "0,0,1,0", "path": "0,0,1,0", "box": "0,0,1,1", "polygon": "0,0,1,0,0,1"}[name]
@@ -196,9 +198,11 @@ func geometricMapping(name string, _ int32) (m mapping, found bool) {
 			`,"name":"io.debezium.data.geometry.Geometry","version":2,"doc":"Geometry"`, zero)
 		m.zero = strings.Replace(m.zero, `,"closed":"false"`, "", 1)
 		m.unavailable = `{"wkb":` + unavailableBytes + `,"srid":null,"extensions":null}`
-		return m, true
+	default:
+		return m, false
 	}
-	return m, false
+	m.optional = true
+	return m, true
 }
 
 // schema returns a Connect schema. A field has a name, and may have a default in JSON.
