@@ -120,7 +120,7 @@ func (f *options) mirror(cmd *cobra.Command) error {
 	defer r.Stop()
 
 	r.Use(from)
-	target := r.Destination(to, "")
+	target := r.Destination(to, "", f.topics.namedOutputs()...)
 	routes := &router{topics: &f.topics, from: from, to: to, keepPartitions: f.run.KeepPartitions, logger: r.Logger}
 	opts := append(f.groupOptions(from, r.Logger),
 		group.WithDiscovery(f.topics.interval, routes.inputs),

@@ -76,6 +76,15 @@ func (f *topicFlags) outputOf(input string) string {
 	return strings.ReplaceAll(f.output, inputName, input)
 }
 
+// namedOutputs returns the outputs of the inputs that are given by name.
+func (f *topicFlags) namedOutputs() (outputs []string) {
+	for _, input := range f.named {
+		outputs = append(outputs, f.outputOf(input))
+	}
+	slices.Sort(outputs)
+	return slices.Compact(outputs)
+}
+
 func (f *topicFlags) isInput(topic string) bool {
 	return slices.Contains(f.named, topic) || f.matcher != nil && f.matcher.MatchString(topic)
 }
@@ -110,12 +119,8 @@ func (r *router) find(ctx context.Context) (inputs []string, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	var outputs []string
-	for _, input := range r.topics.named {
-		outputs = append(outputs, r.topics.outputOf(input))
-	}
-	to, err := r.describe(ctx, r.to, outputs)
-	if err := cmp.Or(err, to.CheckWritable()); err != nil {
+	to, err := r.describe(ctx, r.to, r.topics.namedOutputs())
+	if err != nil {
 		return nil, err
 	}
 	for input, partitions := range from.Partitions {

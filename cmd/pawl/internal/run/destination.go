@@ -19,15 +19,19 @@ import (
 type Destination struct {
 	cluster    *connect.Cluster
 	topic      string
+	required   []string // the topics that must exist, and allow this user to write
 	dialEngine pipeline.Dialer
 	clusterID  atomic.Pointer[string] // nil until the cluster has answered
 }
 
 // Destination returns the way to a topic, with the engine that the flags choose. With an
-// empty topic, the caller checks the topics that it sends to.
-func (r *Run) Destination(cluster *connect.Cluster, topic string) *Destination {
+// empty topic, the stream sends to several, and others are those that are known already.
+func (r *Run) Destination(cluster *connect.Cluster, topic string, others ...string) *Destination {
+	if topic != "" {
+		others = append([]string{topic}, others...)
+	}
 	r.Use(cluster)
-	return &Destination{cluster: cluster, topic: topic, dialEngine: r.flags.Dialer(cluster)}
+	return &Destination{cluster: cluster, topic: topic, required: others, dialEngine: r.flags.Dialer(cluster)}
 }
 
 // Resolve returns the name that is stored with a checkpoint. The name has no broker
@@ -60,11 +64,7 @@ func (d *Destination) Dial(ctx context.Context, opts ...producer.Option) (*produ
 }
 
 func (d *Destination) check(ctx context.Context) error {
-	var topics []string
-	if d.topic != "" {
-		topics = []string{d.topic}
-	}
-	metadata, err := d.cluster.Describe(ctx, topics...)
+	metadata, err := d.cluster.Describe(ctx, d.required...)
 	if d.clusterID.Load() != nil && errors.Is(err, kerr.UnknownTopicOrPartition) {
 		err = nil // brokers that are starting up may not know it yet
 	}

@@ -21,7 +21,7 @@ func TestRestartRefusesAnotherCluster(t *testing.T) {
 		defer broker.Close()
 		clusters[i] = broker.Cluster
 	}
-	target := &Destination{cluster: clusters[0], topic: "orders", dialEngine: mocks.NewCluster().Dial}
+	target := &Destination{cluster: clusters[0], topic: "orders", required: []string{"orders"}, dialEngine: mocks.NewCluster().Dial}
 	sender, err := target.Dial(t.Context())
 	require.NoError(t, err)
 	require.NoError(t, sender.Close(t.Context()))
