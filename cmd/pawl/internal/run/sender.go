@@ -48,7 +48,7 @@ type SenderFlags struct {
 func (f *SenderFlags) Register(cmd *cobra.Command) {
 	f.DefaultCompression = cmp.Or(f.DefaultCompression, "none")
 	flags := cmd.Flags()
-	flags.StringVar(&f.engine, "engine", engineSarama, "`NAME` of the Kafka client that sends: sarama or franz")
+	flags.StringVar(&f.engine, "engine", engineFranz, "`NAME` of the Kafka client that sends: franz or sarama")
 	flags.StringVar(&f.compression, "compression", "", "`CODEC` to compress with: "+connect.CodecNames+" (default "+f.DefaultCompression+")")
 	flags.DurationVar(&f.DeliveryTimeout, "delivery-timeout", 2*time.Minute, "how long a record may go unacknowledged before a restart")
 	flags.IntVar(&f.MaxRecordBytes, "max-record-bytes", defaultMaxRecordBytes, "largest record to send, with its key and headers, before compression")
