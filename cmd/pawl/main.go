@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/pawl/pawl/cmd/pawl/internal/deadletters"
 	"github.com/pawl/pawl/cmd/pawl/internal/cdc"
+	"github.com/pawl/pawl/cmd/pawl/internal/deadletters"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/mirror"
 	"github.com/pawl/pawl/cmd/pawl/internal/relay"
