@@ -281,3 +281,19 @@ func TestPathsAndPatterns(t *testing.T) {
 		}
 	})
 }
+
+func TestLogThatIsGoneBeforeItsFirstAcknowledgementIsALoss(t *testing.T) {
+	withFile(t, "a\nb\n", func(r *rig) {
+		r.cluster.FailRecords(func(producer.Record) error { return sarama.ErrTopicAuthorizationFailed })
+		_, err := r.runSet(r.Context(), []string{"*.log"})
+		require.Error(r, err)
+		r.cluster.FailRecords(func(producer.Record) error { return nil })
+		r.Remove(live)
+		r.Add("other.log", "")
+		_, err = r.runSet(r.Context(), []string{"*.log"})
+		r.requireFatal(err, "Not sent: all of it, 4 bytes")
+		assert.Contains(r, r.logs(), live)
+		r.expectSet("*.log", nil, filesource.WithAcceptLoss())
+		assert.Equal(r, []string{"other.log"}, r.logs())
+	})
+}

@@ -72,7 +72,7 @@ func (r *Reader) seek(ctx context.Context) error {
 func (r *Reader) settle(ctx context.Context, s *survey, overdue bool) error {
 	r.closeFiles()
 	own, rd, err := r.find(ctx, s)
-	if rd == nil && (err == nil || errors.Is(err, unpack.ErrDamaged)) && r.pos.Line > 0 {
+	if rd == nil && (err == nil || errors.Is(err, unpack.ErrDamaged)) && (r.pos.Line > 0 || r.pos.Unread > 0) {
 		own, rd, err = r.goOnWithout(ctx, s, overdue, err)
 	}
 	if err != nil {

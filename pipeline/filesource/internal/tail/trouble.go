@@ -139,9 +139,14 @@ func (r *Reader) errFileGone(s *survey, damage error) error {
 	case s.live.info.Size() < r.pos.Offset:
 		what = "was truncated or replaced"
 	}
-	return fmt.Errorf("%w: %s %s, and no rotated file starts with the %d bytes that were sent, up to line %d. Not sent: %s. "+
+	if r.pos.Line > 0 {
+		what += fmt.Sprintf(", and no rotated file starts with the %d bytes that were sent, up to line %d", r.pos.Offset, r.pos.Line)
+	} else {
+		lost = fmt.Sprintf("all of it, %d bytes or more", r.pos.Unread)
+	}
+	return fmt.Errorf("%w: %s %s. Not sent: %s. "+
 		"If you have the old file, put it beside the new one under a name that is free, such as %s, or name the folder that it is in",
-		ErrChanged, r.cfg.Path, what, r.pos.Offset, r.pos.Line, lost, s.freeName())
+		ErrChanged, r.cfg.Path, what, lost, s.freeName())
 }
 
 // freeName returns a name for a rotated file that overwrites none, and is no counter.
