@@ -240,7 +240,8 @@ func (r *Reader) findShorterCopy(ctx context.Context, s *survey) (own *logFile, 
 
 // skipOlderFiles stands in for the list of finished files, where the position has none or
 // it covers other folders. A file is passed over if its time calls it older than the
-// position's file, and its name does not call it later.
+// position's file, and its name does not call it later. A file that was restored has a new
+// time, so where that is the only time to go by, the name must call the other one older.
 func (r *Reader) skipOlderFiles(ctx context.Context, s *survey, own *logFile) {
 	if own == nil {
 		return
@@ -250,8 +251,11 @@ func (r *Reader) skipOlderFiles(ctx context.Context, s *survey, own *logFile) {
 		before = min(before, since) // a late write makes own look newer than it is
 	}
 	for _, f := range s.unknown() {
-		namedLater := f.series == own.series && f.compare(own.name) > 0
-		if f != own && (own == s.live || f.info.ModTime().UnixNano() < before && !namedLater) {
+		mayBeLater := r.pos.notes.since == 0
+		if f.series == own.series {
+			mayBeLater = f.compare(own.name) > 0
+		}
+		if f != own && (own == s.live || f.info.ModTime().UnixNano() < before && !mayBeLater) {
 			f.skip(ctx)
 		}
 	}

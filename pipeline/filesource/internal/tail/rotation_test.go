@@ -329,3 +329,16 @@ func TestCheckpointAtAHeaderWhoseFileIsGoneWarns(t *testing.T) {
 		assert.Contains(f, f.Logged(), "whatever else it had is not sent")
 	})
 }
+
+func TestFileRestoredAsAdvisedHidesNoLaterOneFromAHeader(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "a\nb\nc\n")
+		header, err := ParsePosition(f.readAll(Position{}).ids[1])
+		require.NoError(f, err)
+		f.Add(live+".1", "d\n")
+		f.Replace(live, "e\n")
+		f.expectRefusal(header, live+".old")
+		f.Add(live+".old", "a\nb\nc\n")
+		f.expect(header, "c", "d", "e")
+	})
+}
