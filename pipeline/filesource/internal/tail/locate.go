@@ -159,7 +159,10 @@ func (r *Reader) isCopyOfLive(ctx context.Context, s *survey, f *logFile) (is bo
 	}
 	_ = s.live.with(func(live *file) error { // what cannot be compared is no copy
 		return f.with(func(opened *file) error {
-			_, is = live.startsWith(ctx, opened.content(ctx))
+			d, alike := live.startsWith(ctx, opened.content(ctx))
+			// Written to since the copy, and yet no longer: it was truncated and has the same lines anew.
+			rewritten := d.size == live.info.Size() && live.info.ModTime().After(opened.info.ModTime())
+			is = alike && !rewritten
 			return nil
 		})
 	})

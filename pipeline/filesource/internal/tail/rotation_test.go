@@ -342,3 +342,15 @@ func TestFileRestoredAsAdvisedHidesNoLaterOneFromAHeader(t *testing.T) {
 		f.expect(header, "c", "d", "e")
 	})
 }
+
+func TestSameLinesAfterEachCopytruncateAreSent(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "start\nok\n")
+		pos, after := f.expect(Position{}, "start", "ok"), f.follow()
+		for n := 2; n < 5; n++ {
+			f.CopyTruncate("start\nok\n")
+			pos = f.expect(f.expect(pos, "start", "ok"))
+			assert.Len(f, after(time.Minute).texts, 2*n)
+		}
+	})
+}
