@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline"
@@ -23,6 +24,7 @@ type manager struct {
 	complete bool               // every log has been sent to its end
 	gaveUp   bool               // a stream has spent its restarts on trouble that may pass
 	trouble  string             // the last that was logged
+	kept     string             // a log that has a checkpoint and no stream any more
 }
 
 // member is a log that has a stream, or is waiting for one.
@@ -113,11 +115,7 @@ func (m *manager) collect(ctx context.Context) (trouble error) {
 		if l.state, l.position = st.State, cmp.Or(st.Position, l.position); st.State != pipeline.StateFinished {
 			continue
 		}
-		remove, cfg := m.pipeline.Remove, m.settings.tailConfig(log)
-		if cfg.IsGone() {
-			remove = m.pipeline.Forget
-		}
-		if err := remove(ctx, l.id); err != nil {
+		if err := m.retire(ctx, log, l.id); err != nil {
 			if ctx.Err() == nil {
 				trouble = err // a checkpoint that stays does no harm, and the next look tries again
 			}
@@ -127,6 +125,27 @@ func (m *manager) collect(ctx context.Context) (trouble error) {
 		delete(m.logs, log)
 	}
 	return trouble
+}
+
+// retire removes a finished stream, and its checkpoint if the log is gone. The set's last
+// checkpoint is only emptied: without any, the next run would pass for the first, and leave
+// out what was written in between.
+func (m *manager) retire(ctx context.Context, log, id string) error {
+	if m.kept == log {
+		m.kept = ""
+	}
+	cfg := m.settings.tailConfig(log)
+	gone := cfg.IsGone()
+	if gone && (len(m.logs) > 1 || m.kept != "") {
+		return m.pipeline.Forget(ctx, id)
+	}
+	if gone {
+		if err := checkpoint.NewRegistry(m.template.Store).Reset(ctx, checkpoint.Stream{ID: id}, ""); err != nil {
+			return err
+		}
+	}
+	m.kept = log
+	return m.pipeline.Remove(ctx, id)
 }
 
 // startStreams starts as many as the limit allows. It counts the logs that are being read, and

@@ -297,3 +297,22 @@ func TestLogThatIsGoneBeforeItsFirstAcknowledgementIsALoss(t *testing.T) {
 		assert.Equal(r, []string{"other.log"}, r.logs())
 	})
 }
+
+func TestRunAfterEveryLogWasGoneIsNotTheFirst(t *testing.T) {
+	withFile(t, "skipped\n", func(r *rig) {
+		stop := r.followSet("*.log", filesource.WithStartAtEnd())
+		r.Remove(live)
+		r.pass(time.Minute)
+		r.Add("job.log", "a\n")
+		r.pass(time.Minute)
+		r.Remove("job.log")
+		r.pass(time.Minute)
+		require.ErrorIs(r, stop(), context.Canceled)
+		assert.Equal(r, []string{live}, r.logs())
+
+		r.Add("new.log.1", "b\n")
+		r.Add("new.log", "c\n")
+		r.expectSet("*.log", []string{"b", "c"}, filesource.WithStartAtEnd())
+		assert.Equal(r, []string{"new.log"}, r.logs())
+	})
+}
