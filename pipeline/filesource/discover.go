@@ -48,6 +48,20 @@ func (f *finder) find(ctx context.Context) (logs []string, trouble error) {
 	return slices.Compact(logs), trouble
 }
 
+// others returns, by log, a number that changes when any of its matched files but the live one does.
+func (f *finder) others() map[string]int64 {
+	sums := map[string]int64{}
+	for path, log := range f.logOf {
+		if path == log {
+			continue
+		}
+		if info, err := os.Lstat(path); err == nil {
+			sums[log] += info.Size() + info.ModTime().UnixNano()
+		}
+	}
+	return sums
+}
+
 // search is what it takes to place the new files of one look.
 type search struct {
 	*finder

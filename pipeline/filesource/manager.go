@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/checkpoint"
@@ -33,7 +34,8 @@ type member struct {
 	position string
 	state    pipeline.State // empty while it has no stream
 	// old says that it was there when the set first ran, and so has a past that is not the set's.
-	old bool
+	old    bool
+	others atomic.Int64 // tells its stream of changes to its other files
 }
 
 // manage returns nil when ctx ends or nothing is left to do.
@@ -60,6 +62,10 @@ func (m *manager) manage(ctx context.Context) error {
 				if m.logs[log] == nil {
 					m.logs[log] = &member{id: streamID(m.template.ID, log), old: first && firstRun}
 				}
+			}
+			others := f.others()
+			for log, l := range m.logs {
+				l.others.Store(others[log])
 			}
 		}
 		active, waiting, err := m.startStreams()
@@ -179,6 +185,7 @@ func (m *manager) startStreams() (active, waiting int, err error) {
 
 func (m *manager) stream(log string, l *member) pipeline.Stream {
 	s, old := m.settings, l.old
+	s.others = &l.others
 	s.fileHeader, s.startAtEnd, s.logger = log, s.startAtEnd && old, s.logger.With("stream", l.id)
 	if s.stream != "" {
 		s.stream = l.id

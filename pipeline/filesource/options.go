@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
@@ -32,9 +33,10 @@ type settings struct {
 	rotatedDirs, excluded  []string
 	startAtEnd, acceptLoss bool
 	maxFiles               int
-	// These two are for one of many files.
+	// These are for one of many files.
 	fileHeader string
 	matches    func(path string) bool
+	others     *atomic.Int64
 }
 
 func newSettings(opts []Option) (settings, error) {
@@ -117,7 +119,7 @@ func WithExclude(pattern string) Option {
 func (s settings) tailConfig(path string) tail.Config {
 	cfg := tail.Config{
 		Path: path, Lines: s.lines, Follow: s.follow, RotationWait: s.rotationWait,
-		StartAtEnd: s.startAtEnd, AcceptLoss: s.acceptLoss, Logger: s.logger, Matches: s.matches,
+		StartAtEnd: s.startAtEnd, AcceptLoss: s.acceptLoss, Logger: s.logger, Matches: s.matches, Others: s.others,
 	}
 	for _, dir := range s.rotatedDirs {
 		if !filepath.IsAbs(dir) {

@@ -316,3 +316,18 @@ func TestRunAfterEveryLogWasGoneIsNotTheFirst(t *testing.T) {
 		assert.Equal(r, []string{"new.log"}, r.logs())
 	})
 }
+
+func TestMatchedFilesThatAreNamedAfterAQuietLogAreFollowed(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.Add("app.1.log", "b\n")
+		r.Add("app.2.log", "c\n")
+		stop := r.followSet("*.log")
+		r.Add("app.1.log", "d\n")
+		r.pass(time.Minute)
+		r.Add("app-1234567.log", "e\n")
+		r.pass(time.Minute)
+		r.Add("app-1234567.log", "f\n")
+		require.ErrorIs(r, stop(), context.Canceled)
+		assert.Equal(r, []string{"b", "c", "a", "d", "e", "f"}, r.values())
+	})
+}

@@ -55,9 +55,21 @@ type watch struct {
 	previous      *logFile // the newest finished file, which its writer may still have open
 	previousQuiet quiet
 	active        time.Time // of the last new line
+
+	others      stamp // Config.Others before the last survey
+	othersQuiet quiet
 }
 
-func (w *watch) beforeSurvey(cfg *Config) { w.live, w.folders = stampAt(cfg.Path), cfg.folderStamps() }
+func (w *watch) beforeSurvey(cfg *Config) {
+	w.live, w.folders, w.others = stampAt(cfg.Path), cfg.folderStamps(), cfg.othersStamp()
+}
+
+func (c *Config) othersStamp() stamp {
+	if c.Others == nil {
+		return stamp{}
+	}
+	return stamp{modified: c.Others.Load()}
+}
 
 func (w *watch) afterSurvey(s *survey, offset int64) {
 	w.searched, w.copied, w.gone, w.hasCopies, w.checkedAt, w.previous = false, nil, false, s.hasCopies, offset, nil
@@ -130,6 +142,9 @@ func (r *Reader) mustLookAgain() bool {
 		case now != stampOf(p.info) && w.previousQuiet.observe(now) >= r.cfg.RotationWait:
 			return true
 		}
+	}
+	if others := r.cfg.othersStamp(); others != w.others && w.othersQuiet.observe(others) >= r.cfg.RotationWait {
+		return true
 	}
 	now := stampAt(r.cfg.Path)
 	if now == w.live || now.inode != inodeOf(f.info) {

@@ -36,6 +36,9 @@ type Config struct {
 	// stream then sends the rotated ones among them too, an idle file is polled less often,
 	// and reading ends when the log has no file left.
 	Matches func(path string) bool
+	// Others, which may be nil, changes whenever a file that was asked for and that is named
+	// after the log appears or is written to.
+	Others *atomic.Int64
 
 	Events Events
 	Memory *Memory // may be nil
