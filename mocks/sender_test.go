@@ -137,3 +137,13 @@ func TestClusterKeepsItsOwnCopiesAndNothingBehindAFailure(t *testing.T) {
 		require.Equal(t, numbered(i), r)
 	}
 }
+
+func TestClusterAsksTheWriteGuard(t *testing.T) {
+	cluster := mocks.NewCluster()
+	sender, err := cluster.Dial(t.Context(), producer.WithLogger(slog.New(slog.DiscardHandler)),
+		producer.WithWriteGuard(func() error { return io.ErrClosedPipe }))
+	require.NoError(t, err)
+	assert.ErrorIs(t, sender.Send(t.Context(), producer.Record{Topic: "t"}), io.ErrClosedPipe)
+	assert.ErrorIs(t, sender.Close(t.Context()), io.ErrClosedPipe)
+	assert.Empty(t, cluster.Records())
+}

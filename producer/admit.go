@@ -28,7 +28,7 @@ func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) *pawl.Err
 		return err
 	}
 	d := &s.settings.Destination
-	if d.WriteGuard != nil && !s.traits.Owned {
+	if d.WriteGuard != nil && d.Probe == nil { // the engine has no connections of its own to guard
 		if err := d.WriteGuard(); err != nil {
 			return s.judge(r.Topic, -1, err)
 		}

@@ -16,7 +16,7 @@ import (
 // when it wakes. Of several guards, all are asked.
 //
 // guard is called from many goroutines, and must return at once. A sender from
-// [NewNonTransactionalSender] cannot reach its sockets, and asks in Send instead.
+// [NewNonTransactionalSender] or package mocks has no sockets to watch, and asks in Send instead.
 func WithWriteGuard(guard func() error) Option {
 	return func(s *engine.Settings) {
 		if guard == nil {
