@@ -2,6 +2,7 @@ package sender
 
 import (
 	"math"
+	"net"
 	"reflect"
 	"sync/atomic"
 	"testing"
@@ -119,4 +120,47 @@ func TestSaramaRenewalRidesOutAnOutage(t *testing.T) {
 	f.deliver(s, topic, 0, 100)
 	f.set(down)
 	_ = f.rideOut(s, func() { f.set(healthy) })
+}
+
+func TestSaramaKeepsItsMetricsAfterTheTrialOfALargeRequest(t *testing.T) {
+	f := on(t, saramaEngine)
+	f.onBroker0("hub", 1)
+	registry := sarama.NewConfig().MetricRegistry
+	var tried atomic.Bool
+	s := f.dial(client{
+		sarama: func(cfg *sarama.Config) { cfg.MetricRegistry = registry },
+		dialer: func(network, address string) (net.Conn, error) {
+			c, err := net.Dial(network, address)
+			return &trialConn{Conn: c, ended: &tried}, err
+		},
+	})
+	_, release := f.hold(0) // so that a backlog forms
+	for i := range 150 {
+		require.NoError(t, s.Send(f.ctx, keyed("hub", i, 10_000)))
+	}
+	f.eventually("the trial's connection is closed", tried.Load)
+	release()
+	require.NoError(t, s.SnapshotState(f.ctx))
+	assert.NotNil(t, registry.Get("request-latency-in-ms"))
+}
+
+// trialConn sets ended when it is closed after carrying the engine's large request.
+type trialConn struct {
+	net.Conn
+	large atomic.Bool
+	ended *atomic.Bool
+}
+
+func (c *trialConn) Write(p []byte) (int, error) {
+	if len(p) >= engine.ProbeBytes {
+		c.large.Store(true)
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *trialConn) Close() error {
+	if c.large.Load() {
+		c.ended.Store(true)
+	}
+	return c.Conn.Close()
 }

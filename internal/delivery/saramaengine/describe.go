@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/IBM/sarama"
+	"github.com/rcrowley/go-metrics"
 
 	"github.com/pawl/pawl/internal/delivery/topics"
 )
@@ -35,8 +36,7 @@ func (d *describer) ask(names []string) (described map[string]topics.Description
 			return nil, sarama.ErrOutOfBrokers
 		}
 		d.turn++
-		d.broker = sarama.NewBroker(brokers[d.turn%len(brokers)].Addr())
-		_ = d.broker.Open(cfg) // the config is valid, and the broker is new
+		d.broker = openAside(brokers[d.turn%len(brokers)].Addr(), cfg)
 	}
 	defer func() {
 		if err != nil {
@@ -91,4 +91,14 @@ func (d *describer) close() {
 		_ = d.broker.Close()
 		d.broker = nil
 	}
+}
+
+// openAside opens a connection that the client does not know. It has a registry of its own,
+// because closing a broker unregisters the metrics that all brokers share.
+func openAside(address string, cfg *sarama.Config) *sarama.Broker {
+	own := *cfg
+	own.MetricRegistry = metrics.NewRegistry()
+	b := sarama.NewBroker(address)
+	_ = b.Open(&own) // the config is valid, and the broker is new
+	return b
 }

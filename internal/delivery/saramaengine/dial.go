@@ -124,8 +124,7 @@ func (d *dialled) probe(topic string, names []string) error {
 		return sarama.ErrOutOfBrokers
 	}
 	d.probes++
-	b := sarama.NewBroker(brokers[d.probes%len(brokers)].Addr())
-	_ = b.Open(d.cfg) // the config is valid, and the broker is new
+	b := openAside(brokers[d.probes%len(brokers)].Addr(), d.cfg)
 	defer func() { _ = b.Close() }()
 	request := &sarama.DescribeConfigsRequest{
 		Resources: []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic, ConfigNames: names}},
