@@ -105,6 +105,7 @@ func open(ctx context.Context, start engine.Opener, opts []Option) (*NonTransact
 	if s.traits = s.engine.Traits(); s.traits.Owned && s.ledger.Latched() != nil {
 		stop()
 	}
+	s.pacer.SetLinger(s.traits.Linger)
 	slabs := 0 // they pay only if their envelopes come back
 	if s.traits.Owned {
 		slabs = settings.MaxBufferedBytes / 2

@@ -178,5 +178,6 @@ func (c *config) traits() engine.Traits {
 		t.MaxRecordBytes, t.LimitName = request, "kgo.BrokerMaxWriteBytes"
 	}
 	t.MaxRecordBytes -= batchOverhead
+	t.Linger = setting[time.Duration](c, kgo.ProducerLinger)
 	return t
 }

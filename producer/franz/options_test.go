@@ -68,7 +68,9 @@ func TestDefaultsGiveWayToTheCaller(t *testing.T) {
 }
 
 func TestTheLowerLimitIsNamed(t *testing.T) {
-	assert.Equal(t, engine.Traits{MaxRecordBytes: 1048535, LimitName: "kgo.ProducerBatchMaxBytes", Owned: true, Paced: true}, resolved(t).traits())
+	assert.Equal(t, engine.Traits{
+		MaxRecordBytes: 1048535, LimitName: "kgo.ProducerBatchMaxBytes", Owned: true, Paced: true, Linger: time.Millisecond,
+	}, resolved(t).traits())
 	assert.Equal(t, "kgo.BrokerMaxWriteBytes", resolved(t, kgo.ProducerBatchMaxBytes(4096), kgo.BrokerMaxWriteBytes(4096)).traits().LimitName)
 }
 

@@ -43,6 +43,8 @@ type Traits struct {
 	// Paced says that results come from brokers, whose pace the sender is to keep. A mock's
 	// may wait for the very test that sends.
 	Paced bool
+	// Linger is how long the client may hold a record back, to fill its batch.
+	Linger time.Duration
 }
 
 // Sink hears from an engine. Its methods are safe for concurrent use. Acked,

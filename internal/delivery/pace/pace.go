@@ -74,6 +74,13 @@ func New(timeout time.Duration) Pacer {
 	return Pacer{timeout: timeout, window: window{size: firstWindow}, limit: firstWindow}
 }
 
+// SetLinger says how long the client may hold a record back, to fill its batch.
+func (p *Pacer) SetLinger(d time.Duration) {
+	if d > shortLinger {
+		p.window.forLinger = min(lingerGain*d, p.timeout/16) // half of a request's timeout
+	}
+}
+
 // Accept counts a record that was accepted at now. accepted is the number of records so far.
 func (p *Pacer) Accept(size int, accepted uint64, now time.Duration) {
 	p.records++

@@ -163,3 +163,37 @@ func TestBurstsThatAQuotaLetsThroughDoNotWidenTheWindow(t *testing.T) {
 	p.run(10 * time.Millisecond)
 	assert.Less(t, p.mostPending, baseWindow)
 }
+
+func TestClientThatLingersSoonGetsFullBatches(t *testing.T) {
+	const linger, batch, size, rate = time.Second, 3 << 20, 200, 50e6
+	p := New(timeout)
+	p.SetLinger(linger)
+	var now time.Duration
+	var sent uint64
+	waits := 0
+	for range 30 {
+		safe := sent
+		for !p.Full() && p.bytes < buffer/4 {
+			sent++
+			p.Accept(size, sent, now)
+		}
+		if p.bytes < batch {
+			now += linger
+			waits++
+		}
+		now += time.Duration(float64(p.bytes) / rate * float64(time.Second))
+		for safe < sent {
+			if safe++; p.Ack(size, safe) {
+				p.EndRound(now)
+			}
+		}
+	}
+	assert.LessOrEqual(t, waits, 3)
+}
+
+func TestLingerKeepsASlowLinksQueueWithinARequestsTimeout(t *testing.T) {
+	p := newPath(100e3, time.Millisecond)
+	p.SetLinger(time.Minute)
+	p.run(5 * time.Minute)
+	assert.Less(t, float64(p.mostPending), p.rate*timeout.Seconds()/8)
+}

@@ -23,6 +23,12 @@ const (
 	// queueing, it would be twice.
 	gain = 1.5
 
+	// A client that lingers waits for the very records that a small window keeps from it. So the
+	// window then holds lingerGain times what the brokers take in one linger, and grows by up to
+	// that factor in a round. The base window is enough for a shortLinger.
+	lingerGain  = 4
+	shortLinger = 5 * time.Millisecond
+
 	// probeEvery is the number of rounds between two with half the window.
 	probeEvery = 12
 )
@@ -31,7 +37,8 @@ const (
 // rate of delivery, times the length of a round that has no queue, times a gain. That length
 // is an average and not a minimum, because sarama needs from one to six round trips for a round.
 type window struct {
-	size int
+	size      int
+	forLinger time.Duration // the window holds what the brokers take in this time
 
 	rounds     int           // ever
 	sinceProbe int           // rounds
@@ -84,7 +91,8 @@ func (w *window) fit(records, bytes int, took time.Duration) {
 		least = max(least, w.size-w.size/4)
 	}
 	wanted := max(floor, gain*rate*w.unqueued.Seconds())
-	w.size = max(least, int(min(wanted, 2*float64(w.size), Unlimited/2)))
+	lingering := min(rate*w.forLinger.Seconds(), lingerGain*float64(w.size), Unlimited/2)
+	w.size = max(least, int(lingering), int(min(wanted, 2*float64(w.size), Unlimited/2)))
 }
 
 // widen makes room for the bursts of a source that has not filled the window, if its round was quick.

@@ -81,7 +81,7 @@ func (d *dialled) Done() <-chan struct{}                   { return d.done }
 
 func (d *dialled) Traits() engine.Traits {
 	t := traits(d.cfg, true)
-	t.Paced = true
+	t.Paced, t.Linger = true, d.cfg.Producer.Flush.Frequency
 	return t
 }
 
