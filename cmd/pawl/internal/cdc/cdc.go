@@ -136,9 +136,18 @@ func (f *flags) capture(cmd *cobra.Command) (err error) {
 	job.Store, job.Destination = store, r.Destination(topics.cluster, "")
 
 	if _, err = r.Supervise(job); errors.Is(err, pgsource.ErrGap) {
-		return fmt.Errorf("%w\nTo start again with a new snapshot, which cannot tell of rows deleted meanwhile, first run: pawl cdc drop %s", err, f.arguments())
+		return fmt.Errorf("%w\n%s", err, f.gapAdvice())
 	}
 	return err
+}
+
+// gapAdvice says how to go on after a gap. Only a snapshot sends what was written in it.
+func (f *flags) gapAdvice() string {
+	steps := "first run"
+	if f.snapshot == snapshotNever {
+		steps = "leave out --snapshot never, and first run"
+	}
+	return fmt.Sprintf("To start again with a new snapshot, which cannot tell of rows deleted meanwhile, %s: pawl cdc drop %s", steps, f.arguments())
 }
 
 func (f *flags) newSource(topics *topics, logger *slog.Logger) (_ pipeline.Source, err error) {

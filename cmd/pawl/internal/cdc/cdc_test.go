@@ -54,3 +54,8 @@ func TestNameLists(t *testing.T) {
 	require.NoError(t, names.Set(`"E"`))
 	assert.Equal(t, nameList{"a", `b."c,d"`, `"E"`}, names)
 }
+
+func TestTheWayOutOfAGapLeadsToASnapshot(t *testing.T) {
+	assert.Contains(t, (&flags{snapshot: snapshotNever}).gapAdvice(), "leave out --snapshot never")
+	assert.NotContains(t, (&flags{snapshot: snapshotInitial}).gapAdvice(), "--snapshot")
+}
