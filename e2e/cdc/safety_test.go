@@ -80,7 +80,7 @@ func TestPublishingNeverMakesAnUpdateFail(t *testing.T) {
 		db.exec(strings.ReplaceAll(`INSERT INTO T VALUES (1); UPDATE T SET n = 2; DELETE FROM T`, " T", " "+table))
 	}
 	s.until("inserts come", func() bool { return slices.Contains(s.events(), `bare c {"n":1}`) })
-	assert.Regexp(t, `updates and deletes are not captured.*public.parts.*ALTER TABLE ..public.....part.. REPLICA IDENTITY FULL`, s.log.String())
+	assert.Regexp(t, `updates and deletes are not captured.*public.parts.*give it a primary key, since a new partition`, s.log.String())
 
 	db.exec(`ALTER TABLE items DROP CONSTRAINT items_pkey; INSERT INTO bare VALUES (5); UPDATE bare SET n = 6; ALTER TABLE bare ADD PRIMARY KEY (n)`)
 	s.until("a table that has lost its key is moved", inPublication("_inserts", "items"))

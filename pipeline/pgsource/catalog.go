@@ -106,11 +106,39 @@ type describer struct {
 	types       map[uint32]typeRow
 }
 
+// lineageQuery pairs each column of a table with itself and with its ancestors' of that name.
+const lineageQuery = `WITH RECURSIVE up(oid) AS (SELECT $1::oid UNION SELECT inhparent FROM pg_inherits JOIN up ON inhrelid = up.oid)
+SELECT own.attnum, a.attrelid, a.attnum FROM up JOIN pg_attribute a ON a.attrelid = up.oid AND a.attnum > 0
+JOIN pg_attribute own ON own.attrelid = $1 AND own.attname = a.attname`
+
+// inheritedExclusions returns the columns that a table gets from an excluded one. Someone
+// else's publication may have partitions under their own names.
+func (d *describer) inheritedExclusions(ctx context.Context, conn *pgx.Conn, oid uint32) (numbers []int16, _ error) {
+	if len(d.excludedIDs) == 0 {
+		return nil, nil
+	}
+	pairs, err := collect[struct {
+		Own    int16
+		Table  uint32
+		Number int16
+	}](ctx, conn, lineageQuery, oid)
+	for _, pair := range pairs {
+		if slices.Contains(d.excludedIDs, columnID{pair.Table, pair.Number}) {
+			numbers = append(numbers, pair.Own)
+		}
+	}
+	return numbers, err
+}
+
 // table makes a Table of the published columns, and returns the indexes of those it kept.
 func (d *describer) table(ctx context.Context, conn *pgx.Conn, oid uint32, name TableName, published, key []attribute) (_ *Table, kept []int, _ error) {
+	inherited, err := d.inheritedExclusions(ctx, conn, oid)
+	if err != nil {
+		return nil, nil, err
+	}
 	t := &Table{TableName: name, Database: d.database}
 	for i, a := range published {
-		if slices.Contains(d.excludedIDs, columnID{oid, a.Number}) ||
+		if slices.Contains(d.excludedIDs, columnID{oid, a.Number}) || slices.Contains(inherited, a.Number) ||
 			slices.ContainsFunc(d.excluded, func(n sqlname.Name) bool { return n.Matches(name.Schema, name.Name, a.Name) }) {
 			if slices.ContainsFunc(key, func(k attribute) bool { return k.Name == a.Name }) {
 				return nil, nil, excludedKeyError(name, a.Name)

@@ -57,7 +57,10 @@ func newFollower(a *attempt, pos position) *follower {
 // run follows the log until ctx ends or something fails.
 func (f *follower) run(ctx context.Context, members []member, first bool) error {
 	defer f.snapshot.stop()
-	err := f.adopt(members, f.noSnapshot && (first || len(f.tables) > 0))
+	named := f.tablesChecksum()
+	newlyNamed := len(f.tables) > 0 && named != f.pos.Named
+	f.pos.Named = named
+	err := f.adopt(members, f.noSnapshot && (first || newlyNamed))
 	if err == nil && first {
 		err = f.store() // from here on, a missing slot is noticed
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"log/slog"
 	"regexp"
 
@@ -80,6 +81,14 @@ func (s *settings) parseNames(to []sqlname.Name, texts []string, parse func(stri
 		to, s.err = append(to, name), cmp.Or(s.err, err)
 	}
 	return to
+}
+
+// tablesChecksum is stored in the position, so its rule must not change. It is 0 for no tables.
+func (s *settings) tablesChecksum() (sum uint32) {
+	for _, name := range s.tables {
+		sum += crc32.ChecksumIEEE([]byte(name.String()))
+	}
+	return sum
 }
 
 // WithoutSnapshot leaves out the rows that exist when the stream first starts, and those

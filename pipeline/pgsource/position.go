@@ -30,6 +30,9 @@ type position struct {
 	// snapshot is unfinished.
 	Known   idSet `json:"known,omitempty"`
 	Pending idSet `json:"pending,omitempty"`
+	// Named is a checksum of the tables that the stream was told to capture, if any. While
+	// it stays the same, a new member is a table that was made again, not one newly named.
+	Named uint32 `json:"named,omitempty"`
 	// Round is the LSN at which a snapshot was last asked for. It sets the ids of that
 	// snapshot's rows apart from an earlier one's.
 	Round  uint64 `json:"round,omitempty"`

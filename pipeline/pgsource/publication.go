@@ -104,6 +104,11 @@ const (
 	running                 // no refusal is an error, and a renamed table stays
 )
 
+// insists reports whether a table that cannot be published is an error.
+func (p *publisher) insists(when phase) bool {
+	return when == firstStart || when == restart && len(p.tables) > 0
+}
+
 func (p *publisher) plan(ctx context.Context, inv inventory, when phase) (plan plan, _ error) {
 	members, err := p.members(ctx)
 	if err != nil {
@@ -138,7 +143,7 @@ func (p *publisher) plan(ctx context.Context, inv inventory, when phase) (plan p
 			plan.statements = append(plan.statements, p.alter(m.InsertsOnly, "DROP", c))
 		}
 	}
-	if len(plan.refusals) > 0 && (when == firstStart || when == restart && len(p.tables) > 0) {
+	if len(plan.refusals) > 0 && p.insists(when) {
 		return plan, setupErrorf("%s", strings.TrimSpace(firstFew(plan.refusals, func(s string) string { return s })))
 	}
 	for _, refusal := range plan.refusals {
@@ -150,6 +155,9 @@ func (p *publisher) plan(ctx context.Context, inv inventory, when phase) (plan p
 // planTable plans for a table that is wanted. m is zero if it is not published.
 func (p *publisher) planTable(plan *plan, inv inventory, c candidate, m member, when phase) {
 	isMember, lacking := m.ID != 0, inv.unidentified(c)
+	if c.KeylessParent && p.managed() {
+		lacking = []candidate{c}
+	}
 	insertsOnly := len(lacking) > 0
 	moving := p.managed() && (!isMember || m.InsertsOnly != insertsOnly)
 	skipped := p.noSnapshot && (when == firstStart || when == restart && len(p.tables) > 0)
@@ -227,18 +235,21 @@ func (p *publisher) create(ctx context.Context) (err error) {
 	return err
 }
 
-// apply carries a plan out, and returns the members to capture. While running, a table
-// that is locked waits for the next plan.
+// apply carries a plan out, and returns the members to capture. Where a refusal would
+// be no error, a statement that fails waits for the next plan: a migration may hold its
+// table's lock, or have changed the table since this plan was made.
 func (p *publisher) apply(ctx context.Context, plan plan, when phase) ([]member, error) {
 	batch := 100 // each statement holds a lock until its batch commits
 	if when == running {
 		batch = 1
 	}
 	for statements := range slices.Chunk(plan.statements, batch) {
-		if err := p.db.exec(ctx, "update the publication", strings.Join(statements, "")); err != nil && (when != running || !metDDL(err)) {
-			if metDDL(err) {
-				err = retriable("postgres_busy", err)
-			}
+		switch err := p.db.exec(ctx, "update the publication", strings.Join(statements, "")); {
+		case sqlState(err) != "" && !p.insists(when):
+			p.warn("the publication could not be updated, and will be tried again", "error", err)
+		case metDDL(err):
+			return nil, retriable("postgres_busy", err)
+		case err != nil:
 			return nil, err
 		}
 	}

@@ -21,6 +21,9 @@ type candidate struct {
 	Owned, Readable        bool
 	RowSecurity            bool
 	Identified, HasVirtual bool
+	// KeylessParent is a partitioned table without a primary key. Its new partitions will
+	// have no replica identity, whatever its own is.
+	KeylessParent bool
 }
 
 // isStoreTable is a condition on c, a row of pg_class, that finds the tables of package pgstore.
@@ -38,7 +41,8 @@ const candidatesQuery = `SELECT c.oid, nspname, relname,
 	relrowsecurity AND row_security_active(c.oid),
 	CASE relreplident WHEN 'f' THEN NOT virtual ELSE EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate
 		AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident ELSE false END) END,
-	virtual
+	virtual,
+	relkind = 'p' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate)
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
 	LATERAL (SELECT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')) v(virtual)
 WHERE relkind IN ('r', 'p') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
@@ -89,6 +93,9 @@ func (inv inventory) unidentified(c candidate) (lacking []candidate) {
 
 // identityAdvice returns the SQL that gives tables a replica identity.
 func identityAdvice(lacking []candidate) string {
+	if lacking[0].KeylessParent {
+		return "give it a primary key, since a new partition inherits no other replica identity; or publish it yourself, and give each new partition one"
+	}
 	if lacking[0].HasVirtual {
 		return fmt.Sprintf("give it a primary key, and run: ALTER TABLE %s REPLICA IDENTITY DEFAULT;", lacking[0].quoted())
 	}
