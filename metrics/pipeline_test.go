@@ -42,7 +42,7 @@ func untilStopped(ctx context.Context) error {
 func run(t *testing.T, p *pipeline.Pipeline) {
 	done := make(chan error)
 	go func() { done <- p.Run(t.Context()) }()
-	t.Cleanup(func() { <-done })
+	t.Cleanup(func() { t.Log(<-done) })
 }
 
 func TestMetricsFollowTheStreamsOfADynamicPipeline(t *testing.T) {

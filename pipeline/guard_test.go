@@ -21,7 +21,7 @@ func TestFrozenProcessMayNotWritePastItsLeaseThoughNoTimerHasFired(t *testing.T)
 		g.setLease(born, time.Now(), time.Hour+10*time.Second)
 		time.Sleep(10*time.Second - 1)
 		assert.NoError(t, g.check())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.ErrorIs(t, g.check(), lifecycle.ErrLeaseExpired)
 	})
 }

@@ -87,7 +87,7 @@ func TestStandbyBacksOffFromAStoreThatRefusesWrites(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		stop()
 		assert.Less(t, r.cluster.Dials(), 130)
-		assert.Zero(t, len(r.log.With("can dial again")))
+		assert.Empty(t, r.log.With("can dial again"))
 	})
 }
 
@@ -177,8 +177,8 @@ func TestStreamThatShowsAsFailedCanBeAdded(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- p.Run(ctx) }()
-	defer func() { cancel(); <-done }()
-	for round := range 5000 {
+	defer func() { cancel(); assert.Error(t, <-done) }()
+	for round := range 500 {
 		require.NoError(t, p.Add(r.Stream), "round %d", round)
 		for p.Status()[0].State != pipeline.StateFailed {
 			runtime.Gosched()

@@ -42,11 +42,11 @@ func (s *NonTransactionalSender) addTraceHeaders(ctx context.Context, r *Record)
 		}
 	}
 	if s.check(&traced) != nil {
-		return nil
+		return nil //nolint:nilerr // the record goes without its trace
 	}
 	if cache := s.settings.Destination.Topics; cache != nil {
 		if known := cache.Known(r.Topic); known != nil && s.misfit(&traced, known) != nil {
-			return nil
+			return nil //nolint:nilerr // the record goes without its trace
 		}
 	}
 	r.Headers = traced.Headers

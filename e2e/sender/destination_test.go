@@ -122,7 +122,7 @@ func TestHiddenSettingsAreAskedForOnceAndNotMentioned(t *testing.T) {
 }
 
 func TestBrokerThatIgnoresTheQuestionDelaysOnlyTheFirstRecord(t *testing.T) {
-	eachEngine(t, func(t *testing.T, f *fixture) {
+	eachEngine(t, func(_ *testing.T, f *fixture) {
 		f.ControlKey(kmsg.DescribeConfigs.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 			f.KeepControl()
 			return nil, errors.New("hang up"), true

@@ -85,7 +85,7 @@ func (o *overlap) touch(c *Change, row Row, partial bool) {
 
 // missedBy returns the changes that c did not see, by key and in order, and forgets the
 // rest. It reports false if the table's columns changed between c and one of them.
-func (o *overlap) missedBy(c *chunk) (missed map[string][]Row, comparable bool) {
+func (o *overlap) missedBy(c *chunk) (missed map[string][]Row, conclusive bool) {
 	o.touches = slices.DeleteFunc(o.touches, func(t touch) bool { return c.visibility.sees(t.xid) })
 	missed, o.size = map[string][]Row{}, 0
 	for _, t := range o.touches {

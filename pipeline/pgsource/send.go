@@ -23,7 +23,6 @@ type sender struct {
 	at      pipeline.Locator
 	err     error // the first from sendRecord, in case the encoder drops it
 	headers []producer.Header
-	scratch []byte
 }
 
 func newSender(ctx context.Context, out *pipeline.Output, encode Encoder) *sender {

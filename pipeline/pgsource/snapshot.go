@@ -186,8 +186,8 @@ func (f *follower) handleSignal(content string) error {
 func (f *follower) sendChunk() error {
 	s := &f.snapshot
 	c, r := s.next, s.reader
-	missed, comparable := s.overlap.missedBy(c)
-	if !comparable {
+	missed, conclusive := s.overlap.missedBy(c)
+	if !conclusive {
 		s.stopReader()
 		return nil
 	}

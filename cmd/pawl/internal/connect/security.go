@@ -31,7 +31,7 @@ type secretFiles struct {
 func (s *secretFiles) read(path string) ([]byte, error) {
 	before, seen := s.contents[path]
 	if info, err := os.Stat(path); seen && (err != nil || !info.Mode().IsRegular()) {
-		return before, nil
+		return before, nil //nolint:nilerr // a rotation may remove the file for a moment
 	}
 	content, err := os.ReadFile(path)
 	if err != nil {

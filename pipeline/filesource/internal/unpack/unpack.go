@@ -69,7 +69,7 @@ func open(r *bufio.Reader) (io.Reader, error) {
 		for len(head) < len(magic) && bytes.HasPrefix([]byte(magic), head) {
 			more, err := r.Peek(len(head) + 1)
 			if err != nil {
-				return io.MultiReader(bytes.NewReader(more), failing{err}), nil
+				return io.MultiReader(bytes.NewReader(more), failing{err}), nil //nolint:nilerr // the reader returns it after these bytes
 			}
 			head = more
 		}
