@@ -96,7 +96,7 @@ func (m *manager) load(ctx context.Context) error {
 		}
 		switch {
 		case err == nil || ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // a stop is no failure
 		case classify.Classify(err).Disposition == classify.Fatal, !m.settings.follow && time.Since(began) >= storePatience:
 			return err
 		}

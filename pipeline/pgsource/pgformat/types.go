@@ -107,7 +107,7 @@ func arrayMapping(t pgsource.Type) mapping {
 	element := debeziumMapping(*t.Element)
 	m := mapping{append: arrayOf(element.append, t.Delimiter, false), kind: `"array","items":` + element.schema(true, "", ""), zero: "[]"}
 	if m.unavailable = "[" + element.unavailable + "]"; element.unavailable == "" {
-		m.unavailable = strings.ReplaceAll(fmt.Sprint([]byte(Unavailable)), " ", ",")
+		m.unavailable = strings.ReplaceAll(fmt.Sprint([]byte(Unavailable)), " ", ",") //nolint:staticcheck // the numbers are wanted
 	}
 	return m
 }
