@@ -59,7 +59,7 @@ type storedOffset struct {
 // sameTopic reports whether two topic ids may be of one topic.
 func sameTopic(a, b string) bool { return a == "" || b == "" || a == b }
 
-// bind learns what this session's offsets count, and returns every partition of its topics.
+// bind learns what the session's offsets count, and returns every partition of its topics.
 func (s *session) bind() (map[string][]int32, error) {
 	topics, err := s.coordinator.describe(s.readCtx, s.topics)
 	if err != nil {
