@@ -47,15 +47,20 @@ func (g *writeGuard) check() error {
 	g.mu.Lock()
 	err, expiry, source := g.err, g.expiry, g.source
 	g.mu.Unlock()
-	// The monotonic clock stands still while a machine is suspended, so the wall clock is asked
-	// too. If that jumps ahead, it only costs a restart.
-	switch now := time.Now(); {
+	switch {
 	case err != nil:
 		return err
-	case !expiry.IsZero() && (!now.Before(expiry) || !now.Round(0).Before(expiry.Round(0))):
+	case !expiry.IsZero() && hasPassed(expiry):
 		return lifecycle.ErrLeaseExpired
 	case source != nil:
 		return usercode.Func{Name: "the source's write guard"}.Call(source)
 	}
 	return nil
+}
+
+// hasPassed asks the wall clock too, since the monotonic one stands still while a machine is
+// suspended. If the wall clock jumps ahead, that only costs a restart.
+func hasPassed(t time.Time) bool {
+	now := time.Now()
+	return !now.Before(t) || !now.Round(0).Before(t.Round(0))
 }

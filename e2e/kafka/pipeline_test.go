@@ -96,7 +96,7 @@ func TestPipelineStopsAtOnceOnARevokedACL(t *testing.T) {
 	js.each((*job).resume)
 }
 
-func TestAnyClusterPipelineShrinksBatchesThatAreTooBigForTheTopic(t *testing.T) {
+func TestAnyClusterPipelineFitsItsBatchesToTheTopic(t *testing.T) {
 	t.Parallel()
 	c := anyCluster(t)
 	eachEngine(t, func(t *testing.T, e kafkaEngine) {
@@ -108,7 +108,7 @@ func TestAnyClusterPipelineShrinksBatchesThatAreTooBigForTheTopic(t *testing.T) 
 			return nil
 		})
 		require.NoError(t, j.wait())
-		assert.Positive(t, status().Sender.Failed, "no batch was refused")
+		assert.Zero(t, status().Sender.Failed, "a batch was refused")
 		assert.Zero(t, deadLetters.Load())
 		j.delivered()
 	})
