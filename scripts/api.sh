@@ -33,6 +33,8 @@ for commit in $(<scripts/releases); do
   }
   # No program can name a type under internal/, so it may move from one such package to another.
   breaks=$(sed -E 's#/internal/[a-z/]+\.#/internal.#g' <<<"$breaks" | sed -E '/: changed from (.*) to \1$/d')
+  # Nor can it name, and so compare, the unexported struct that a package's options fill in.
+  breaks=$(sed -E '/\.settings: old is comparable, new is not$/d' <<<"$breaks")
   [[ -z $breaks ]] || {
     printf 'The API is incompatible with that of commit %s:\n%s\n' "$commit" "$breaks" >&2
     exit 1
