@@ -58,7 +58,7 @@ groups:
           summary: 'Stream {{ $labels.stream }} has failed for good. /status has the cause.'
       - alert: PawlKeepsFailing
         # For attempts that look well until they fail. One burst of restarts leaves the window in time.
-        expr: pawl_failing == 1 and increase(pawl_restarts_total[5m]) > 0
+        expr: pawl_failing == 1 and increase(pawl_restarts_total[5m]) > 0 unless pawl_failed == 1
         for: 7m
         labels: {severity: critical}
         annotations:
