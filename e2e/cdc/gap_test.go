@@ -117,7 +117,7 @@ func TestTheStreamFollowsAFailoverOrStops(t *testing.T) {
 	s.await(rows)
 	primary.Stop(t)
 	spare.exec(`SELECT pg_promote()`)
-	s.database.DB = spare.DB
+	s.DB = spare.DB
 	if !hasFailover {
 		s.fails(pgsource.ErrGap, "a failover or a restore left it behind")
 		return

@@ -149,7 +149,7 @@ func newStream(db database, options ...pgsource.Option) *stream {
 	db.t.Cleanup(func() {
 		if s.done != nil {
 			s.cancel()
-			<-s.done
+			db.t.Log("the stream ended with:", <-s.done)
 		}
 		if db.t.Failed() {
 			db.t.Log(s.log.String())
@@ -221,7 +221,7 @@ func (s *stream) stop() {
 }
 
 // fails waits for a terminal failure of this kind, whose one line has each of the texts.
-func (s *stream) fails(kind error, texts ...string) error {
+func (s *stream) fails(kind error, texts ...string) (line string) {
 	s.t.Helper()
 	until(s.t, "the stream fails", func() bool { return s.status().State == pipeline.StateFailed })
 	err := <-s.done
@@ -233,7 +233,7 @@ func (s *stream) fails(kind error, texts ...string) error {
 	for _, text := range texts {
 		require.ErrorContains(s.t, err, text)
 	}
-	return err
+	return err.Error()
 }
 
 func header(r producer.Record, name string) string {

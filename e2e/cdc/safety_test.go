@@ -209,7 +209,7 @@ func TestEachSetupMistakeComesWithTheSQLThatMendsIt(t *testing.T) {
 	s.url = u.String()
 	for _, mistake := range []string{"wal_level is replica", "may not replicate", "slots are taken", "unlogged", "only its owner",
 		"cannot be read", "row security", "no replica identity", "may not create a publication"} {
-		text := s.start().fails(pgsource.ErrSetup, mistake).Error()
+		text := s.start().fails(pgsource.ErrSetup, mistake)
 		assert.NotContains(t, text, "secret")
 		assert.True(t, admin.holds(`SELECT count(*) = 1 AND NOT EXISTS (TABLE pg_publication) FROM pg_replication_slots`), "a refusal leaves nothing behind")
 		statements := mendingSQL.FindStringSubmatch(text)
