@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -112,7 +113,7 @@ func (s *NonTransactionalSender) check(r *Record) *pawl.Error {
 	case size > s.traits.MaxRecordBytes:
 		return invalid(r.Topic, "record_too_large",
 			fmt.Errorf("it takes %d bytes and %s allows %d; raise that and the topic's max.message.bytes, or send less",
-				size, s.traits.LimitName, s.traits.MaxRecordBytes))
+				size, cmp.Or(s.settings.LimitName, s.traits.LimitName), s.traits.MaxRecordBytes))
 	case !r.Timestamp.IsZero() && (r.Timestamp.Before(minTimestamp) || r.Timestamp.After(maxTimestamp)):
 		return invalid(r.Topic, "invalid_timestamp",
 			fmt.Errorf("its timestamp, in the year %d, is not between 1970 and 2262", r.Timestamp.UTC().Year()))

@@ -1,6 +1,7 @@
 package franz
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ type dialled struct {
 	client     *kgo.Client
 	traits     engine.Traits
 	batchBytes int
+	limitName  string // what errors call batchBytes
 	done       chan struct{}
 	valve      *engine.Valve
 	probes     int
@@ -72,6 +74,7 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 		d := &dialled{
 			life: life, sink: sink, inbox: inbox.New(), client: client, unbroken: unbroken, halt: halt,
 			traits: cfg.traits(), batchBytes: cfg.batchBytes(), done: make(chan struct{}),
+			limitName: cmp.Or(s.LimitName, "kgo.ProducerBatchMaxBytes"),
 		}
 		d.valve = engine.NewValve(life, s, sink, d.batchBytes, d.probe)
 		go func() {
@@ -110,7 +113,8 @@ func (d *dialled) connect(w *watcher) error {
 		id, _, err := d.client.ProducerID(context.Background()) // ends with the client
 		if err == nil {
 			if id < 0 && !w.settings.NoIdempotence {
-				return refusal("the brokers, or MaxVersions, do not support idempotence; pass producer.WithoutIdempotence")
+				return refusal("the brokers, or MaxVersions, do not support idempotence; pass %s",
+					cmp.Or(w.settings.NoIdempotenceName, "producer.WithoutIdempotence"))
 			}
 			return nil
 		}

@@ -92,7 +92,7 @@ func (m *message) settle(r *kgo.Record, err error) {
 // explain adds to a record's failure what the operator can do about it.
 func (d *dialled) explain(err error) error {
 	if errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge) {
-		return engine.TooLarge(err, "kgo.ProducerBatchMaxBytes", d.batchBytes)
+		return engine.TooLarge(err, d.limitName, d.batchBytes)
 	}
 	return err
 }

@@ -34,6 +34,8 @@ func tetherConnections(life context.Context, cfg *config, s *engine.Settings) []
 	s.Destination.Probe = &probe.Client{Open: tethered.Open, SASL: len(setting[[]sasl.Mechanism](cfg, kgo.SASL)) > 0}
 	if secure := setting[*tls.Config](cfg, kgo.DialTLSConfig); secure != nil { // the caller then has no dialer
 		s.Destination.Probe.Open, s.Destination.Probe.TLS = nil, secure
+		timeout := setting[time.Duration](cfg, kgo.DialTimeout)
+		tethered.Open = dialer.WithTLS((&net.Dialer{Timeout: timeout}).DialContext, secure, timeout)
 	}
 	silent := new(silences)
 	return []kgo.Opt{

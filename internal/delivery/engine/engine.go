@@ -92,6 +92,9 @@ type Settings struct {
 	RenewAfter int64
 	// FailureLevel, if set, caps the level at which failures are logged.
 	FailureLevel slog.Leveler
+	// LimitName and NoIdempotenceName, if set, are what errors call the largest record's size and
+	// WithoutIdempotence. The command names its flags here.
+	LimitName, NoIdempotenceName string
 	// TraceHeaders, if set, returns the headers that carry ctx's trace. Each replaces the
 	// record's own of that key, and one with a nil value only removes them.
 	TraceHeaders func(ctx context.Context) []Header

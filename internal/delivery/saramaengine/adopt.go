@@ -177,7 +177,7 @@ func (a *adopted) settle(acked []*sarama.ProducerMessage, failed []*sarama.Produ
 		case f == nil:
 		case m == nil && a.life.Err() != nil:
 		case m == nil:
-			a.sink.Broken("", -1, explain(f.Err, a.cfg))
+			a.sink.Broken("", -1, explain(f.Err, a.cfg, ""))
 		case a.life.Err() != nil:
 			a.sink.Aborted(&m.Envelope)
 		default:
@@ -186,7 +186,7 @@ func (a *adopted) settle(acked []*sarama.ProducerMessage, failed []*sarama.Produ
 			if f.Msg.Partition != m.partition {
 				partition = f.Msg.Partition
 			}
-			a.sink.Failed(&m.Envelope, partition, explain(f.Err, a.cfg))
+			a.sink.Failed(&m.Envelope, partition, explain(f.Err, a.cfg, ""))
 		}
 	}
 }

@@ -229,13 +229,13 @@ func (d *dialled) settle(f *sarama.ProducerError) {
 	switch {
 	case !ok && aborted:
 	case !ok: // one of sarama's own markers, which keep retries in order
-		d.sink.Broken(f.Msg.Topic, f.Msg.Partition, explain(f.Err, d.cfg))
+		d.sink.Broken(f.Msg.Topic, f.Msg.Partition, explain(f.Err, d.cfg, d.settings.LimitName))
 	case aborted:
 		d.sink.Aborted(&m.Envelope)
 	case m.partitioned:
-		d.sink.Failed(&m.Envelope, f.Msg.Partition, explain(f.Err, d.cfg))
+		d.sink.Failed(&m.Envelope, f.Msg.Partition, explain(f.Err, d.cfg, d.settings.LimitName))
 	default:
-		d.sink.Failed(&m.Envelope, -1, explain(f.Err, d.cfg))
+		d.sink.Failed(&m.Envelope, -1, explain(f.Err, d.cfg, d.settings.LimitName))
 	}
 }
 

@@ -1,6 +1,7 @@
 package saramaengine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -91,12 +92,12 @@ func (r *reworded) Error() string { return r.text }
 func (r *reworded) Unwrap() error { return r.cause }
 
 // explain adds to a record's failure what the operator can do about it.
-func explain(err error, cfg *sarama.Config) error {
+func explain(err error, cfg *sarama.Config, limitName string) error {
 	switch {
 	case err == nil:
 		return errors.New("the producer reported a failure without a cause")
 	case errors.Is(err, sarama.ErrMessageSizeTooLarge), errors.Is(err, sarama.ErrMessageSetSizeTooLarge):
-		return engine.TooLarge(err, "Producer.MaxMessageBytes", cfg.Producer.MaxMessageBytes)
+		return engine.TooLarge(err, cmp.Or(limitName, "Producer.MaxMessageBytes"), cfg.Producer.MaxMessageBytes)
 	}
 	return err
 }
