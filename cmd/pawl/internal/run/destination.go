@@ -17,6 +17,9 @@ import (
 
 // Destination is a topic in the cluster that answered first. It is safe for concurrent use.
 type Destination struct {
+	// Check, if set, is asked at each dial. It is for a stream whose topics only its source knows.
+	Check func(context.Context) error
+
 	cluster    *connect.Cluster
 	topic      string
 	required   []string // the topics that must exist, and allow this user to write
@@ -56,7 +59,10 @@ func (d *Destination) Dial(ctx context.Context, opts ...producer.Option) (*produ
 	if err != nil {
 		return nil, err
 	}
-	if err := d.check(ctx); err != nil {
+	if err = d.check(ctx); err == nil && d.Check != nil {
+		err = d.Check(ctx)
+	}
+	if err != nil {
 		_ = sender.Close(ctx) // it holds no record
 		return nil, err
 	}
