@@ -69,6 +69,7 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 	r.born = time.Now()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
+	defer r.startWatch(ctx)()
 	for r.end == nil {
 		cancelled := ctx.Done()
 		if r.cancelled {
@@ -94,7 +95,7 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 	}
 	r.dialContexts.end()
 	if failure := r.end.Failure; failure != nil {
-		r.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", r.machine.Status().Position),
+		r.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
 			"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
 	}
 	return r.end.Failure
@@ -130,7 +131,9 @@ func (r *runner) step(ctx context.Context, e lifecycle.Event) {
 	if r.attempt != nil {
 		r.attempt.guard.setLease(r.born, r.storeAsked, r.machine.WritesUntil())
 	}
-	r.status.follow(r.machine.Status())
+	status := r.machine.Status()
+	status.Position = r.stream.Source.redact(status.Position)
+	r.status.follow(status)
 	for _, action := range actions {
 		r.perform(ctx, action)
 	}

@@ -34,7 +34,7 @@ type Status struct {
 	Added time.Time
 
 	// Position is the newest safe position, and UpdatedAt when it was stored. That is
-	// zero until it is known.
+	// zero until it is known. [Source.Redact] may have left a part of the position out.
 	Position  string
 	UpdatedAt time.Time
 	// CheckpointLatency has the time that each commit took: the store's write, and the source's Confirm.
@@ -127,6 +127,9 @@ func (h *statusHolder) read() Status {
 // follow copies the machine's part of the status.
 func (h *statusHolder) follow(m lifecycle.Status) {
 	h.update(func(st *Status) {
+		if m.State == lifecycle.Standby && st.State != StateStandby { // what Read reported is the holder's to know now
+			st.Source = SourceStatus{SnapshotRows: st.Source.SnapshotRows, Losses: st.Source.Losses}
+		}
 		st.State, st.Position, st.UpdatedAt = State(m.State), m.Position, m.UpdatedAt
 		st.Restarts, st.RestartsLeft, st.Failing = m.Restarts, m.RestartsLeft, m.Failing
 		st.Holding, st.Holder, st.Epoch, st.Isolated = m.Holding, m.Holder, m.Epoch, m.Isolated
@@ -138,9 +141,6 @@ func (h *statusHolder) follow(m lifecycle.Status) {
 		}
 		if m.State != lifecycle.Running {
 			st.Source.Waiting = ""
-		}
-		if m.State == lifecycle.Standby { // only the holder knows how far behind the stream is
-			st.Source = SourceStatus{SnapshotRows: st.Source.SnapshotRows, Losses: st.Source.Losses}
 		}
 	})
 }

@@ -48,6 +48,15 @@ type Source struct {
 	// OneShot says that the input cannot be read again, as with a pipe. The stream
 	// then needs no store, and every failure is terminal.
 	OneShot bool
+
+	// Watch, if set, runs for as long as the stream does, and must return when ctx ends. Its
+	// report is Output.Report for the times when Read is not running, such as a Kafka outage,
+	// and does nothing at other times.
+	Watch func(ctx context.Context, report func(SourceStatus))
+
+	// Redact, if set, returns what the status and the log may show of a position that holds
+	// keys or values. It must be quick.
+	Redact func(position string) string
 }
 
 // ErrSkipPosition is for [Source.Confirm] to return when it has not committed the
