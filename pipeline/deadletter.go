@@ -63,9 +63,9 @@ func (o *Output) deadLetter(d DeadLetter, streak int) error {
 	r, ctx := o.runner, o.drainCtx
 	switch limit := r.settings.maxDeadLetters; {
 	case r.stream.DeadLetter == nil:
-		return atFault(d, "mend it, or set a dead-letter handler")
+		return atFault(d, fault.ErrNeedsDeadLetters)
 	case streak > limit:
-		return atFault(d, fmt.Sprintf("the %d records before it were dead letters too, which is the cap", limit))
+		return atFault(d, fmt.Errorf("the %d records before it were dead letters too, which is the cap", limit))
 	}
 	select {
 	case r.handlerTurn <- struct{}{}:
@@ -96,11 +96,11 @@ func (o *Output) deadLetter(d DeadLetter, streak int) error {
 }
 
 // atFault returns d's error with the record's name, and what follows from it.
-func atFault(d DeadLetter, advice string) error {
+func atFault(d DeadLetter, advice error) error {
 	err := *fault.WithCode(pawl.CodeProduceDataFailed, d.Err)
 	v := err.Verdict()
 	v.Disposition = classify.Fatal // whatever the broker's code says, it has followed this record
-	err.Err = settledFault{fault.Pin(fmt.Errorf("%s is at fault: %w; %s", describe(d), err.Err, advice), v)}
+	err.Err = settledFault{fault.Pin(fmt.Errorf("%s is at fault: %w; %w", describe(d), err.Err, advice), v)}
 	return &err
 }
 

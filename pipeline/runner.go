@@ -95,7 +95,7 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 	}
 	r.dialContexts.end()
 	if failure := r.end.Failure; failure != nil {
-		r.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
+		r.log.Log(ctx, r.settings.failureLevel, "stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
 			"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
 	}
 	return r.end.Failure

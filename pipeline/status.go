@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/latency"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/producer"
@@ -52,7 +53,7 @@ type Status struct {
 	RestartsLeft int    // -1 if there is no limit
 
 	// LastFailure is the *pawl.Error that ended the last attempt that failed, or nil.
-	// Failing says that the stream has made no progress since.
+	// Failing says that the stream has made no progress since. See also [SourceStatus.Retrying].
 	LastFailure error
 	Failing     bool
 	Failures    []FailureCount
@@ -73,6 +74,9 @@ type Status struct {
 type SourceStatus struct {
 	// Waiting says why the source cannot read for now, such as a file that is missing.
 	Waiting string
+	// Retrying is an error that the source keeps retrying, such as that of a server that is down.
+	// While it is set, the stream is Failing, with this as its LastFailure.
+	Retrying error
 
 	// How far the source is behind the end of its input.
 	LagBytes, LagRecords int64
@@ -115,6 +119,9 @@ func (h *statusHolder) read() Status {
 	defer h.mu.Unlock()
 	st := h.status
 	st.Failures, st.WeakTopics = slices.Clone(st.Failures), slices.Clone(st.WeakTopics)
+	if err := st.Source.Retrying; err != nil && st.State == StateRunning {
+		st.Failing, st.LastFailure = true, fault.WithCode(pawl.CodeSourceFailed, err)
+	}
 	if h.sender != nil {
 		st.Sender = h.sender.Stats()
 		addCounts(&st.Sender, h.status.Sender)
@@ -140,7 +147,7 @@ func (h *statusHolder) follow(m lifecycle.Status) {
 			st.LastFailure = m.LastFailure
 		}
 		if m.State != lifecycle.Running {
-			st.Source.Waiting = ""
+			st.Source.Waiting, st.Source.Retrying = "", nil
 		}
 	})
 }
