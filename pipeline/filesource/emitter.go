@@ -36,6 +36,7 @@ type lineReader interface {
 type emitter struct {
 	out    *pipeline.Output
 	keys   *jsonkey.Extractor // nil for no key
+	ids    tail.IDFormatter
 	record producer.Record
 
 	sent, marked                 tail.Position // sent is after the last line handed to out
@@ -63,10 +64,10 @@ func newEmitter(out *pipeline.Output, topic string, s settings, losses *atomic.I
 func (e *emitter) emitAll(ctx context.Context, r lineReader) error {
 	for ctx.Err() == nil {
 		line, err := r.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return e.Idle(r.Position())
-		}
 		if err != nil {
+			if errors.Is(err, io.EOF) {
+				return e.Idle(r.Position())
+			}
 			_ = e.Idle(r.Position()) // err came first, and decides
 			return err
 		}
@@ -87,7 +88,7 @@ func (e *emitter) emit(ctx context.Context, line *tail.Line) (err error) {
 		e.record.Key, bad = e.keys.Key(line.Text)
 	}
 	if headers := e.record.Headers; len(headers) > 1 {
-		headers[1].Value = line.ID.Append(headers[1].Value[:0])
+		headers[1].Value = e.ids.Format(&line.ID)
 	}
 
 	// Marking before a bad or a long line lets a run that it stops store every line before it.

@@ -40,11 +40,10 @@ func covered(ctx context.Context, path, position string, all bool, fn func(Line)
 	if err != nil {
 		return 0, judge(err)
 	}
-	var id []byte
+	var ids tail.IDFormatter
 	var fnErr error
 	unread, err := tail.Covered(ctx, cfg, pos, all, func(line *tail.Line) error {
-		id = line.ID.Append(id[:0])
-		fnErr = fn(Line{Number: line.ID.Line, Text: line.Text, Position: id, Path: line.Path})
+		fnErr = fn(Line{Number: line.ID.Line, Text: line.Text, Position: ids.Format(&line.ID), Path: line.Path})
 		return fnErr
 	})
 	if fnErr != nil {
@@ -60,7 +59,7 @@ func ShortPosition(position string) (string, error) {
 	if err != nil || position == "" {
 		return "", err
 	}
-	return string(pos.LastLine().Append(nil)), nil
+	return pos.LastLine().String(), nil
 }
 
 // PositionBefore returns a position from which a stream goes on with the line of this

@@ -46,7 +46,7 @@ var signatures = []struct{ prefix, advice string }{
 // detectEncoding looks at the input's first bytes. It is undecided while more
 // of them may come and could change the answer.
 func detectEncoding(head []byte, complete bool) (encoding, error) {
-	mayBeUTF16 := len(head) < 2 || len(head) < utf16SignBytes && bytes.IndexByte(head, 0) >= 0
+	mayBeUTF16 := len(head) < 2 || len(head) < utf16SignBytes && (head[0] == 0 || head[1] == 0)
 	if len(head) == 0 || !complete && mayBeUTF16 {
 		return undecided, nil
 	}
@@ -137,4 +137,39 @@ func (e encoding) appendUTF8(dst, src []byte) ([]byte, error) {
 		dst = utf8.AppendRune(dst, r)
 	}
 	return dst, nil
+}
+
+// detect skips a hole at the input's start, and settles the encoding of what follows.
+func (s *Scanner) detect(complete bool) (decided bool, err error) {
+	if s.enc != undecided {
+		return true, nil
+	}
+	least := leastHole
+	if s.cfg.AnyBytes {
+		least = leastHoleInAnyBytes
+	}
+	nuls := len(s.unread) - len(bytes.TrimLeft(s.unread, "\x00"))
+	switch {
+	case s.at.Offset > 0:
+		s.consume(nuls)
+	case !complete && nuls > 0 && (len(s.unread) < utf16SignBytes || nuls == len(s.unread) && nuls < least):
+		return false, nil
+	case nuls >= least && !bytes.HasPrefix(s.unread, []byte(utf32BEBOM)):
+		s.consume(nuls)
+	}
+	s.enc, err = detectEncoding(s.unread, complete)
+	return s.enc != undecided, err
+}
+
+// CheckLineEndings refuses an input whose lines are divided by CR alone, which
+// would otherwise pass for one long line. Call it before waiting for more input.
+func (s *Scanner) CheckLineEndings() error {
+	if s.at.Line > 0 || s.resumed || s.enc == undecided {
+		return nil
+	}
+	whole := s.unread[:len(s.unread)-len(s.unread)%s.enc.width()]
+	if s.enc.index(s.enc.trimReturns(whole), '\r') >= 0 {
+		return unreadablef(`its lines end in CR alone; convert them to LF, for instance with tr '\r' '\n'`)
+	}
+	return nil
 }

@@ -4,7 +4,6 @@ package lines
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -77,6 +76,10 @@ type Scanner struct {
 	resumed  bool  // unread starts with the rest of a line that was seen before
 	dropping bool  // unread starts with the rest of a line that is too long
 	line     Line
+
+	// The input is checked for NULs and invalid UTF-8 a block at a time, up to the offset
+	// checkedTo. Up to validTo, it is whole lines that have passed.
+	checkedTo, validTo int64
 }
 
 // NewScanner returns a Scanner at the start of r.
@@ -123,6 +126,9 @@ func (s *Scanner) Fork(r io.Reader, p Place) *Scanner {
 
 // Next returns the next line that has its newline, or io.EOF if there is none yet.
 func (s *Scanner) Next() (*Line, error) {
+	if s.at.Offset < s.validTo && s.takeOrdinary() {
+		return &s.line, nil
+	}
 	for {
 		end, err := s.findNewline()
 		var line *Line
@@ -179,6 +185,40 @@ func (s *Scanner) findNewline() (int, error) {
 	return -1, nil
 }
 
+// takeOrdinary is take for a line of valid UTF-8, as long as it needs no closer look: it is not
+// too long, and its first byte shows that it is not blank and has no BOM.
+func (s *Scanner) takeOrdinary() bool {
+	n := bytes.IndexByte(s.unread, '\n')
+	if first := s.unread[0]; first <= ' ' || first == utf8BOM[0] || n > s.cfg.MaxBytes {
+		return false
+	}
+	text := s.unread[:n]
+	for text[len(text)-1] == '\r' {
+		text = text[:len(text)-1]
+	}
+	number, offset, sum := s.at.Line+1, s.at.Offset+int64(len(text)), Sum(s.at.Sum, text)
+	s.line.Place, s.line.Text, s.line.Fault = Place{number, offset, sum}, text, nil
+
+	sum = ^sum // for a byte or two, the table is quicker than a call
+	for _, b := range s.unread[len(text) : n+1] {
+		sum = castagnoli[byte(sum)^b] ^ sum>>8
+	}
+	s.at, s.unread = Place{number, s.at.Offset + int64(n) + 1, ^sum}, s.unread[n+1:]
+	return true
+}
+
+// checkBlock checks all the whole lines that have been read, unless they have been checked.
+func (s *Scanner) checkBlock() {
+	if s.enc != plain || s.at.Offset < s.checkedTo {
+		return
+	}
+	block := s.unread[:bytes.LastIndexByte(s.unread, '\n')+1]
+	s.checkedTo = s.at.Offset + int64(len(block))
+	if s.checkText(block) == nil {
+		s.validTo = s.checkedTo
+	}
+}
+
 // take consumes a line of n bytes and its newline. It returns nil for a line
 // that is blank or was seen before.
 func (s *Scanner) take(n, newline int) (*Line, error) {
@@ -197,7 +237,8 @@ func (s *Scanner) take(n, newline int) (*Line, error) {
 	s.at.Line++
 	s.consume(len(raw))
 	s.line.Place = s.at
-	s.consumeEnding(n - len(raw) + newline)
+	s.consume(n - len(raw) + newline)
+	s.checkBlock()
 
 	text, fault := s.decode(raw)
 	if s.at.Line == 1 && errors.Is(fault, errNUL) {
@@ -222,15 +263,12 @@ func (s *Scanner) takeTooLong() (*Line, error) {
 	}
 	s.at.Line++
 	s.consume(n)
-	s.dropping = true
+	s.dropping, s.validTo = true, 0
 	s.line = Line{Place: s.at, Fault: TooLongError{Start: start, Limit: s.cfg.MaxBytes}}
 	return &s.line, nil
 }
 
 func (s *Scanner) decode(raw []byte) ([]byte, error) {
-	if s.enc == plain && isASCIIText(raw) {
-		return raw, nil
-	}
 	text := raw
 	if s.enc != plain {
 		var err error
@@ -241,31 +279,27 @@ func (s *Scanner) decode(raw []byte) ([]byte, error) {
 	}
 	// Any line may start with a BOM: files that were joined keep theirs.
 	text = bytes.TrimPrefix(text, []byte(utf8BOM))
+	if err := s.checkText(text); err != nil {
+		return raw, err
+	}
+	return text, nil
+}
+
+func (s *Scanner) checkText(text []byte) error {
 	switch {
 	case s.cfg.AnyBytes:
 	case bytes.IndexByte(text, 0) >= 0:
-		return raw, errNUL
+		return errNUL
 	case !utf8.Valid(text):
-		return raw, errNotUTF8
+		return errNotUTF8
 	}
-	return text, nil
+	return nil
 }
 
 func (s *Scanner) consume(n int) {
 	s.at.Sum = Sum(s.at.Sum, s.unread[:n])
 	s.at.Offset += int64(n)
 	s.unread, s.searched = s.unread[n:], 0
-}
-
-// consumeEnding is consume for a byte or two, where a table is quicker than a call.
-func (s *Scanner) consumeEnding(n int) {
-	sum := ^s.at.Sum
-	for _, b := range s.unread[:n] {
-		sum = castagnoli[byte(sum)^b] ^ sum>>8
-	}
-	s.at.Sum = ^sum
-	s.at.Offset += int64(n)
-	s.unread = s.unread[n:]
 }
 
 // fill reads more input behind unread. The buffer outgrows bufferSize only while one line fills it.
@@ -299,58 +333,8 @@ func (s *Scanner) resize(n int) {
 	s.unread = s.buf[:copy(s.buf, s.unread)]
 }
 
-// detect skips a hole at the input's start, and settles the encoding of what follows.
-func (s *Scanner) detect(complete bool) (decided bool, err error) {
-	if s.enc != undecided {
-		return true, nil
-	}
-	least := leastHole
-	if s.cfg.AnyBytes {
-		least = leastHoleInAnyBytes
-	}
-	nuls := len(s.unread) - len(bytes.TrimLeft(s.unread, "\x00"))
-	switch {
-	case s.at.Offset > 0:
-		s.consume(nuls)
-	case !complete && nuls > 0 && (len(s.unread) < utf16SignBytes || nuls == len(s.unread) && nuls < least):
-		return false, nil
-	case nuls >= least && !bytes.HasPrefix(s.unread, []byte(utf32BEBOM)):
-		s.consume(nuls)
-	}
-	s.enc, err = detectEncoding(s.unread, complete)
-	return s.enc != undecided, err
-}
-
-// CheckLineEndings refuses an input whose lines are divided by CR alone, which
-// would otherwise pass for one long line. Call it before waiting for more input.
-func (s *Scanner) CheckLineEndings() error {
-	if s.at.Line > 0 || s.resumed || s.enc == undecided {
-		return nil
-	}
-	whole := s.unread[:len(s.unread)-len(s.unread)%s.enc.width()]
-	if s.enc.index(s.enc.trimReturns(whole), '\r') >= 0 {
-		return unreadablef(`its lines end in CR alone; convert them to LF, for instance with tr '\r' '\n'`)
-	}
-	return nil
-}
-
 func unreadablef(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrUnreadable, fmt.Sprintf(format, args...))
-}
-
-// isASCIIText reports whether every byte is from 1 to 127, which spares most lines all other checks.
-func isASCIIText(b []byte) bool {
-	const ones, highBits = 0x0101010101010101, 0x8080808080808080
-	if len(b) < 8 {
-		return false
-	}
-	last := binary.LittleEndian.Uint64(b[len(b)-8:])
-	seen := last | (last - ones) // a NUL borrows, and so sets its high bit
-	for ; len(b) >= 8; b = b[8:] {
-		word := binary.LittleEndian.Uint64(b)
-		seen |= word | (word - ones)
-	}
-	return seen&highBits == 0
 }
 
 func isBlank(text []byte) bool {

@@ -70,6 +70,10 @@ func TestFilesAsPeopleSaveThemGiveTheSameLines(t *testing.T) {
 			got, places, err := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), testConfig))
 			require.NoError(t, err)
 			require.Equal(t, want, got)
+			got, atOnce, err := readAll(NewScanner(strings.NewReader(input), testConfig))
+			require.NoError(t, err)
+			require.Equal(t, want, got)
+			require.Equal(t, places, atOnce)
 
 			for i, p := range places {
 				assert.Equal(t, crc32.Checksum([]byte(input[:p.Offset]), castagnoli), p.Sum)
@@ -123,7 +127,7 @@ func TestBadByteIsFoundAnywhereInALine(t *testing.T) {
 			for _, bad := range []byte{0, 0x80, 0xff} {
 				line := bytes.Repeat([]byte{1}, n)
 				line[i] = bad
-				got, _, err := readAll(NewScanner(strings.NewReader("first\n"+string(line)), testConfig))
+				got, _, err := readAll(NewScanner(strings.NewReader("first\n"+string(line)+"\n"), testConfig))
 				require.NoError(t, err)
 				require.Equal(t, "2!"+string(line), got[1])
 			}
@@ -255,6 +259,7 @@ func TestGrowingInputNeverGivesHalfALine(t *testing.T) {
 // FuzzScanner checks that neither the size of the reads nor a resume changes any line.
 func FuzzScanner(f *testing.F) {
 	f.Add("a\r\n\nb", false)
+	f.Add("0\n\x00", false)
 	f.Add("\xff\xfea\x00\n\x00b\x00", false)
 	f.Add("\n\x00a\x00\n\x00", true)
 	f.Add("\x00\x00\x00a\n"+strings.Repeat("x", 40)+"\nb", false)

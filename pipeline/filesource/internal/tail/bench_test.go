@@ -24,13 +24,13 @@ func lineLoop(tb testing.TB) func() {
 	reader, err := Open(ctx, Config{Path: path, Lines: lines.Config{MaxBytes: 1024}}, Position{})
 	require.NoError(tb, err)
 	tb.Cleanup(reader.Close)
-	var id []byte
+	var ids IDFormatter
 	return func() {
 		line, err := reader.Next(ctx)
 		if err != nil {
 			tb.Fatal(err)
 		}
-		if id = line.ID.Append(id[:0]); line.ID.Line == count {
+		if ids.Format(&line.ID); line.ID.Line == count {
 			reader.current.rewind(ctx)
 			reader.current.sentTo = 0
 		}

@@ -91,7 +91,7 @@ func (r *Reader) replay(ctx context.Context, rd *reading, end int64, fn func(*Li
 			break
 		}
 		if err == nil {
-			err = fn(&Line{line, r.pos.idOf(rd.rotation, line.Place), rd.file.Name()})
+			err = fn(&Line{line, ID{rd.rotation, line.Place, r.pos.originOf(rd.rotation)}, rd.file.Name()})
 		}
 		if err != nil {
 			return inFile(rd.file.Name(), err)

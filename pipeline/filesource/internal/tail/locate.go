@@ -52,7 +52,7 @@ func (r *Reader) skipLines(ctx context.Context, last int64) error {
 		if err != nil {
 			return err
 		}
-		r.moveTo(line.Place, r.current.unread())
+		r.moveTo(&line.Place, r.current.unread())
 	}
 }
 

@@ -87,7 +87,7 @@ func (f *folder) readUntil(ctx context.Context, from Position, follow bool, watc
 		if r.pos, r.err = reader.Position(), err; err != nil {
 			return r
 		}
-		r.texts, r.ids, r.positions = append(r.texts, string(line.Text)), append(r.ids, string(line.ID.Append(nil))), append(r.positions, r.pos)
+		r.texts, r.ids, r.positions = append(r.texts, string(line.Text)), append(r.ids, line.ID.String()), append(r.positions, r.pos)
 	}
 }
 

@@ -2,7 +2,6 @@ package tail
 
 import (
 	"errors"
-	"math/rand/v2"
 	"strconv"
 	"strings"
 
@@ -13,56 +12,8 @@ import (
 var ErrBadPosition = errors.New("the checkpoint is not a file position, such as a record's pawl-position header" +
 	" (was it set by hand, or by a newer pawl?)")
 
-const (
-	originBytes = 6
-	// unknown is Position.Unread where the position does not say.
-	unknown = -1
-)
-
-// ID tells one line from every other, and is the same on a replay.
-type ID struct {
-	Rotations int64 // how many files with lines came before this one
-	lines.Place
-	Origin uint64 // drawn when the stream began; 0 for a line that version 1 may have sent
-}
-
-// NewOrigin returns an origin for a new stream.
-func NewOrigin() uint64 { return 1 + rand.Uint64N(1<<(8*originBytes)-1) } //nolint:gosec // it is no secret
-
-// Append appends the ID's text, which is a position too. It runs for every line, so it
-// fills one buffer from its end, where strconv would fill and copy one for each number.
-func (id ID) Append(b []byte) []byte {
-	var text [96]byte
-	i, version := len(text), byte('1')
-	if id.Origin != 0 {
-		i, version = putHex(&text, i, id.Origin, 2*originBytes), '2'
-	}
-	i = putHex(&text, i, uint64(id.Sum), 8)
-	i = putDecimal(&text, i, uint64(id.Offset))
-	i = putDecimal(&text, i, uint64(id.Line))
-	i = putDecimal(&text, i, uint64(id.Rotations))
-	text[i-2], text[i-1] = 'v', version
-	return append(b, text[i-2:]...)
-}
-
-// putHex and putDecimal write a colon and n before text[end], and return where they begin.
-func putHex(text *[96]byte, end int, n uint64, digits int) int {
-	field := text[end-digits : end]
-	for i := len(field) - 1; i >= 0; i, n = i-1, n>>4 {
-		field[i] = "0123456789abcdef"[n&15]
-	}
-	text[end-digits-1] = ':'
-	return end - digits - 1
-}
-
-func putDecimal(text *[96]byte, end int, n uint64) int {
-	for more := true; more; more = n > 0 {
-		end--
-		text[end], n = '0'+byte(n%10), n/10
-	}
-	text[end-1] = ':'
-	return end - 1
-}
+// unknown is Position.Unread where the position does not say.
+const unknown = -1
 
 // Position is a place in a log. Its text is a stored format: change it only under a
 // new version, and keep reading the earlier ones.
@@ -122,23 +73,22 @@ func (p *Position) note(change func(*notes)) {
 	n.text, p.notes = string(b), &n
 }
 
-// idOf returns the ID of a line in the stream's file with this number.
-func (p Position) idOf(rotation int64, place lines.Place) ID {
+// originOf returns the origin in the IDs of the lines in the stream's file with this number.
+func (p *Position) originOf(rotation int64) uint64 {
 	if rotation < p.notes.originFrom {
-		return ID{Rotations: rotation, Place: place}
+		return 0
 	}
-	return ID{Rotations: rotation, Place: place, Origin: p.Origin}
+	return p.Origin
 }
 
 // LastLine returns the ID of the line that the position is at the end of.
-func (p Position) LastLine() ID { return p.idOf(p.Rotations, p.Place) }
+func (p Position) LastLine() ID { return ID{p.Rotations, p.Place, p.originOf(p.Rotations)} }
 
 func (p Position) String() string {
-	b := p.Append(make([]byte, 0, 96))
 	if p.notes == nil || p.notes.text == "" {
-		return string(b)
+		return p.ID.String()
 	}
-	return string(strconv.AppendInt(append(b, ':'), p.Unread, 10)) + p.notes.text
+	return p.ID.String() + ":" + strconv.FormatInt(p.Unread, 10) + p.notes.text
 }
 
 func appendNumbers(b []byte, numbers []*int64) []byte {

@@ -1,6 +1,7 @@
 package tail
 
 import (
+	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -39,6 +40,26 @@ func TestPositionFormatsAreKept(t *testing.T) {
 	}
 }
 
+func TestFormatterAgreesWithString(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var f IDFormatter
+	var id ID
+	for range 20_000 {
+		id.Line, id.Offset, id.Sum = id.Line+random.Int64N(3), id.Offset+random.Int64N(1<<random.IntN(24)), random.Uint32()
+		switch random.IntN(300) {
+		case 0:
+			id.Rotations = random.Int64N(20)
+		case 1:
+			id.Origin = random.Uint64N(3)
+		case 2:
+			id.Line = random.Int64N(id.Line + 1)
+		case 3:
+			id.Offset = 0
+		}
+		require.Equal(t, id.String(), string(f.Format(&id)))
+	}
+}
+
 func FuzzParsePosition(f *testing.F) {
 	f.Add(version2)
 	f.Add("v2:0:1:9:e3069283:0123456789ab")
@@ -49,7 +70,7 @@ func FuzzParsePosition(f *testing.F) {
 			return
 		}
 		require.True(t, strings.HasPrefix(text, pos.String()), "only the hints of version 1 are dropped")
-		id, err := ParsePosition(string(pos.Append(nil)))
+		id, err := ParsePosition(pos.ID.String())
 		require.NoError(t, err)
 		require.Equal(t, pos.ID, id.ID)
 	})

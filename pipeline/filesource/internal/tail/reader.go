@@ -154,9 +154,10 @@ func (r *Reader) Next(ctx context.Context) (*Line, error) {
 		switch {
 		case err == nil:
 			if rd == r.current {
-				r.moveTo(line.Place, rd.unread())
+				r.moveTo(&line.Place, rd.unread())
 			}
-			r.line = Line{line, r.pos.idOf(rd.rotation, line.Place), rd.file.Name()}
+			r.line.Line, r.line.Path = line, rd.file.Name()
+			r.line.ID.Rotations, r.line.ID.Place, r.line.ID.Origin = rd.rotation, line.Place, r.pos.originOf(rd.rotation)
 			return &r.line, nil
 		case !errors.Is(err, io.EOF):
 			err = r.recover(ctx, rd, err)
@@ -172,11 +173,11 @@ func (r *Reader) Next(ctx context.Context) (*Line, error) {
 	}
 }
 
-func (r *Reader) moveTo(place lines.Place, unread int64) {
+func (r *Reader) moveTo(place *lines.Place, unread int64) {
 	if r.pos.Line == 0 {
 		r.pos.note(func(n *notes) { n.firstLine, n.firstBytes, n.firstSum = place.Line, place.Offset, int64(place.Sum) })
 	}
-	r.pos.Place, r.pos.Unread = place, unread
+	r.pos.Place, r.pos.Unread = *place, unread
 }
 
 // nextRotation moves the position to the start of whichever file comes next.
