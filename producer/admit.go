@@ -90,7 +90,7 @@ func (s *NonTransactionalSender) misfit(r *Record, topic *topics.Settings) *pawl
 			"it has no key, and this topic needs keys because it is compacted", d.ClientError(int16(sarama.ErrInvalidRecord)),
 		})
 	}
-	if limit := topic.MaxMessageBytes; limit > 0 && !d.Compresses {
+	if limit := topic.MaxMessageBytes; limit > 0 && !d.Compresses && roughSize(r)+batchHeader > limit {
 		if size := batchSize(r); size > limit {
 			return invalid(r.Topic, "record_too_large", foreseen{
 				fmt.Sprintf("it takes %d bytes and the topic's max.message.bytes allows %d; raise that, or send less", size, limit),

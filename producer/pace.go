@@ -43,7 +43,8 @@ func (s *NonTransactionalSender) acknowledged(e *envelope.Envelope) {
 func (s *NonTransactionalSender) tick() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pacer.Tick(s.now(), s.ledger.Safe())
+	s.clock = s.now()
+	s.pacer.Tick(s.clock, s.ledger.Safe())
 	s.unready = false
 	s.wake()
 }

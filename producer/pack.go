@@ -1,10 +1,6 @@
 package producer
 
-import (
-	"time"
-
-	"github.com/pawl/pawl/internal/delivery/envelope"
-)
+import "github.com/pawl/pawl/internal/delivery/envelope"
 
 // headerBookkeeping is what a header of a pending record costs beyond its bytes.
 const headerBookkeeping = 128
@@ -35,9 +31,9 @@ func (f footprint) small() bool {
 // cost is what pack will charge the record against the buffer's limit.
 func (f footprint) cost() int { return envelope.Capacity(f.buffer) + envelope.Bookkeeping + f.headers }
 
-// pack copies r, which was sent at now, into e and returns e.
-func (f footprint) pack(e *envelope.Envelope, r *Record, now time.Duration) *envelope.Envelope {
-	e.Cost, e.Since = len(e.Buffer)+envelope.Bookkeeping+f.headers, now
+// pack copies r into e and returns e.
+func (f footprint) pack(e *envelope.Envelope, r *Record) *envelope.Envelope {
+	e.Cost = len(e.Buffer) + envelope.Bookkeeping + f.headers
 	e.Topic, e.Metadata, e.Reported, e.OwnTime = r.Topic, r.Metadata, false, hasOwnTime(r)
 	e.Payload = uint32(len(r.Key) + len(r.Value)) //nolint:gosec // within the limit on a record's size
 

@@ -59,6 +59,9 @@ const (
 	headerOverhead = 10
 )
 
+// batchHeader is what a batch takes beside its records.
+const batchHeader = 61
+
 const maxTopicLength = 249
 
 // The clients encode a timestamp through its nanoseconds, which wrap silently.
@@ -84,7 +87,7 @@ func (s *NonTransactionalSender) Check(r Record) error {
 
 // batchSize is the size of a batch that holds only r, uncompressed, as a broker measures it.
 func batchSize(r *Record) int {
-	const batchHeader, fixedFields = 61, 3 // the attributes, and two deltas of zero
+	const fixedFields = 3 // the attributes, and two deltas of zero
 	size := fixedFields + sized(len(r.Key)) + sized(len(r.Value)) + varintSize(len(r.Headers))
 	for _, h := range r.Headers {
 		size += sized(len(h.Key)) + sized(len(h.Value))
@@ -98,12 +101,18 @@ func sized(n int) int { return varintSize(n) + n }
 // varintSize is the size of n, which is not negative, in Kafka's zigzag encoding.
 func varintSize(n int) int { return bits.Len(uint(n))/7 + 1 } //nolint:gosec // a length
 
-// check is the part of Check that needs no broker.
-func (s *NonTransactionalSender) check(r *Record) *pawl.Error {
+// roughSize is the size of r as sarama reckons it, which is never too low.
+func roughSize(r *Record) int {
 	size := recordOverhead + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {
 		size += headerOverhead + len(h.Key) + len(h.Value)
 	}
+	return size
+}
+
+// check is the part of Check that needs no broker.
+func (s *NonTransactionalSender) check(r *Record) *pawl.Error {
+	size := roughSize(r)
 	switch {
 	case r.Topic == "":
 		return invalid("", "no_topic", errors.New("it has no topic"))

@@ -26,17 +26,18 @@ func (s *NonTransactionalSender) TrySend(r Record) (taken bool, err error) {
 			return false, err
 		}
 	}
-	size, now := measure(&r), s.now()
+	size := measure(&r)
 	s.mu.Lock()
 	if err = s.ledger.Refusal(); err != nil || !ready || s.pacerFull() || !s.ledger.HasRoom(size.cost()) {
 		s.wanted, s.unready = size.cost(), !ready
 		s.mu.Unlock()
 		return false, err
 	}
-	e := size.pack(s.envelopes.Get(size.buffer, size.small()), &r, now)
+	e := size.pack(s.envelopes.Get(size.buffer, size.small()), &r)
+	e.Since = s.sendTime()
 	_ = s.ledger.Offer(&e.Entry) // there is room, and no refusal
 	s.wanted = 0
-	s.accepted(e, now)
+	s.accepted(e, e.Since)
 	s.mu.Unlock()
 	e.Carrier.Submit(trace)
 	return true, nil

@@ -43,6 +43,7 @@ type NonTransactionalSender struct {
 	ledger *ledger.Ledger[*envelope.Envelope]
 	pacer  pace.Pacer
 	tally  tally
+	clock  time.Duration // its last reading under mu
 
 	paused   signal // for the calls of Send that the pacer holds
 	progress signal // for an engine that waits for an acknowledgement
@@ -93,16 +94,18 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 			return err
 		}
 	}
-	size, now := measure(r), s.now()
+	size := measure(r)
 
 	var e *envelope.Envelope
 	if !size.small() {
-		e = size.pack(s.envelopes.Single(size.buffer), r, now)
+		e = size.pack(s.envelopes.Single(size.buffer), r)
 	}
 	s.mu.Lock()
 	if e == nil {
-		e = size.pack(s.envelopes.Small(size.buffer), r, now)
+		e = size.pack(s.envelopes.Small(size.buffer), r)
 	}
+	now := s.sendTime()
+	e.Since = now
 	err := s.ledger.Offer(&e.Entry)
 	if err == nil && e.State() == ledger.Waiting {
 		err, now = s.awaitRoom(ctx, e), s.now()

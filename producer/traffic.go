@@ -1,13 +1,24 @@
 package producer
 
 import (
+	"time"
+
 	"github.com/pawl/pawl/internal/delivery/envelope"
 	"github.com/pawl/pawl/internal/latency"
 )
 
-// Reading the clock at every acknowledgement would cost a fast engine 7% of its throughput. So
-// while sampleFrom records are pending, one in sampleEvery is timed, and stands for the others.
+// Reading the clock at every Send and every acknowledgement would cost a fast engine a tenth of its
+// throughput. So while sampleFrom records are pending, one in sampleEvery stands for the others.
 const sampleFrom, sampleEvery = 64, 16
+
+// sendTime returns the time for a record that is being sent. Under load that is the last reading
+// of the clock, which acknowledgements and the sender's tick renew too. The caller holds mu.
+func (s *NonTransactionalSender) sendTime() time.Duration {
+	if pending, _ := s.ledger.Pending(); pending < sampleFrom || s.ledger.Accepted()%sampleEvery == 0 {
+		s.clock = s.now()
+	}
+	return s.clock
+}
 
 type trafficTally struct {
 	bytes   uint64
@@ -21,7 +32,8 @@ func (s *NonTransactionalSender) countTraffic(e *envelope.Envelope) {
 	t.bytes += uint64(e.Payload)
 	t.untimed++
 	if pending, _ := s.ledger.Pending(); pending < sampleFrom || t.untimed == sampleEvery {
-		t.latency.ObserveMany(s.now()-e.Since, t.untimed)
+		s.clock = s.now()
+		t.latency.ObserveMany(s.clock-e.Since, t.untimed)
 		t.untimed = 0
 	}
 }

@@ -30,7 +30,7 @@ func (d *dialled) NewEnvelopes(n int) []*envelope.Envelope {
 	messages, envelopes := make([]message, n), make([]*envelope.Envelope, n)
 	for i := range messages {
 		m := &messages[i]
-		m.Carrier, m.engine, m.promise, m.placement.Context = m, d, m.settle, context.Background()
+		m.Carrier, m.engine, m.promise = m, d, m.settle
 		envelopes[i] = &m.Envelope
 	}
 	return envelopes

@@ -3,6 +3,7 @@ package franz
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -14,13 +15,16 @@ import (
 // placement is what the partitioner made of a record. It travels as the record's
 // context, the one field in which a partitioner can leave something.
 type placement struct {
-	context.Context
 	values context.Context // the record's, for hooks; nil unless it is pending
 	chosen bool            // the record's Partition is the partitioner's choice
 	err    error           // why there is no choice
 }
 
 type placementKey struct{}
+
+func (*placement) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (*placement) Done() <-chan struct{}       { return nil }
+func (*placement) Err() error                  { return nil }
 
 func (p *placement) Value(key any) any {
 	if key == (placementKey{}) {
@@ -35,6 +39,9 @@ func (p *placement) Value(key any) any {
 // placementOf looks through the contexts that hooks have put on top. If one has
 // replaced ours, a failure only says less.
 func placementOf(r *kgo.Record) *placement {
+	if p, ok := r.Context.(*placement); ok {
+		return p
+	}
 	if p, ok := r.Context.Value(placementKey{}).(*placement); ok {
 		return p
 	}
