@@ -26,7 +26,6 @@ func New() *Inbox { return &Inbox{filled: make(chan struct{}, 1)} }
 // Push adds e. It never waits.
 func (in *Inbox) Push(e *envelope.Envelope) {
 	in.mu.Lock()
-	defer in.mu.Unlock()
 	switch {
 	case in.closed:
 	case in.head == nil:
@@ -38,6 +37,7 @@ func (in *Inbox) Push(e *envelope.Envelope) {
 	default:
 		in.tail.Next, in.tail = e, e
 	}
+	in.mu.Unlock()
 }
 
 // clockEvery is how many records share one reading of the clock.

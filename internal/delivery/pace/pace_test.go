@@ -103,7 +103,7 @@ func TestOutageMayUseTheWholeBuffer(t *testing.T) {
 
 		p.run(10 * time.Second)
 		assert.Greater(t, p.run(time.Second), 0.95)
-		assert.Less(t, float64(p.mostPending), gain*p.rate*batchTime.Seconds())
+		assert.Less(t, float64(p.mostPending), gain*baseWindow)
 	}
 }
 
@@ -196,4 +196,30 @@ func TestLingerKeepsASlowLinksQueueWithinARequestsTimeout(t *testing.T) {
 	p.SetLinger(time.Minute)
 	p.run(5 * time.Minute)
 	assert.Less(t, float64(p.mostPending), p.rate*timeout.Seconds()/8)
+}
+
+func TestChanceDelaysOfShortRoundsDoNotWidenTheWindow(t *testing.T) {
+	const size, perRecord = 148, time.Microsecond
+	p, random := New(timeout), rand.New(rand.NewPCG(1, 2))
+	var now time.Duration
+	var sent uint64
+	most := 0
+	for round := range 2000 {
+		safe := sent
+		for !p.Full() {
+			sent++
+			p.Accept(size, sent, now)
+		}
+		most = max(most, p.records)
+		now += time.Millisecond + time.Duration(p.records)*perRecord
+		if round == 4 || random.IntN(20) == 0 {
+			now += time.Duration(random.IntN(40)) * time.Millisecond
+		}
+		for safe < sent {
+			if safe++; p.Ack(size, safe) {
+				p.EndRound(now)
+			}
+		}
+	}
+	assert.Less(t, most, batchRecords*3/2)
 }

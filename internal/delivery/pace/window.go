@@ -1,6 +1,9 @@
 package pace
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 const (
 	// The first window crosses a link of 32 KiB/s within minPatience.
@@ -16,7 +19,7 @@ const (
 	// batchRecords, within batchWindow, unless the brokers need longer than batchTime.
 	batchRecords = 6144
 	batchWindow  = 12 << 20
-	batchTime    = 100 * time.Millisecond
+	batchTime    = 25 * time.Millisecond
 
 	// Above those, the window grows until a round takes gain times as long as with half of
 	// it. If all the time went on round trips, both would take the same, and if all went on
@@ -28,6 +31,10 @@ const (
 	// that factor in a round. The base window is enough for a shortLinger.
 	lingerGain  = 4
 	shortLinger = 5 * time.Millisecond
+
+	// A busy machine holds a goroutine up for about this long now and then. A round that is
+	// much shorter says little by itself.
+	jitter = 30 * time.Millisecond
 
 	// probeEvery is the number of rounds between two with half the window.
 	probeEvery = 12
@@ -44,6 +51,8 @@ type window struct {
 	sinceProbe int           // rounds
 	usual      time.Duration // of recent rounds with the whole window
 	unqueued   time.Duration // of recent rounds with too little pending for a queue
+
+	bytes, seconds float64 // of recent rounds with the whole window; they give the rate
 }
 
 func (w *window) probing() bool { return w.sinceProbe >= probeEvery }
@@ -63,28 +72,47 @@ func blend(average, sample time.Duration) time.Duration {
 	return (average + sample) / 2
 }
 
+// weight is how far a round of this length is believed, from 0 to 1.
+func weight(took time.Duration) float64 { return min(float64(took)/float64(jitter), 1) }
+
+// noteUnqueued learns from a round that may have had no queue. Chance only makes rounds
+// longer, so a long one is believed less than a short one.
+func (w *window) noteUnqueued(took time.Duration) {
+	if w.unqueued == 0 || took < w.unqueued {
+		w.unqueued = blend(w.unqueued, took)
+		return
+	}
+	w.unqueued += time.Duration(weight(took) * float64(took-w.unqueued) / 2)
+}
+
 // fit learns from a round that began with a full window.
 func (w *window) fit(records, bytes int, took time.Duration) {
 	w.rounds++
 	if w.probing() {
 		// The source may have filled the whole window before it was halved. That gets one more try.
 		if w.sinceProbe++; bytes < w.size*3/4 || w.sinceProbe > probeEvery+1 {
-			w.unqueued, w.sinceProbe = blend(w.unqueued, min(took, w.usual)), 0
+			w.noteUnqueued(min(took, w.usual))
+			w.sinceProbe = 0
 		}
 		return
 	}
 	w.sinceProbe++
-	rate := float64(bytes) / took.Seconds()
+	past := 1 - weight(took)
+	w.bytes, w.seconds = past*w.bytes+float64(bytes), past*w.seconds+took.Seconds()
+	rate := w.bytes / w.seconds
 	if bytes > 2*w.size { // the backlog of an outage says how fast the brokers are, and not how far
 		took = max(time.Duration(float64(took)*float64(w.size)/float64(bytes)), time.Microsecond)
 	}
-	w.usual = blend(w.usual, took)
 	floor := max(
 		min(baseWindow, rate*baseTime.Seconds()),
 		min(batchRecords*float64(bytes/records), batchWindow, rate*batchTime.Seconds()),
 	)
-	if beforeFirstProbe := w.rounds <= probeEvery; w.unqueued == 0 || took < w.unqueued || beforeFirstProbe && float64(w.size) <= floor {
-		w.unqueued = blend(w.unqueued, took)
+	if beforeFirstProbe := w.rounds <= probeEvery; w.unqueued == 0 || beforeFirstProbe && float64(w.size) <= floor {
+		w.noteUnqueued(min(took, 2*cmp.Or(w.usual, took)))
+	}
+	w.usual = blend(w.usual, took)
+	if w.usual < w.unqueued {
+		w.noteUnqueued(w.usual)
 	}
 	least := minWindow
 	if took < baseTime { // one slow round may be chance
