@@ -10,7 +10,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/delivery/topics"
 	"github.com/pawl/pawl/internal/fault"
@@ -134,7 +133,7 @@ func (s *NonTransactionalSender) awaitDurable(ctx context.Context, topic string)
 func (s *NonTransactionalSender) durability(ctx context.Context, topic string) (decided bool, err *pawl.Error) {
 	cache := s.settings.Destination.Topics
 	if cache == nil {
-		return true, failure(topic, -1, fault.Fatal("invalid_option", errors.New("WithDurableTopicsOnly needs a Config.Version of 0.11 or later")))
+		return true, failure(topic, -1, fault.Fatal("invalid_option", errors.New("WithDurableTopicsOnly needs a sender from Dial, and on sarama a Config.Version of 0.11 or later")))
 	}
 	known := cache.Known(topic)
 	if known == nil || !known.Read {
@@ -149,10 +148,8 @@ func (s *NonTransactionalSender) durability(ctx context.Context, topic string) (
 			"only durable topics are allowed, and its settings cannot be read: %w; grant this user DescribeConfigs on the topic", known.Err)))
 	case known.Read:
 		return true, nil
-	}
-	switch code, _ := classify.Classify(known.Err).KafkaCode(); {
-	case sarama.KError(code) == sarama.ErrUnknownTopicOrPartition && cache.Age(topic) >= kafkaconn.MissingTopicTimeout:
-		return true, s.judge(topic, -1, fmt.Errorf("%w; create the topic, or check its name", known.Err))
+	case known.Missing != nil:
+		return true, s.judge(topic, -1, known.Missing)
 	case cache.Age(topic) >= s.settings.DeliveryTimeout:
 		return true, failure(topic, -1, fault.Unavailable("delivery_timeout", fmt.Errorf(
 			"%w: the topic's settings could not be read within %v; last seen: %w", ErrDeliveryTimeout, s.settings.DeliveryTimeout, known.Err)))

@@ -1,5 +1,5 @@
 // Command kcat times "pawl relay" beside kcat, as each sends one file to Apache Kafka.
-// docs/files.md has the method and the figures. It needs kcat and Java, and runs in the
+// docs/performance.md has the method and the figures. It needs kcat and Java, and runs in the
 // folder bench:
 //
 //	go run -C bench ./kcat

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
 )
 
 const (
@@ -45,6 +47,7 @@ type entry struct {
 	// These are under the cache's lock.
 	due      time.Time
 	failures int
+	missing  kafkaconn.MissingTopic
 	lookup   *lookup // one that somebody has asked for, or nil
 }
 
@@ -245,7 +248,7 @@ func (c *Cache) store(name string, s Settings) {
 		pause = min(firstRetry<<min(e.failures, 12), pause)
 		e.failures++
 	}
-	e.due = now.Add(pause)
+	e.due, s.Missing = now.Add(pause), e.missing.Observe(s.Err, s.unknownTopic())
 	e.answer.Store(&answer{s, now})
 	if e.lookup != nil {
 		close(e.lookup.done)

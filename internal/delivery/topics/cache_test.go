@@ -97,3 +97,17 @@ func TestDenialIsNotRetriedSoon(t *testing.T) {
 		assert.Equal(t, 1, b.lookups)
 	})
 }
+
+func TestTopicIsMissingOnlyAfterTheBrokersHaveSaidSoForAWhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &brokers{answer: topics.Description{Err: io.EOF}}
+		c := b.cache(t)
+		require.Error(t, c.Recent(t.Context(), "t", 0).Err)
+		time.Sleep(time.Minute)
+
+		b.set(topics.Description{Err: sarama.ErrUnknownTopicOrPartition}) // as from a broker that has just started
+		assert.NoError(t, c.Recent(t.Context(), "t", 0).Missing)
+		time.Sleep(11 * time.Second)
+		assert.ErrorIs(t, c.Recent(t.Context(), "t", 0).Missing, sarama.ErrUnknownTopicOrPartition)
+	})
+}

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/IBM/sarama"
+
 	"github.com/pawl/pawl/classify"
 )
 
@@ -50,11 +52,18 @@ type Settings struct {
 	Read bool
 	// Err is the failure of the last lookup. The other fields are then mostly from earlier ones.
 	Err error
+	// Missing is set once the brokers have said for long enough that there is no such topic.
+	Missing error
 }
 
 // Denied reports whether the brokers will not show the settings to this user.
 func (s *Settings) Denied() bool {
 	return s.Err != nil && classify.Classify(s.Err).Disposition == classify.Fatal
+}
+
+func (s *Settings) unknownTopic() bool {
+	code, _ := classify.Classify(s.Err).KafkaCode()
+	return sarama.KError(code) == sarama.ErrUnknownTopicOrPartition
 }
 
 func parse(d Description) Settings {
