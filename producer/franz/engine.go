@@ -72,7 +72,7 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 			return nil, refusal("%w", err)
 		}
 		d := &dialled{
-			life: life, sink: sink, inbox: inbox.New(), client: client, unbroken: unbroken, halt: halt,
+			life: life, sink: sink, inbox: inbox.NewGathering(s.Gather, s.MaxBufferedBytes), client: client, unbroken: unbroken, halt: halt,
 			traits: cfg.traits(), batchBytes: cfg.batchBytes(), done: make(chan struct{}),
 			limitName: cmp.Or(s.LimitName, "kgo.ProducerBatchMaxBytes"),
 		}

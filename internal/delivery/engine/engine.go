@@ -90,6 +90,8 @@ type Settings struct {
 	// RenewAfter is the number of records after which sarama's producer is
 	// replaced, so that its sequence numbers start again.
 	RenewAfter int64
+	// Gather is how long a dialled engine may hold a trickle of records back, to send them together.
+	Gather time.Duration
 	// FailureLevel, if set, caps the level at which failures are logged.
 	FailureLevel slog.Leveler
 	// LimitName and NoIdempotenceName, if set, are what errors call the largest record's size and

@@ -3,6 +3,7 @@ package inbox
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -14,14 +15,40 @@ import (
 // broker blocks sarama's Input, which Send must not wait on while it has room.
 type Inbox struct {
 	filled chan struct{}
+	// After each run of envelopes, Feed waits for gather, or until the next run costs enough.
+	gather time.Duration
+	enough int
+	full   chan struct{}
 
 	mu         sync.Mutex
 	head, tail *envelope.Envelope
+	cost       int // of the envelopes from head to tail
 	closed     bool
 }
 
+// fullRun is the cost of a run that is worth a request of its own.
+const fullRun = 128 << 10
+
 // New returns an empty inbox.
-func New() *Inbox { return &Inbox{filled: make(chan struct{}, 1)} }
+func New() *Inbox { return &Inbox{filled: make(chan struct{}, 1), enough: math.MaxInt} }
+
+// NewGathering returns an inbox that holds a trickle of envelopes back for up to gather, unless that
+// is zero. They then pass through the client together, where its own linger would still wake its
+// goroutines for each. bufferBytes is the sender's limit.
+func NewGathering(gather time.Duration, bufferBytes int) *Inbox {
+	in := New()
+	if gather > 0 {
+		in.gather, in.enough, in.full = gather, max(1, min(fullRun, bufferBytes/4)), make(chan struct{}, 1)
+	}
+	return in
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
 
 // Push adds e. It never waits.
 func (in *Inbox) Push(e *envelope.Envelope) {
@@ -30,12 +57,14 @@ func (in *Inbox) Push(e *envelope.Envelope) {
 	case in.closed:
 	case in.head == nil:
 		in.head, in.tail = e, e
-		select {
-		case in.filled <- struct{}{}:
-		default:
-		}
+		signal(in.filled)
 	default:
 		in.tail.Next, in.tail = e, e
+	}
+	if in.cost < in.enough {
+		if in.cost += e.Cost; in.cost >= in.enough {
+			signal(in.full)
+		}
 	}
 	in.mu.Unlock()
 }
@@ -65,6 +94,13 @@ func (in *Inbox) Feed(life context.Context, put func(e *envelope.Envelope, now t
 				e = next
 			}
 		}
+		if in.gather > 0 {
+			select {
+			case <-time.After(in.gather):
+			case <-in.full:
+			case <-life.Done():
+			}
+		}
 	}
 }
 
@@ -72,6 +108,6 @@ func (in *Inbox) take(last bool) *envelope.Envelope {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	head := in.head
-	in.head, in.tail, in.closed = nil, nil, last
+	in.head, in.tail, in.cost, in.closed = nil, nil, 0, last
 	return head
 }

@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -25,4 +26,24 @@ func TestInboxKeepsOrderAndNeverHoldsUpAPush(t *testing.T) {
 	for i := range pushed {
 		require.Same(t, &pushed[i], <-taken, "envelope %d", i)
 	}
+}
+
+func TestGatheringHoldsBackOnlyATrickle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in, fed := NewGathering(time.Second, 400), make(chan struct{})
+		go in.Feed(t.Context(), func(*envelope.Envelope, time.Time) bool {
+			fed <- struct{}{}
+			return true
+		})
+		delay := func(cost int) time.Duration {
+			start, e := time.Now(), new(envelope.Envelope)
+			e.Cost = cost
+			in.Push(e)
+			<-fed
+			return time.Since(start)
+		}
+		require.Zero(t, delay(1), "the first after a quiet time")
+		require.Equal(t, time.Second, delay(99))
+		require.Zero(t, delay(100), "a quarter of the buffer")
+	})
 }

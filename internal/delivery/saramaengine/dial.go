@@ -49,7 +49,7 @@ func Dial(brokers []string, theirs *sarama.Config) engine.Opener {
 		}
 		life, giveUp := context.WithCancel(life)
 		d := &dialled{
-			life: life, settings: s, cfg: cfg, sink: sink, inbox: inbox.New(),
+			life: life, settings: s, cfg: cfg, sink: sink, inbox: inbox.NewGathering(s.Gather, s.MaxBufferedBytes),
 			done: make(chan struct{}), caughtUp: make(chan struct{}), pauses: resendPauses(s.DeliveryTimeout),
 			client: newClient(life, s, sink),
 		}
