@@ -1,13 +1,16 @@
 package group
 
 import (
-	"encoding/json"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"unicode/utf8"
 
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/offsetmeta"
 	"github.com/pawl/pawl/internal/usercode"
 )
 
@@ -20,62 +23,55 @@ var ErrOtherDestination = errors.New("its offsets belong to another destination"
 // the stream go on instead.
 var ErrTopicRecreated = errors.New("the topic was deleted and created again")
 
-const (
-	bindingFormat = 1
-	// maxDestinationBytes keeps a binding within the 4,096 bytes that a broker allows by default.
-	maxDestinationBytes = 512
-)
+// errContested says that a member with another destination was starting at the same moment.
+var errContested = errors.New("another destination was being bound to the group")
 
-// binding says what an offset counts. It is stored as the offset's metadata:
-//
-//	{"pawl":1,"topic_id":"q1Sh-9_ISia_zwGINzRvyQ","destination":"kafka:west/orders"}
-//
-// An offset with any other metadata is unbound, and is adopted.
-type binding struct {
-	Format      int    `json:"pawl"`
-	TopicID     string `json:"topic_id,omitempty"` // empty if the brokers report none
-	Destination string `json:"destination,omitempty"`
-}
+// maxDestinationBytes keeps an offset's metadata within the 4,096 bytes that a broker allows by default.
+const maxDestinationBytes = 512
 
-func (b binding) String() string {
-	text, _ := json.Marshal(b) // it has only a number and strings
-	return string(text)
-}
+// noOffset, when committed, reads back as if the partition had no offset.
+const noOffset = -1
 
-func parseBinding(metadata string) binding {
-	var b binding
-	if err := json.Unmarshal([]byte(metadata), &b); b.Format == 0 || err != nil && b.Format == bindingFormat {
-		return binding{}
-	}
-	return b
-}
-
-// storedOffset is a partition's committed offset.
+// storedOffset is a partition's committed offset, with its metadata.
 type storedOffset struct {
 	next int64
-	binding
+	offsetmeta.Binding
 }
 
-// sameTopic reports whether two topic ids may be of one topic.
-func sameTopic(a, b string) bool { return a == "" || b == "" || a == b }
-
-// bind learns what the session's offsets count, and returns every partition of its topics.
-func (s *session) bind() (map[string][]int32, error) {
+// lookUpBindings finds the id and the destination of each of the session's topics. It returns all
+// their partitions, including those of other members.
+func (s *session) lookUpBindings() (map[string][]int32, error) {
 	topics, err := s.coordinator.describe(s.readCtx, s.topics)
 	if err != nil {
 		return nil, err
 	}
-	bindings, partitions := map[string]binding{}, map[string][]int32{}
+	bindings, partitions := map[string]offsetmeta.Binding{}, map[string][]int32{}
 	for name, topic := range topics {
-		b := binding{Format: bindingFormat, TopicID: topic.id}
+		b := offsetmeta.Binding{Format: offsetmeta.Format, TopicID: topic.id}
 		if b.Destination, err = s.destinationOf(name); err != nil {
 			return nil, fmt.Errorf("naming the destination of topic %q: %w", name, err)
+		}
+		if s.start == Newest {
+			b.FirstPartitions = len(topic.partitions)
 		}
 		bindings[name], partitions[name] = b, topic.partitions
 	}
 	s.bindings = bindings
 	return partitions, nil
 }
+
+// keepFirstPartitions carries each topic's first number of partitions over from its stored offsets.
+func (s *session) keepFirstPartitions(stored map[partition]storedOffset) {
+	for p, o := range stored {
+		if b := s.bindings[p.topic]; 0 < o.FirstPartitions && o.FirstPartitions < b.FirstPartitions && o.TopicID == b.TopicID {
+			b.FirstPartitions = o.FirstPartitions
+			s.bindings[p.topic] = b
+		}
+	}
+}
+
+// bindingOf returns the metadata that the session commits with an offset of p.
+func (s *session) bindingOf(p partition) offsetmeta.Binding { return s.bindings[p.topic] }
 
 func (s *session) destinationOf(topic string) (string, error) {
 	if s.destination == nil {
@@ -89,16 +85,16 @@ func (s *session) destinationOf(topic string) (string, error) {
 	return name, err
 }
 
-// fetchOffsets returns the group's offsets, unless one is bound to another destination. It is
-// given other members' partitions too, so that a stranger is refused whatever its share is.
-func (s *session) fetchOffsets(partitions map[string][]int32) (map[partition]storedOffset, error) {
-	stored, err := s.coordinator.fetch(s.readCtx, partitions)
+// fetchOffsets returns the group's offsets, unless one is bound to another destination. It is given
+// other members' partitions too, so that the check does not depend on which ones this member got.
+func (s *session) fetchOffsets(ctx context.Context, partitions map[string][]int32) (map[partition]storedOffset, error) {
+	stored, err := s.coordinator.fetch(ctx, partitions)
 	if err != nil {
 		return nil, fmt.Errorf("reading its offsets: %w", err)
 	}
 	for p, o := range stored {
 		switch ours := s.bindings[p.topic].Destination; {
-		case o.Format > bindingFormat:
+		case o.Format > offsetmeta.Format:
 			return nil, fault.Fatal("newer_format", fmt.Errorf("a newer pawl committed the offset of %s: upgrade this one", p))
 		case o.Destination != "" && o.Destination != ours:
 			return nil, fault.Fatal("other_destination", fmt.Errorf(
@@ -107,6 +103,30 @@ func (s *session) fetchOffsets(partitions map[string][]int32) (map[partition]sto
 		}
 	}
 	return stored, nil
+}
+
+// bindOffsets commits a session's first offsets under its destination. Two members with different
+// destinations may do so at once, so each commits and then reads all the offsets again: at least one
+// sees the other. That one puts back what it replaced, and returns errContested. Offsets left under
+// both names would refuse both members for good.
+func (s *session) bindOffsets(starts []offset, before map[partition]storedOffset, everyPartition map[string][]int32) error {
+	// A rebalance must not come between the steps, and the other member's start often causes one.
+	ctx, cancel := context.WithTimeout(s.connCtx, s.drainTimeout())
+	defer cancel()
+	if err := s.coordinator.commit(ctx, s.membership, starts, s.bindingOf); err != nil {
+		return err
+	}
+	if _, err := s.fetchOffsets(ctx, everyPartition); !errors.Is(err, ErrOtherDestination) {
+		return err
+	}
+	replaced := slices.Clone(starts)
+	for i, o := range replaced {
+		replaced[i].next = noOffset
+		if old, ok := before[o.partition]; ok {
+			replaced[i].next = old.next
+		}
+	}
+	return cmp.Or(s.coordinator.commit(ctx, s.membership, replaced, func(p partition) offsetmeta.Binding { return before[p].Binding }), errContested)
 }
 
 func describeDestination(name string) string {
@@ -120,18 +140,21 @@ func describeDestination(name string) string {
 // with the same name. Unless a reset is allowed, any such partition is a failure.
 func (s *session) recreatedPartitions(stored map[partition]storedOffset) (recreated []partition, _ error) {
 	var forgotten []offset
-	earlier := map[string]binding{}
+	// Kafka drops a deleted topic's offsets, and then only this process knows the topic's old id.
+	lastSeen := func(p partition) offsetmeta.Binding {
+		b := s.bindingOf(p)
+		b.TopicID = s.topicIDs[p.topic]
+		return b
+	}
 	for _, p := range s.partitions {
 		o, ok := stored[p]
 		if !ok {
-			// Kafka drops a deleted topic's offsets, and then only this process knows of it.
-			o.binding = s.bindings[p.topic]
-			o.TopicID = s.topicIDs[p.topic]
+			o.Binding = lastSeen(p)
 		}
-		if !sameTopic(o.TopicID, s.bindings[p.topic].TopicID) {
+		if !offsetmeta.SameTopic(o.TopicID, s.bindingOf(p).TopicID) {
 			recreated = append(recreated, p)
 			if !ok {
-				forgotten, earlier[p.topic] = append(forgotten, offset{p, 0}), o.binding
+				forgotten = append(forgotten, offset{p, 0})
 			}
 		}
 	}
@@ -139,7 +162,7 @@ func (s *session) recreatedPartitions(stored map[partition]storedOffset) (recrea
 		return recreated, nil
 	}
 	// Without these, the next process would take the group for a new one, and might start at the newest record.
-	if err := s.coordinator.commit(s.readCtx, s.membership, forgotten, earlier); err != nil {
+	if err := s.coordinator.commit(s.readCtx, s.membership, forgotten, lastSeen); err != nil {
 		return nil, fmt.Errorf("noting that a topic was created again: %w", err)
 	}
 	return nil, fault.Fatal("topic_recreated", fmt.Errorf(

@@ -35,10 +35,10 @@ func (s *session) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.Consu
 	s.claims.RLock()
 	defer s.claims.RUnlock()
 	if claim.InitialOffset() < 0 {
-		return nil // it had no leader to give it a start. This ends the session, and the next one tries again.
+		return nil // without a leader it got no first offset. Returning ends the session, and the next one tries again.
 	}
 	select {
-	case <-s.confirmed:
+	case <-s.firstHeartbeat:
 	case <-s.readCtx.Done():
 		return nil
 	}

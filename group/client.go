@@ -22,6 +22,7 @@ import (
 type client struct {
 	sarama.Client
 	disconnect context.CancelFunc // ends every call, present and future
+	ports      probe.Client       // finds out why a first connection failed
 }
 
 // newClient connects to nothing yet. The client is disconnected when connCtx ends.
@@ -35,7 +36,16 @@ func (s *source) newClient(connCtx context.Context) (*client, error) {
 		cfg.Net.TLS, cfg.Net.SASL = updated.Net.TLS, safeConfig(updated).Net.SASL
 	}
 	connCtx, disconnect := context.WithCancel(connCtx)
-	saramaengine.Tether(connCtx, &cfg, func(error) {}) // the call that fails says the same
+	saramaengine.Tether(connCtx, &cfg, func(error) {}) // the call that fails returns the same error
+	ports := probe.Client{SASL: cfg.Net.SASL.Enable}
+	if tethered, ok := cfg.Net.Proxy.Dialer.(*dialer.Dialer); ok {
+		ports.Open = tethered.Open
+		if cfg.Net.TLS.Enable { // as for a sender, so that both check certificates in the same way
+			ports.TLS = cmp.Or(cfg.Net.TLS.Config, &tls.Config{MinVersion: tls.VersionTLS12})
+			tethered.Open = dialer.WithTLS(tethered.Open, ports.TLS, cfg.Net.DialTimeout)
+			cfg.Net.TLS.Enable, cfg.Net.TLS.Config = false, nil
+		}
+	}
 
 	// sarama's own sleep between two lookups cannot be cancelled.
 	theirs := s.cfg.Metadata.Retry
@@ -52,12 +62,12 @@ func (s *source) newClient(connCtx context.Context) (*client, error) {
 		disconnect()
 		return nil, err
 	}
-	return &client{inner, disconnect}, nil
+	return &client{inner, disconnect, ports}, nil
 }
 
 func (c *client) close() {
 	c.disconnect()
-	_ = c.Close() // nothing is left to lose
+	_ = c.Close() // it buffers no records
 }
 
 // RefreshMetadata does not fail for a partition without a leader. sarama reports that
@@ -82,7 +92,7 @@ type partitionEpoch struct {
 	epoch int32
 }
 
-// leaders sorts partitions by their leader, and says why the rest have none. It
+// leaders groups partitions by their leader, and says why the rest have none. It
 // looks a topic up once, where sarama would for each partition that has no leader.
 func (c *client) leaders(partitions []partition) (map[*sarama.Broker][]partitionEpoch, map[partition]error) {
 	leaders, failed := map[*sarama.Broker][]partitionEpoch{}, map[partition]error{}
@@ -102,9 +112,9 @@ func (c *client) leaders(partitions []partition) (map[*sarama.Broker][]partition
 	return leaders, failed
 }
 
-// explain finds the broker's answer behind a bare ErrOutOfBrokers. A lookup drops
+// withCause finds the broker's answer behind a bare ErrOutOfBrokers. A lookup drops
 // most Kafka error codes, such as the one for a SASL mechanism that is off.
-func (c *client) explain(err error) error {
+func (c *client) withCause(err error) error {
 	if !errors.Is(err, sarama.ErrOutOfBrokers) || err.Error() != sarama.ErrOutOfBrokers.Error() {
 		return err
 	}
@@ -114,17 +124,4 @@ func (c *client) explain(err error) error {
 		}
 	}
 	return err
-}
-
-// diagnose names the cause of a failed first connection if the brokers' ports do not suit the config.
-func (c *client) diagnose(ctx context.Context, brokers []string, err error) error {
-	net := &c.Config().Net
-	settings := probe.Client{SASL: net.SASL.Enable}
-	if tethered, ok := net.Proxy.Dialer.(*dialer.Dialer); ok {
-		settings.Open = tethered.Open
-	}
-	if net.TLS.Enable {
-		settings.TLS = cmp.Or(net.TLS.Config, &tls.Config{MinVersion: tls.VersionTLS12})
-	}
-	return settings.Explain(ctx, brokers, err)
 }

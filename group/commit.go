@@ -25,7 +25,7 @@ type commits struct {
 	failing outage
 }
 
-// position waits for a commit that is under way.
+// position returns the last committed position. It waits for a commit that is under way.
 func (c *commits) position() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -35,6 +35,7 @@ func (c *commits) position() string {
 // commit is Confirm for a position that s marked. Nil means that the broker has
 // confirmed every offset of p.
 func (s *session) commit(ctx context.Context, p position, text string) error {
+	s.ownership.acknowledged(text)
 	c := &s.committed
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -62,6 +63,7 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 	if !isTransient(err) || s.sourceCtx.Err() != nil {
 		return fault.JudgeEOF(nil, err)
 	}
+	s.retrying.commit.Store(new(err))
 	if c.failing.since.IsZero() {
 		c.failing.since = began
 		s.log.Warn("cannot commit; retrying", "error", err.Error())
@@ -73,9 +75,9 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 	return pipeline.ErrSkipPosition
 }
 
-// commitWithRetries commits through trouble that may pass. It gives up shortly before ctx
+// commitWithRetries retries a commit after transient errors. It gives up shortly before ctx
 // ends, which the pipeline would count as a failure.
-func (s *session) commitWithRetries(ctx context.Context, t membership, offsets []offset) error {
+func (s *session) commitWithRetries(ctx context.Context, as membership, offsets []offset) error {
 	timeout := s.outage
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = min(timeout, time.Until(deadline)*4/5)
@@ -86,9 +88,10 @@ func (s *session) commitWithRetries(ctx context.Context, t membership, offsets [
 
 	last := errNoAnswer
 	for s.commitCtx.Err() == nil {
-		err := s.coordinator.commit(ctx, t, offsets, s.bindings)
+		err := s.coordinator.commit(ctx, as, offsets, s.bindingOf)
 		switch {
 		case err == nil:
+			s.retrying.commit.Store(nil)
 			return nil
 		case isEviction(err) || errors.Is(err, sarama.ErrRebalanceInProgress):
 			s.evicted(err)
@@ -99,11 +102,12 @@ func (s *session) commitWithRetries(ctx context.Context, t membership, offsets [
 			return err
 		}
 		last = err
+		s.retrying.commit.Store(new(fmt.Errorf("committing for group %q: %w", s.group, err)))
 	}
 	return errSessionOver
 }
 
-// lateCommitResult answers a position that came after commitCtx had ended. Losing the
+// lateCommitResult is Confirm's result for a position that came after commitCtx had ended. Losing the
 // partitions is no failure, but a stop that could not commit must not look clean.
 func (s *session) lateCommitResult() error {
 	if cause := context.Cause(s.commitCtx); s.sourceCtx.Err() != nil && errors.Is(cause, errDrainTimeout) {

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/IBM/sarama"
+
+	"github.com/pawl/pawl/internal/offsetmeta"
 )
 
 // coordinator reads and writes the group's offsets. sarama's own Commit reports no
@@ -37,9 +39,9 @@ func (c *coordinator) request(ctx context.Context, send func(*sarama.Broker) err
 	if err == nil {
 		err = send(broker)
 	}
-	err = c.client.explain(err)
+	err = c.client.withCause(err)
 	if !stopWatching() || err != nil {
-		c.drop() // and with it what was known about the coordinator
+		c.closeClient() // the next request looks the coordinator up again
 	}
 	return err
 }
@@ -47,10 +49,10 @@ func (c *coordinator) request(ctx context.Context, send func(*sarama.Broker) err
 func (c *coordinator) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.drop()
+	c.closeClient()
 }
 
-func (c *coordinator) drop() {
+func (c *coordinator) closeClient() {
 	if c.client != nil {
 		c.client.close()
 		c.client = nil
@@ -58,30 +60,30 @@ func (c *coordinator) drop() {
 }
 
 // commit returns nil only if the broker has confirmed every offset.
-func (c *coordinator) commit(ctx context.Context, t membership, offsets []offset, bindings map[string]binding) error {
+func (c *coordinator) commit(ctx context.Context, as membership, offsets []offset, metadata func(partition) offsetmeta.Binding) error {
 	if len(offsets) == 0 {
 		return nil
 	}
 	request := sarama.NewOffsetCommitRequest(c.source.cfg, c.source.group)
-	request.ConsumerID, request.ConsumerGroupGeneration = t.memberID, t.generation
+	request.ConsumerID, request.ConsumerGroupGeneration = as.memberID, as.generation
 	if id := c.source.cfg.Consumer.Group.InstanceId; id != "" {
 		request.GroupInstanceId = &id
 	}
 	for _, o := range offsets {
-		request.AddBlockWithLeaderEpoch(o.topic, o.number, o.next, noEpoch, 0, bindings[o.topic].String())
+		request.AddBlockWithLeaderEpoch(o.topic, o.number, o.next, noEpoch, 0, metadata(o.partition).String())
 	}
 	return c.request(ctx, func(b *sarama.Broker) error {
 		response, err := b.CommitOffset(request)
 		if err != nil {
 			return err
 		}
-		return refusal(response, offsets)
+		return commitError(response, offsets)
 	})
 }
 
 // heartbeat returns nil if the member is still in this generation.
-func (c *coordinator) heartbeat(ctx context.Context, t membership) error {
-	request := &sarama.HeartbeatRequest{Version: 1, GroupId: c.source.group, MemberId: t.memberID, GenerationId: t.generation}
+func (c *coordinator) heartbeat(ctx context.Context, as membership) error {
+	request := &sarama.HeartbeatRequest{Version: 1, GroupId: c.source.group, MemberId: as.memberID, GenerationId: as.generation}
 	if id := c.source.cfg.Consumer.Group.InstanceId; id != "" {
 		request.Version, request.GroupInstanceId = 3, &id
 	}
@@ -96,9 +98,9 @@ func (c *coordinator) heartbeat(ctx context.Context, t membership) error {
 
 const noEpoch = -1
 
-// refusal returns why one of offsets was not committed. A lasting reason goes
-// before one that may pass, which would only delay it.
-func refusal(response *sarama.OffsetCommitResponse, offsets []offset) (first error) {
+// commitError returns why one of offsets was not committed. It prefers a permanent error to a
+// transient one, since retrying the transient one would only delay the failure.
+func commitError(response *sarama.OffsetCommitResponse, offsets []offset) (first error) {
 	for _, o := range offsets {
 		code, answered := response.Errors[o.topic][o.number]
 		if answered && code == sarama.ErrNoError {
@@ -137,7 +139,7 @@ func (c *coordinator) fetch(ctx context.Context, partitions map[string][]int32) 
 				case block.Err != sarama.ErrNoError:
 					return block.Err
 				case block.Offset >= 0:
-					committed[partition{topic, number}] = storedOffset{block.Offset, parseBinding(block.Metadata)}
+					committed[partition{topic, number}] = storedOffset{block.Offset, offsetmeta.Parse(block.Metadata)}
 				}
 			}
 		}

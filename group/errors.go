@@ -13,7 +13,7 @@ import (
 )
 
 // isTransient reports whether err is of the kind that a restart of a broker, a leader
-// move or a rebalance causes. Anything else is for the supervisor to judge.
+// move or a rebalance causes. The pipeline decides about any other.
 func isTransient(err error) bool {
 	switch classify.Classify(err).Disposition {
 	case classify.Retriable:
@@ -25,18 +25,18 @@ func isTransient(err error) bool {
 	}
 }
 
-// isEviction reports whether err says that the group has moved on without us.
+// isEviction reports whether err says that the member is no longer in its generation.
 func isEviction(err error) bool {
 	return errors.Is(err, sarama.ErrUnknownMemberId) || errors.Is(err, sarama.ErrIllegalGeneration)
 }
 
-// outage times a run of errors that may pass.
+// outage measures how long a series of transient errors has lasted.
 type outage struct {
 	since, last time.Time
 	missing     kafkaconn.MissingTopic
 }
 
-// add returns the failure once the run has lasted for limit, and until then nil.
+// add notes an error. It returns a failure once the series has lasted for limit, and until then nil.
 // A missing topic gets less time.
 func (o *outage) add(err error, limit time.Duration) error {
 	o.last = time.Now()
@@ -52,25 +52,25 @@ func (o *outage) add(err error, limit time.Duration) error {
 	return fault.JudgeEOF(nil, fmt.Errorf("%w; this has lasted for %v", err, limit))
 }
 
-// watchErrors judges the errors that sarama reports only on its channel, and keeps
-// retrying. It returns when that is closed.
+// watchErrors handles the errors that sarama only reports on its channel while it keeps
+// retrying. It returns when the channel is closed.
 func (m *member) watchErrors(errs <-chan error) {
 	for err := range errs {
 		if m.runCtx.Err() != nil {
 			continue // caused by our own disconnecting
 		}
 		fetch, ok := errors.AsType[*sarama.ConsumerError](err)
-		if !ok { // a heartbeat's: the session ends, and joining again is timed
-			if err = m.client.explain(err); !isTransient(err) {
+		if !ok { // a failed heartbeat ends the session, and consume limits the tries to join again
+			if err = m.client.withCause(err); !isTransient(err) {
 				m.fail(fmt.Errorf("staying in group %q: %w", m.group, err))
 			}
 			continue
 		}
-		m.judgeFetch(partition{fetch.Topic, fetch.Partition}, m.client.explain(fetch.Err))
+		m.handleFetchError(partition{fetch.Topic, fetch.Partition}, m.client.withCause(fetch.Err))
 	}
 }
 
-func (m *member) judgeFetch(p partition, err error) {
+func (m *member) handleFetchError(p partition, err error) {
 	switch outOfRange := errors.Is(err, sarama.ErrOffsetOutOfRange); {
 	case outOfRange && m.reset == nil:
 		m.failAt(p, fmt.Errorf("%w; records were deleted before group %q read them, or the topic was recreated: "+

@@ -2,7 +2,9 @@ package group
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -17,8 +19,10 @@ import (
 var errPartitionsLost = fault.Unavailable("partitions_lost", errors.New(
 	"the group may have given this member's partitions to another, so the records that it still held were not written; they will be read again"))
 
-// ownership is until when a session's partitions are sure to be its own. Kafka refuses the commits
-// of a member that it has evicted, but not its writes, so the member has to hold those back itself.
+var errHeartbeatTimeout = fault.Unavailable("heartbeat_timeout", errors.New("the coordinator did not answer a heartbeat"))
+
+// ownership tracks how long a session can be sure that its partitions are its own. Kafka refuses the
+// commits of a member that it has evicted, but not its writes, so the member has to stop those itself.
 type ownership struct {
 	mu sync.Mutex
 	// until is a session timeout after the last accepted heartbeat was sent. It is zero before the first.
@@ -27,6 +31,24 @@ type ownership struct {
 	limit time.Time
 	// unneeded says that Kafka has acknowledged all that the session has sent and will send.
 	unneeded bool
+	// The session's final position, once it is known, and the last one whose records are acknowledged.
+	final, lastAcknowledged string
+}
+
+// neededUntil notes the session's final position. Once its records are acknowledged there is nothing
+// left to write, whether or not the position can be committed.
+func (o *ownership) neededUntil(final string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.final = final
+	o.unneeded = o.unneeded || final == o.lastAcknowledged
+}
+
+func (o *ownership) acknowledged(position string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.lastAcknowledged = position
+	o.unneeded = o.unneeded || position == o.final
 }
 
 func (o *ownership) renew(until time.Time) {
@@ -55,7 +77,7 @@ func (o *ownership) lost() bool {
 	return !o.unneeded && !o.until.IsZero() && (hasPassed(o.until) || !o.limit.IsZero() && hasPassed(o.limit))
 }
 
-// hasPassed asks the wall clock too, since the monotonic one stands still while a machine sleeps.
+// hasPassed checks the wall clock too, since the monotonic one stands still while a machine sleeps.
 func hasPassed(t time.Time) bool {
 	now := time.Now()
 	return !now.Before(t) || !now.Round(0).Before(t.Round(0))
@@ -95,25 +117,44 @@ func (s *session) sendHeartbeats() {
 	defer silence.Stop()
 
 	interval := min(g.Heartbeat.Interval, g.Session.Timeout/3)
-	startReading := sync.OnceFunc(func() { close(s.confirmed) })
+	startReading := sync.OnceFunc(func() { close(s.firstHeartbeat) })
+	connected := false
 	for pause := time.Duration(0); wait.Sleep(s.commitCtx, pause); {
+		// A connection that has gone silent is replaced while the session can still be saved.
+		// Making a new one may take longer, with its handshakes and login.
+		timeout := g.Session.Timeout
+		if connected {
+			timeout /= 3
+		}
 		sent := time.Now()
-		err := s.heartbeats.heartbeat(s.commitCtx, s.membership)
-		pause = interval
+		err := s.sendHeartbeat(timeout)
+		pause, connected = interval, err == nil
 		switch {
 		case err == nil:
 			s.ownership.renew(sent.Add(g.Session.Timeout))
 			silence.Reset(readTimeout - time.Since(sent))
+			s.retrying.heartbeat.Store(nil)
 			startReading()
 		case errors.Is(err, sarama.ErrRebalanceInProgress): // it keeps the session alive too
 			s.ownership.renew(sent.Add(g.Session.Timeout))
 			s.stopReading()
 		case isEviction(err):
 			s.evicted(err)
-		default: // sarama's heartbeats report a refusal
+		case s.commitCtx.Err() == nil: // a permanent error also reaches sarama's heartbeats, which report it
+			s.retrying.heartbeat.Store(new(fmt.Errorf("staying in group %q: %w", s.group, err)))
 			pause = min(interval, retryPause)
 		}
 	}
+}
+
+func (s *session) sendHeartbeat(timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(s.commitCtx, timeout)
+	defer cancel()
+	err := s.heartbeats.heartbeat(ctx, s.membership)
+	if err != nil && ctx.Err() != nil {
+		return errHeartbeatTimeout
+	}
+	return err
 }
 
 // settleWrites returns when no record of the session can be written any more, so that the next

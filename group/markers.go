@@ -30,7 +30,7 @@ func (s *session) skipMarkers(p partition, from int64) int64 {
 		return response.GetBlock(p.topic, p.number), nil
 	}, nil)
 	if err != nil || block == nil || block.Err != sarama.ErrNoError {
-		return from // probeQuietPartitions reports the trouble
+		return from // probeQuietPartitions reports the error
 	}
 	return afterMarkers(block, from)
 }
@@ -62,11 +62,11 @@ func afterMarkers(block *sarama.FetchResponseBlock, next int64) int64 {
 	return next
 }
 
-// isAborted reports whether batch belongs to an aborted transaction. Those of its
-// producer that began below since have ended.
-func isAborted(block *sarama.FetchResponseBlock, batch *sarama.RecordBatch, since int64) bool {
+// isAborted reports whether batch belongs to an aborted transaction. Its producer's
+// transactions that began below the offset lastMarker have ended.
+func isAborted(block *sarama.FetchResponseBlock, batch *sarama.RecordBatch, lastMarker int64) bool {
 	for _, txn := range block.AbortedTransactions {
-		if batch.IsTransactional && txn.ProducerID == batch.ProducerID && since <= txn.FirstOffset && txn.FirstOffset <= batch.FirstOffset {
+		if batch.IsTransactional && txn.ProducerID == batch.ProducerID && lastMarker <= txn.FirstOffset && txn.FirstOffset <= batch.FirstOffset {
 			return true
 		}
 	}

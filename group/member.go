@@ -21,7 +21,7 @@ const (
 	// Without one, the group waits for the session timeout.
 	leaveTimeout = 3 * time.Second
 	// closeTimeout bounds the wait for sarama's goroutines once the grace period is
-	// over. They end by themselves, but the pipeline will not wait.
+	// over. They end by themselves, and the pipeline expects Read to return now.
 	closeTimeout = 50 * time.Millisecond
 )
 
@@ -41,14 +41,14 @@ type member struct {
 	client      *client
 	coordinator *coordinator
 	latest      atomic.Pointer[session]  // the only session that may commit
-	heartbeats  *coordinator             // a connection of its own, so that they never wait for a commit
+	heartbeats  *coordinator             // a second connection, so that heartbeats never wait for a commit
 	nextTopics  atomic.Pointer[[]string] // what the next session reads
 	stalls      stalls
 	monitors    sync.WaitGroup // the heartbeat and probe goroutines of every session
 
 	// For reportStatus.
-	joinFailure atomic.Pointer[error] // until a join succeeds
-	lag         atomic.Int64
+	retrying retrying
+	lag      atomic.Int64
 }
 
 func newMember(ctx context.Context, s *source, out *pipeline.Output) *member {
@@ -141,7 +141,7 @@ func (m *member) checkBrokers() error {
 	defer stopWatching()
 	_, err := m.client.RefreshController()
 	if err != nil && !errors.Is(err, sarama.ErrControllerNotAvailable) {
-		return fault.JudgeEOF(nil, m.client.diagnose(m.runCtx, m.brokers, fmt.Errorf("connecting: %w", m.client.explain(err))))
+		return fault.JudgeEOF(nil, m.client.ports.Explain(m.runCtx, m.brokers, fmt.Errorf("connecting: %w", m.client.withCause(err))))
 	}
 	return nil
 }
@@ -170,11 +170,11 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 		if m.runCtx.Err() != nil {
 			return context.Cause(m.runCtx)
 		}
-		err = fmt.Errorf("joining group %q: %w", m.group, m.client.explain(err))
+		err = fmt.Errorf("joining group %q: %w", m.group, m.client.withCause(err))
 		if !isTransient(err) {
 			return err
 		}
-		m.joinFailure.Store(new(err))
+		m.retrying.join.Store(new(err))
 		if joining.since.IsZero() {
 			m.log.Warn("cannot join the group; retrying", "error", err.Error())
 		}
@@ -183,7 +183,10 @@ func (m *member) consume(consumer sarama.ConsumerGroup) error {
 		}
 		if wait.Sleep(m.runCtx, retryPause) {
 			// After a lost connection, sarama would ask the same broker again.
-			_ = m.client.RefreshCoordinator(m.group) // the next join reports its trouble
+			_ = m.client.RefreshCoordinator(m.group) // the next join reports any error
+			if errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
+				_, _ = m.findTopics(m.runCtx) // a deleted topic may no longer be wanted
+			}
 		}
 	}
 	return context.Cause(m.runCtx)

@@ -52,8 +52,7 @@ func WithConfig(cfg *sarama.Config) Option { return func(s *settings) { s.cfg = 
 
 // WithCredentials has update called whenever the source makes a client, which it does at least once
 // for each attempt. It gets a copy of the config, in which it may replace Net.TLS and Net.SASL.
-// sarama keeps a PLAIN password and the trusted authorities for a client's life, so this is how a
-// restart comes to use new ones.
+// sarama keeps those for a client's life, so this lets a restart use a new PLAIN password.
 func WithCredentials(update func(*sarama.Config)) Option {
 	return func(s *settings) { s.credentials = update }
 }
@@ -63,12 +62,13 @@ func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.log = l } 
 
 // WithStart sets where a partition is first read if the group has no offset for it.
 // The default is Oldest. The offset is committed before anything is read, so that a
-// restart does not choose a later one.
+// restart does not choose a later one. Newest does not apply to a partition that is added
+// to a topic which the group reads, or to a topic that is discovered while the source runs.
 func WithStart(at Edge) Option { return func(s *settings) { s.start = at } }
 
 // WithReset moves an offset that is out of range, or whose topic was deleted and created
-// again, to one end of its partition, and logs a warning. That accepts the loss of the records which Kafka deleted before
-// they were read, and with Newest also of those that it still has.
+// again, to one end of its partition, and logs a warning. That accepts the loss of the records
+// which Kafka deleted before they were read, and with Newest also of those that it still has.
 func WithReset(to Edge) Option { return func(s *settings) { s.reset = &to } }
 
 // WithOutageTimeout sets how long joining the group, fetching a partition or
@@ -130,7 +130,7 @@ func newSettings(opts []Option) (*settings, error) {
 }
 
 const (
-	// retryPause stands in for sarama's two seconds, which every leader move would cost.
+	// retryPause replaces sarama's backoff of two seconds, which every leader move would cost.
 	retryPause    = 250 * time.Millisecond
 	saramaBackoff = 2 * time.Second
 
@@ -177,8 +177,8 @@ func checkConfig(cfg *sarama.Config) error {
 	return cfg.Validate()
 }
 
-// drainTimeout is what is left of the rebalance timeout when a member hears of the
-// rebalance, which can take it one heartbeat.
+// drainTimeout is how long a member may drain in a rebalance: the rebalance timeout, less the
+// heartbeat interval that can pass before the member learns of it.
 func (s *settings) drainTimeout() time.Duration {
 	g := &s.cfg.Consumer.Group
 	return max(g.Rebalance.Timeout-g.Heartbeat.Interval, g.Rebalance.Timeout/2)

@@ -30,7 +30,7 @@ type membership struct {
 	memberID   string
 }
 
-// position is what a session marks. Marks coalesce, so each has all its offsets:
+// position is what a session marks. The pipeline may skip a mark, so each has all the offsets:
 //
 //	orders:0=120,1=98 refunds:0=7 (session 2, generation 5, member pawl-3f2a)
 type position struct {

@@ -28,3 +28,14 @@ func TestForeignPositionsAreRefused(t *testing.T) {
 		assert.ErrorIs(t, err, errPosition, text)
 	}
 }
+
+func FuzzParsePosition(f *testing.F) {
+	f.Add("orders:0=120,1=98 refunds:0=7 (session 2, generation 5, member pawl-3f2a)")
+	f.Add(":0=-1 (session 0, generation -1, member ))")
+	f.Fuzz(func(t *testing.T, text string) {
+		if p, err := parsePosition(text); err == nil {
+			assert.Equal(t, text, p.String())
+			assert.NotEmpty(t, p.offsets)
+		}
+	})
+}

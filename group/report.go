@@ -1,11 +1,15 @@
 package group
 
 import (
+	"cmp"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline"
 )
@@ -13,18 +17,27 @@ import (
 // reportInterval is the pause between two reports to the stream's status.
 const reportInterval = 500 * time.Millisecond
 
+// retrying has the last error of each kind of request, from its failure until one succeeds.
+type retrying struct{ join, heartbeat, commit atomic.Pointer[error] }
+
 // reportStatus keeps the status current while the member runs. It asks no broker, so that it
 // goes on when they are silent.
 func (m *member) reportStatus() {
 	for wait.Sleep(m.runCtx, reportInterval) {
-		m.out.Report(pipeline.SourceStatus{Waiting: m.waitingFor(), LagRecords: m.lag.Load()})
+		status := pipeline.SourceStatus{LagRecords: m.lag.Load()}
+		if err := m.readError(); err != nil {
+			status.Waiting, status.Retrying = err.Error(), fault.JudgeEOF(nil, err)
+		} else if err := m.retrying.commit.Load(); err != nil {
+			status.Retrying = fault.Wrap(pawl.CodeCheckpointFailed, fault.JudgeEOF(nil, *err))
+		}
+		m.out.Report(status)
 	}
 }
 
-// waitingFor returns the trouble that the member is riding out, or "".
-func (m *member) waitingFor() string {
-	if err := m.joinFailure.Load(); err != nil {
-		return (*err).Error()
+// readError returns the error that keeps the member from reading for now, or nil.
+func (m *member) readError() error {
+	if err := cmp.Or(m.retrying.join.Load(), m.retrying.heartbeat.Load()); err != nil {
+		return *err
 	}
 	s := m.latest.Load()
 	m.stalls.mu.Lock()
@@ -32,10 +45,10 @@ func (m *member) waitingFor() string {
 	for i := 0; s != nil && i < len(s.partitions); i++ {
 		p := s.partitions[i]
 		if stall := m.stalls.of[p]; stall != nil && stall.at == s.nextOffset(p) {
-			return fmt.Sprintf("%s cannot be read: %v", p, stall.cause)
+			return fmt.Errorf("%s cannot be read: %w", p, stall.cause)
 		}
 	}
-	return ""
+	return nil
 }
 
 // measureLag counts the offsets that the session has yet to read. It asks for the partitions' ends
@@ -44,7 +57,7 @@ func (s *session) measureLag() {
 	for wait.Sleep(s.readCtx, s.probePause()) {
 		ends, err := s.client.listOffsets(s.partitions, Newest, sarama.ReadCommitted)
 		if err != nil || s.readCtx.Err() != nil {
-			continue // the last figure stays, and the probes report the trouble
+			continue // the last figure stays, and the probes report the error
 		}
 		var lag int64
 		for _, end := range ends {

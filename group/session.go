@@ -12,17 +12,18 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/pawl/pawl/internal/offsetmeta"
 	"github.com/pawl/pawl/internal/wait"
 )
 
-// markPause is the least time between two marks. A position names every partition,
-// so a message only notes its offset, and marks are made from those notes.
+// markPause is the least time between two marks. A position lists every partition, which is
+// too costly for each message. So a message only stores its offset, and a goroutine marks them.
 const markPause = 10 * time.Millisecond
 
 // unknown is the offset of a partition of which nothing has been read.
 const unknown = -1
 
-// Why a session may commit no more, unless it is the broker's own error.
+// The reasons why a session's commitCtx ends, besides the broker's own errors.
 var (
 	errDrainTimeout = errors.New("it did not drain within the rebalance timeout")
 	errSessionOver  = errors.New("its session is over")
@@ -42,26 +43,28 @@ type session struct {
 	drained    chan struct{} // closed when commitCtx has ended and no claim is running
 
 	topics     []string
-	bindings   map[string]binding // by topic; set before anything is read
+	bindings   map[string]offsetmeta.Binding // by topic; set before anything is read
 	partitions []partition
 	// next has, for each partition, an offset below which every send has returned.
 	next       map[partition]*atomic.Int64
 	inProgress map[partition]*atomic.Int64 // messages that were received and are not yet sent
 	claims     sync.RWMutex                // each running claim holds it for reading
-	moved      chan struct{}               // full when there is something to mark
+	needsMark  chan struct{}               // has a value when there is progress to mark
 
 	marking sync.Mutex // keeps marks in the order of their offsets
 	marked  string
 
-	committed commits
-	ownership ownership
-	confirmed chan struct{} // closed by the first accepted heartbeat, before which nothing is read
+	discovering sync.Mutex // held over a call of the function of WithDiscovery
+
+	committed      commits
+	ownership      ownership
+	firstHeartbeat chan struct{} // closed when one is accepted; nothing is read before that
 }
 
 func newSession(m *member, stopReading context.CancelFunc) *session {
 	return &session{
-		member: m, topics: *m.nextTopics.Load(), stopReading: stopReading, drained: make(chan struct{}), confirmed: make(chan struct{}),
-		next: map[partition]*atomic.Int64{}, inProgress: map[partition]*atomic.Int64{}, moved: make(chan struct{}, 1),
+		member: m, topics: *m.nextTopics.Load(), stopReading: stopReading, drained: make(chan struct{}), firstHeartbeat: make(chan struct{}),
+		next: map[partition]*atomic.Int64{}, inProgress: map[partition]*atomic.Int64{}, needsMark: make(chan struct{}, 1),
 	}
 }
 
@@ -85,11 +88,12 @@ func (s *session) Setup(native sarama.ConsumerGroupSession) error {
 	s.monitors.Go(s.sendHeartbeats)
 	s.monitors.Go(s.probeQuietPartitions)
 	s.log.Info("joined the group", "generation", s.generation, "partitions", fmt.Sprint(s.partitions))
-	err := s.commitStartOffsets(native)
+	err := s.chooseStartOffsets(native)
 	if err == nil {
-		s.joinFailure.Store(nil)
+		s.retrying.join.Store(nil)
+		s.retrying.commit.Store(nil)
 		s.monitors.Go(s.measureLag)
-		s.monitors.Go(s.watchTopicIDs)
+		s.monitors.Go(s.watchTopics)
 		s.monitors.Go(s.watchDiscovery)
 	}
 	if s.readCtx.Err() != nil {
@@ -112,7 +116,7 @@ func (s *session) markAndDrain() {
 	defer s.endCommits(errSessionOver)
 	for s.readCtx.Err() == nil {
 		select {
-		case <-s.moved:
+		case <-s.needsMark:
 			_ = s.mark() // whatever refuses a mark ends the attempt
 			wait.Sleep(s.readCtx, markPause)
 		case <-s.readCtx.Done():
@@ -127,14 +131,13 @@ func (s *session) markAndDrain() {
 	_ = s.mark() // one slow claim should not cost the others their progress
 	s.claims.Lock()
 	defer s.claims.Unlock()
-	if s.drain(); s.allCommitted() {
-		s.ownership.release()
-	}
+	s.drain()
 }
 
 // drain returns when the session's last position is committed, or cannot be.
 func (s *session) drain() {
 	_ = s.mark() // notes the final position, even if that can no longer be committed
+	s.ownership.neededUntil(s.lastMark())
 	for s.commitCtx.Err() == nil {
 		refused := s.mark() // earlier marks may pass even so
 		if err := s.out.Flush(s.commitCtx); s.commitCtx.Err() == nil && (err != nil || refused != nil || s.allCommitted()) {
@@ -163,7 +166,7 @@ func (s *session) advance(offset *atomic.Int64, next int64) {
 
 func (s *session) requestMark() {
 	select {
-	case s.moved <- struct{}{}:
+	case s.needsMark <- struct{}{}:
 	default:
 	}
 }

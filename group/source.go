@@ -63,6 +63,8 @@ type source struct {
 	busy     atomic.Bool            // Read is running
 	sessions atomic.Uint64          // how many have begun
 	current  atomic.Pointer[member] // the member of the last Read
+	// firstTopics are the topics that the first attempt found.
+	firstTopics atomic.Pointer[[]string]
 	// topicIDs has the id of each topic when a session last began to read it. Only Setup uses it.
 	topicIDs map[string]string
 }

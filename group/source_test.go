@@ -96,13 +96,13 @@ func TestCommitNeedsAnAnswerForEveryPartition(t *testing.T) {
 	var response sarama.OffsetCommitResponse
 	response.AddError("a", 0, sarama.ErrNoError)
 	response.AddError("a", 1, sarama.ErrNoError)
-	assert.ErrorIs(t, refusal(&response, offsets), sarama.ErrIncompleteResponse)
+	assert.ErrorIs(t, commitError(&response, offsets), sarama.ErrIncompleteResponse)
 	response.AddError("b", 0, sarama.ErrNoError)
-	assert.NoError(t, refusal(&response, offsets))
+	assert.NoError(t, commitError(&response, offsets))
 	response.AddError("a", 1, sarama.ErrRequestTimedOut)
-	assert.ErrorIs(t, refusal(&response, offsets), sarama.ErrRequestTimedOut)
+	assert.ErrorIs(t, commitError(&response, offsets), sarama.ErrRequestTimedOut)
 	response.AddError("b", 0, sarama.ErrTopicAuthorizationFailed)
-	assert.ErrorIs(t, refusal(&response, offsets), sarama.ErrTopicAuthorizationFailed)
+	assert.ErrorIs(t, commitError(&response, offsets), sarama.ErrTopicAuthorizationFailed)
 }
 
 func TestCopyOfAMessageWithoutATimestamp(t *testing.T) {

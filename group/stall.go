@@ -31,7 +31,7 @@ type stall struct {
 	cause error // the last
 }
 
-// stalls outlast a session, which ends if a partition cannot be opened.
+// stalls belongs to the member and not to a session, since a partition that cannot be opened ends its session.
 type stalls struct {
 	mu sync.Mutex
 	of map[partition]*stall
@@ -61,7 +61,7 @@ func (s *stalls) end(p partition, age time.Duration) {
 	}
 }
 
-// endOld forgets the stalls that nobody has watched lately, as during a rebalance.
+// endOld forgets the stalls that have had no error lately, as happens during a rebalance.
 func (s *stalls) endOld() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -98,7 +98,7 @@ func (s *session) probeQuietPartitions() {
 		// This also finds a leader that has come back. sarama waits for one to appear
 		// in its cache, and does not look it up.
 		leaders, failed := s.client.leaders(quiet)
-		s.report(failed)
+		s.reportStalls(failed)
 		var probes sync.WaitGroup
 		for leader, led := range leaders {
 			probes.Go(func() { s.probe(leader, led, before) })
@@ -122,7 +122,7 @@ func (s *session) probe(leader *sarama.Broker, led []partitionEpoch, next map[pa
 		}
 		switch block := response.GetBlock(p.topic, p.number); {
 		case block == nil: // throttled
-		case block.Err == sarama.ErrOffsetOutOfRange: // for sarama to say, which may be further on
+		case block.Err == sarama.ErrOffsetOutOfRange: // sarama reports this; its own offset may be further on
 		case block.Err != sarama.ErrNoError:
 			failed[p.partition], topics[p.topic] = block.Err, true
 		case next[p.partition] >= block.LastStableOffset:
@@ -131,17 +131,17 @@ func (s *session) probe(leader *sarama.Broker, led []partitionEpoch, next map[pa
 			s.stalls.end(p.partition, s.cfg.Net.ReadTimeout+s.cfg.Consumer.Retry.Backoff+stallGap)
 		}
 	}
-	s.report(failed)
+	s.reportStalls(failed)
 	for topic := range topics {
 		_ = s.client.RefreshMetadata(topic) // the leader may have moved; the next round tells
 	}
 }
 
-// report gives every error the outage timeout. sarama reports those that cannot pass.
-func (s *session) report(failed map[partition]error) {
+// reportStalls treats every error as transient, since sarama reports the permanent ones itself.
+func (s *session) reportStalls(failed map[partition]error) {
 	for p, err := range failed {
 		if s.readCtx.Err() == nil {
-			s.stalled(p, s.client.explain(err))
+			s.stalled(p, s.client.withCause(err))
 		}
 	}
 }

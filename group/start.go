@@ -3,22 +3,33 @@ package group
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/usercode"
+	"github.com/pawl/pawl/internal/wait"
 )
 
-// commitStartOffsets commits an offset for each partition that has none, or is to be reset
+// chooseStartOffsets commits an offset for each partition that has none, or is to be reset
 // or adopted, before anything is read. sarama would keep its choice in memory: after a
 // failure before the first commit it would choose again, and skip what it had read
 // and not delivered, if that end of the partition had moved.
 //
 // A partition without a leader is left for a later session: see ConsumeClaim.
+func (s *session) chooseStartOffsets(native sarama.ConsumerGroupSession) error {
+	for {
+		// The pause is random, so that one of two members that contest the group comes back first.
+		if err := s.commitStartOffsets(native); !errors.Is(err, errContested) || !wait.Sleep(s.readCtx, rand.N(retryPause)) { //nolint:gosec // no secret
+			return err
+		}
+	}
+}
+
 func (s *session) commitStartOffsets(native sarama.ConsumerGroupSession) error {
-	everyPartition, err := s.bind()
+	everyPartition, err := s.lookUpBindings()
 	if err != nil {
 		return err
 	}
@@ -28,13 +39,19 @@ func (s *session) commitStartOffsets(native sarama.ConsumerGroupSession) error {
 			return fmt.Errorf("%s: %w", p, sarama.ErrUnknownTopicOrPartition)
 		}
 	}
-	stored, err := s.fetchOffsets(everyPartition)
+	stored, err := s.fetchOffsets(s.readCtx, everyPartition)
 	if err != nil {
 		return err
 	}
+	s.keepFirstPartitions(stored)
 	starts, resets, err := s.chooseStarts(stored)
-	if err == nil {
-		if err = s.coordinator.commit(s.readCtx, s.membership, starts, s.bindings); err != nil {
+	if err == nil && len(starts) > 0 {
+		if s.destination != nil {
+			err = s.bindOffsets(starts, stored, everyPartition)
+		} else {
+			err = s.coordinator.commit(s.readCtx, s.membership, starts, s.bindingOf)
+		}
+		if err != nil {
 			err = fmt.Errorf("committing its first offsets: %w", err)
 		}
 	}
@@ -44,12 +61,6 @@ func (s *session) commitStartOffsets(native sarama.ConsumerGroupSession) error {
 		return nil
 	case err != nil:
 		return err
-	case len(starts) > 0 && s.destination != nil:
-		// Two members with different destinations may have joined a new group together. Each
-		// commits and then looks, so at least one sees the other.
-		if _, err := s.fetchOffsets(everyPartition); err != nil {
-			return err
-		}
 	}
 	for _, r := range resets {
 		s.log.Warn("reset an offset that "+r.reason, "partition", r.String(), "from", stored[r.partition].next, "to", r.next)
@@ -77,16 +88,24 @@ func (s *session) chooseStarts(stored map[partition]storedOffset) (starts []offs
 	if err != nil {
 		return nil, nil, err
 	}
-	var fresh, known []partition
+	var known []partition
+	fresh := map[Edge][]partition{}
 	for _, p := range s.partitions {
-		if _, ok := stored[p]; ok && !slices.Contains(recreated, p) {
+		switch _, ok := stored[p]; {
+		case slices.Contains(recreated, p):
+		case ok:
 			known = append(known, p)
-		} else if !slices.Contains(recreated, p) {
-			fresh = append(fresh, p)
+		default:
+			edge := s.startOf(p)
+			fresh[edge] = append(fresh[edge], p)
 		}
 	}
-	if starts, err = s.listOffsets(fresh, s.start, sarama.ReadCommitted); err != nil {
-		return nil, nil, err
+	for edge, partitions := range fresh {
+		ends, err := s.listOffsets(partitions, edge, sarama.ReadCommitted)
+		if err != nil {
+			return nil, nil, err
+		}
+		starts = append(starts, ends...)
 	}
 	outside, err := s.outOfRange(known, stored)
 	if err != nil {
@@ -109,10 +128,19 @@ func (s *session) chooseStarts(stored map[partition]storedOffset) (starts []offs
 	}
 	for _, p := range known {
 		if stored[p].Destination != s.bindings[p.topic].Destination && !slices.Contains(outside, p) {
-			starts = append(starts, offset{p, stored[p].next}) // adopts it
+			starts = append(starts, offset{p, stored[p].next}) // the same offset, now under our destination
 		}
 	}
 	return starts, resets, nil
+}
+
+// startOf returns where a partition without an offset is first read. One that has appeared since the
+// group began is read whole: its newest offset would skip what it received before it was noticed.
+func (s *session) startOf(p partition) Edge {
+	if int(p.number) >= s.bindingOf(p).FirstPartitions || !slices.Contains(*s.firstTopics.Load(), p.topic) {
+		return Oldest
+	}
+	return s.start
 }
 
 // outOfRange returns the partitions whose offset is to be reset because it is out of range.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/offsetmeta"
 	"github.com/pawl/pawl/internal/usercode"
 	"github.com/pawl/pawl/internal/wait"
 )
@@ -50,17 +51,28 @@ func (c *coordinator) describe(ctx context.Context, names []string) (map[string]
 	})
 }
 
-// watchTopicIDs ends the session if one of its topics is deleted and created again. sarama
-// fetches by name, and would go on at the old offset. Until then the session's commits carry
-// the old id, so the next session finds out in any case.
-func (s *session) watchTopicIDs() {
+// watchTopics ends the session if one of its topics has changed.
+//
+// If a topic is deleted and created again, sarama would go on at the old offset, since it fetches by
+// name. The session's commits carry the old id, so the next session finds out in any case. Added
+// partitions sarama would notice by itself, but only after ten minutes.
+func (s *session) watchTopics() {
+	assigned := map[string]int{}
+	for _, name := range s.topics {
+		if partitions, err := s.client.Partitions(name); err == nil { // from the cache that the assignment used
+			assigned[name] = len(partitions)
+		}
+	}
 	for wait.Sleep(s.readCtx, s.probePause()) {
 		topics, err := s.coordinator.describe(s.readCtx, s.topics)
+		if errors.Is(err, sarama.ErrUnknownTopicOrPartition) && s.discover != nil {
+			s.rediscover() // a deleted topic may no longer be wanted
+		}
 		if err != nil {
 			continue // fetches and heartbeats report an outage
 		}
 		for name, topic := range topics {
-			if !sameTopic(topic.id, s.bindings[name].TopicID) {
+			if !offsetmeta.SameTopic(topic.id, s.bindings[name].TopicID) || len(topic.partitions) > assigned[name] {
 				s.stopReading()
 			}
 		}
@@ -87,21 +99,28 @@ func (m *member) findTopics(ctx context.Context) ([]string, error) {
 	slices.Sort(topics)
 	topics = slices.Compact(topics)
 	m.nextTopics.Store(&topics)
+	m.firstTopics.CompareAndSwap(nil, &topics)
 	return topics, nil
 }
 
-// watchDiscovery ends the session when there are other topics to read.
 func (s *session) watchDiscovery() {
 	for s.discover != nil && wait.Sleep(s.readCtx, s.discoveryInterval) {
-		switch topics, err := s.findTopics(s.readCtx); {
-		case s.readCtx.Err() != nil:
-		case err != nil && classify.Classify(err).Disposition == classify.Fatal:
-			s.fail(err)
-		case err != nil:
-			s.log.Warn("cannot look for new topics; reading the same ones", "error", err.Error())
-		case !slices.Equal(topics, s.topics):
-			s.stopReading()
-		}
+		s.rediscover()
+	}
+}
+
+// rediscover ends the session if there are other topics to read.
+func (s *session) rediscover() {
+	s.discovering.Lock()
+	defer s.discovering.Unlock()
+	switch topics, err := s.findTopics(s.readCtx); {
+	case s.readCtx.Err() != nil:
+	case err != nil && classify.Classify(err).Disposition == classify.Fatal:
+		s.fail(err)
+	case err != nil:
+		s.log.Warn("cannot look for new topics; reading the same ones", "error", err.Error())
+	case !slices.Equal(topics, s.topics):
+		s.stopReading()
 	}
 }
 

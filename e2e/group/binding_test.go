@@ -3,6 +3,7 @@ package group
 import (
 	"context"
 	"encoding/base64"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -10,11 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/group"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // sendingTo describes a member that copies to topic, and binds the group to it.
@@ -41,19 +44,94 @@ func TestMemberWithAnotherDestinationIsRefused(t *testing.T) {
 	assert.Empty(t, w.found(spare))
 }
 
-func TestTwoDestinationsCannotShareANewGroup(t *testing.T) {
+func TestOneOfTwoDestinationsGetsANewGroup(t *testing.T) {
 	w := newWorld(t)
 	w.write(5)
-	first, second := w.join(sendingTo(output)), w.join(sendingTo(spare))
-	refused := second
+	// Both members are in the same generation, and neither commits before both have found no offsets.
+	var commits atomic.Int32
+	bothCommitting := make(chan struct{})
+	w.ControlKey(kmsg.OffsetCommit.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		if commits.Add(1) == 2 {
+			close(bothCommitting)
+		}
+		w.SleepControl(func() { <-bothCommitting })
+		return nil, nil, false
+	})
+	together := func(topic string) spec {
+		return spec{transform: copyTo(topic), source: []group.Option{group.WithDestination(func(ctx context.Context, _ string) (string, error) {
+			for info := w.GroupInfo(groupID); commits.Load() == 0 && (len(info.Members) < 2 || info.State != "Stable"); info = w.GroupInfo(groupID) {
+				if !wait.Sleep(ctx, time.Millisecond) {
+					return "", ctx.Err()
+				}
+			}
+			return topic, nil
+		})}}
+	}
+	refused, winner, won, lost := w.join(together(spare)), w.join(together(output)), output, spare
 	select {
-	case <-first.done:
-		refused = first
-	case <-second.done:
+	case <-winner.done:
+		refused, winner, won, lost = winner, refused, lost, won
+	case <-refused.done:
 	case <-time.After(patience):
 	}
 	refused.fails(pawl.CodeSourceFailed, "other_destination", classify.Fatal)
-	assert.Zero(t, refused.status().Sender.Accepted)
+	winner.untilCommitted(all(5))
+	winner.stop()
+	assert.Equal(t, values(0, 5), w.found(won))
+	assert.Empty(t, w.found(lost))
+}
+
+func TestNewestDoesNotSkipWhatAnAddedPartitionHolds(t *testing.T) {
+	for name, restarted := range map[string]bool{"while it runs": false, "while it is stopped": true} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.write(2)
+			newest := spec{source: []group.Option{group.WithStart(group.Newest), group.WithOutageTimeout(4 * time.Second)}}
+			m := w.join(newest)
+			m.untilCommitted(all(2))
+			if restarted {
+				m.stop()
+			}
+			_, err := kadm.NewClient(w.client()).CreatePartitions(t.Context(), 1, input)
+			require.NoError(t, err)
+			require.NoError(t, w.client().ProduceSync(t.Context(), &kgo.Record{Topic: input, Partition: partitions, Value: []byte("added")}).FirstErr())
+			if restarted {
+				m = w.join(newest)
+			}
+			m.until("it had passed the added partition's record", func() bool { return w.GroupInfo(groupID).Commits[input][partitions].Offset == 1 })
+			m.stop()
+			assert.Equal(t, map[string]int{"added": 1}, w.found(output))
+		})
+	}
+}
+
+func TestDiscoveredTopicsComeAndGoWithoutARestart(t *testing.T) {
+	w := newWorld(t)
+	const later = "later"
+	var listed atomic.Bool
+	m := w.join(spec{source: []group.Option{
+		group.WithStart(group.Newest), group.WithOutageTimeout(4 * time.Second),
+		group.WithDiscovery(20*time.Millisecond, func(context.Context) ([]string, error) {
+			if listed.Load() && w.TopicInfo(later) != nil {
+				return []string{later}, nil
+			}
+			return nil, nil
+		}),
+	}})
+	m.until("it had chosen its start", func() bool { return m.status().Position != "" })
+	require.NoError(t, w.CreateTopic(later, 1, nil))
+	require.NoError(t, w.client().ProduceSync(t.Context(), &kgo.Record{Topic: later, Value: []byte("early")}).FirstErr())
+	listed.Store(true)
+	m.until("it had passed the new topic's record", func() bool { return w.GroupInfo(groupID).Commits[later][0].Offset == 1 })
+	assert.Equal(t, map[string]int{"early": 1}, w.found(output))
+
+	joins := len(m.log.With("joined the group"))
+	_, err := kadm.NewClient(w.client()).DeleteTopic(t.Context(), later)
+	require.NoError(t, err)
+	m.untilLogged("joined the group", joins+1)
+	w.write(1)
+	m.untilCommitted(all(1))
+	m.stop()
 }
 
 func TestOffsetsWithoutABindingAreAdopted(t *testing.T) {

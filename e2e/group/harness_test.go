@@ -127,7 +127,9 @@ func (w *world) found(topic string) map[string]int {
 func (w *world) committed() (offsets [partitions]int64) {
 	if info := w.GroupInfo(groupID); info != nil {
 		for p, commit := range info.Commits[input] {
-			offsets[p] = commit.Offset
+			if p < partitions {
+				offsets[p] = commit.Offset
+			}
 		}
 	}
 	return offsets
@@ -165,6 +167,7 @@ type spec struct {
 	transform  group.Transform
 	topics     []string
 	tune       func(*sarama.Config)
+	sender     *sarama.Config
 	source     []group.Option
 	pipeline   []pipeline.Option
 	deadLetter pipeline.DeadLetterFunc
@@ -203,7 +206,7 @@ func (w *world) join(s spec) *member {
 	require.NoError(w, err)
 	m.pipeline, err = pipeline.New([]pipeline.Stream{{
 		ID: "copy", Source: source, DeadLetter: s.deadLetter,
-		Dial: pipeline.Brokers(w.addrs, nil),
+		Dial: pipeline.Brokers(w.addrs, s.sender),
 	}}, append([]pipeline.Option{
 		pipeline.WithLogger(m.log.Logger()), pipeline.WithMaxRestarts(0),
 		pipeline.WithCheckpointInterval(10 * time.Millisecond), pipeline.WithBackoff(time.Millisecond, time.Millisecond),

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"errors"
 	"net"
 	"strconv"
 	"sync/atomic"
@@ -31,6 +32,7 @@ func TestCommitCountsOnlyWhenEveryPartitionIsConfirmed(t *testing.T) {
 	m := w.join(spec{pipeline: []pipeline.Option{pipeline.WithStoreTimeout(time.Second)}})
 	m.untilLogged("cannot commit; retrying", 1) // for longer than one Confirm may take
 	assert.NotContains(t, m.status().Position, "0=5")
+	m.until("it showed as failing", func() bool { return errors.Is(m.status().LastFailure, pawl.ErrCheckpointFailed) })
 	refusal.Remove()
 	m.untilCommitted(all(5)) // with no new message to prompt it
 	m.stop()
@@ -121,9 +123,11 @@ func TestBrokerRestartIsNoFailure(t *testing.T) {
 	require.NoError(t, err)
 	w.Close()
 	m.untilLogged("retrying", 1)
+	m.until("it showed as failing", func() bool { return m.status().Failing })
 	w.boot(append(durable, kfake.Ports(port))...)
 	w.write(5)
 	m.untilCommitted(all(10))
+	m.until("it no longer showed as failing", func() bool { return !m.status().Failing })
 	m.stop()
 	assert.Len(t, w.found(output), partitions*10)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/group"
+	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -174,4 +175,40 @@ func TestMemberStartsNoWriteAfterItsSessionTimeout(t *testing.T) {
 	m.untilAccepted(partitions)
 	w.silence(kmsg.Heartbeat)
 	m.fails(pawl.CodeProduceDataFailed, "partitions_lost", classify.Retriable)
+}
+
+func TestMemberWithNothingToWriteLosesItsSessionWithoutARestart(t *testing.T) {
+	w := newWorld(t)
+	w.begin()
+	w.write(1)
+	chatty := producer.NewConfig() // the guard is asked about every request, not only those with records
+	chatty.Metadata.RefreshFrequency = 20 * time.Millisecond
+	commits := w.fail(kmsg.OffsetCommit, "", kerr.CoordinatorLoadInProgress)
+	m := w.join(spec{
+		sender: chatty, pipeline: []pipeline.Option{pipeline.WithStoreTimeout(200 * time.Millisecond)},
+		tune: func(c *sarama.Config) { c.Consumer.Group.Session.Timeout = 2 * time.Second },
+	})
+	m.until("Kafka had every record", func() bool { return m.status().Sender.Acknowledged == partitions })
+	heartbeats := w.fail(kmsg.Heartbeat, "", kerr.CoordinatorLoadInProgress)
+	sessionEnds := time.Now().Add(2500 * time.Millisecond)
+	m.until("its session had timed out", func() bool { return time.Now().After(sessionEnds) })
+	heartbeats.Remove()
+	commits.Remove()
+	m.untilCommitted(all(1))
+	m.stop()
+}
+
+func TestOneSilentConnectionDoesNotCostTheSession(t *testing.T) {
+	w := newWorld(t)
+	m := w.join(spec{tune: func(c *sarama.Config) { c.Consumer.Group.Session.Timeout, c.Net.ReadTimeout = 4*time.Second, time.Hour }})
+	w.write(1)
+	m.untilCommitted(all(1))
+	var own atomic.Int32
+	w.ControlKey(kmsg.Heartbeat.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		w.KeepControl()
+		return nil, nil, r.GetVersion() == 1 && own.Add(1) == 1 // sarama's heartbeats have a later version
+	})
+	m.until("its heartbeats went on", func() bool { return own.Load() > 2 })
+	m.stop()
+	assert.Len(t, m.log.With("joined the group"), 1)
 }

@@ -3,13 +3,18 @@ package main
 var _ = add([]mutant{
 	{
 		"a group's commit counts though the broker refused it", "group/coordinator.go",
-		"return refusal(response, offsets)", "_ = response; return nil",
+		"return commitError(response, offsets)", "_ = response; return nil",
 		"./e2e/group", "Refusals/commit_denied",
 	},
 	{
 		"a group's offsets serve another destination", "group/binding.go",
 		`o.Destination != "" && o.Destination != ours:`, `false:`,
 		"./e2e/group", "MemberWithAnotherDestinationIsRefused",
+	},
+	{
+		"a partition that is added starts at its newest record", "group/start.go",
+		"int(p.number) >= s.bindingOf(p).FirstPartitions ||", "",
+		"./e2e/group", "NewestDoesNotSkip",
 	},
 	{
 		"a member writes after it has lost its partitions", "group/heartbeat.go",
