@@ -1,4 +1,4 @@
-// Pawl relays files into Kafka and manages the checkpoints that it keeps.
+// Pawl sends files, topics and PostgreSQL changes to Kafka, and manages the checkpoints that it keeps.
 // Run "pawl help" for its commands.
 package main
 
@@ -30,9 +30,11 @@ func newRootCommand() *cobra.Command {
 		Short:   "Send records to Kafka behind checkpoints that never pass an unacknowledged record",
 		Version: buildVersion(),
 	}
+	verify := relay.NewVerifyCommand()
+	verify.AddCommand(mirror.NewVerifyCommand())
 	root.AddCommand(
 		relay.NewCommand(),
-		relay.NewVerifyCommand(),
+		verify,
 		mirror.NewCommand(),
 		cdc.NewCommand(),
 		deadletters.NewCommand(),

@@ -6,18 +6,23 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"net"
 	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/connections/probe"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/producer"
 )
 
-const defaultClientID = "pawl"
+const (
+	defaultClientID = "pawl"
+	dialTimeout     = 10 * time.Second // as franz-go has it
+)
 
 // Codec is one kind of compression, as each client names it.
 type Codec struct {
@@ -79,7 +84,7 @@ func (c *Cluster) SaramaConfig() *sarama.Config {
 func (c *Cluster) Secure(config *sarama.Config) {
 	settings := c.currentSecurity()
 	if settings.tls != nil {
-		config.Net.TLS.Enable, config.Net.TLS.Config = true, c.withCurrentCertificate(settings.tls)
+		config.Net.TLS.Enable, config.Net.TLS.Config = true, c.withCurrentCertificates(settings.tls)
 	}
 	if settings.sasl != nil {
 		c.configureSaramaSASL(config, settings.sasl)
@@ -91,7 +96,7 @@ func (c *Cluster) FranzOptions() []kgo.Opt {
 	settings := c.currentSecurity()
 	opts := []kgo.Opt{kgo.ClientID(cmp.Or(c.clientID, defaultClientID))}
 	if settings.tls != nil {
-		opts = append(opts, kgo.DialTLSConfig(c.withCurrentCertificate(settings.tls)))
+		opts = append(opts, kgo.DialTLSConfig(c.withCurrentCertificates(settings.tls)))
 	}
 	if settings.sasl != nil {
 		opts = append(opts, kgo.SASL(c.franzMechanism(settings.sasl.mechanism)))
@@ -99,27 +104,25 @@ func (c *Cluster) FranzOptions() []kgo.Opt {
 	return opts
 }
 
-// withCurrentCertificate returns a copy of config that reads the client's certificate for each connection.
-func (c *Cluster) withCurrentCertificate(config *tls.Config) *tls.Config {
-	config = config.Clone()
-	if len(config.Certificates) > 0 {
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			if current := c.currentSecurity().tls.Certificates; len(current) > 0 {
-				return &current[0], nil
-			}
-			return &config.Certificates[0], nil
-		}
-	}
-	return config
-}
-
 // Client returns a franz-go client, for everything but sending.
 func (c *Cluster) Client(opts ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append(append(c.FranzOptions(), kgo.SeedBrokers(c.Brokers...)), opts...)...)
+	own := append(c.FranzOptions(), kgo.SeedBrokers(c.Brokers...))
+	if config := c.tlsConfig(); config != nil {
+		open := dialer.WithTLS((&net.Dialer{Timeout: dialTimeout}).DialContext, config, dialTimeout)
+		own = append(own, kgo.DialTLSConfig(nil), kgo.Dialer(open))
+	}
+	return kgo.NewClient(append(own, opts...)...)
+}
+
+// tlsConfig returns nil for plain text.
+func (c *Cluster) tlsConfig() *tls.Config {
+	if config := c.currentSecurity().tls; config != nil {
+		return c.withCurrentCertificates(config)
+	}
+	return nil
 }
 
 // explain names the cause of a failed lookup if the brokers' ports do not suit the settings.
 func (c *Cluster) explain(ctx context.Context, err error) error {
-	settings := c.currentSecurity()
-	return fault.JudgeEOF(nil, probe.Client{TLS: settings.tls, SASL: settings.sasl != nil}.Explain(ctx, c.Brokers, err))
+	return fault.JudgeEOF(nil, probe.Client{TLS: c.tlsConfig(), SASL: c.currentSecurity().sasl != nil}.Explain(ctx, c.Brokers, err))
 }

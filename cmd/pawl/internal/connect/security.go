@@ -97,8 +97,8 @@ func (c *Cluster) currentSecurity() security {
 }
 
 // JustRotated reports whether a refused login or certificate may be due to settings that have
-// since been replaced. A client keeps the authorities that it was made with, and sarama also a
-// PLAIN password, so a new client may succeed.
+// since been replaced. sarama keeps a PLAIN password for a client's life, and any other file may
+// have changed a moment after the connection read it, so a new attempt may succeed.
 func (c *Cluster) JustRotated() bool {
 	c.currentSecurity()
 	c.mu.Lock()

@@ -37,25 +37,45 @@ func (s *secretFiles) readTLS(p *clientProperties) (_ *tls.Config, err error) {
 	const nameCheck = "ssl.endpoint.identification.algorithm"
 	_, set := p.values[nameCheck]
 	if algorithm := p.get(nameCheck); set && config.ServerName == "" && (algorithm == "" || strings.EqualFold(algorithm, "none")) {
-		skipNameCheck(config)
+		config.InsecureSkipVerify = true // see withCurrentCertificates, which still verifies the chain
 	}
 	return config, nil
 }
 
-// skipNameCheck has config verify a broker's certificate chain and not its name.
-func skipNameCheck(config *tls.Config) {
-	roots := config.RootCAs
+// withCurrentCertificates returns a copy of config that reads the authorities and the client's
+// certificate again for each connection. crypto/tls has no hook for the authorities, so its check
+// is replaced by the same check of our own. Connect with dialer.WithTLS, which supplies the name.
+func (c *Cluster) withCurrentCertificates(config *tls.Config) *tls.Config {
+	config = config.Clone()
 	config.InsecureSkipVerify = true
-	config.VerifyConnection = func(state tls.ConnectionState) error {
-		options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-		for _, certificate := range state.PeerCertificates[1:] {
-			options.Intermediates.AddCert(certificate)
+	config.VerifyConnection = func(state tls.ConnectionState) error { return verifyBroker(c.currentSecurity().tls, state) }
+	if len(config.Certificates) > 0 {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			if current := c.currentSecurity().tls.Certificates; len(current) > 0 {
+				return &current[0], nil
+			}
+			return &config.Certificates[0], nil
 		}
-		if _, err := state.PeerCertificates[0].Verify(options); err != nil {
-			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
-		}
-		return nil
 	}
+	return config
+}
+
+// verifyBroker checks a broker's certificate chain against the authorities of config, and also
+// its name unless config.InsecureSkipVerify is set.
+func verifyBroker(config *tls.Config, state tls.ConnectionState) error {
+	options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+	if !config.InsecureSkipVerify {
+		if options.DNSName = state.ServerName; options.DNSName == "" {
+			return errors.New("the broker's name is unknown, so its certificate cannot be checked")
+		}
+	}
+	for _, certificate := range state.PeerCertificates[1:] {
+		options.Intermediates.AddCert(certificate)
+	}
+	if _, err := state.PeerCertificates[0].Verify(options); err != nil {
+		return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+	}
+	return nil
 }
 
 // readAuthorities returns nil for the system's.

@@ -120,3 +120,17 @@ func TestClientCertificateIsReadForEachConnection(t *testing.T) {
 	assert.NoError(t, err, "half a file leaves the last good one in use")
 	assert.Len(t, log.With("keeping the earlier settings"), 1)
 }
+
+func TestBrokerAtAnIPAddressMustHaveItInItsCertificate(t *testing.T) {
+	t.Chdir(t.TempDir())
+	a := newAuthority(t)
+	writeFile(t, "ca.pem", a.RootPEM)
+	c, err := clusterFrom(t, "", "--tls-ca", "ca.pem", "--brokers", "127.0.0.1:9092")
+	require.NoError(t, err)
+	verify := func(name string) error {
+		return c.tlsConfig().VerifyConnection(tls.ConnectionState{ServerName: name, PeerCertificates: []*x509.Certificate{a.Leaf.Leaf}})
+	}
+	assert.NoError(t, verify("127.0.0.1"))
+	assert.ErrorContains(t, verify("127.0.0.2"), "not 127.0.0.2")
+	assert.ErrorContains(t, verify(""), "name is unknown")
+}

@@ -41,7 +41,7 @@ type Metadata struct {
 	ID string
 	// Partitions has the number of partitions of each topic.
 	Partitions map[string]int
-	// TopicIDs has each topic's id, which is all zeros before Kafka 2.8.
+	// TopicIDs has each topic's id, which is empty before Kafka 2.8.
 	TopicIDs map[string]string
 	readOnly []string // the topics, of those asked for by name, that the user may not write to
 }
@@ -105,7 +105,9 @@ func (c *Cluster) lookUp(ctx context.Context, request *kmsg.MetadataRequest) (Me
 		for _, topic := range reply.Topics {
 			if topic.Topic != nil && (request.Topics != nil || !topic.IsInternal) {
 				metadata.Partitions[*topic.Topic] = len(topic.Partitions)
-				metadata.TopicIDs[*topic.Topic] = base64.RawURLEncoding.EncodeToString(topic.TopicID[:])
+				if topic.TopicID != [16]byte{} {
+					metadata.TopicIDs[*topic.Topic] = base64.RawURLEncoding.EncodeToString(topic.TopicID[:])
+				}
 				if isReadOnly(topic.AuthorizedOperations) {
 					metadata.readOnly = append(metadata.readOnly, *topic.Topic)
 				}

@@ -3,6 +3,7 @@ package deadletters
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -46,13 +47,13 @@ func newListCommand() *cobra.Command {
 			}
 			if asJSON {
 				lines := json.NewEncoder(cmd.OutOrStdout())
-				return in.read(cmd.Context(), "", func(e entry) error { return lines.Encode(e.Letter) })
+				return in.list(cmd.Context(), func(e entry) error { return lines.Encode(e.Letter) })
 			}
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 			fmt.Fprintln(table, "LETTER\tTIME\tSTREAM\tFROM\tTOPIC\tBYTES\tERROR")
-			err = in.read(cmd.Context(), "", func(e entry) error {
+			err = in.list(cmd.Context(), func(e entry) error {
 				_, err := fmt.Fprintf(table, "%v\t%s\t%s\t%s\t%s\t%d\t%s\n", e.place, e.Time.UTC().Format(time.RFC3339),
-					cell(e.Stream), cell(e.At), cell(e.Record.Topic), len(e.Record.Key)+len(e.Record.Value), cell(logs.NameFlags(e.Error)))
+					cell(e.Stream), cell(e.At), cell(e.Record.Topic), len(e.Record.Key)+len(e.Record.Value), cell(e.Error))
 				return err
 			})
 			return errors.Join(err, table.Flush())
@@ -62,6 +63,20 @@ func newListCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the letters whole, with their records, as the lines of a dead-letter file")
 	in.register(cmd)
 	return cmd
+}
+
+// list is read from the start, with a warning in place of each record that is no letter.
+func (in *input) list(ctx context.Context, fn func(entry) error) error {
+	return in.read(ctx, "", func(e entry) error {
+		if in.leavesOut(e) {
+			return nil
+		}
+		if e.foreign != nil {
+			in.logger.Warn("passed over a record", "at", e.place.String(), "error", e.foreign.Error())
+			return nil
+		}
+		return fn(e)
+	})
 }
 
 // cell keeps a text from breaking the table or controlling the terminal.

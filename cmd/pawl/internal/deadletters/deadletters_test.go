@@ -111,11 +111,7 @@ func TestReplayRefusesOtherLettersUnderTheSameName(t *testing.T) {
 	s.run(exit.OK, "replay --from-topic dead")
 
 	require.NoError(t, os.Remove("dead.jsonl"))
-	client, err := kgo.NewClient(kgo.SeedBrokers(s.broker.ListenAddrs()...))
-	require.NoError(t, err)
-	defer client.Close()
-	_, err = kadm.NewClient(client).DeleteTopic(t.Context(), "dead")
-	require.NoError(t, errors.Join(err, s.broker.CreateTopic("dead", 3, nil)))
+	s.narrowTopic()
 	s.add(s.file(), "a", "3", "4")
 	assert.Contains(t, s.run(exit.Failure, "replay dead.jsonl"), "pawl streams reset replay_dead_jsonl")
 	assert.Contains(t, s.run(exit.Failure, "replay --from-topic dead"), "pawl streams reset replay_dead")
@@ -139,6 +135,45 @@ func TestLineThatWasNotKeptIsNotReplayedAsATombstone(t *testing.T) {
 	s.add(s.file(), "a", "1")
 	assert.Contains(t, s.run(exit.Failure, "replay dead.jsonl"), "nothing to replay")
 	s.run(exit.OK, "replay dead.jsonl --dead-letter rest.jsonl")
+	assert.Equal(t, []string{"1"}, s.replayed())
+}
+
+func (s scene) client() *kgo.Client {
+	client, err := kgo.NewClient(kgo.SeedBrokers(s.broker.ListenAddrs()...))
+	require.NoError(s.t, err)
+	s.t.Cleanup(client.Close)
+	return client
+}
+
+// narrowTopic is topic with one partition, so that the letters have an order.
+func (s scene) narrowTopic() pipeline.DeadLetterFunc {
+	_, err := kadm.NewClient(s.client()).DeleteTopic(s.t.Context(), "dead")
+	require.NoError(s.t, errors.Join(err, s.broker.CreateTopic("dead", 1, nil)))
+	return s.topic()
+}
+
+func TestReplaySaysThatRetentionTookLetters(t *testing.T) {
+	s := newScene(t)
+	write := s.narrowTopic()
+	s.add(write, "a", "1")
+	s.add(write, "another", "2")
+	const replay = "replay --from-topic dead --of-stream a"
+	s.run(exit.OK, replay)
+	require.NoError(t, s.broker.DeleteRecords("dead", 0, 2))
+	s.run(exit.OK, replay)
+	s.add(write, "a", "3", "4", "5")
+	require.NoError(t, s.broker.DeleteRecords("dead", 0, 4))
+	assert.Regexp(t, `(?s)before they were replayed: offsets 2 to 3.*pawl streams reset`, s.run(exit.Failure, replay))
+}
+
+func TestForeignRecordDoesNotHideTheLettersBehindIt(t *testing.T) {
+	s := newScene(t)
+	write := s.narrowTopic()
+	require.NoError(t, s.client().ProduceSync(t.Context(), &kgo.Record{Topic: "dead", Value: []byte("a test")}).FirstErr())
+	s.add(write, "a", "1")
+	assert.Regexp(t, `(?s)not a dead letter.*dead/0 offset 1`, s.run(exit.OK, "list --from-topic dead"))
+	assert.Regexp(t, `(?s)dead/0 offset 0.*not a dead letter.*--dead-letter FILE`, s.run(exit.Failure, "replay --from-topic dead"))
+	s.run(exit.OK, "replay --from-topic dead --dead-letter rest.jsonl")
 	assert.Equal(t, []string{"1"}, s.replayed())
 }
 

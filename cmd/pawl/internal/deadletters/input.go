@@ -30,6 +30,8 @@ const fetchTimeout = time.Minute
 
 var errOtherLetters = fault.Fatal("source_changed", errors.New("these are not the dead letters that the checkpoint was made for"))
 
+var errLettersDeleted = errors.New("Kafka deleted dead letters before they were replayed") //nolint:staticcheck // Kafka is a name
+
 // input is where the letters are: a file or a topic.
 type input struct {
 	path, topic string
@@ -45,6 +47,8 @@ type entry struct {
 	deadletter.Letter
 	place    pipeline.Locator
 	position string // from which a read resumes after this letter
+	// foreign says why a topic's record is no dead letter. Letter then has only that record.
+	foreign error
 }
 
 func (in *input) register(cmd *cobra.Command) {
@@ -78,17 +82,14 @@ func (in *input) identity() string {
 
 // read passes fn the letters that are there now, after the position from.
 func (in *input) read(ctx context.Context, from string, fn func(entry) error) error {
-	read := in.readFile
 	if in.topic != "" {
-		read = in.readTopic
+		return in.readTopic(ctx, from, fn)
 	}
-	return read(ctx, from, func(e entry) error {
-		if in.onlyStream != "" && e.Stream != in.onlyStream {
-			return nil
-		}
-		return fn(e)
-	})
+	return in.readFile(ctx, from, fn)
 }
+
+// leavesOut reports whether --of-stream excludes e.
+func (in *input) leavesOut(e entry) bool { return in.onlyStream != "" && e.Stream != in.onlyStream }
 
 // readFile's position is v1:COUNT:CRC, of the letters up to there. The checksum tells the file from
 // a new one under the same name, of which a count alone would skip the first letters.
@@ -112,7 +113,7 @@ func (in *input) readFile(ctx context.Context, from string, fn func(entry) error
 		position := fmt.Sprintf("v1:%d:%08x", count, sum.Sum32())
 		if !resumed {
 			resumed = position == from
-		} else if err := fn(entry{letter, pipeline.Locator{Name: "line", Number: letter.Line}, position}); err != nil {
+		} else if err := fn(entry{Letter: letter, place: pipeline.Locator{Name: "line", Number: letter.Line}, position: position}); err != nil {
 			return err
 		}
 	}
@@ -139,24 +140,36 @@ func (in *input) readTopic(ctx context.Context, from string, fn func(entry) erro
 	if from != "" && (json.Unmarshal([]byte(from), &position) != nil || position.Version != 1 || position.TopicID != id || position.Next == nil) {
 		return fmt.Errorf("topic %q: %w", in.topic, errOtherLetters)
 	}
-	return in.cluster.ReadTopicFrom(ctx, in.topic, position.Next, fetchTimeout, func(r *kgo.Record) error {
-		if r.Attrs.IsControl() {
-			return nil
+	ranges, err := in.cluster.Ranges(ctx, in.topic, time.Time{})
+	if err != nil {
+		return err
+	}
+	for partition, next := range position.Next {
+		held, exists := ranges[partition]
+		if !exists || next > held.To { // the log was cut, or the brokers give no topic ids
+			return fmt.Errorf("topic %q: %w", in.topic, errOtherLetters)
 		}
+		if next < held.From {
+			return fault.Fatal("letters_deleted", fmt.Errorf("%s/%d: %w: offsets %d to %d", in.topic, partition, errLettersDeleted, next, held.From-1))
+		}
+		ranges[partition] = connect.Range{From: next, To: held.To}
+	}
+	return in.cluster.ReadRanges(ctx, in.topic, ranges, fetchTimeout, func(r *kgo.Record) error {
 		place := pipeline.Locator{Name: fmt.Sprintf("%s/%d offset", r.Topic, r.Partition), Number: r.Offset}
 		record := producer.Record{Key: r.Key, Value: r.Value, Timestamp: r.Timestamp}
 		for _, h := range r.Headers {
 			record.Headers = append(record.Headers, producer.Header{Key: h.Key, Value: h.Value})
 		}
-		letter, err := deadletter.FromRecord(record)
-		if err != nil {
-			return fmt.Errorf("%v: %w", place, err)
+		letter, foreign := deadletter.FromRecord(record)
+		if foreign != nil {
+			letter.Record = record
+			letter.Record.Topic = in.topic
 		}
 		position.Next[r.Partition] = r.Offset + 1
 		text, err := json.Marshal(position)
 		if err != nil {
 			return err
 		}
-		return fn(entry{letter, place, string(text)})
+		return fn(entry{letter, place, string(text), foreign})
 	})
 }

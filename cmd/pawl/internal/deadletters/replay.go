@@ -112,7 +112,7 @@ func (f *replayFlags) replay(cmd *cobra.Command) (err error) {
 		ID: f.stream, Source: pipeline.Source{Kind: sourceKind, Identity: f.identity(), Read: f.send}, Store: store,
 		Destination: r.Destination(f.cluster, f.output), Topic: cmp.Or(f.output, ownTopics),
 	})
-	if errors.Is(err, errOtherLetters) {
+	if errors.Is(err, errOtherLetters) || errors.Is(err, errLettersDeleted) {
 		return fmt.Errorf("%w\nTo replay all that is there now: pawl streams reset %s%s", err, f.stream, state.Argument(f.state))
 	}
 	return err
@@ -126,9 +126,13 @@ func (f *replayFlags) send(ctx context.Context, from string, out *pipeline.Outpu
 			record.Timestamp = time.Time{}
 		}
 		var err error
-		if isPlaceholder(record) {
+		switch {
+		case f.leavesOut(e): // it is marked all the same, or its deletion would look like a loss
+		case e.foreign != nil:
+			err = out.Reject(ctx, e.Record, e.place, e.foreign)
+		case isPlaceholder(record):
 			err = out.Reject(ctx, record, e.place, errors.New("this letter only notes a line that was too long to keep, so there is nothing to replay"))
-		} else {
+		default:
 			err = out.SendAt(ctx, record, e.place)
 		}
 		if err != nil {

@@ -1,4 +1,4 @@
-// Package mirror is the subcommand "pawl mirror".
+// Package mirror has the subcommands "pawl mirror" and "pawl verify mirror".
 package mirror
 
 import (
@@ -30,11 +30,10 @@ const (
 var edges = map[string]group.Edge{"oldest": group.Oldest, "newest": group.Newest}
 
 type options struct {
-	from, to connect.Flags
-	run      run.Flags
+	route
+	run run.Flags
 
-	topics                           topicFlags
-	group                            string
+	discoveryInterval                time.Duration
 	start, reset                     string
 	sessionTimeout, rebalanceTimeout time.Duration
 }
@@ -43,7 +42,7 @@ type options struct {
 func NewCommand() *cobra.Command {
 	var f options
 	cmd := &cobra.Command{
-		Use:   "mirror --brokers HOSTS (--from-topic TOPIC... | --from-pattern REGEXP) --topic TOPIC --group GROUP",
+		Use:   "mirror " + routeUsage,
 		Short: "Copy topics to others, as a member of a consumer group",
 		Long: `Copy topics to others, within a cluster or across two.
 
@@ -70,10 +69,9 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 		},
 	}
 	flags := cmd.Flags()
-	flags.SortFlags = false
-	f.topics.register(cmd)
+	f.registerTopics(cmd)
+	flags.DurationVar(&f.discoveryInterval, "discovery-interval", 30*time.Second, "time between two looks for new topics")
 	flags.BoolVar(&f.run.KeepPartitions, "keep-partitions", false, "send each record to the partition with the number of the one that it came from")
-	flags.StringVar(&f.group, "group", "", "consumer `GROUP` whose offsets are the checkpoint")
 	flags.StringVar(&f.start, "start", "oldest", "`END` at which a new group starts: oldest or newest")
 	flags.StringVar(&f.reset, "reset", "", "move an offset that is out of range, or of a deleted topic, to this `END`, instead of stopping: oldest or newest")
 	flags.DurationVar(&f.sessionTimeout, "session-timeout", 10*time.Second, "how long the group waits for a silent member")
@@ -81,18 +79,17 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 	f.run.DefaultCompression = "zstd" // a record may have fitted the input only because it was compressed
 	f.run.Register(cmd)
 	flags.Lookup("standby").Hidden = true // the group does the same for a mirror
-	f.from.Register(cmd, "")
-	f.to.Register(cmd, "to-")
+	f.registerClusters(cmd)
 	return cmd
 }
 
 func (f *options) check() error {
-	if err := f.topics.check(!f.to.Given()); err != nil {
+	if err := f.route.check(); err != nil {
 		return err
 	}
 	switch {
-	case f.group == "":
-		return exit.Usagef("--group is required")
+	case f.discoveryInterval <= 0:
+		return exit.Usagef("--discovery-interval must be positive")
 	case edges[f.start] == 0:
 		return exit.Usagef("--start must be oldest or newest")
 	case f.reset != "" && edges[f.reset] == 0:
@@ -106,24 +103,21 @@ func (f *options) check() error {
 }
 
 func (f *options) mirror(cmd *cobra.Command) error {
-	from, err := f.from.Cluster()
+	from, to, err := f.clusters()
 	if err != nil {
 		return err
-	}
-	to := from
-	if f.to.Given() {
-		if to, err = f.to.Cluster(); err != nil {
-			return err
-		}
 	}
 	r := f.run.Start(cmd)
 	defer r.Stop()
 
 	r.Use(from)
+	// The sender may not know yet of partitions that were added to the output. If they really
+	// are missing, the next attempt says so before it reads.
+	r.RestartAfter = sarama.ErrInvalidPartition
 	target := r.Destination(to, "", f.topics.namedOutputs()...)
 	routes := &router{topics: &f.topics, from: from, to: to, keepPartitions: f.run.KeepPartitions, logger: r.Logger}
 	opts := append(f.groupOptions(from, r.Logger),
-		group.WithDiscovery(f.topics.interval, routes.inputs),
+		group.WithDiscovery(f.discoveryInterval, routes.inputs),
 		group.WithDestination(func(ctx context.Context, topic string) (string, error) {
 			return target.NameOf(ctx, f.topics.outputOf(topic))
 		}))

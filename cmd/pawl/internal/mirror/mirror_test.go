@@ -3,6 +3,7 @@ package mirror
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -41,9 +43,16 @@ func (c mirrorCluster) client(t *testing.T, opts ...kgo.Opt) *kgo.Client {
 // mirror runs the command until it ends, or has committed an offset of "a".
 func (c mirrorCluster) mirror(t *testing.T, until int64, args string) (status int, output string) {
 	return c.mirrorUntil(t, args, func(*testlog.Log) bool {
-		info := c.GroupInfo("g")
-		return info != nil && until > 0 && info.Commits["a"][0].Offset == until
+		return until > 0 && c.committed() == until
 	})
+}
+
+// committed returns the group's offset in the first partition of "a".
+func (c mirrorCluster) committed() int64 {
+	if info := c.GroupInfo("g"); info != nil {
+		return info.Commits["a"][0].Offset
+	}
+	return 0
 }
 
 // mirrorUntil runs the command until it ends, or done returns true.
@@ -166,6 +175,31 @@ func TestMirrorCopiesSeveralTopicsAndKeepsPartitions(t *testing.T) {
 			_, output := c.mirrorUntil(t, "--from-topic a --from-topic wide --topic copy.{topic} --keep-partitions --engine "+engine,
 				func(*testlog.Log) bool { return c.count("copy.a", 0) == 10 && c.count("copy.wide", 2) == 20 })
 			assert.Contains(t, output, "30 records acknowledged")
+		})
+	}
+}
+
+func TestKeptPartitionsFollowTopicsThatGrow(t *testing.T) {
+	for _, engine := range []string{"sarama", "franz"} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			c := newMirrorCluster(t, "east")
+			c.write(t, "a", 0, 1)
+			grow := sync.OnceFunc(func() {
+				_, err := kadm.NewClient(c.client(t)).CreatePartitions(t.Context(), 1, "b", "a")
+				require.NoError(t, err)
+				c.write(t, "a", 1, 3)
+			})
+			dead := filepath.Join(t.TempDir(), "dead")
+			_, output := c.mirrorUntil(t, "--from-topic a --topic b --keep-partitions --delivery-timeout 4s --dead-letter "+dead+" --engine "+engine, func(*testlog.Log) bool {
+				if c.committed() == 0 {
+					return false
+				}
+				grow()
+				return c.count("b", 1) == 3
+			})
+			assert.EqualValues(t, 3, c.count("b", 1), output)
+			assert.NotContains(t, output, "dead letter")
 		})
 	}
 }

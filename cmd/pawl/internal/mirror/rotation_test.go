@@ -1,11 +1,15 @@
+//go:build unix
+
 package mirror
 
 import (
 	"bytes"
+	"crypto/tls"
 	"net"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/internal/testsupport/testlog"
 )
 
@@ -73,22 +78,61 @@ func TestMirrorFollowsARotatedLogin(t *testing.T) {
 				listener.cut()
 				write()
 			})
-			committed := func() int64 {
-				if info := broker.GroupInfo("g"); info != nil {
-					return info.Commits["a"][0].Offset
-				}
-				return 0
-			}
 
 			logInAs("old-user")
 			write()
 			_, output := cluster.mirrorUntil(t, "--from-topic a --topic b --session-timeout 6s --client-properties "+properties+" --engine "+c.engine, func(*testlog.Log) bool {
-				if committed() == 1 {
+				if cluster.committed() == 1 {
 					rotate()
 				}
-				return committed() == 2
+				return cluster.committed() == 2
 			})
-			assert.EqualValues(t, 2, committed(), output)
+			assert.EqualValues(t, 2, cluster.committed(), output)
+			if c.mechanism != "PLAIN" { // sarama has no way to give a client a new PLAIN password
+				assert.NotContains(t, output, "restart")
+			}
+		})
+	}
+}
+
+func TestMirrorFollowsANewAuthorityWithoutARestart(t *testing.T) {
+	for _, engine := range []string{"sarama", "franz"} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			var authority atomic.Pointer[kafkatest.Authority]
+			caFile := filepath.Join(t.TempDir(), "ca.pem")
+			replaceAuthority := func() {
+				next, err := kafkatest.NewAuthority()
+				require.NoError(t, err)
+				require.NoError(t, os.WriteFile(caFile, next.RootPEM, 0o600))
+				authority.Store(next)
+			}
+			var listener cuttableListener
+			broker, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "a", "b"),
+				kfake.ListenFn(func(network, address string) (_ net.Listener, err error) {
+					listener.Listener, err = new(net.ListenConfig).Listen(t.Context(), network, address)
+					return tls.NewListener(&listener, &tls.Config{
+						GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &authority.Load().Leaf, nil },
+					}), err
+				}))
+			require.NoError(t, err)
+			defer broker.Close()
+			cluster := mirrorCluster{broker, broker.ListenAddrs()[0]}
+			rotateAndWrite := func() {
+				replaceAuthority()
+				listener.cut()
+				writer := cluster.client(t, kgo.DialTLSConfig(&tls.Config{RootCAs: authority.Load().Roots}))
+				require.NoError(t, writer.ProduceSync(t.Context(), kgo.StringRecord("1")).FirstErr())
+			}
+			rotateAndWrite()
+			again := sync.OnceFunc(rotateAndWrite)
+			_, output := cluster.mirrorUntil(t, "--from-topic a --topic b --max-restarts 0 --tls-ca "+caFile+" --engine "+engine, func(*testlog.Log) bool {
+				if cluster.committed() == 1 {
+					again()
+				}
+				return cluster.committed() == 2
+			})
+			assert.EqualValues(t, 2, cluster.committed(), output)
 		})
 	}
 }

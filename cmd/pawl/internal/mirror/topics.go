@@ -11,9 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
@@ -26,20 +24,11 @@ const inputName = "{topic}"
 
 // topicFlags say which topics are copied, and where to.
 type topicFlags struct {
-	named    []string
-	pattern  string
-	output   string
-	interval time.Duration
+	named   []string
+	pattern string
+	output  string
 
 	matcher *regexp.Regexp // set by check if there is a pattern
-}
-
-func (f *topicFlags) register(cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.StringSliceVar(&f.named, "from-topic", nil, "`TOPIC` to read; repeat it for several")
-	flags.StringVar(&f.pattern, "from-pattern", "", "read every topic whose whole name matches this `REGEXP`, and those that come later")
-	flags.StringVar(&f.output, "topic", "", "`TOPIC` to send to, in which "+inputName+" stands for the input's name")
-	flags.DurationVar(&f.interval, "discovery-interval", 30*time.Second, "time between two looks for new topics and partitions")
 }
 
 // check refuses bad values. sameCluster says that the flags name only one cluster.
@@ -47,8 +36,6 @@ func (f *topicFlags) check(sameCluster bool) error {
 	switch {
 	case len(f.named) == 0 && f.pattern == "":
 		return exit.Usagef("--from-topic is required, or --from-pattern")
-	case f.interval <= 0:
-		return exit.Usagef("--discovery-interval must be positive")
 	case strings.ContainsAny(f.outputOf(""), "{}"):
 		return exit.Usagef("--topic: the only placeholder is %s", inputName)
 	}

@@ -1,10 +1,7 @@
 package relay
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -19,10 +16,12 @@ import (
 	"github.com/pawl/pawl/audit"
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
+	"github.com/pawl/pawl/cmd/pawl/internal/deadletters"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
+	"github.com/pawl/pawl/pipeline/deadletter"
 	"github.com/pawl/pawl/pipeline/filesource"
 )
 
@@ -32,12 +31,12 @@ func NewVerifyCommand() *cobra.Command {
 	var maxRecordBytes int
 	cmd := &cobra.Command{
 		Use:   "verify FILE... --topic TOPIC (--brokers HOSTS | --embedded)",
-		Short: "Check that a topic has every line that a relay's checkpoints cover",
+		Short: "Check that a topic has everything that a relay or a mirror has checkpointed",
 		Long: `Check that a topic has every line that a relay's checkpoints cover, in the live
 files and in the rotated ones that still exist.
 
 It only reads, so it may run beside the relay. Give it the relay's files, and
-those of its flags that are listed here.
+those of its flags that are listed here. For a mirror, use "pawl verify mirror".
 
 Exit status: 0 no line is missing; 2 usage; 3 lines are missing, or it could not check.`,
 		Example: `  pawl verify /var/log/app.log --topic logs --brokers localhost:9092`,
@@ -102,7 +101,7 @@ func (v *verifier) runAlone(cmd *cobra.Command, maxRecordBytes int) (err error) 
 		return err
 	}
 	for _, s := range streams {
-		if here := "kafka:" + clusterID + "/" + v.topic; s.Stream.Destination != here {
+		if here := run.DestinationName(clusterID, v.topic); s.Stream.Destination != here {
 			return fmt.Errorf("the checkpoint of stream %s is for destination %q, and this is %q", s.Stream.ID, s.Stream.Destination, here)
 		}
 	}
@@ -222,34 +221,11 @@ func headerValue(record *kgo.Record, key string) []byte {
 // readDeadLetters returns each dead letter's stream and position header, joined.
 func readDeadLetters(path string) (map[string]bool, error) {
 	positions := map[string]bool{}
-	if path == "" {
-		return positions, nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	for lines := bufio.NewReader(file); ; {
-		line, err := lines.ReadBytes('\n')
-		if errors.Is(err, io.EOF) {
-			return positions, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		var letter struct {
-			Stream  string
-			Headers []struct{ Key, Value []byte }
-		}
-		// A crash can leave half a line, whose record was written again.
-		if json.Unmarshal(line, &letter) != nil {
-			continue
-		}
-		for _, header := range letter.Headers {
-			if string(header.Key) == filesource.HeaderPosition {
+	return positions, deadletters.ReadExcused(path, func(letter deadletter.Letter) {
+		for _, header := range letter.Record.Headers {
+			if header.Key == filesource.HeaderPosition {
 				positions[letter.Stream+string(header.Value)] = true
 			}
 		}
-	}
+	})
 }

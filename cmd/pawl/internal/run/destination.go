@@ -48,8 +48,11 @@ func (d *Destination) NameOf(ctx context.Context, topic string) (string, error) 
 			return "", err
 		}
 	}
-	return "kafka:" + *d.clusterID.Load() + "/" + topic, nil
+	return DestinationName(*d.clusterID.Load(), topic), nil
 }
+
+// DestinationName is how checkpoints and group offsets name a topic. It must not change.
+func DestinationName(clusterID, topic string) string { return "kafka:" + clusterID + "/" + topic }
 
 // Dial is a pipeline.Dialer. It refuses a missing topic at the start, and another cluster later.
 // It also refuses a topic that the user may not write to, so that a process which could deliver

@@ -94,13 +94,15 @@ func (r *Run) Use(cluster *connect.Cluster) {
 	}
 }
 
-// disposition has a stream restart after two failures that are otherwise FATAL: a refusal of
-// credentials or authorities that have since been replaced, and a topic that is missing at the
-// start, if the user has asked never to give up.
+// disposition has a stream restart after some failures that are otherwise FATAL: RestartAfter, a
+// refusal of credentials or certificates that have since been replaced, and a topic that is missing
+// at the start, if the user has asked never to give up.
 func (r *Run) disposition(err error, v classify.Verdict) classify.Disposition {
 	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case v.Disposition != classify.Fatal:
+	case r.RestartAfter != nil && errors.Is(err, r.RestartAfter):
+		return classify.Retriable
 	case r.waitsForTopics && errors.Is(err, kerr.UnknownTopicOrPartition), (distrusted || v.Category == classify.Auth) && r.justRotated():
 		return classify.Retriable
 	}

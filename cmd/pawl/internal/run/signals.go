@@ -32,6 +32,9 @@ type Run struct {
 	// Stop gives the signals back. Call it once.
 	Stop func()
 
+	// RestartAfter, if set, is an error that restarts a stream although it is FATAL.
+	RestartAfter error
+
 	waitsForTopics bool
 
 	mu       sync.Mutex // guards clusters
