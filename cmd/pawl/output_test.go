@@ -45,8 +45,7 @@ func TestFatalErrorIsPrintedOnceAndNamesFlags(t *testing.T) {
 	broker, flags := newBroker(t, "a\n"+strings.Repeat("b", 2000)+"\n")
 	for _, engine := range []string{"sarama", "franz"} {
 		_, stderr := pawl(t, exit.Failure, "relay in --log-level error --max-record-bytes 1024 --engine "+engine+flags)
-		assert.Regexp(t, `^pawl: [^A-Z]*line 2.*--max-record-bytes.* \[PRODUCE_DATA_FAILED verdict.*FATAL.*\]\n$`, stderr)
-		assert.Contains(t, stderr, "--dead-letter FILE")
+		assert.Regexp(t, `^pawl: [^A-Z]*line 2.*--max-record-bytes.* \[PRODUCE_DATA_FAILED verdict.*FATAL.*\]\n.*give --dead-letter FILE\n$`, stderr)
 	}
 	broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.TopicAuthorizationFailed, Count: -1})
 	_, stderr := pawl(t, exit.Failure, "relay in"+flags)
@@ -74,4 +73,17 @@ func TestSummaryOfARunThatRecovered(t *testing.T) {
 	stdout, _ := pawl(t, exit.OK, "relay in --dead-letter dead --engine sarama"+flags)
 	assert.Regexp(t, `^in finished: \d dead letters?, \d records acknowledged .* 1 restart`, stdout)
 	assert.NotContains(t, stdout, "unconfirmed")
+}
+
+func TestBrokersRefusalsNameFlags(t *testing.T) {
+	broker, flags := newBroker(t, "a\n")
+	broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.MessageTooLarge, Count: -1})
+	for _, engine := range []string{"sarama", "franz"} {
+		_, stderr := pawl(t, exit.Failure, "relay in --engine "+engine+flags)
+		assert.Contains(t, stderr, "--max-record-bytes allows")
+		assert.NotRegexp(t, `Producer\.|kgo\.`, stderr)
+	}
+	_, flags = newBroker(t, "a\n", kfake.EnableSASL(), kfake.Superuser("PLAIN", "user", "password"))
+	_, stderr := pawl(t, exit.Failure, "relay in --engine sarama"+flags)
+	assert.Contains(t, stderr, "give --sasl-mechanism")
 }

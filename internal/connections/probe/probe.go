@@ -32,7 +32,19 @@ type Client struct {
 }
 
 // finding is a reason why an address can never work.
-type finding struct{ code, text string }
+type finding struct {
+	code  string
+	cause error // completes a sentence that starts with the address
+}
+
+// explained is a connection's failure together with a finding's cause.
+type explained struct {
+	error
+	cause error
+}
+
+func (e explained) Unwrap() error        { return e.error }
+func (e explained) Is(target error) bool { return errors.Is(e.cause, target) }
 
 // Explain returns err, the failure of a first connection to brokers, with its cause if
 // the brokers show one. The result is FATAL only if no address can ever work: one that
@@ -61,7 +73,8 @@ func (c Client) Explain(ctx context.Context, brokers []string, err error) error 
 	if first < 0 {
 		return err
 	}
-	err = fmt.Errorf("%w; %s %s", err, brokers[first], findings[first].text)
+	// The finding is matched by errors.Is only, so that it has no say in err's verdict.
+	err = explained{fmt.Errorf("%w; %s %s", err, brokers[first], findings[first].cause.Error()), findings[first].cause}
 	if !hopeless {
 		return err
 	}
@@ -77,18 +90,18 @@ func (c Client) examine(ctx context.Context, address string) finding {
 	}
 	// This goes first, since a broker may take a TLS hello for the start of a huge request, and wait.
 	if c.TLS != nil && c.ask(ctx, address, nil, versions) == nil {
-		return finding{"tls_not_spoken", "does not use TLS: turn TLS off, or use the brokers' TLS port"}
+		return finding{"tls_not_spoken", errors.New("does not use TLS: turn TLS off, or use the brokers' TLS port")}
 	}
 	switch err := c.ask(ctx, address, c.TLS, versions); {
 	case err == nil && !takesRecords:
-		return finding{"not_a_broker", "takes no records, so it is probably a controller's port: use a broker's"}
+		return finding{"not_a_broker", errors.New("takes no records, so it is probably a controller's port: use a broker's")}
 	case err == nil && !c.SASL:
 		return c.examineLogin(ctx, address)
 	case err == nil:
 	case c.TLS == nil && c.speaksTLS(ctx, address):
-		return finding{"tls_required", "expects TLS: turn TLS on, or use the brokers' plaintext port"}
+		return finding{"tls_required", fault.ErrNeedsTLS}
 	case errors.Is(err, wire.ErrMalformed):
-		return finding{"not_a_broker", "does not speak Kafka's protocol: check the address"}
+		return finding{"not_a_broker", errors.New("does not speak Kafka's protocol: check the address")}
 	}
 	return finding{}
 }
@@ -106,7 +119,7 @@ func (c Client) examineLogin(ctx context.Context, address string) finding {
 	if err != nil || len(mechanisms) == 0 {
 		return finding{}
 	}
-	return finding{"sasl_required", fmt.Sprintf("expects a SASL login: turn SASL on, with one of %q", strings.Join(mechanisms, ", "))}
+	return finding{"sasl_required", fmt.Errorf("%w, with one of %q", fault.ErrNeedsSASL, strings.Join(mechanisms, ", "))}
 }
 
 // speaksTLS trusts no certificate. To be shown one, or to get an alert, is proof enough.

@@ -14,15 +14,33 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/cmd/pawl/internal/logs"
+	"github.com/pawl/pawl/internal/fault"
 )
+
+// flagHints tell how to follow the library's advice with a flag.
+var flagHints = []struct {
+	advice     error
+	flag, text string
+}{
+	{fault.ErrNeedsDeadLetters, "dead-letter", "To keep such records in a file and go on, give --dead-letter FILE"},
+	{fault.ErrNeedsTLS, "tls", "To turn TLS on, give --tls"},
+	{fault.ErrNeedsTLS, "to-tls", "For the brokers of --to-brokers, give --to-tls"},
+	{fault.ErrNeedsSASL, "sasl-mechanism", "To turn SASL on, give --sasl-mechanism"},
+	{fault.ErrNeedsSASL, "to-sasl-mechanism", "For the brokers of --to-brokers, give --to-sasl-mechanism"},
+}
 
 // report prints the error that ends the command.
 func report(cmd *cobra.Command, stderr io.Writer, err error, status int) {
-	text := logs.NameFlags(err.Error())
+	text := err.Error()
 	attrs := []any{"exit_status", status}
 	if failure, ok := errors.AsType[*pawl.Error](err); ok {
 		attrs = append(attrs, "code", failure.Code, "verdict", failure.Verdict())
 		text = causeFirst(text, failure.Verdict())
+	}
+	for _, hint := range flagHints {
+		if errors.Is(err, hint.advice) && cmd.Flag(hint.flag) != nil {
+			text += "\n" + hint.text
+		}
 	}
 	if logs.IsJSON(cmd) {
 		logs.New(cmd, stderr).Error("pawl has stopped", append(attrs, "error", text)...)

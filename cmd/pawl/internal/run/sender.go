@@ -99,6 +99,7 @@ func (f *SenderFlags) senderOptions(c *connect.Cluster) []producer.Option {
 	opts := []producer.Option{producer.WithDeliveryTimeout(f.DeliveryTimeout), producer.WithMaxBufferedBytes(f.maxBufferedBytes)}
 	// The stream reports the failure that follows, as a restart or as its end.
 	opts = append(opts, producer.WithFailureLogLevel(slog.LevelDebug))
+	opts = append(opts, func(s *engine.Settings) { s.LimitName, s.NoIdempotenceName = "--max-record-bytes", "--no-idempotence" })
 	if f.noIdempotence {
 		opts = append(opts, producer.WithoutIdempotence())
 	}
