@@ -107,3 +107,25 @@ func TestFromRecordGivesBackTheRecordsOfATopic(t *testing.T) {
 	_, err := deadletter.FromRecord(awkwardRecords[1])
 	assert.ErrorContains(t, err, "not a dead letter")
 }
+
+// A line that is read as a letter is written and read back as the same one, and no prefix of
+// what is written passes for a letter or stops the reading.
+func FuzzRead(f *testing.F) {
+	f.Add(`{"version":1,"time":"2026-01-02T03:04:05Z","stream":"s","at":"line 1","error":"é","topic":"t","timestamp_ms":-1,"key":null,"value":"","headers":[{"key":"aA==","value":null}]}`, 40)
+	f.Add("\ufeff{\"version\":2}\r\n{\"vers\x00", 0)
+	f.Fuzz(func(t *testing.T, file string, cut int) {
+		for letter, err := range deadletter.Read(strings.NewReader(file)) {
+			line, marshalErr := json.Marshal(letter)
+			if err != nil || marshalErr != nil { // a time can leave the year 9999 in UTC
+				continue
+			}
+			for again, err := range deadletter.Read(strings.NewReader(string(line))) {
+				require.NoError(t, err)
+				assert.Equal(t, letter.Record, again.Record)
+			}
+			for _, err := range deadletter.Read(strings.NewReader(string(line[:max(cut, 0)%len(line)]))) {
+				assert.ErrorIs(t, err, deadletter.ErrCutShort)
+			}
+		}
+	})
+}

@@ -121,3 +121,20 @@ func TestPropertiesThatCannotBeHonouredAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func FuzzJAAS(f *testing.F) {
+	f.Add(`a.b.PlainLoginModule required username='app' password="s\"3;";`)
+	f.Add(`pass word="\`)
+	f.Fuzz(func(t *testing.T, text string) {
+		parse := func(line string) (map[string]string, error) {
+			return (&clientProperties{values: map[string]string{"sasl.jaas.config": line}, used: map[string]bool{}}).jaas()
+		}
+		if _, err := parse(text); err != nil {
+			_, constant := parse("?")
+			assert.EqualError(t, err, constant.Error(), "the line holds a password, so an error must not quote it")
+		}
+		options, err := parse(`Module required password="` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(text) + `";`)
+		require.NoError(t, err)
+		assert.Equal(t, map[string]string{"password": text}, options)
+	})
+}
