@@ -185,7 +185,7 @@ func TestMemberWithNothingToWriteLosesItsSessionWithoutARestart(t *testing.T) {
 	chatty.Metadata.RefreshFrequency = 20 * time.Millisecond
 	commits := w.fail(kmsg.OffsetCommit, "", kerr.CoordinatorLoadInProgress)
 	m := w.join(spec{
-		sender: chatty, pipeline: []pipeline.Option{pipeline.WithStoreTimeout(200 * time.Millisecond)},
+		sender: chatty, pipeline: []pipeline.Option{pipeline.WithStoreTimeout(time.Second)},
 		tune: func(c *sarama.Config) { c.Consumer.Group.Session.Timeout = 2 * time.Second },
 	})
 	m.until("Kafka had every record", func() bool { return m.status().Sender.Acknowledged == partitions })
