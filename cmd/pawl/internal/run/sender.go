@@ -35,6 +35,8 @@ type SenderFlags struct {
 	DefaultCompression string
 	// KeepPartitions sends each record to the partition that it names.
 	KeepPartitions bool
+	// Linger, if set, is how long franz-go lets a batch fill. The sender's window grows with it.
+	Linger time.Duration
 
 	DeliveryTimeout time.Duration
 	MaxRecordBytes  int
@@ -83,6 +85,9 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 			clientOpts := append(c.FranzOptions(), kgo.ProducerBatchMaxBytes(int32(f.MaxRecordBytes)), kgo.ProducerBatchCompression(codec.Franz))
 			if f.KeepPartitions {
 				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
+			}
+			if f.Linger > 0 {
+				clientOpts = append(clientOpts, kgo.ProducerLinger(min(f.Linger, f.DeliveryTimeout/2)))
 			}
 			return franz.Dial(ctx, c.Brokers, clientOpts, opts...)
 		}
