@@ -47,7 +47,8 @@ type settings struct {
 // Consumer.Group.ResetInvalidOffsets have no effect, because sarama's defaults for
 // them skip records: see [WithStart] and [WithReset].
 //
-// A cooperative balance strategy is refused, and so is Consumer.Fetch.Max.
+// Retry backoffs that are left at sarama's 2 s become 250 ms. A cooperative balance strategy
+// is refused, and so is Consumer.Fetch.Max, because sarama skips a batch that is larger.
 func WithConfig(cfg *sarama.Config) Option { return func(s *settings) { s.cfg = cfg } }
 
 // WithCredentials has update called whenever the source makes a client, which it does at least once
@@ -80,6 +81,9 @@ func WithOutageTimeout(d time.Duration) Option { return func(s *settings) { s.ou
 // has. Messages with the same key never run at once, and run in their partition's order. Records
 // are still sent in the order of their partition's messages. Use it for a transform that waits,
 // such as one that calls a service.
+//
+// A member holds up to four unsent results for each worker. One call that hangs holds back its
+// partition, and can reduce the others to one call at a time.
 func WithWorkers(n int) Option { return func(s *settings) { s.workers = &n } }
 
 // WithDestination binds the group's offsets to where the records go. name returns a lasting name
