@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/internal/testsupport/pawltest"
 )
@@ -86,4 +87,31 @@ func TestAStreamsLifeOnTheCommandLine(t *testing.T) {
 	pawl.Until("the trial's snapshot is complete", func() bool { return strings.Contains(p.Output(), "the snapshot is complete") })
 	p.Stop()
 	assert.Contains(t, p.Output(), "1 record acknowledged")
+}
+
+func TestAUserWhoMayNotWriteTakesNoStream(t *testing.T) {
+	db := newDatabase(t, createItems, `INSERT INTO items VALUES (1, 0)`)
+	allow := func(topic string, operation kmsg.ACLOperation) kfake.ACL {
+		return kfake.ACL{Resource: kmsg.ACLResourceTypeTopic, Name: topic, Pattern: kmsg.ACLResourcePatternTypeLiteral, Operation: operation, Allow: true}
+	}
+	const own, other = "acl.public.items", "acl.public.other"
+	kafka, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, own, other), kfake.EnableSASL(), kfake.EnableACLs(),
+		kfake.User("PLAIN", "writer", "pw", allow(own, kmsg.ACLOperationWrite), allow(other, kmsg.ACLOperationDescribe)),
+		kfake.User("PLAIN", "reader", "pw", allow(own, kmsg.ACLOperationDescribe), allow(other, kmsg.ACLOperationWrite)))
+	require.NoError(t, err)
+	t.Cleanup(kafka.Close)
+	pawl, state := buildPawl(t), t.TempDir()
+	start := func(user string) *pawltest.Process {
+		return pawl.Start([]string{"PAWL_SASL_PASSWORD=pw"}, "cdc", "--postgres", db.url, "--topic-prefix", "acl", "--state", state,
+			"--brokers", kafka.ListenAddrs()[0], "--sasl-mechanism", "PLAIN", "--sasl-user", user)
+	}
+	writer := start("writer")
+	pawl.Until("the snapshot is complete", func() bool { return strings.Contains(writer.Output(), "the snapshot is complete") })
+	reader := start("reader")
+	reader.Exits(3)
+	assert.Contains(t, reader.Output(), "grant this user Write")
+	writer.Stop()
+	show := pawl.Start(nil, "streams", "show", "pawl_acl", "--state", state)
+	show.Exits(0)
+	assert.Regexp(t, `epoch: +1\n`, show.Output())
 }

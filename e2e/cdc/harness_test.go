@@ -135,6 +135,9 @@ type stream struct {
 	encoder pgsource.Encoder
 	// before, if set, sees each change first, and may hold the stream up.
 	before func(context.Context, *pgsource.Change) error
+	// These apply from the next start, if set. deadLetters gets the values of bad records.
+	dialErr     error
+	deadLetters chan<- []byte
 
 	pipeline *pipeline.Pipeline
 	cancel   context.CancelFunc
@@ -177,7 +180,17 @@ func (s *stream) start() *stream {
 		return s.encoder(ctx, c, send)
 	}, append([]pgsource.Option{pgsource.WithSlot(s.slot), pgsource.WithLogger(logger)}, s.options...)...)
 	require.NoError(s.t, err)
-	s.pipeline, err = pipeline.New([]pipeline.Stream{{ID: "cdc", Source: source, Destination: "mock", Dial: s.kafka.Dial, Store: s.store}},
+	spec := pipeline.Stream{ID: "cdc", Source: source, Destination: "mock", Dial: s.kafka.Dial, Store: s.store}
+	if err := s.dialErr; err != nil {
+		spec.Dial = func(context.Context, ...producer.Option) (*producer.NonTransactionalSender, error) { return nil, err }
+	}
+	if letters := s.deadLetters; letters != nil {
+		spec.DeadLetter = func(_ context.Context, d pipeline.DeadLetter) error {
+			letters <- bytes.Clone(d.Record.Value)
+			return nil
+		}
+	}
+	s.pipeline, err = pipeline.New([]pipeline.Stream{spec},
 		pipeline.WithLogger(logger), pipeline.WithCheckpointInterval(10*time.Millisecond),
 		pipeline.WithBackoff(50*time.Millisecond, 200*time.Millisecond), pipeline.WithMaxRestarts(1000))
 	require.NoError(s.t, err)

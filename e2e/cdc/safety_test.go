@@ -146,12 +146,12 @@ func TestASilentReplicationConnectionIsReplaced(t *testing.T) {
 	db.exec(createItems)
 	s := newStream(db)
 	var muted atomic.Pointer[atomic.Bool]
-	s.url = strings.Replace(s.url, server.Address(), startProxy(t, server.Address(), func(startup []byte) (*atomic.Bool, []byte) {
+	s.url = strings.Replace(s.url, server.Address(), startProxy(t, server.Address(), func(startup []byte) *atomic.Bool {
 		mute := new(atomic.Bool)
 		if strings.Contains(string(startup), "replication") {
 			muted.Store(mute)
 		}
-		return mute, startup
+		return mute
 	}), 1)
 	s.start().settle()
 	muted.Load().Store(true)
@@ -160,9 +160,9 @@ func TestASilentReplicationConnectionIsReplaced(t *testing.T) {
 	assert.Contains(t, s.log.String(), "has been silent")
 }
 
-// startProxy forwards connections to a server. edit may change a connection's first
+// startProxy forwards connections to a server. inspect sees a connection's first
 // message, and returns a switch that drops all that the server sends.
-func startProxy(t *testing.T, target string, edit func(startup []byte) (*atomic.Bool, []byte)) string {
+func startProxy(t *testing.T, target string, inspect func(startup []byte) *atomic.Bool) string {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
@@ -175,8 +175,8 @@ func startProxy(t *testing.T, target string, edit func(startup []byte) (*atomic.
 		defer server.Close()
 		buffer := make([]byte, 32<<10)
 		n, _ := client.Read(buffer)
-		mute, startup := edit(buffer[:n])
-		_, _ = server.Write(startup)
+		mute := inspect(buffer[:n])
+		_, _ = server.Write(buffer[:n])
 		go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
 		for err == nil {
 			if n, err = server.Read(buffer); !mute.Load() {
@@ -222,16 +222,4 @@ func TestEachSetupMistakeComesWithTheSQLThatMendsIt(t *testing.T) {
 	newStream(admin, pgsource.WithTables("absent")).start().fails(pgsource.ErrSetup, "table absent does not exist")
 	newStream(admin, pgsource.WithSlot("taken")).start().fails(pgsource.ErrSetup, "someone else's")
 	newStream(admin, pgsource.WithPublication(s.slot)).start().fails(pgsource.ErrSetup, "belongs to the stream on slot "+s.slot)
-}
-
-func TestAPoolerIsNamed(t *testing.T) {
-	t.Parallel()
-	s := newStream(newDatabase(t))
-	u, err := url.Parse(s.url)
-	require.NoError(t, err)
-	u.Host = startProxy(t, u.Host, func(startup []byte) (*atomic.Bool, []byte) { // as a pooler ignores the parameter
-		return new(atomic.Bool), []byte(strings.Replace(string(startup), "replication\x00database", "ignored.xyz\x00database", 1))
-	})
-	s.url = u.String()
-	s.start().fails(pgsource.ErrSetup, "pooler")
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -71,6 +72,55 @@ func TestChangesBetweenAChunkAndItsWatermarkWin(t *testing.T) {
 			close(g.open)
 			s.requireReplica("docs")
 			s.requireOrder()
+		})
+	}
+}
+
+func TestALargeValueFollowsAKeyOfAnyType(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, `CREATE TYPE mood AS ENUM ('z', 'a'); CREATE DOMAIN own_mood AS mood; CREATE TYPE pair AS (x int, y int);
+		CREATE TABLE docs (m own_mood, p pair, big text, PRIMARY KEY (m, p)); ALTER TABLE docs ALTER big SET STORAGE EXTERNAL;
+		INSERT INTO docs SELECT 'a', (i, 0)::pair, repeat('x', 3000) FROM generate_series(1, 2000) i`))
+	g := s.holdAt(nth(1))
+	s.start()
+	g.wait(t)
+	s.awaitReader()
+	s.exec(`UPDATE docs SET m = 'z' WHERE (p).x = 2000`)
+	close(g.open)
+	assert.True(t, slices.Contains(s.settle().events(), `docs c {"m":"z","p":"(2000,0)","big":"`+strings.Repeat("x", 3000)+`"}`))
+}
+
+func TestAnOutboxRowThatIsUpdatedDuringTheSnapshotIsSent(t *testing.T) {
+	t.Parallel()
+	const rows = 2000
+	for name, update := range map[string]string{
+		"whole":               `UPDATE outbox SET payload = payload || ''`,
+		"without its payload": `UPDATE outbox SET seen = true`,
+		"to an earlier key":   `UPDATE outbox SET id = -id WHERE id % 50 = 0`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStream(newDatabase(t, fmt.Sprintf(`CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype text, aggregateid text, payload text, seen bool);
+				ALTER TABLE outbox ALTER payload SET STORAGE EXTERNAL; INSERT INTO outbox SELECT i, 'order', i, repeat('x', 3000) FROM generate_series(1, %d) i`, rows)))
+			outbox, err := pgformat.NewOutbox("outbox", nil, slog.New(slog.DiscardHandler))
+			require.NoError(t, err)
+			s.encoder = outbox.Encode
+			g := s.holdAt(nth(1))
+			s.start()
+			g.wait(t)
+			s.awaitReader()
+			s.exec(update)
+			close(g.open)
+			keys, records := map[string]bool{}, s.settle().kafka.Records()
+			for _, r := range records {
+				require.Equal(t, 3000, len(r.Value))
+				keys[string(r.Key)] = true
+			}
+			assert.Equal(t, rows, len(keys))
+
+			s.exec(`UPDATE outbox SET payload = 'later'; INSERT INTO outbox VALUES (0, 'order', 'last', '')`)
+			s.await(len(records) + 1)
+			assert.Equal(t, "last", string(s.kafka.Records()[len(records)].Key), "after the snapshot, updates are dropped")
 		})
 	}
 }
@@ -191,6 +241,7 @@ func TestEveryKindOfTableIsReadWhole(t *testing.T) {
 		"text_key":    `(k text COLLATE "und-x-icu" PRIMARY KEY); INSERT INTO text_key SELECT CASE i % 2 WHEN 0 THEN upper(md5(i::text)) ELSE E'\'\\' || i END`,
 		"citext_key":  `(n int, k extensions.citext, PRIMARY KEY (n, k)); INSERT INTO citext_key SELECT 1, chr(65 + i % 26 + i % 2 * 32) || i`,
 		"odd_key":     `(a char(8), m mood, f real, PRIMARY KEY (m, a, f)); INSERT INTO odd_key SELECT i % 9, (enum_range(NULL::mood))[1 + i % 2], i / 7.0`,
+		"domain_key":  `(m deep_mood, n positive, PRIMARY KEY (m, n)); INSERT INTO domain_key SELECT (enum_range(NULL::mood))[1 + i % 2], i`,
 		"keyless":     `(n int); INSERT INTO keyless SELECT 1`,
 		"parts":       `(id int PRIMARY KEY) PARTITION BY HASH (id); CREATE TABLE p0 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 0); CREATE TABLE p1 PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 1); INSERT INTO parts SELECT i`,
 		"bare_parts":  `(id int) PARTITION BY RANGE (id); CREATE TABLE q0 PARTITION OF bare_parts FOR VALUES FROM (0) TO (100); CREATE TABLE q1 PARTITION OF bare_parts DEFAULT; INSERT INTO bare_parts SELECT i`,
@@ -198,12 +249,14 @@ func TestEveryKindOfTableIsReadWhole(t *testing.T) {
 		"bare_growth": `(id int, big text); INSERT INTO bare_growth SELECT i, CASE WHEN i > 300 THEN repeat('x', 30000) END`,
 		"no_columns":  `(); INSERT INTO no_columns SELECT`,
 	}
-	db := newDatabase(t, `CREATE SCHEMA extensions; CREATE EXTENSION citext SCHEMA extensions; CREATE TYPE mood AS ENUM ('z', 'a')`)
+	db := newDatabase(t, `CREATE SCHEMA extensions; CREATE EXTENSION citext SCHEMA extensions; CREATE TYPE mood AS ENUM ('z', 'a');
+		CREATE DOMAIN own_mood AS mood; CREATE DOMAIN deep_mood AS own_mood; CREATE DOMAIN positive AS int`)
 	want := map[string]int{}
 	for name, definition := range tables {
 		db.exec(fmt.Sprintf("CREATE TABLE %s %s FROM generate_series(1, %d) i", name, definition, rows))
 		want["p.public."+name] = rows
 	}
+	db.exec(`ALTER DOMAIN positive ADD CHECK (VALUE < 0) NOT VALID`) // which the stored keys fail
 	db.exec(`CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (growing); INSERT INTO heir VALUES (1)`)
 	want["p.public.heir"] = 1
 	s := newStream(db).start().settle()

@@ -3,6 +3,7 @@ package pgsource
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -44,12 +45,18 @@ func administer(ctx context.Context, config *pgx.ConnConfig, opts []Option, fn f
 type Dropped struct{ Slot, Publication bool }
 
 // Drop retires a stream: it drops the slot, which would otherwise retain the server's log
-// for ever, and the publication if the source made it. It refuses a slot that is being
-// read. Of the options, only [WithSlot] applies.
+// for ever, and the publication if the source made it. It refuses a stream that is
+// running, also one that waits for a restart or stands by. Of the options, only [WithSlot] applies.
 //
 // The stream cannot go on afterwards. Remove its checkpoint with checkpoint.Registry.Remove.
 func Drop(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (dropped Dropped, _ error) {
 	err := administer(ctx, config, opts, func(p *publisher, slot slotState) error {
+		switch err := p.db.exec(ctx, "take the stream's lock", fmt.Sprintf("SELECT pg_advisory_lock(%d)", streamLock(p.slot))); {
+		case sqlState(err) == stateLockTimeout:
+			return fmt.Errorf("slot %s belongs to a process that is running, or was until half a minute ago; stop its stream first, standbys included", p.slot)
+		case err != nil:
+			return err
+		}
 		// The server takes a moment to notice that a stream has stopped.
 		for deadline := time.Now().Add(2 * time.Second); slot.exists && !dropped.Slot; {
 			err := p.db.exec(ctx, "drop the slot", "SELECT pg_drop_replication_slot('"+p.slot+"')")
@@ -71,6 +78,22 @@ func Drop(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (dropped 
 		})
 	})
 	return dropped, err
+}
+
+// Tables returns the tables that a source with these options would capture now. It changes nothing.
+func Tables(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (tables []TableName, _ error) {
+	err := administer(ctx, config, append(slices.Clip(opts), WithLogger(slog.New(slog.DiscardHandler))), func(p *publisher, _ slotState) error {
+		inv, err := takeInventory(ctx, p.db)
+		if err != nil {
+			return err
+		}
+		plan, err := p.plan(ctx, inv, preview)
+		for _, c := range plan.tables {
+			tables = append(tables, c.TableName)
+		}
+		return err
+	})
+	return tables, err
 }
 
 // RequestSnapshot asks a stream to snapshot tables again, named as for [WithTables]. The

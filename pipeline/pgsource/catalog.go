@@ -46,6 +46,15 @@ func collect[T any](ctx context.Context, conn *pgx.Conn, query string, args ...a
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
 }
 
+// list is collect on the shared connection.
+func list[T any](ctx context.Context, db *sharedConn, doing, query string, args ...any) (all []T, err error) {
+	err = db.use(ctx, doing, func(ctx context.Context, conn *pgx.Conn) error {
+		all, err = collect[T](ctx, conn, query, args...)
+		return err
+	})
+	return all, err
+}
+
 // attribute is a column as the catalog has it now.
 type attribute struct {
 	Number    int16
@@ -92,54 +101,23 @@ func keyOf(attributes []attribute) []attribute {
 	return primary
 }
 
-// columnID names a column in a way that outlasts a rename.
-type columnID struct {
-	table  uint32
-	number int16
-}
-
 // describer builds Tables. It belongs to one goroutine.
 type describer struct {
-	database    string
-	excluded    []sqlname.Name
-	excludedIDs []columnID
-	types       map[uint32]typeRow
-}
-
-// lineageQuery pairs each column of a table with itself and with its ancestors' of that name.
-const lineageQuery = `WITH RECURSIVE up(oid) AS (SELECT $1::oid UNION SELECT inhparent FROM pg_inherits JOIN up ON inhrelid = up.oid)
-SELECT own.attnum, a.attrelid, a.attnum FROM up JOIN pg_attribute a ON a.attrelid = up.oid AND a.attnum > 0
-JOIN pg_attribute own ON own.attrelid = $1 AND own.attname = a.attname`
-
-// inheritedExclusions returns the columns that a table gets from an excluded one. Someone
-// else's publication may have partitions under their own names.
-func (d *describer) inheritedExclusions(ctx context.Context, conn *pgx.Conn, oid uint32) (numbers []int16, _ error) {
-	if len(d.excludedIDs) == 0 {
-		return nil, nil
-	}
-	pairs, err := collect[struct {
-		Own    int16
-		Table  uint32
-		Number int16
-	}](ctx, conn, lineageQuery, oid)
-	for _, pair := range pairs {
-		if slices.Contains(d.excludedIDs, columnID{pair.Table, pair.Number}) {
-			numbers = append(numbers, pair.Own)
-		}
-	}
-	return numbers, err
+	database   string
+	excluded   []sqlname.Name
+	exclusions exclusions
+	types      map[uint32]typeRow
 }
 
 // table makes a Table of the published columns, and returns the indexes of those it kept.
 func (d *describer) table(ctx context.Context, conn *pgx.Conn, oid uint32, name TableName, published, key []attribute) (_ *Table, kept []int, _ error) {
-	inherited, err := d.inheritedExclusions(ctx, conn, oid)
+	isExcluded, err := d.excludedOf(ctx, conn, oid, name)
 	if err != nil {
 		return nil, nil, err
 	}
 	t := &Table{TableName: name, Database: d.database}
 	for i, a := range published {
-		if slices.Contains(d.excludedIDs, columnID{oid, a.Number}) || slices.Contains(inherited, a.Number) ||
-			slices.ContainsFunc(d.excluded, func(n sqlname.Name) bool { return n.Matches(name.Schema, name.Name, a.Name) }) {
+		if isExcluded(a) {
 			if slices.ContainsFunc(key, func(k attribute) bool { return k.Name == a.Name }) {
 				return nil, nil, excludedKeyError(name, a.Name)
 			}
@@ -158,10 +136,6 @@ func (d *describer) table(ctx context.Context, conn *pgx.Conn, oid uint32, name 
 		t.Key = nil // part of a key would make different rows look like one
 	}
 	return t, kept, nil
-}
-
-func excludedKeyError(table TableName, column string) error {
-	return setupErrorf("column %s is part of its table's key, so it cannot be left out", sqlname.Display(table.Schema, table.Name, column))
 }
 
 // relation is a table as the log describes it.
@@ -228,28 +202,26 @@ func loggedAttributes(m *pglogrepl.RelationMessage, current []attribute) (logged
 }
 
 type typeRow struct {
-	name          string
+	name, schema  string
 	base, element uint32
 	modifier      int32
 	delimiter     byte
 	labels        []string
 }
 
-const typeQuery = `SELECT typname, typbasetype, CASE typoutput WHEN 'array_out'::regproc THEN typelem ELSE 0 END, typtypmod, typdelim,
+const typeQuery = `SELECT typname, typnamespace::regnamespace::text, typbasetype, CASE typoutput WHEN 'array_out'::regproc THEN typelem ELSE 0 END, typtypmod, typdelim,
 	(SELECT array_agg(enumlabel::text ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid)
 FROM pg_type t WHERE oid = $1`
 
 // resolve looks a type up. One that has been dropped since comes without a name.
 func (d *describer) resolve(ctx context.Context, conn *pgx.Conn, oid uint32, modifier int32) (Type, error) {
 	row, cached := d.types[oid]
-	if !cached {
-		err := conn.QueryRow(ctx, typeQuery, oid).Scan(&row.name, &row.base, &row.element, &row.modifier, &row.delimiter, &row.labels)
+	if !cached || row.labels != nil { // an enum can gain labels
+		err := conn.QueryRow(ctx, typeQuery, oid).Scan(&row.name, &row.schema, &row.base, &row.element, &row.modifier, &row.delimiter, &row.labels)
 		if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 			return Type{}, fmt.Errorf("type %d: %w", oid, err)
 		}
-		if row.labels == nil { // an enum can gain labels
-			d.types[oid] = row
-		}
+		d.types[oid] = row
 	}
 	if row.base != 0 {
 		return d.resolve(ctx, conn, row.base, max(modifier, row.modifier))
@@ -263,4 +235,14 @@ func (d *describer) resolve(ctx context.Context, conn *pgx.Conn, oid uint32, mod
 		t.Element, t.Delimiter = &element, row.delimiter
 	}
 	return t, nil
+}
+
+// operand returns how a query compares a key's column, and the type of the parameter that it is
+// compared with. That is a domain's base type, since an old key may fail the domain's checks.
+func (d *describer) operand(ctx context.Context, conn *pgx.Conn, a attribute) (expression string, parameter uint32, _ error) {
+	base, err := d.resolve(ctx, conn, a.TypeOID, a.Modifier)
+	if expression = sqlname.Quote(a.Name); base.Labels != nil && base.OID != a.TypeOID {
+		expression += "::" + d.types[base.OID].schema + "." + sqlname.Quote(base.Name) // a domain over an enum has no operators
+	}
+	return expression, base.OID, err
 }

@@ -44,6 +44,9 @@ type Change struct {
 	// the table has REPLICA IDENTITY FULL. After is the new row. Each is nil, or has a
 	// value for each of the table's columns.
 	Before, After Row
+	// InSnapshot says that the table's snapshot is under way. An update may then take the place
+	// of the snapshot's row, so an encoder that drops updates could miss that row.
+	InSnapshot bool
 
 	// LSN is where the change was logged, and PreviousLSN is where the transaction before
 	// it ended, or later. For a snapshot's row they say where its chunk joined the stream.
@@ -112,7 +115,8 @@ type Row []Value
 type Value struct {
 	Kind Kind
 	// Text is PostgreSQL's text form of a Present value, in UTF-8. Dates are in ISO style,
-	// times with a zone in UTC, intervals in the postgres style, and bytea in hex.
+	// times with a zone in UTC, intervals in the postgres style, and bytea in hex. A SQL_ASCII
+	// database can hold other bytes; the records of such a change are rejected as bad ones.
 	Text []byte
 }
 

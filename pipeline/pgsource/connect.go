@@ -56,9 +56,27 @@ func newServer(config *pgx.ConnConfig) (server, error) {
 	config.Database = cmp.Or(config.Database, config.User)
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
 	config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary // of several hosts, follow the primary
+	config.AfterConnect = passBytes(config.AfterConnect)
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	config.DescriptionCacheCapacity = max(config.DescriptionCacheCapacity, 32)
 	return server{config}, nil
+}
+
+// uncheckedEncoding is that of a database which stores any bytes as text.
+const uncheckedEncoding = "SQL_ASCII"
+
+// passBytes has such a database send its bytes as they are. Asked for UTF-8, it would fail at a bad
+// value each time, and no stream could get past that place in the log.
+func passBytes(next pgconn.AfterConnectFunc) pgconn.AfterConnectFunc {
+	return func(ctx context.Context, conn *pgconn.PgConn) (err error) {
+		if conn.ParameterStatus("server_encoding") == uncheckedEncoding {
+			err = conn.Exec(ctx, "SET client_encoding = "+uncheckedEncoding).Close()
+		}
+		if err != nil || next == nil {
+			return err
+		}
+		return next(ctx, conn)
+	}
 }
 
 func (s server) connect(ctx context.Context) (*pgx.Conn, error) {

@@ -78,7 +78,7 @@ func (f *follower) handleRow(op Op, data []byte) error {
 	case r == nil || f.row.HasOld && len(f.row.Old) != r.width || f.row.HasNew && len(f.row.New) != r.width:
 		return wal.ErrMalformed
 	}
-	c.Op, c.Table, c.Before, c.After = op, r.table, nil, nil
+	c.Op, c.Table, c.Before, c.After, c.InSnapshot = op, r.table, nil, nil, false
 	if f.row.HasOld {
 		f.before = r.values(f.before, f.row.Old, f.row.OldIsKey)
 		c.Before = f.before
@@ -138,7 +138,7 @@ func (f *follower) handleTruncate(m *pglogrepl.TruncateMessage) error {
 			f.logger.Warn("skipped a TRUNCATE, so the topic still has the table's rows", "table", r.table.display(), "lsn", wal.LSN(c.LSN).String())
 			continue
 		}
-		c.Op, c.Table, c.Before, c.After = OpTruncate, r.table, nil, nil
+		c.Op, c.Table, c.Before, c.After, c.InSnapshot = OpTruncate, r.table, nil, nil, false
 		if err := f.sender.sendLogged(c, f.at, oid); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -28,6 +29,9 @@ var (
 // SQLSTATEs that the source acts on.
 const (
 	stateProtocolViolation = "08P01"
+	stateBadBytes          = "22021"
+	stateBadParameter      = "22023"
+	stateUntranslatable    = "22P05"
 	stateNoSchema          = "3F000"
 	stateDeadlock          = "40P01"
 	stateNoPrivilege       = "42501"
@@ -48,6 +52,15 @@ func sqlState(err error) string {
 func metDDL(err error) bool {
 	state := sqlState(err)
 	return state == stateLockTimeout || state == stateDeadlock || state == stateNoTable || state == stateNoSchema
+}
+
+func cannotConvert(err error) bool {
+	return sqlState(err) == stateBadBytes || sqlState(err) == stateUntranslatable
+}
+
+// refusesValue reports whether err says that a value does not fit its type. Its text quotes the value.
+func refusesValue(err error) bool {
+	return strings.HasPrefix(sqlState(err), "22") && sqlState(err) != stateBadParameter && !cannotConvert(err)
 }
 
 // judged is an error with its verdict, which package classify reads.
@@ -78,11 +91,16 @@ func gapErrorf(format string, args ...any) error {
 // serverError says what was being done when a call to PostgreSQL failed. The classifier
 // cannot tell whose an EOF or a timeout is, but here it is a lost connection.
 func serverError(doing string, err error) error {
-	if err == nil {
+	switch {
+	case err == nil:
 		return nil
-	}
-	if errors.Is(err, wal.ErrNoPublication) {
+	case errors.Is(err, wal.ErrNoPublication):
 		return gapErrorf("%w", err)
+	case cannotConvert(err):
+		return setupErrorf("%s: a value has bytes that the database's encoding cannot turn into UTF-8; correct the row. If the stream "+
+			"still stops, the value is in the log: drop the stream, and start it again with a snapshot", doing)
+	case refusesValue(err):
+		err = &pgconn.PgError{Severity: "ERROR", Code: sqlState(err), Message: "the server refused a value"}
 	}
 	err = fmt.Errorf("%s: %w", doing, err)
 	for _, lost := range []error{io.EOF, io.ErrUnexpectedEOF, net.ErrClosed, wal.ErrEnded, context.DeadlineExceeded, pgconn.ErrStandbyConnection} {

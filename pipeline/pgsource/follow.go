@@ -49,18 +49,18 @@ type follower struct {
 }
 
 func newFollower(a *attempt, pos position) *follower {
-	f := &follower{attempt: a, describer: a.newDescriber(), relations: map[uint32]*relation{}, pos: pos, resumed: pos.Partial, dirty: true}
-	f.sender = newSender(a.work, a.out, a.encode)
+	f := &follower{attempt: a, describer: a.newDescriber(pos.Excluded), relations: map[uint32]*relation{}, pos: pos, resumed: pos.Partial, dirty: true}
+	f.sender = newSender(a.work, a.out, a.encode, a.publisher.facts.uncheckedText)
 	return f
 }
 
 // run follows the log until ctx ends or something fails.
-func (f *follower) run(ctx context.Context, members []member, first bool) error {
+func (f *follower) run(ctx context.Context, found survey, first bool) error {
 	defer f.snapshot.stop()
 	named := f.tablesChecksum()
 	newlyNamed := len(f.tables) > 0 && named != f.pos.Named
 	f.pos.Named = named
-	err := f.adopt(members, f.noSnapshot && (first || newlyNamed))
+	err := f.adopt(found, f.noSnapshot && (first || newlyNamed))
 	if err == nil && first {
 		err = f.store() // from here on, a missing slot is noticed
 	}
@@ -111,8 +111,8 @@ func (f *follower) tick() error {
 		return err
 	}
 	select {
-	case members := <-f.members:
-		if err := f.adopt(members, false); err != nil {
+	case found := <-f.surveys:
+		if err := f.adopt(found, false); err != nil {
 			return err
 		}
 	default:

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
-
-	"github.com/pawl/pawl/pipeline"
 )
 
 const (
@@ -34,7 +32,7 @@ func (a *attempt) keepAlive() error {
 
 // monitor reports the lag and looks for new tables. It is also how a stream that is
 // blocked on Kafka learns of a shutdown, which waits for the stream to hang up.
-func (a *attempt) monitor() error {
+func (a *attempt) monitor(known exclusions) error {
 	for refreshAt := time.Now().Add(refreshInterval); ; {
 		if err := a.report(); err != nil {
 			return err
@@ -46,13 +44,14 @@ func (a *attempt) monitor() error {
 		if began.Before(refreshAt) {
 			continue
 		}
-		switch members, err := a.publisher.refresh(a.work); {
+		switch found, err := a.refresh(a.work, known); {
 		case err == nil:
 			select {
-			case <-a.members:
+			case <-a.surveys:
 			default:
 			}
-			a.members <- members
+			a.surveys <- found
+			known = found.exclusions
 		case !metDDL(err):
 			return err
 		}
@@ -62,27 +61,18 @@ func (a *attempt) monitor() error {
 }
 
 func (a *attempt) report() error {
-	var end, restart pglogrepl.LSN
-	var now time.Time
-	if err := a.db.scan(a.work, "measure the lag", `SELECT pg_current_wal_lsn()::text, now(), coalesce(
-		(SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = $1), pg_current_wal_lsn())::text`, []any{a.slot}, &end, &now, &restart); err != nil {
+	m, err := measure(a.work, a.db, a.slot)
+	if err != nil {
 		return err
 	}
-	confirmed, oldest := a.progress.behind()
-	status := pipeline.SourceStatus{
-		LagBytes:           max(0, int64(end-confirmed)),
-		RetainedBytes:      max(0, int64(end-restart)),
-		SnapshotRows:       a.progress.snapshotRows.Load(),
-		SnapshotTablesLeft: int(a.progress.tablesLeft.Load()),
-	}
-	if !oldest.IsZero() {
-		status.Lag = max(0, now.Sub(oldest))
-	}
+	l := &lag{measurement: m, since: a.progress.oldest(m.now), snapshotRows: a.progress.snapshotRows.Load(), tablesLeft: a.progress.tablesLeft.Load()}
+	a.lag.Store(l)
+	status := l.status()
 	if waiting := a.progress.waiting.Load(); waiting != nil {
 		status.Waiting = *waiting
 	}
 	a.out.Report(status)
-	return nil
+	return m.standbys.check(a.server, false)
 }
 
 // progress is what the monitor reports of the other goroutines.
@@ -90,8 +80,7 @@ type progress struct {
 	snapshotRows, tablesLeft atomic.Int64
 	waiting                  atomic.Pointer[string]
 
-	mu        sync.Mutex
-	confirmed pglogrepl.LSN
+	mu sync.Mutex
 	// unconfirmed has an entry for each second's commits, oldest first.
 	unconfirmed []commits
 }
@@ -114,16 +103,15 @@ func (p *progress) begin(commit pglogrepl.LSN, at time.Time) {
 func (p *progress) confirm(lsn pglogrepl.LSN) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.confirmed = lsn
 	p.unconfirmed = slices.DeleteFunc(p.unconfirmed, func(c commits) bool { return c.last < lsn })
 }
 
-// behind returns the stored position, and the time of the oldest commit read since, if any.
-func (p *progress) behind() (confirmed pglogrepl.LSN, oldest time.Time) {
+// oldest returns the time of the oldest commit that is read and not yet confirmed, or else now.
+func (p *progress) oldest(now time.Time) time.Time {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.unconfirmed) > 0 {
-		oldest = p.unconfirmed[0].first
+	if len(p.unconfirmed) == 0 {
+		return now
 	}
-	return p.confirmed, oldest
+	return p.unconfirmed[0].first
 }

@@ -70,7 +70,8 @@ func WithTables(names ...string) Option {
 }
 
 // WithoutColumns leaves columns out of every change. Each is given as TABLE.COLUMN or
-// SCHEMA.TABLE.COLUMN. It must exist, and must not be part of its table's key.
+// SCHEMA.TABLE.COLUMN. It must exist when it is first named, and must not be part of its table's
+// key. It stays out when it is renamed, and when a partition that has it is detached.
 func WithoutColumns(names ...string) Option {
 	return func(s *settings) { s.excluded = s.parseNames(s.excluded, names, sqlname.Column) }
 }

@@ -127,7 +127,7 @@ func (f *follower) fetchUnchanged(table uint32, c *Change) error {
 			if visible = v.sees(c.XID); err != nil || !visible {
 				return err
 			}
-			return readUnchanged(ctx, conn, table, c)
+			return f.readUnchanged(ctx, conn, table, c)
 		})
 		if visible && err == nil || err != nil && !metDDL(err) {
 			return err
@@ -139,7 +139,7 @@ func (f *follower) fetchUnchanged(table uint32, c *Change) error {
 }
 
 // readUnchanged leaves the values as they are if the row or its columns are gone.
-func readUnchanged(ctx context.Context, conn *pgx.Conn, table uint32, c *Change) error {
+func (f *follower) readUnchanged(ctx context.Context, conn *pgx.Conn, table uint32, c *Change) error {
 	from, err := locate(ctx, conn, table)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil
@@ -154,12 +154,17 @@ func readUnchanged(ctx context.Context, conn *pgx.Conn, table uint32, c *Change)
 	var columns, conditions []string
 	var wanted []int
 	var key [][]byte
+	var types []uint32
 	for i, column := range c.Table.Columns {
 		at := slices.IndexFunc(attributes, func(a attribute) bool { return a.Name == column.Name })
 		switch isKey := slices.Contains(c.Table.Key, i); {
 		case at >= 0 && isKey && attributes[at].OperatorSchema != "":
-			key = append(key, c.After[i].Text)
-			conditions = append(conditions, fmt.Sprintf("%s OPERATOR(%s.=) $%d", sqlname.Quote(column.Name), attributes[at].OperatorSchema, len(key)))
+			name, parameter, err := f.describer.operand(ctx, conn, attributes[at])
+			if err != nil {
+				return err
+			}
+			key, types = append(key, c.After[i].Text), append(types, parameter)
+			conditions = append(conditions, fmt.Sprintf("%s OPERATOR(%s.=) $%d", name, attributes[at].OperatorSchema, len(key)))
 		case isKey:
 			return nil
 		case at >= 0 && c.After[i].Kind == Unchanged:
@@ -167,7 +172,10 @@ func readUnchanged(ctx context.Context, conn *pgx.Conn, table uint32, c *Change)
 		}
 	}
 	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s", strings.Join(columns, ", "), from.clause(), strings.Join(conditions, " AND "))
-	result := conn.PgConn().ExecParams(ctx, query, key, nil, nil, nil).Read()
+	result := conn.PgConn().ExecParams(ctx, query, key, types, nil, nil).Read()
+	if refusesValue(result.Err) {
+		return nil // the key's type has changed since
+	}
 	for _, row := range result.Rows {
 		for j, i := range wanted {
 			if row[j] != nil {

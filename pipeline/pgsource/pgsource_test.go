@@ -28,12 +28,12 @@ func TestOnlyThePublicAPIIsUsed(t *testing.T) {
 
 func TestThePositionsStoredFormat(t *testing.T) {
 	const stored = `1/A0 {"v":1,"system":"77","timeline":2,"publication":9,"partial":{"commit":5,"lsn":4,"index":3},` +
-		`"known":"1-3,5,7-8,4294967295","pending":"2","round":6,"cursor":{"member":2,"order":"ab","after":["MTA=",""]}}`
+		`"known":"1-3,5,7-8,4294967295","pending":"2","excluded":{"t.c":{"2":"7-8"}},"round":6,"cursor":{"member":2,"order":"ab","after":["MTA=",""]}}`
 	p, err := parsePosition(stored)
 	require.NoError(t, err)
 	assert.Equal(t, position{
 		LSN: 1<<32 | 0xa0, Version: 1, System: "77", Timeline: 2, Publication: 9, Partial: place{5, 4, 3},
-		Known: idSet{1, 2, 3, 5, 7, 8, 1<<32 - 1}, Pending: idSet{2}, Round: 6,
+		Known: idSet{1, 2, 3, 5, 7, 8, 1<<32 - 1}, Pending: idSet{2}, Excluded: exclusions{"t.c": {2: {7, 8}}}, Round: 6,
 		Cursor: cursor{Member: 2, Order: "ab", After: [][]byte{[]byte("10"), {}}},
 	}, p)
 	assert.Equal(t, stored, p.String())
@@ -61,6 +61,14 @@ func TestASlotMustNotBeAheadOfTheCheckpoint(t *testing.T) {
 	assert.ErrorIs(t, slot.check("s", from, facts), ErrGap)
 	assert.NoError(t, slot.check("s", position{}, facts), "a new stream starts where its slot is")
 	assert.ErrorIs(t, slotState{}.check("s", from, facts), ErrGap)
+}
+
+func TestWhichStandbyNamesIncludeUs(t *testing.T) {
+	for names, want := range map[standbyNames]bool{
+		"": false, "db2": false, `"pawl, *"`: false, "pawl2": false, "*": true, "ANY 1(db2,*)": true, `FIRST 1 ("Pawl")`: true,
+	} {
+		assert.Equal(t, want, names.include("pawl"), names)
+	}
 }
 
 func TestTimelineEnd(t *testing.T) {

@@ -33,6 +33,8 @@ type position struct {
 	// Named is a checksum of the tables that the stream was told to capture, if any. While
 	// it stays the same, a new member is a table that was made again, not one newly named.
 	Named uint32 `json:"named,omitempty"`
+	// Excluded has the columns that are left out.
+	Excluded exclusions `json:"excluded,omitempty"`
 	// Round is the LSN at which a snapshot was last asked for. It sets the ids of that
 	// snapshot's rows apart from an earlier one's.
 	Round  uint64 `json:"round,omitempty"`
@@ -73,6 +75,14 @@ func (p *position) end() pglogrepl.LSN {
 func (p *position) String() string {
 	rest, _ := json.Marshal(p) // its types cannot fail
 	return p.LSN.String() + " " + string(rest)
+}
+
+// redact leaves the snapshot's last key, which comes last, out of a position's text.
+func redact(text string) string {
+	if before, _, found := strings.Cut(text, `,"after":[`); found {
+		return before + "}}"
+	}
+	return text
 }
 
 // parsePosition returns the zero position for "".
@@ -131,11 +141,11 @@ func (s *idSet) UnmarshalText(text []byte) error {
 		}
 		first, errFirst := strconv.ParseUint(low, 10, 32)
 		last, errLast := strconv.ParseUint(high, 10, 32)
-		if errFirst != nil || errLast != nil || last < first || last-first+uint64(len(*s)) > maxIDs {
+		if errFirst != nil || errLast != nil || last < first || len(*s) > 0 && uint32(first) <= (*s)[len(*s)-1] || last-first+uint64(len(*s)) > maxIDs {
 			return errors.New("not a set of ids")
 		}
 		for id := first; id <= last; id++ {
-			*s = s.with(uint32(id))
+			*s = append(*s, uint32(id))
 		}
 	}
 	return nil

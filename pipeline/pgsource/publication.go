@@ -75,16 +75,12 @@ func (p *publisher) names() []string {
 	return []string{p.publication}
 }
 
-func (p *publisher) members(ctx context.Context) (members []member, err error) {
+func (p *publisher) members(ctx context.Context) ([]member, error) {
 	query := otherMembersQuery
 	if p.managed() {
 		query = ownMembersQuery
 	}
-	err = p.db.use(ctx, "list the published tables", func(ctx context.Context, conn *pgx.Conn) error {
-		members, err = collect[member](ctx, conn, query, p.names())
-		return err
-	})
-	return members, err
+	return list[member](ctx, p.db, "list the published tables", query, p.names())
 }
 
 // plan is what should be captured, and what it takes to get there.
@@ -102,6 +98,7 @@ const (
 	firstStart phase = iota // any refusal is an error
 	restart                 // a refusal is an error if the table was named
 	running                 // no refusal is an error, and a renamed table stays
+	preview                 // no refusal is an error
 )
 
 // insists reports whether a table that cannot be published is an error.
@@ -200,6 +197,9 @@ func (p *publisher) alter(insertsOnly bool, verb string, c candidate) string {
 // warn logs each warning once in an attempt.
 func (p *publisher) warn(message string, args ...any) {
 	if key := fmt.Sprint(message, args); !p.warned[key] {
+		if p.warned == nil {
+			p.warned = map[string]bool{}
+		}
 		p.warned[key] = true
 		p.logger.Warn(message, args...)
 	}
@@ -259,26 +259,6 @@ func (p *publisher) apply(ctx context.Context, plan plan, when phase) ([]member,
 	}
 	members, err := p.members(ctx)
 	return slices.DeleteFunc(members, func(m member) bool { return !wanted[m.Table] }), err
-}
-
-// refresh brings the publication up to date while the stream runs.
-func (p *publisher) refresh(ctx context.Context) ([]member, error) {
-	now, err := loadPublication(ctx, p.db, p.publication)
-	if err != nil {
-		return nil, err
-	}
-	if now.oid != p.state.oid {
-		return nil, gapErrorf("publication %s has been dropped", p.publication)
-	}
-	inv, err := takeInventory(ctx, p.db)
-	if err != nil {
-		return nil, err
-	}
-	plan, err := p.plan(ctx, inv, running)
-	if err != nil {
-		return nil, err
-	}
-	return p.apply(ctx, plan, running)
 }
 
 // check compares the publication with the checkpoint and the slot.

@@ -140,6 +140,8 @@ func (r *reader) readPatiently(ctx context.Context, from cursor) (*chunk, error)
 				r.location.display(), err, r.location.quoted(), sqlname.Quote(r.publisher.facts.role))
 		case sqlState(err) == stateLockTimeout:
 			r.wait("the snapshot waits for a lock on table " + r.location.display())
+		case refusesValue(err) && from.After != nil:
+			from = cursor{Member: from.Member} // the key's type has changed, as when an enum's label is renamed
 		case !metDDL(err) && !errors.Is(err, errMoved) && !errors.Is(err, pgx.ErrNoRows):
 			return nil, serverError("read table "+r.location.display(), err)
 		}
@@ -250,8 +252,12 @@ func (r *reader) readByKey(ctx context.Context, c *chunk, from cursor, columns [
 	var types []uint32
 	var order string
 	for i, a := range key {
-		names, placeholders = append(names, sqlname.Quote(a.Name)), append(placeholders, fmt.Sprintf("$%d", i+1))
-		types, order = append(types, a.TypeOID), order+fmt.Sprintln(a.Number, a.TypeOID, a.Collation)
+		name, parameter, err := r.describer.operand(ctx, r.conn, a)
+		if err != nil {
+			return err
+		}
+		names, placeholders = append(names, name), append(placeholders, fmt.Sprintf("$%d", i+1))
+		types, order = append(types, parameter), order+fmt.Sprintln(a.Number, a.TypeOID, a.Collation)
 		if a.OperatorSchema != "pg_catalog" {
 			schemas = append(schemas, a.OperatorSchema)
 		}

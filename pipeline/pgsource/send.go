@@ -1,13 +1,16 @@
 package pgsource
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -17,16 +20,19 @@ type sender struct {
 	out    *pipeline.Output
 	encode Encoder
 	send   func(producer.Record) error // sendRecord, bound once
+	// checkText says that the server does not see to it that text is UTF-8.
+	checkText bool
 
 	id      []byte // of the change in hand
 	records uint64 // that it has made so far
 	at      pipeline.Locator
+	bad     error // why its records are rejected, if they are
 	err     error // the first from sendRecord, in case the encoder drops it
 	headers []producer.Header
 }
 
-func newSender(ctx context.Context, out *pipeline.Output, encode Encoder) *sender {
-	s := &sender{ctx: ctx, out: out, encode: encode, id: make([]byte, 0, 128)}
+func newSender(ctx context.Context, out *pipeline.Output, encode Encoder, checkText bool) *sender {
+	s := &sender{ctx: ctx, out: out, encode: encode, checkText: checkText, id: make([]byte, 0, 128)}
 	s.send = s.sendRecord
 	return s
 }
@@ -58,6 +64,9 @@ func appendID(to []byte, parts ...uint64) []byte {
 
 func (s *sender) run(c *Change) error {
 	s.records, s.at = 0, pipeline.Locator{Name: "lsn", Number: int64(c.LSN)}
+	if s.checkText {
+		s.bad = cmp.Or(checkUTF8(c.Table, c.Before), checkUTF8(c.Table, c.After))
+	}
 	if err := s.encode(s.ctx, c, s.send); err != nil && s.err == nil {
 		return fmt.Errorf("table %s: %w", c.Table.display(), err)
 	}
@@ -69,7 +78,22 @@ func (s *sender) sendRecord(r producer.Record) error {
 		s.headers = append(append(s.headers[:0], r.Headers...), producer.Header{Key: HeaderID, Value: strconv.AppendUint(s.id, s.records, 16)})
 		s.records++
 		r.Headers = s.headers
-		s.err = s.out.SendAt(s.ctx, r, s.at)
+		if s.bad != nil {
+			s.err = s.out.Reject(s.ctx, r, s.at, s.bad)
+		} else {
+			s.err = s.out.SendAt(s.ctx, r, s.at)
+		}
 	}
 	return s.err
+}
+
+func checkUTF8(t *Table, row Row) error {
+	for i, v := range row {
+		if !utf8.Valid(v.Text) {
+			return fmt.Errorf("column %s has bytes that are not UTF-8, which a %s database allows; leave the column out, "+
+				"or keep such records as dead letters, correct the rows, and ask for a snapshot of the table",
+				sqlname.Display(t.Schema, t.Name, t.Columns[i].Name), uncheckedEncoding)
+		}
+	}
+	return nil
 }

@@ -1,9 +1,12 @@
 package pgsource
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +24,8 @@ type serverFacts struct {
 	role, database, walLevel     string
 	maxSenders, maxSlots, unused int
 	senderTimeout                time.Duration
+	standbys                     standbyNames
+	uncheckedText                bool // the database's text may be any bytes
 }
 
 func loadServerFacts(ctx context.Context, db *sharedConn) (f serverFacts, _ error) {
@@ -28,8 +33,9 @@ func loadServerFacts(ctx context.Context, db *sharedConn) (f serverFacts, _ erro
 	err := db.scan(ctx, "read the server's settings", `SELECT current_setting('server_version_num')::int, current_user, current_database(),
 		current_setting('wal_level'), current_setting('max_wal_senders')::int, current_setting('max_replication_slots')::int,
 		current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
-		(SELECT setting::bigint FROM pg_settings WHERE name = 'wal_sender_timeout')`, nil,
-		&f.version, &f.role, &f.database, &f.walLevel, &f.maxSenders, &f.maxSlots, &f.unused, &timeoutMillis)
+		(SELECT setting::bigint FROM pg_settings WHERE name = 'wal_sender_timeout'),
+		current_setting('synchronous_standby_names'), current_setting('server_encoding') = $1`, []any{uncheckedEncoding},
+		&f.version, &f.role, &f.database, &f.walLevel, &f.maxSenders, &f.maxSlots, &f.unused, &timeoutMillis, &f.standbys, &f.uncheckedText)
 	f.senderTimeout = time.Duration(timeoutMillis) * time.Millisecond
 	switch {
 	case err != nil:
@@ -42,6 +48,33 @@ func loadServerFacts(ctx context.Context, db *sharedConn) (f serverFacts, _ erro
 		return f, setupErrorf("max_wal_senders is 0; run: ALTER SYSTEM SET max_wal_senders = 10; and restart PostgreSQL")
 	}
 	return f, nil
+}
+
+// standbyNames is the setting synchronous_standby_names.
+type standbyNames string
+
+var standbyName = regexp.MustCompile(`"((?:[^"]|"")*)"|[^\s,()"]+`)
+
+// include reports whether the server would take a replication connection of this name for a synchronous standby.
+func (n standbyNames) include(application string) bool {
+	return slices.ContainsFunc(standbyName.FindAllStringSubmatch(string(n), -1), func(m []string) bool {
+		name := cmp.Or(strings.ReplaceAll(m[1], `""`, `"`), m[0])
+		return name == "*" || strings.EqualFold(name, application)
+	})
+}
+
+// check refuses to be a synchronous standby: commits would wait for Kafka, and no longer for a real
+// standby. A stream that has run keeps trying, since a cluster's manager may set "*" for a while.
+func (n standbyNames) check(s server, firstStart bool) error {
+	if !n.include(s.config.RuntimeParams["application_name"]) {
+		return nil
+	}
+	err := fmt.Errorf("synchronous_standby_names is %q, which makes pawl a synchronous standby that commits wait for; with the names of "+
+		"the real standbys, run: ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (NAME, NAME)'; SELECT pg_reload_conf();", n)
+	if firstStart {
+		return setupErrorf("%w", err)
+	}
+	return retriable("postgres_synchronous", err)
 }
 
 // slotState is a row of pg_replication_slots.

@@ -3,6 +3,7 @@ package pgsource
 import (
 	"context"
 	"crypto/rand"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,12 +45,13 @@ type snapshots struct {
 	tracking bool
 }
 
-// adopt takes in the latest list of members, and queues the new ones for a snapshot unless skip.
-func (f *follower) adopt(members []member, skip bool) error {
-	f.snapshot.members = members
+// adopt takes in the latest survey, and queues the new members for a snapshot unless skip.
+func (f *follower) adopt(found survey, skip bool) error {
+	f.dirty = f.dirty || len(found.exclusions) > 0 && !reflect.DeepEqual(found.exclusions, f.pos.Excluded)
+	f.snapshot.members, f.pos.Excluded, f.describer.exclusions = found.members, found.exclusions, found.exclusions
 	var known, pending idSet
 	queued := false
-	for _, m := range members {
+	for _, m := range found.members {
 		known = known.with(m.ID)
 		if isNew := !f.pos.Known.has(m.ID); isNew && !skip || f.pos.Pending.has(m.ID) {
 			pending, queued = pending.with(m.ID), queued || isNew
@@ -92,7 +94,7 @@ func (f *follower) advanceSnapshot() {
 	m := s.members[slices.IndexFunc(s.members, func(m member) bool { return m.ID == f.pos.Cursor.Member })]
 	ctx, cancel := context.WithCancel(f.work)
 	r := &reader{
-		attempt: f.attempt, member: m, name: rand.Text(), conn: s.conn, describer: f.newDescriber(),
+		attempt: f.attempt, member: m, name: rand.Text(), conn: s.conn, describer: f.newDescriber(f.pos.Excluded),
 		chunks: make(chan *chunk, chunksAhead), spare: make(chan *chunk, chunksAhead+2), cancel: cancel, done: make(chan struct{}),
 	}
 	s.reader, s.conn = r, nil
@@ -146,6 +148,7 @@ func (s *snapshots) peek() *chunk {
 // besideSnapshot is told of each change while any table's snapshot is unfinished.
 func (f *follower) besideSnapshot(table uint32, c *Change) error {
 	s := &f.snapshot
+	c.InSnapshot = slices.ContainsFunc(s.members, func(m member) bool { return m.ID == f.pos.Cursor.Member && m.Table == table })
 	if c.KeyChanged() && c.After.incomplete() &&
 		slices.ContainsFunc(s.members, func(m member) bool { return m.Table == table && f.pos.Pending.has(m.ID) }) {
 		if err := f.fetchUnchanged(table, c); err != nil {
@@ -192,7 +195,7 @@ func (f *follower) sendChunk() error {
 		return nil
 	}
 	change := f.change
-	change.Op, change.Table, change.Before = OpRead, c.table, nil
+	change.Op, change.Table, change.Before, change.InSnapshot = OpRead, c.table, nil, true
 	for identity, row := range c.rows() {
 		if newer, found := missed[string(identity)]; found && !catchUp(row, newer) {
 			continue

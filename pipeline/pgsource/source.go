@@ -29,7 +29,10 @@ func New(config *pgx.ConnConfig, encode Encoder, opts ...Option) (pipeline.Sourc
 		return pipeline.Source{}, errors.New("the encoder is nil")
 	}
 	s := &source{settings: settings, server: server, encode: encode}
-	return pipeline.Source{Kind: "postgres", Identity: server.config.Database + "/" + settings.slot, Read: s.read, Confirm: s.confirm}, nil
+	return pipeline.Source{
+		Kind: "postgres", Identity: server.config.Database + "/" + settings.slot,
+		Read: s.read, Confirm: s.confirm, Watch: s.watch, Redact: redact,
+	}, nil
 }
 
 type source struct {
@@ -37,6 +40,9 @@ type source struct {
 	server  server
 	encode  Encoder
 	current atomic.Pointer[attempt] // while it streams
+	lag     atomic.Pointer[lag]     // the latest
+	// surveyed is the latest inventory. It belongs to the attempt's start, and then to its monitor.
+	surveyed inventory
 }
 
 // attempt is one call of Read. Three goroutines share it: the one that follows the log and
@@ -49,12 +55,11 @@ type attempt struct {
 	fail    context.CancelCauseFunc
 	helpers sync.WaitGroup
 
-	db          *sharedConn
-	publisher   *publisher
-	excludedIDs []columnID
-	stream      *wal.Stream
-	members     chan []member // the monitor's latest list, if it has not been taken
-	progress    progress
+	db        *sharedConn
+	publisher *publisher
+	stream    *wal.Stream
+	surveys   chan survey // the monitor's latest, if it has not been taken
+	progress  progress
 }
 
 func (s *source) read(ctx context.Context, from string, out *pipeline.Output) error {
@@ -67,12 +72,12 @@ func (s *source) read(ctx context.Context, from string, out *pipeline.Output) er
 		return err
 	}
 	defer hangUp(conn.PgConn())
-	a := &attempt{source: s, out: out, db: &sharedConn{conn: conn}, members: make(chan []member, 1)}
+	a := &attempt{source: s, out: out, db: &sharedConn{conn: conn}, surveys: make(chan survey, 1)}
 	a.work, a.fail = context.WithCancelCause(out.DrainContext())
 	defer a.fail(nil)
 
 	first := pos.LSN == 0
-	members, err := a.open(ctx, &pos)
+	found, err := a.open(ctx, &pos)
 	if a.stream != nil {
 		defer a.stream.Close()
 	}
@@ -83,27 +88,35 @@ func (s *source) read(ctx context.Context, from string, out *pipeline.Output) er
 	defer s.current.Store(nil)
 	defer a.helpers.Wait()
 	defer a.fail(nil)
-	a.progress.confirm(pos.LSN)
 	a.helpers.Go(func() { a.fail(a.keepAlive()) })
-	a.helpers.Go(func() { a.fail(a.monitor()) })
+	a.helpers.Go(func() { a.fail(a.monitor(found.exclusions)) })
 
-	err = newFollower(a, pos).run(ctx, members, first)
+	err = newFollower(a, pos).run(ctx, found, first)
 	if cause := context.Cause(a.work); cause != nil && !errors.Is(cause, context.Canceled) {
 		return cause
 	}
 	return err
 }
 
+// survey is what a look at the catalog has found.
+type survey struct {
+	members    []member
+	exclusions exclusions
+}
+
 // open checks everything before it changes anything, and starts the stream at pos. For
 // a new stream it fills pos in.
-func (a *attempt) open(ctx context.Context, pos *position) ([]member, error) {
+func (a *attempt) open(ctx context.Context, pos *position) (found survey, _ error) {
 	facts, err := loadServerFacts(ctx, a.db)
+	if err == nil {
+		err = facts.standbys.check(a.server, pos.LSN == 0)
+	}
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	conn, err := a.server.connectForReplication(ctx)
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	defer func() {
 		if a.stream == nil {
@@ -112,7 +125,7 @@ func (a *attempt) open(ctx context.Context, pos *position) ([]member, error) {
 	}()
 	system, err := checkHistory(ctx, conn, *pos)
 	if err != nil {
-		return nil, err
+		return found, err
 	}
 	slot, err := loadSlot(ctx, a.db, a.slot)
 	if err == nil {
@@ -122,60 +135,84 @@ func (a *attempt) open(ctx context.Context, pos *position) ([]member, error) {
 		err = slotInUse(a.slot, slot.activePID) // and so is its publication
 	}
 	if err != nil {
-		return nil, err
+		return found, err
 	}
-	members, err := a.publish(ctx, facts, *pos, slot)
-	if err != nil {
-		return nil, err
+	if found, err = a.publish(ctx, facts, *pos, slot); err != nil {
+		return found, err
 	}
 	if err := a.start(ctx, conn, facts, pos, slot); err != nil {
-		return nil, err
+		return found, err
 	}
 	pos.Version, pos.System, pos.Timeline, pos.Publication = positionVersion, system.SystemID, system.Timeline, a.publisher.state.oid
-	return members, nil
+	return found, nil
 }
 
-func (a *attempt) publish(ctx context.Context, facts serverFacts, from position, slot slotState) (_ []member, err error) {
-	p := &publisher{settings: a.settings, db: a.db, facts: facts, warned: map[string]bool{}}
+func (a *attempt) publish(ctx context.Context, facts serverFacts, from position, slot slotState) (found survey, err error) {
+	p := &publisher{settings: a.settings, db: a.db, facts: facts}
 	a.publisher = p
 	if p.state, err = loadPublication(ctx, a.db, a.publication); err != nil {
-		return nil, err
+		return found, err
 	}
 	if err := p.check(from, slot); err != nil {
-		return nil, err
-	}
-	inv, err := takeInventory(ctx, a.db)
-	if err != nil {
-		return nil, err
+		return found, err
 	}
 	when := restart
 	if from.LSN == 0 {
 		when = firstStart
 	}
-	plan, err := p.plan(ctx, inv, when)
-	if err != nil {
-		return nil, err
-	}
-	if a.excludedIDs, err = findExcluded(ctx, a.db, inv, a.excluded); err != nil {
-		return nil, err
+	var plan plan
+	if plan, found.exclusions, err = a.lookAtTables(ctx, from.Excluded, when); err != nil {
+		return found, err
 	}
 	if len(plan.tables) == 0 {
 		p.warn("there is no table to capture yet", "database", facts.database)
 	}
-	if err := a.callStartHook(ctx, plan.tables); err != nil {
-		return nil, err
+	if err := a.callStartHook(ctx, plan.tables, found.exclusions); err != nil {
+		return found, err
 	}
 	if err := p.create(ctx); err != nil {
-		return nil, err
+		return found, err
 	}
-	return p.apply(ctx, plan, when)
+	found.members, err = p.apply(ctx, plan, when)
+	return found, err
 }
 
-func (a *attempt) callStartHook(ctx context.Context, captured []candidate) error {
+// refresh brings the publication up to date while the stream runs.
+func (a *attempt) refresh(ctx context.Context, known exclusions) (found survey, _ error) {
+	now, err := loadPublication(ctx, a.db, a.publication)
+	if err != nil {
+		return found, err
+	}
+	if now.oid != a.publisher.state.oid {
+		return found, gapErrorf("publication %s has been dropped", a.publication)
+	}
+	var plan plan
+	if plan, found.exclusions, err = a.lookAtTables(ctx, known, running); err != nil {
+		return found, err
+	}
+	found.members, err = a.publisher.apply(ctx, plan, running)
+	return found, err
+}
+
+func (a *attempt) lookAtTables(ctx context.Context, known exclusions, when phase) (plan plan, updated exclusions, _ error) {
+	inv, err := takeInventory(ctx, a.db)
+	if err != nil {
+		return plan, nil, err
+	}
+	if plan, err = a.publisher.plan(ctx, inv, when); err != nil {
+		return plan, nil, err
+	}
+	warnOfPartitions(a.logger, a.surveyed, inv, plan.tables)
+	a.surveyed = inv
+	updated, err = known.update(ctx, a.db, inv, a.excluded)
+	return plan, updated, err
+}
+
+func (a *attempt) callStartHook(ctx context.Context, captured []candidate, excluded exclusions) error {
 	if a.onStart == nil {
 		return nil
 	}
-	describer, tables := a.newDescriber(), make([]*Table, len(captured))
+	describer, tables := a.newDescriber(excluded), make([]*Table, len(captured))
 	for i, c := range captured {
 		if err := a.db.use(ctx, "describe table "+c.display(), func(ctx context.Context, conn *pgx.Conn) error {
 			attributes, err := collect[attribute](ctx, conn, attributesQuery, c.OID)
@@ -233,6 +270,6 @@ func (s *source) confirm(_ context.Context, text string) error {
 	return err
 }
 
-func (a *attempt) newDescriber() *describer {
-	return &describer{database: a.publisher.facts.database, excluded: a.excluded, excludedIDs: a.excludedIDs, types: map[uint32]typeRow{}}
+func (a *attempt) newDescriber(known exclusions) *describer {
+	return &describer{database: a.publisher.facts.database, excluded: a.excluded, exclusions: known, types: map[uint32]typeRow{}}
 }

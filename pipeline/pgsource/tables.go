@@ -3,10 +3,7 @@ package pgsource
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 )
@@ -24,6 +21,7 @@ type candidate struct {
 	// KeylessParent is a partitioned table without a primary key. Its new partitions will
 	// have no replica identity, whatever its own is.
 	KeylessParent bool
+	File          uint32 // which a TRUNCATE replaces
 }
 
 // isStoreTable is a condition on c, a row of pg_class, that finds the tables of package pgstore.
@@ -42,7 +40,8 @@ const candidatesQuery = `SELECT c.oid, nspname, relname,
 	CASE relreplident WHEN 'f' THEN NOT virtual ELSE EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate
 		AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident ELSE false END) END,
 	virtual,
-	relkind = 'p' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate)
+	relkind = 'p' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate),
+	relfilenode
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
 	LATERAL (SELECT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')) v(virtual)
 WHERE relkind IN ('r', 'p') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
@@ -58,10 +57,7 @@ type inventory struct {
 }
 
 func takeInventory(ctx context.Context, db *sharedConn) (inv inventory, err error) {
-	err = db.use(ctx, "list the tables", func(ctx context.Context, conn *pgx.Conn) error {
-		inv.tables, err = collect[candidate](ctx, conn, candidatesQuery)
-		return err
-	})
+	inv.tables, err = list[candidate](ctx, db, "list the tables", candidatesQuery)
 	inv.partitions = map[uint32][]candidate{}
 	for _, c := range inv.tables {
 		inv.partitions[c.Parent] = append(inv.partitions[c.Parent], c)
@@ -133,30 +129,4 @@ func (c candidate) obstacle(role string, publishing, snapshotting bool) string {
 		return fmt.Sprintf("row security would hide rows of table %s from its snapshot; run: ALTER ROLE %s BYPASSRLS;", c.display(), sqlname.Quote(role))
 	}
 	return ""
-}
-
-// findExcluded checks the columns to leave out. A misspelled one would otherwise be published.
-func findExcluded(ctx context.Context, db *sharedConn, inv inventory, names []sqlname.Name) (ids []columnID, err error) {
-	for _, name := range names {
-		table, _ := inv.find(name)
-		if table.Parent != 0 {
-			return nil, setupErrorf("column %s, which is to be left out, is a partition's; name the partitioned table instead", name)
-		}
-		var attributes []attribute
-		if err := db.use(ctx, "list a table's columns", func(ctx context.Context, conn *pgx.Conn) error {
-			attributes, err = collect[attribute](ctx, conn, attributesQuery, table.OID)
-			return err
-		}); err != nil {
-			return nil, err
-		}
-		i := slices.IndexFunc(attributes, func(a attribute) bool { return name.Matches(table.Schema, table.Name, a.Name) })
-		switch {
-		case i < 0:
-			return nil, setupErrorf("column %s, which is to be left out, does not exist; correct its name", name)
-		case slices.Contains(keyOf(attributes), attributes[i]):
-			return nil, excludedKeyError(table.TableName, attributes[i].Name)
-		}
-		ids = append(ids, columnID{table.OID, attributes[i].Number})
-	}
-	return ids, nil
 }

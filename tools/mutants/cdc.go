@@ -12,6 +12,11 @@ var _ = add([]mutant{
 		"./pipeline/pgsource", "ChunkKeepsOnly",
 	},
 	{
+		"a snapshot's last key reaches the status", "pipeline/pgsource/position.go",
+		`return before + "}}"`, `return before[:0] + text`,
+		"./pipeline/pgsource", "FuzzPosition",
+	},
+	{
 		"a resumed transaction skips the rows that share an LSN", "pipeline/pgsource/position.go",
 		" && other.Index <= p.Index", "",
 		"./pipeline/pgsource", "PlaceCovers",

@@ -20,7 +20,8 @@ var outboxColumns = [...]string{"id", "aggregatetype", "aggregateid", "payload"}
 // Outbox routes the rows of one table by the conventions of Debezium's outbox router. A row
 // goes to the topic outbox.event.AGGREGATETYPE, with its aggregateid as the key, its
 // payload as the value, and its id in the header "id". Each is the column's text, or the
-// bytes of a bytea. Deletes are dropped, and so are updates, with a warning.
+// bytes of a bytea. Deletes are dropped, and so are updates, with a warning. Only during
+// the table's snapshot is an updated row sent, since the snapshot may leave it out.
 type Outbox struct {
 	name   sqlname.Name
 	others pgsource.Encoder
@@ -72,15 +73,20 @@ func (o *Outbox) Encode(ctx context.Context, c *pgsource.Change, send func(produ
 		return err
 	case !isOutbox:
 		return o.others(ctx, c, send)
-	case c.Op == pgsource.OpUpdate && time.Since(o.warnedAt) > time.Minute:
-		o.warnedAt = time.Now()
-		o.logger.Warn("a row of the outbox was updated; only inserts are sent", "table", sqlname.Display(c.Table.Schema, c.Table.Name))
-	}
-	if c.Op != pgsource.OpInsert && c.Op != pgsource.OpRead {
+	case c.Op == pgsource.OpUpdate && !c.InSnapshot:
+		if time.Since(o.warnedAt) > time.Minute {
+			o.warnedAt = time.Now()
+			o.logger.Warn("a row of the outbox was updated; only inserts are sent", "table", sqlname.Display(c.Table.Schema, c.Table.Name))
+		}
+		return nil
+	case c.Op == pgsource.OpDelete || c.Op == pgsource.OpTruncate:
 		return nil
 	}
 	var values [len(outboxColumns)][]byte
 	for i, column := range o.columns {
+		if c.After[column].Kind == pgsource.Unchanged {
+			return nil // the snapshot sends a row whose updates lack a large value
+		}
 		if values[i] = c.After[column].Text; values[i] != nil && builtinName(c.Table.Columns[column].Type) == "bytea" {
 			values[i], _ = hex.AppendDecode([]byte{}, values[i][2:]) // the server wrote it
 		}

@@ -21,7 +21,8 @@ func newDropCommand() *cobra.Command {
 		Long: `Retire a stream: drop its slot and publication, and remove its checkpoint.
 
 Changes that the stream has not yet sent are given up. The topics stay, and so
-does a publication that pawl did not create. A running stream is refused.`,
+does a publication that pawl did not create. A stream is refused while any of its
+processes runs, even one that is waiting to restart or standing by.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.resolve(); err != nil {

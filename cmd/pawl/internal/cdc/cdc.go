@@ -2,6 +2,7 @@
 package cdc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,12 +10,15 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/embedded"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
+	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/pgsource"
 	"github.com/pawl/pawl/pipeline/pgsource/pgformat"
@@ -134,11 +138,37 @@ func (f *flags) capture(cmd *cobra.Command) (err error) {
 		topics.logger.Info("the embedded broker is listening", "address", broker.Cluster.Brokers[0])
 	}
 	job.Store, job.Destination = store, r.Destination(topics.cluster, "")
+	if !f.embedded && f.prefix != "" {
+		job.Destination.Check = func(ctx context.Context) error { return f.checkWritable(ctx, topics.cluster) }
+	}
 
 	if _, err = r.Supervise(job); errors.Is(err, pgsource.ErrGap) {
 		return fmt.Errorf("%w\n%s", err, f.gapAdvice())
 	}
 	return err
+}
+
+// checkWritable keeps a process that could not deliver from taking the stream from one that can.
+func (f *flags) checkWritable(ctx context.Context, cluster *connect.Cluster) error {
+	tables, err := pgsource.Tables(ctx, f.config, append(f.options(), pgsource.WithTables(f.tables...))...)
+	if err != nil {
+		return fault.WithCode(pawl.CodeSourceFailed, err)
+	}
+	all, err := cluster.DescribeAll(ctx)
+	if err != nil {
+		return err
+	}
+	var existing []string // the source's start sees to the others
+	for _, table := range tables {
+		if topic := pgformat.Topic(f.prefix, table); all.Partitions[topic] > 0 {
+			existing = append(existing, topic)
+		}
+	}
+	metadata, err := cluster.Describe(ctx, existing...)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		err = nil // another broker has answered, which has yet to hear of it
+	}
+	return cmp.Or(err, metadata.CheckWritable())
 }
 
 // gapAdvice says how to go on after a gap. Only a snapshot sends what was written in it.

@@ -59,3 +59,15 @@ func TestTheWayOutOfAGapLeadsToASnapshot(t *testing.T) {
 	assert.Contains(t, (&flags{snapshot: snapshotNever}).gapAdvice(), "leave out --snapshot never")
 	assert.NotContains(t, (&flags{snapshot: snapshotInitial}).gapAdvice(), "--snapshot")
 }
+
+func FuzzNameList(f *testing.F) {
+	f.Add(`a, b."c,d",`)
+	f.Add(`"unclosed, x`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var first, second nameList
+		if first.Set(text) == nil {
+			require.NoError(t, second.Set(first.String()))
+			assert.Equal(t, first, second)
+		}
+	})
+}

@@ -58,11 +58,18 @@ func (n Name) String() string { return n.typed }
 // is spelled, since shells eat quotes, and also in lower case, as it would in SQL.
 func (n Name) Matches(names ...string) bool {
 	for i, name := range names {
-		if p := n.parts[i]; name != p.text && (p.quoted || name != strings.ToLower(p.text)) {
+		if !n.parts[i].matches(name) {
 			return false
 		}
 	}
 	return true
+}
+
+// EndsWith is Matches for the last part of n.
+func (n Name) EndsWith(name string) bool { return n.parts[len(n.parts)-1].matches(name) }
+
+func (p part) matches(name string) bool {
+	return name == p.text || !p.quoted && name == strings.ToLower(p.text)
 }
 
 // Quote returns a qualified name for a statement.

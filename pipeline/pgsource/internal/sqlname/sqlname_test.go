@@ -1,6 +1,7 @@
 package sqlname
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,4 +33,20 @@ func TestNamesAsUsersTypeThem(t *testing.T) {
 		_, err := Table(bad)
 		assert.Error(t, err, "%q", bad)
 	}
+}
+
+func FuzzNames(f *testing.F) {
+	f.Add("public", "orders")
+	f.Add(` "a.b" . C`, `say "x"`)
+	f.Fuzz(func(t *testing.T, schema, table string) {
+		if typed, err := Column(schema); err == nil {
+			assert.Len(t, typed.parts, 3)
+		}
+		if schema == "" || table == "" || strings.Contains(schema+table, "\x00") {
+			return
+		}
+		name, err := Table(Display(schema, table))
+		require.NoError(t, err)
+		assert.True(t, name.Matches(schema, table) && name.EndsWith(table))
+	})
 }

@@ -1,0 +1,122 @@
+//go:build e2e && unix
+
+package cdc
+
+import (
+	"io"
+	"net/url"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/internal/testsupport/pgtest"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/pgsource"
+)
+
+func TestAStreamThatCannotReachKafkaShowsItsLagAndIsNotDropped(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createItems)).start().settle()
+	s.stop()
+	s.dialErr = io.ErrUnexpectedEOF
+	s.start().copyItems(5000)
+	s.until("the lag shows", func() bool {
+		source := s.status().Source
+		return source.Lag >= time.Second && source.LagBytes > 100_000 && source.RetainedBytes >= source.LagBytes
+	})
+	_, err := pgsource.Drop(t.Context(), s.config(), pgsource.WithSlot(s.slot))
+	require.ErrorContains(t, err, "stop its stream first")
+	s.stop()
+	dropped, err := pgsource.Drop(t.Context(), s.config(), pgsource.WithSlot(s.slot))
+	require.NoError(t, err)
+	assert.True(t, dropped.Slot)
+}
+
+func TestCommitsNeverWaitForTheStream(t *testing.T) {
+	t.Parallel()
+	db := connectTo(t, pgtest.Start(t, logical...).NewDatabase(t))
+	setStandbys := func(names string) {
+		db.exec(`ALTER SYSTEM SET synchronous_standby_names = '`+names+`'`, `SELECT pg_reload_conf()`)
+		until(t, "the setting holds", func() bool { return db.text(`SHOW synchronous_standby_names`) == names })
+	}
+	db.exec(createItems)
+	s := newStream(db)
+	setStandbys("*")
+	s.start().fails(pgsource.ErrSetup, "ALTER SYSTEM SET synchronous_standby_names")
+	setStandbys("")
+	s.start().settle()
+
+	setStandbys(`ANY 1 (other, "PAWL")`) // a cluster manager may do so for a while
+	s.until("the stream hangs up", func() bool {
+		return strings.Contains(s.log.String(), "synchronous standby") && s.holds(`NOT EXISTS (TABLE pg_stat_replication)`)
+	})
+	setStandbys("")
+	db.exec(`INSERT INTO items VALUES (1, 0)`)
+	s.expect(`items c {"id":1,"v":0}`)
+}
+
+func TestWhatTheLogOmitsAboutPartitionsIsReported(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, `CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE loaded (id int NOT NULL);
+		CREATE TABLE rest PARTITION OF parts DEFAULT PARTITION BY LIST (id); CREATE TABLE emptied PARTITION OF rest DEFAULT;
+		CREATE TABLE old PARTITION OF parts FOR VALUES IN (1); CREATE TABLE calm PARTITION OF parts FOR VALUES IN (2)`)).start().settle()
+	s.exec(`TRUNCATE emptied; DROP TABLE old; ALTER TABLE parts ATTACH PARTITION loaded FOR VALUES IN (3); CREATE TABLE fresh PARTITION OF parts FOR VALUES IN (4)`)
+	for _, line := range []string{`truncated.*parts partitions=public.emptied\n`, `dropped.*parts partitions=public.old\n`, `attached.*parts partitions=public.loaded\n`} {
+		s.until(line, func() bool { return regexp.MustCompile(line).MatchString(s.log.String()) })
+	}
+}
+
+func databaseIn(t *testing.T, encoding string) database {
+	admin := newDatabase(t)
+	name := admin.text(`SELECT current_database()`)
+	admin.exec(`CREATE DATABASE ` + name + `_e TEMPLATE template0 ENCODING ` + encoding)
+	return connectTo(t, strings.Replace(admin.url, name, name+"_e", 1))
+}
+
+func TestTextThatIsNotUTF8IsABadRecord(t *testing.T) {
+	t.Parallel()
+	db := databaseIn(t, "SQL_ASCII")
+	db.exec(`CREATE TABLE names (id int PRIMARY KEY, name text); INSERT INTO names VALUES (1, E'Ren\xe9'), (2, 'René')`)
+	s := newStream(db).start()
+	until(t, "the stream fails", func() bool { return s.status().State == pipeline.StateFailed })
+	assert.ErrorContains(t, s.status().LastFailure, "column public.names.name")
+	assert.NotContains(t, s.log.String(), "0xe9")
+	s.cancel()
+	<-s.done
+
+	letters := make(chan []byte, 2)
+	s.deadLetters = letters
+	s.start().settle().exec(`INSERT INTO names SELECT id + 2, name FROM names ORDER BY id`)
+	s.expect(`names r {"id":2,"name":"René"}`, `names c {"id":4,"name":"René"}`)
+	assert.Equal(t, "{\"id\":1,\"name\":\"Ren\xe9\"}", string(<-letters))
+	assert.Equal(t, "{\"id\":3,\"name\":\"Ren\xe9\"}", string(<-letters))
+}
+
+func TestAByteThatTheDatabasesEncodingLacksGetsAdvice(t *testing.T) {
+	t.Parallel()
+	db := databaseIn(t, "WIN1252")
+	db.exec(`CREATE TABLE names (id int PRIMARY KEY, name text); INSERT INTO names VALUES (1, E'\x81')`)
+	assert.NotContains(t, newStream(db).start().fails(pgsource.ErrSetup, "public.names", "correct the row"), "0x81")
+}
+
+func TestAPoolerIsNamed(t *testing.T) {
+	t.Parallel()
+	for name, ignored := range map[string]string{
+		"that refuses parameters": "",
+		"that ignores them": "replication, intervalstyle, extra_float_digits, bytea_output, lc_monetary, search_path, row_security, statement_timeout, " +
+			"lock_timeout, jit, synchronous_commit, default_transaction_read_only, default_transaction_isolation",
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStream(newDatabase(t))
+			u, err := url.Parse(s.url)
+			require.NoError(t, err)
+			u.Host = pgtest.StartPooler(t, u, "", "ignore_startup_parameters = "+ignored)
+			s.url = u.String()
+			s.start().fails(pgsource.ErrSetup, "pooler")
+		})
+	}
+}

@@ -1,0 +1,80 @@
+//go:build e2e && unix
+
+package cdc
+
+import (
+	"encoding/base64"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/pipeline/pgsource"
+)
+
+func (s *stream) storedPosition() string {
+	info, _ := checkpoint.NewRegistry(s.store).Get(s.t.Context(), "cdc") // there is none at first
+	return info.Position
+}
+
+// stopAfterAChunk leaves a checkpoint inside a table of more than one chunk.
+func (s *stream) stopAfterAChunk() {
+	g := s.holdAt(nth(1))
+	s.start()
+	g.wait(s.t)
+	s.cancel()
+	close(g.open)
+	s.stop()
+	require.Contains(s.t, s.storedPosition(), `"after"`)
+}
+
+func TestASnapshotsLastKeyIsNeitherShownNorQuoted(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, `CREATE TYPE diagnosis AS ENUM ('secret'); CREATE TABLE cases (d diagnosis, n int, PRIMARY KEY (d, n));
+		INSERT INTO cases SELECT 'secret', generate_series(1, 300)`))
+	s.stopAfterAChunk()
+	key := base64.StdEncoding.EncodeToString([]byte("secret"))
+	assert.Contains(t, s.storedPosition(), key)
+	assert.NotContains(t, s.status().Position, key)
+
+	s.exec(`ALTER TYPE diagnosis RENAME VALUE 'secret' TO 'other'`) // the server refuses the stored key, and quotes it
+	s.start().until("the last row comes", func() bool { return slices.Contains(s.events(), `cases r {"d":"other","n":300}`) })
+	assert.NotContains(t, s.log.String(), "secret")
+}
+
+func TestAnExcludedColumnMayBeDroppedOrRenamedBetweenRuns(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE users (id int PRIMARY KEY, secret text, pin text); CREATE TABLE gone (id int PRIMARY KEY, secret text)`)
+	s := newStream(db, pgsource.WithoutColumns("users.secret", "users.pin", "gone.secret")).start().settle()
+	s.stop()
+	s.exec(`INSERT INTO users VALUES (1, 's', 'p'); INSERT INTO gone VALUES (1, 's')`,
+		`DROP TABLE gone; ALTER TABLE users DROP secret; ALTER TABLE users RENAME pin TO code; INSERT INTO users VALUES (2, 'p')`)
+	s.start().expect(`users c {"id":1}`, `gone c {"id":1}`, `users c {"id":2}`)
+}
+
+func TestAColumnStaysOutOfAPartitionThatIsDetachedOrDropped(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE users (id int PRIMARY KEY, secret text) PARTITION BY LIST (id);
+		CREATE TABLE first (secret text, id int NOT NULL); ALTER TABLE users ATTACH PARTITION first FOR VALUES IN (1);
+		CREATE PUBLICATION theirs FOR ALL TABLES`)
+	exclude := pgsource.WithoutColumns("users.secret")
+	ours, theirs := newStream(db, exclude).start().settle(), newStream(db, exclude, pgsource.WithPublication("theirs")).start().settle()
+	db.exec(`CREATE TABLE second PARTITION OF users FOR VALUES IN (2); CREATE TABLE third PARTITION OF users DEFAULT; CREATE TABLE sign AS SELECT 1 AS n`)
+	for _, s := range []*stream{ours, theirs} {
+		s.until("the new tables are found", func() bool { return slices.Contains(s.events(), `sign r {"n":1}`) })
+		s.stop()
+	}
+	db.exec(`INSERT INTO users VALUES (1, 's'), (2, 's'), (3, 's')`,
+		`ALTER TABLE users DETACH PARTITION first; ALTER TABLE users DETACH PARTITION second; DROP TABLE third; ALTER TABLE first RENAME secret TO token`)
+	for s, want := range map[*stream][]string{
+		ours:   {`first r {"id":1}`, `second r {"id":2}`},
+		theirs: {`first c {"id":1}`, `second c {"id":2}`, `third c {"id":3}`},
+	} {
+		s.start().await(len(s.events()) + len(want))
+		assert.Subset(t, s.settle().events(), want)
+		assert.NotContains(t, strings.Join(s.events(), ""), `"s"`)
+	}
+}
