@@ -33,7 +33,9 @@ const (
 	duration    = 30 * time.Minute // of every scenario
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
+}
 
 // world is processes with one stream each, and a Prometheus that scrapes them.
 type world struct {

@@ -91,7 +91,10 @@ func (f *streamsFlags) listCommand() *cobra.Command {
 
 The age is the time since the position was stored. The table shortens long
 positions; "show" and --json print them whole. If a stream cannot be read, the
-others are still listed, and the exit status is 3.`,
+others are still listed, and the exit status is 3.
+
+With --json a stream has id, kind, source, destination, position, epoch,
+updated_at and age_seconds. One that cannot be read has id and error.`,
 		Args: cobra.NoArgs,
 		RunE: f.run(func(ctx context.Context, c streamsCall) error {
 			infos, err := c.registry.List(ctx)
