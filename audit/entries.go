@@ -11,7 +11,7 @@ type entry struct {
 	position int64
 	// lastSeen is the tick (the count of calls to Found) of the latest copy, or 0.
 	lastSeen uint32
-	// link has two lives. Until the record is found it is a ref: the unfound
+	// link has two meanings. Until the record is found it is a ref: the unfound
 	// records that share an id form a ring, in which the last one sent points to
 	// the first. Afterwards it is the tick of the first copy.
 	link uint32

@@ -20,7 +20,8 @@ var (
 	errStoppedWait = fault.Wrap(pawl.CodeCheckpointFailed, fmt.Errorf("stopped waiting: %w", context.Canceled))
 )
 
-// attempt carries out the actions of one attempt. What a goroutine would wait for, advance polls.
+// attempt carries out the actions of one attempt. It has no goroutine, so advance polls
+// for whatever one would wait for.
 type attempt struct {
 	*runner
 	shared bool
@@ -55,7 +56,7 @@ func newAttempt(r *runner, do lifecycle.Dial) *attempt {
 
 func (a *attempt) report(e lifecycle.Event) { a.postFrom(a, e) }
 
-// guard is the check at the socket.
+// guard stands for the check that a sender makes before each write to a socket.
 func (a *attempt) guard() error {
 	if a.forbidden == nil && a.source != nil && a.p.now() >= a.machine.WritesUntil() {
 		return lifecycle.ErrLeaseExpired

@@ -63,7 +63,7 @@ type sender interface {
 	// pending counts the records that may yet be written, and acknowledged those that Kafka has.
 	pending() int
 	acknowledged() uint64
-	// cut ends it. Its last result is the latch, if records were left unconfirmed.
+	// cut ends the sender at once. Its last result is the latch, if records were left unconfirmed.
 	cut() error
 }
 

@@ -27,7 +27,7 @@ type runner struct {
 	store   *storeClient
 	attempt *attempt
 	mailbox []letter
-	wake    lifecycle.Time // of the timer that counts
+	wake    lifecycle.Time // when the next timer is due; one for another time is ignored
 	ended   bool
 }
 

@@ -154,7 +154,7 @@ func (w *world) disturb() {
 	}
 }
 
-// strike may bring such a fault on p. It is also called between p's steps.
+// strike may bring a fault that belongs to no call on p. It is also called between p's steps.
 func (w *world) strike(p *process) {
 	switch {
 	case w.fault(crash, 12):

@@ -12,7 +12,7 @@ import (
 
 const stallAge = 5 * time.Second
 
-// sharedSender is a client behind the real books of a shared sender.
+// sharedSender is a client that streams share, through the real core in package share.
 type sharedSender struct {
 	client *client
 	books  share.Group

@@ -1,6 +1,6 @@
 // Package sim runs streams in a simulated world, on one thread and from one seed.
 //
-// The ledger, the committer's core, the registry, the keeper, the search, the shared sender's books
+// The ledger, the committer's core, the registry, the keeper, the search, the shared sender's core
 // and the lifecycle machine are the real ones. Sources, Kafka, the store, clocks and processes are
 // models, and runner.go and attempt.go stand in for the goroutines of package pipeline.
 //
