@@ -4,10 +4,14 @@ package chaos
 
 import (
 	"context"
+	"database/sql"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,82 +19,96 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/checkpoint/pgstore"
 	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/internal/testsupport/pawltest"
+	"github.com/pawl/pawl/internal/testsupport/pgtest"
 )
-
-// shortFaults is the least that gives every seed all kinds of fault.
-const shortFaults = 16
 
 var (
 	seed      = flag.Uint64("seed", 0, "seed of the schedule; 0 picks one")
-	records   = flag.Int64("records", 200_000, "least number of records for each pipeline")
-	faults    = flag.Int("faults", shortFaults, "number of faults")
-	duration  = flag.Duration("duration", 35*time.Second, "time to spread the records and faults over; the run fails after twice that, three minutes and a takeover for each round")
-	pipelines = flag.String("pipeline", "relay,standby,mirror", "pipelines to run, side by side")
-	engines   = flag.String("engine", "sarama,franz", "engines, which take turns as processes start")
+	records   = flag.Int64("records", 1_000_000, "least number of records, over all streams")
+	faults    = flag.Int("faults", 36, "number of faults")
+	duration  = flag.Duration("duration", 2*roundTime, "time to spread the records and faults over; slow recoveries add to it")
+	recovery  = flag.Duration("recovery", time.Minute, "how soon after a round's last fault each stream must be delivering again")
+	pipelines = flag.String("pipeline", "relay,standby,mirror,cdc", "kinds of pipeline to run, side by side")
+	engines   = flag.String("engine", "sarama,franz", "engines to run each kind on")
 )
+
+func pipelineNames() []string { return strings.Split(*pipelines, ",") }
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+// patience is how long the streams get to start, and to work off a backlog.
+const patience = 3 * time.Minute
+
 type run struct {
 	*testing.T
-	ctx      context.Context
-	cluster  *kafkatest.Cluster
-	command  *pawltest.Command
-	subjects []*subject
-	cut      int // connections
+	ctx     context.Context
+	cluster *kafkatest.Cluster
+	command *pawltest.Command
+	streams []*stream
+
+	sourceServer, storeServer *pgtest.Server
+	storeURL                  string
+	storeDB                   *sql.DB
+	store                     checkpoint.Store
+
+	amidFaults int64 // records that were covered when the last round ended
+	inflicted  map[kind]int
+	undo       []func() // ends the faults of the present round
 }
 
 func TestChaos(t *testing.T) {
 	require.True(t, *records > 0 && *faults > 0 && *duration > 0, "-records, -faults and -duration must be positive")
-	for name := range strings.SplitSeq(*pipelines, ",") {
-		require.Contains(t, subjects, name, "-pipeline takes relay, standby and mirror")
+	for _, name := range pipelineNames() {
+		require.Contains(t, pipelineKinds, name, "-pipeline takes relay, standby, mirror and cdc")
 	}
 	for *seed == 0 {
 		*seed = uint64(rand.Uint32())
 	}
 	t.Logf("-seed %d -records %d -faults %d -duration %v -pipeline %s -engine %s", *seed, *records, *faults, *duration, *pipelines, *engines)
-	rounds := plan(*seed, *faults, *duration)
 
-	r := setUp(t, len(rounds))
-	began := time.Now()
-	var slowest time.Duration
+	started := time.Now()
+	r := startServers(t)
+	r.startStreams()
+	rounds, began := plan(*seed, *faults, len(r.streams), *duration), time.Now()
+	t.Logf("%d streams are running after %v", len(r.streams), began.Sub(started).Round(time.Second))
 	for i, faults := range rounds {
-		t.Logf("%4.0fs round %d of %d: %v", time.Since(began).Seconds(), i+1, len(rounds), faults)
-		for _, f := range faults {
-			r.inflict(f)
-			time.Sleep(f.pause)
-		}
-		r.cluster.LimitLinks(0)
-		require.NoError(t, r.cluster.Heal(r.ctx))
-		require.NoError(t, r.cluster.SetQuota(r.ctx, clientID, 0))
-		healed := time.Now()
-		r.awaitProgress()
-		slowest = max(slowest, time.Since(healed))
-		for _, s := range r.subjects {
-			s.thaw()
+		// Rounds that recover quickly must not leave the last records without faults.
+		time.Sleep(time.Until(began.Add(*duration * time.Duration(i) / time.Duration(len(rounds)))))
+		t.Logf("%4.0fs round %d of %d", time.Since(began).Seconds(), i+1, len(rounds))
+		r.play(faults)
+		if i == (len(rounds)-1)/10 {
+			r.atRest(func(s *stream, f footprint) { s.first = f })
 		}
 	}
-	t.Logf("every pipeline was delivering again within %v of the cluster's healing", slowest.Round(100*time.Millisecond))
-	var counts []string
-	for _, k := range kinds {
-		counts = append(counts, fmt.Sprintf("%d %ss", census(rounds)[k], k))
+	for _, s := range r.streams {
+		r.amidFaults += s.history.Covered()
 	}
-	t.Logf("%d faults in %v: %s (%d connections in all); the supervisors restarted %d times", *faults, time.Since(began).Round(time.Second),
-		strings.Join(counts, ", "), r.cut, r.command.Count("restarting from its checkpoint"))
-	for _, s := range r.subjects {
-		r.finish(s)
-	}
+	r.atRest(func(s *stream, f footprint) { s.last = f })
+	t.Logf("%4.0fs stopping", time.Since(began).Seconds())
+	r.stop()
+	t.Logf("%4.0fs auditing", time.Since(began).Seconds())
+	r.audit()
+	t.Log(r.summary(len(rounds), time.Since(started)))
 }
 
-// takeover is the longest that a standby may need.
-const takeover = 15 * time.Second
+var brokerSettings = map[string]string{
+	// A broker that was killed checks its last segments when it starts.
+	"log.segment.bytes": "8388608",
+	// Followers fetch in batches. That spares the brokers thousands of small requests a second,
+	// and keeps each record unacknowledged for longer, where a fault can meet it.
+	"replica.fetch.min.bytes":   "1048576",
+	"replica.fetch.wait.max.ms": "50",
+}
 
-func setUp(t *testing.T, rounds int) *run {
-	starting, cancel := context.WithTimeout(t.Context(), 9*time.Minute) // Maven may have to download
-	defer cancel()
-	cluster, err := kafkatest.Start(starting, kafkatest.Config{Brokers: brokers})
+func startServers(t *testing.T) *run {
+	// Each wait for a stream has a limit of its own. This one is for the servers, and Maven may have to download.
+	ctx, cancel := context.WithTimeout(t.Context(), 4**duration+12*time.Minute)
+	t.Cleanup(cancel)
+	cluster, err := kafkatest.Start(ctx, kafkatest.Config{Brokers: brokers, Properties: brokerSettings})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -98,94 +116,164 @@ func setUp(t *testing.T, rounds int) *run {
 		}
 		cluster.Close()
 	})
-	ctx, cancel := context.WithTimeout(t.Context(), 2**duration+3*time.Minute+time.Duration(rounds)*takeover)
-	t.Cleanup(cancel)
-
-	r := &run{T: t, ctx: ctx, cluster: cluster, command: pawltest.Build(ctx, t)}
-	for name := range strings.SplitSeq(*pipelines, ",") {
-		s := subjects[name](ctx, t, cluster, r.command)
-		s.name, s.command, s.engines = name, r.command, strings.Split(*engines, ",")
-		for place := range s.processes {
-			s.launch(place)
-		}
-		s.feed = pawltest.StartFeed(ctx, t, *records, *duration, s.write)
-		r.subjects = append(r.subjects, s)
+	r := &run{
+		T: t, ctx: ctx, cluster: cluster, inflicted: map[kind]int{},
+		sourceServer: pgtest.Start(t, "wal_level=logical", "fsync=off"), storeServer: pgtest.Start(t, "fsync=off"),
 	}
-	r.awaitProgress()
+	r.storeURL = r.storeServer.NewDatabase(t)
+	r.storeDB = pgtest.Connect(t, r.storeURL)
+	r.storeDB.SetMaxIdleConns(16) // for the samplers
+	r.store, err = pgstore.New(r.storeDB)
+	require.NoError(t, err)
+	r.command = pawltest.Build(ctx, t)
+	r.command.SampleEvery, r.command.Nice = 200*time.Millisecond, true
 	return r
 }
 
-func (r *run) inflict(f fault) {
-	switch f.kind {
-	case killBroker:
-		require.NoError(r, r.cluster.Kill(f.target))
-	case freezeBroker:
-		require.NoError(r, r.cluster.Freeze(f.target))
-	case moveLeaders:
-		r.moveLeaders(f.target)
-	case cutSockets:
-		r.cut += r.cluster.CutConnections()
-	case killProcess:
-		for _, s := range r.subjects {
-			s.launch(s.victim(f.target))
+func (r *run) startStreams() {
+	all := strings.Split(*engines, ",")
+	var shares []int64
+	var total int64
+	for _, kind := range pipelineNames() {
+		add := func(s *stream) {
+			s.pipeline, s.command = pipelineKinds[kind].build(r, s.name), r.command
+			share := pipelineKinds[kind].share
+			if slices.Equal(s.engines, []string{"franz"}) {
+				share, s.args = pipelineKinds[kind].franzShare, append(s.args, "--compression", "zstd")
+			}
+			s.processes = make([]*pawltest.Process, s.replicas)
+			for place := range s.processes {
+				s.launch(place)
+			}
+			r.streams, shares, total = append(r.streams, s), append(shares, share), total+share
 		}
-	case freezeProcess:
-		for _, s := range r.subjects {
-			s.freeze(f.target)
+		for _, engine := range all {
+			add(&stream{name: kind + "_" + engine, engines: []string{engine}})
 		}
-	case quota:
-		require.NoError(r, r.cluster.SetQuota(r.ctx, clientID, r.slowRate()))
-	case slowLinks:
-		r.cluster.LimitLinks(r.slowRate())
+		add(&stream{name: kind + "_killed", engines: all, killable: true})
 	}
+	r.await("settled", time.Now(), patience, (*stream).isSettled)
+	for i, s := range r.streams {
+		s.feed = pawltest.StartBursts(r.ctx, r, *records*shares[i]/total+1, *duration, time.Second, s.write)
+	}
+	r.await("begun to deliver", time.Now(), patience, (*stream).delivering)
 }
 
-// clientID is the command's, to which a quota applies.
-const clientID = "pawl"
-
-// slowRate is half of the bytes that the feeds give each broker in a second.
-func (r *run) slowRate() int64 {
-	const recordBytes = 130
-	return max(int64(float64(*records)/duration.Seconds())*recordBytes*int64(len(r.subjects))/brokers/2, 50_000)
+// play inflicts a round's faults, ends them, and times the recovery. That time includes
+// what a killed broker needs to start, and the takeover from a process that is still frozen.
+func (r *run) play(faults round) {
+	var story []string
+	for _, f := range faults {
+		story = append(story, fmt.Sprintf("%s %s %s", time.Now().Format("15:04:05.0"), f.kind, r.inflict(f)))
+		time.Sleep(f.pause)
+	}
+	r.Log(strings.Join(story, ", "))
+	r.repair()
+	ended := time.Now()
+	var healing sync.WaitGroup
+	ctx, cancel := context.WithCancel(r.ctx)
+	defer healing.Wait()
+	defer cancel()
+	healing.Go(func() { assert.NoError(r, r.cluster.Heal(ctx)) })
+	times := r.await("begun to deliver again", ended, *recovery, (*stream).delivering)
+	for i, s := range r.streams {
+		s.slowest = max(s.slowest, times[i])
+		s.thaw()
+	}
+	healing.Wait()
+	slowest := slices.Max(times)
+	r.Logf("repaired at %s; %s was the last to deliver again, after %.1f s; records behind: %s", ended.Format("15:04:05.0"),
+		r.streams[slices.Index(times, slowest)].name, slowest.Seconds(), r.backlogs())
 }
 
-// moveLeaders gives a third of each topic's partitions a new leader.
-func (r *run) moveLeaders(first int32) {
-	for _, s := range r.subjects {
-		for _, topic := range s.topics {
-			for partition := first; partition < topicPartitions; partition += brokers {
-				leader, err := r.cluster.Leader(r.ctx, topic, partition)
-				require.NoError(r, err)
-				require.NoError(r, r.cluster.MoveLeader(r.ctx, topic, partition, (leader+1)%brokers))
+func (r *run) backlogs() string {
+	var list []string
+	for _, s := range r.streams {
+		list = append(list, fmt.Sprint(s.name, " ", max(0, s.feed.Written()-s.history.Covered())))
+	}
+	return strings.Join(list, ", ")
+}
+
+// await waits for a condition of every stream, and returns how long after since each was met.
+// It fails if that exceeds the limit, or if a process ends.
+func (r *run) await(what string, since time.Time, limit time.Duration, condition func(*stream) func() bool) []time.Duration {
+	times := make([]time.Duration, len(r.streams))
+	conditions := make([]func() bool, len(r.streams))
+	for i, s := range r.streams {
+		conditions[i] = condition(s)
+	}
+	r.command.Until("every stream had "+what, func() bool {
+		var waiting []string
+		for i, s := range r.streams {
+			switch {
+			case times[i] > 0:
+			case conditions[i]():
+				times[i] = time.Since(since)
+			default:
+				waiting = append(waiting, s.name)
 			}
 		}
+		if len(waiting) > 0 && time.Since(since) > limit {
+			r.Fatalf("%s had not %s after %v", strings.Join(waiting, ", "), what, limit)
+		}
+		return len(waiting) == 0
+	})
+	return times
+}
+
+// atRest measures the streams that are never killed, once those that woke have found their place.
+func (r *run) atRest(note func(*stream, footprint)) {
+	r.await("settled", time.Now(), patience, (*stream).isSettled)
+	r.await("caught up", time.Now(), patience, (*stream).caughtUp)
+	for _, s := range r.streams {
+		if !s.killable {
+			note(s, r.footprintOf(s))
+		}
 	}
 }
 
-func (r *run) awaitProgress() {
-	var conditions []func() bool
-	for _, s := range r.subjects {
-		conditions = append(conditions, s.history.Advanced(s.partitions))
+// stop ends the feeds, and then the processes. All of them must be fit for work, standbys too.
+func (r *run) stop() {
+	for _, s := range r.streams {
+		s.feed.End()
 	}
-	for i, s := range r.subjects {
-		r.command.Until("the "+s.name+" made progress", conditions[i])
+	r.await("delivered everything and become ready", time.Now(), patience, func(s *stream) func() bool {
+		return func() bool {
+			return s.history.Covered() >= s.feed.Written() && !slices.ContainsFunc(s.processes, func(p *pawltest.Process) bool { return !r.ready(p) })
+		}
+	})
+	for _, s := range r.streams {
+		for _, p := range s.processes {
+			p.Stop()
+		}
 	}
 }
 
-func (r *run) finish(s *subject) {
-	written := s.feed.End()
-	r.command.Until("the "+s.name+" caught up", func() bool { return s.history.Covered() >= written })
-	for _, p := range s.processes {
-		p.Stop()
+func (r *run) audit() {
+	var audits sync.WaitGroup
+	turns := make(chan struct{}, runtime.GOMAXPROCS(0)) // an audit takes 60 bytes for each record
+	for _, s := range r.streams {
+		turns <- struct{}{}
+		audits.Go(func() {
+			defer func() { <-turns }()
+			var err error
+			s.result, err = s.audit(s.feed.Written())
+			assert.NoError(r, err, s.name)
+		})
 	}
-	result := s.audit(written)
-	r.Logf("%s, in %d processes: %v", s.name, s.starts, result)
-	assert.Equal(r, written, result.Sent, s.name)
-	assert.Zero(r, result.Lost, s.name)
-	assert.Zero(r, result.Late, s.name)
-	assert.Zero(r, result.Pending, s.name)
-	assert.Zero(r, result.Unexpected, s.name)
-	assert.Zero(r, result.Overtaken, s.name)
-	assert.Zero(r, result.Stale, s.name)
-	assert.Zero(r, result.Rewinds, s.name)
+	audits.Wait()
+	for _, s := range r.streams {
+		for _, answer := range s.result.OldAnswers {
+			r.Logf("%s: %s", s.name, answer)
+		}
+		assert.Equal(r, s.feed.Written(), s.result.Sent, "records in the source of %s", s.name)
+		assert.Zero(r, s.result.Lost, "lost by %s", s.name)
+		assert.Zero(r, s.result.Pending, "never sent by %s", s.name)
+		assert.Zero(r, s.result.Late, "written after their checkpoint by %s", s.name)
+		assert.Zero(r, s.result.Unexpected, "made up by %s", s.name)
+		assert.Zero(r, s.result.Overtaken, "out of order in %s", s.name)
+		assert.Zero(r, s.result.Stale, "keys with an old value in %s", s.name)
+		assert.Zero(r, s.result.Rewinds, "checkpoints of %s that went back", s.name)
+		s.assertFlat(r)
+	}
 }

@@ -1,11 +1,21 @@
-// Package chaos runs "pawl relay", a pair of standby relays and "pawl mirror" on Apache
-// Kafka under a seeded schedule of faults, and audits what they delivered: nothing
-// lost, no checkpoint early or going back, no record first arriving out of its key's
-// order, and no key left with an old value. Its test needs the e2e tag:
+// Package chaos runs relays, pairs of standby relays, mirrors and "pawl cdc" together on
+// Apache Kafka and PostgreSQL, under a seeded schedule of faults. Its test needs the e2e tag:
 //
 //	go test -tags e2e -count=1 -v ./e2e/chaos [-seed N] [-records N] [-faults N] [-duration D]
-//		[-pipeline relay,standby,mirror] [-engine sarama,franz]
+//		[-recovery D] [-pipeline relay,standby,mirror,cdc] [-engine sarama,franz]
 //
-// A seed fixes which faults come, in what order and after what pauses. It cannot
-// fix what the processes are doing at those moments.
+// Each kind of pipeline runs as three streams. Two of them, one on each engine, get every
+// fault but kills, so their processes live through the whole run. The third is killed too,
+// and changes its engine with each start. The run fails if:
+//
+//   - a record is lost, or is written only after a checkpoint was seen to cover it;
+//   - a checkpoint goes back;
+//   - a record first arrives out of its key's order, or a key is left with an old value;
+//   - a process ends by itself, or is not ready at the end;
+//   - a stream is not delivering again within -recovery of a round's last fault;
+//   - the processes that are never killed have more goroutines, descriptors or live heap
+//     after the last round than after the first tenth of the rounds, beyond a small allowance.
+//
+// A seed fixes which faults come, in what order and after what pauses. It cannot fix what
+// the processes are doing at those moments. With -artifacts, go test keeps their logs.
 package chaos

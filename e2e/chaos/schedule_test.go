@@ -3,7 +3,6 @@
 package chaos
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -21,62 +20,83 @@ const (
 	freezeBroker  kind = "broker freeze"
 	moveLeaders   kind = "leader move"
 	cutSockets    kind = "connection cut"
-	killProcess   kind = "process kill"
-	freezeProcess kind = "process freeze"
 	quota         kind = "quota"
 	slowLinks     kind = "slow link"
+	killProcess   kind = "process kill"
+	freezeProcess kind = "process freeze"
+	crashStore    kind = "store outage"
+	stallStores   kind = "store stall"
+	crashDatabase kind = "database outage" // of the server that cdc captures
 )
 
-var kinds = []kind{killBroker, freezeBroker, moveLeaders, cutSockets, killProcess, freezeProcess, quota, slowLinks}
+var kinds = []kind{
+	killBroker, freezeBroker, moveLeaders, cutSockets, quota, slowLinks,
+	killProcess, freezeProcess, crashStore, stallStores, crashDatabase,
+}
 
 type fault struct {
 	kind   kind
-	target int32         // a broker, or which of a pipeline's processes
+	target int           // a broker or a stream, modulo their number
+	choice int           // settles whatever else is open, such as which of a stream's processes
 	pause  time.Duration // after it
 }
 
-func (f fault) String() string {
-	if f.kind == cutSockets || f.kind == quota || f.kind == slowLinks {
-		return fmt.Sprintf("%s +%v", f.kind, f.pause)
-	}
-	return fmt.Sprintf("%s %d +%v", f.kind, f.target, f.pause)
-}
-
-// A round begins with a fault of the cluster, and hits the pipelines while that
-// lasts: a process that dies with records unacknowledged is what tests the promise.
-// Half of the rounds run on a cluster that is too slow for the feed. Then the cluster is
-// healed, the pipelines must make progress, and only then do frozen processes wake.
+// A round is a burst of overlapping faults. It breaks the brokers and the stores early, and
+// leaves them broken while it hits the processes: one that dies with records unacknowledged
+// is what tests the promise. Then all is repaired, and the streams must deliver again.
 type round []fault
 
-// plan returns rounds with so many faults in all. Their pauses take about half of
-// span, which leaves the rest for healing.
-func plan(seed uint64, faults int, span time.Duration) []round {
-	random := rand.New(rand.NewPCG(seed, 0))
-	longest := span / time.Duration(faults)
-	next := func(k kind) fault {
-		pause := time.Duration(random.Int64N(int64(longest) + 1))
-		return fault{k, random.Int32N(brokers), pause.Round(time.Millisecond)}
-	}
-	cluster := deck(random, killBroker, freezeBroker, moveLeaders)
-	client := deck(random, killProcess, cutSockets, freezeProcess)
-	pace := deck(random, quota, slowLinks)
+const (
+	roundTime  = 30 * time.Second // for a round's faults and the recovery from them
+	leastRound = 9                // faults: two rounds of this size have every kind
+)
 
-	var rounds []round
-	for faults > 0 {
-		r := round{next(cluster())}
-		if r[0].kind == freezeBroker && random.IntN(3) == 0 { // too few in-sync replicas
-			second := next(freezeBroker)
-			second.target = (r[0].target + 1) % brokers
-			r = append(r, second)
+// plan returns rounds with so many faults in all, which take about span.
+func plan(seed uint64, faults, streams int, span time.Duration) []round {
+	random := rand.New(rand.NewPCG(seed, 0))
+	pace := deck(random, quota, slowLinks)
+	store := deck(random, crashStore, stallStores)
+	client := deck(random, killProcess, killProcess, freezeProcess, freezeProcess, cutSockets)
+	next := func(k kind) fault { return fault{kind: k, target: random.IntN(1 << 20), choice: random.IntN(1 << 20)} }
+
+	rounds := make([]round, max(1, min(int(span/roundTime), faults/leastRound)))
+	for i := range rounds {
+		size := faults / (len(rounds) - i)
+		faults -= size
+
+		r := round{next(freezeBroker), next(store())}
+		if i%3 == 1 { // no oftener, since starting a broker takes both cores of a small machine
+			r[0].kind = killBroker
 		}
-		if len(rounds)%4 < 2 {
-			r = slices.Insert(r, 0, next(pace()))
+		if random.IntN(3) == 0 { // too few in-sync replicas
+			r = append(r, fault{kind: freezeBroker, target: r[0].target + 1})
 		}
-		for range 2 + random.IntN(4) {
-			r = append(r, next(client()))
+		if i%4 < 2 {
+			r = append(r, next(pace()))
 		}
-		r = r[:min(len(r), faults)]
-		rounds, faults = append(rounds, r), faults-len(r)
+		if i%3 == 0 {
+			r = append(r, next(crashDatabase))
+		}
+		early := max(len(r), size/2)
+		for unfrozen := random.Perm(streams); len(r) < size-1; {
+			f := next(client())
+			if f.kind == freezeProcess {
+				if len(unfrozen) == 0 {
+					continue
+				}
+				f.target, unfrozen = unfrozen[0], unfrozen[1:]
+			}
+			r = append(r, f)
+		}
+		random.Shuffle(min(early, len(r)), func(a, b int) { r[a], r[b] = r[b], r[a] })
+		r = slices.Insert(r, 0, next(moveLeaders))[:size] // a move needs replicas that are in sync
+
+		// The longer rounds outlast the delivery timeout, the store timeout and a lease.
+		length := 6*time.Second + time.Duration(random.Int64N(int64(10*time.Second)))
+		for j := range r {
+			r[j].pause = time.Duration(random.Int64N(2 * int64(length) / int64(size))).Round(time.Millisecond)
+		}
+		rounds[i] = r
 	}
 	return rounds
 }
@@ -93,20 +113,18 @@ func deck(random *rand.Rand, cards ...kind) func() kind {
 	}
 }
 
-func census(rounds []round) map[kind]int {
-	counts := map[kind]int{}
-	for _, f := range slices.Concat(rounds...) {
-		counts[f.kind]++
-	}
-	return counts
-}
-
 func TestPlan(t *testing.T) {
 	for seed := range uint64(500) {
-		rounds := plan(seed, shortFaults, time.Minute)
-		assert.Equal(t, rounds, plan(seed, shortFaults, time.Minute))
-		assert.Len(t, slices.Concat(rounds...), shortFaults)
-		assert.Len(t, census(rounds), len(kinds), "seed %d leaves out a kind", seed)
+		rounds := plan(seed, 2*leastRound, 12, 2*roundTime)
+		assert.Equal(t, rounds, plan(seed, 2*leastRound, 12, 2*roundTime))
+		seen := map[kind]bool{}
+		for _, f := range slices.Concat(rounds...) {
+			seen[f.kind] = true
+		}
+		assert.Len(t, seen, len(kinds), "seed %d leaves out a kind", seed)
+
+		faults := 1 + int(seed)
+		assert.Len(t, slices.Concat(plan(seed, faults, 2, 5*time.Minute)...), faults)
 	}
-	assert.NotEqual(t, plan(1, shortFaults, time.Minute), plan(2, shortFaults, time.Minute))
+	assert.NotEqual(t, plan(1, 20, 12, time.Minute), plan(2, 20, 12, time.Minute))
 }

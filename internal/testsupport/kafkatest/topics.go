@@ -175,24 +175,55 @@ func (c *Cluster) MoveLeader(ctx context.Context, topic string, partition, to in
 			return permanentError{fmt.Errorf("its replicas are %v", p.Replicas)}
 		}
 		p.Replicas[0], p.Replicas[at] = to, p.Replicas[0]
-		return cmp.Or(n.prefer(ctx, topic, partition, p.Replicas), fmt.Errorf("broker %d leads", p.Leader))
+		_, err = n.prefer(ctx, partition, map[string][]int32{topic: p.Replicas})
+		return cmp.Or(err, fmt.Errorf("broker %d leads", p.Leader))
 	})
 }
 
-// prefer reorders a partition's replicas, and calls an election for the first.
-func (n *node) prefer(ctx context.Context, topic string, partition int32, replicas []int32) error {
-	reorder := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-	reorder.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
-		Topic:      topic,
-		Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: partition, Replicas: replicas}},
-	}}
-	if _, err := reorder.RequestWith(ctx, n); err != nil {
-		return err
+// prefer reorders the replicas of one partition in each topic, calls elections for the first
+// of them, and returns how many were won.
+func (n *node) prefer(ctx context.Context, partition int32, replicas map[string][]int32) (won int, err error) {
+	reorder, elect := kmsg.NewPtrAlterPartitionAssignmentsRequest(), kmsg.NewPtrElectLeadersRequest()
+	for topic, order := range replicas {
+		reorder.Topics = append(reorder.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{
+			Topic:      topic,
+			Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: partition, Replicas: order}},
+		})
+		elect.Topics = append(elect.Topics, kmsg.ElectLeadersRequestTopic{Topic: topic, Partitions: []int32{partition}})
 	}
-	elect := kmsg.NewPtrElectLeadersRequest()
-	elect.Topics = []kmsg.ElectLeadersRequestTopic{{Topic: topic, Partitions: []int32{partition}}}
-	_, err := elect.RequestWith(ctx, n)
-	return err
+	if _, err := reorder.RequestWith(ctx, n); err != nil {
+		return 0, err
+	}
+	results, err := elect.RequestWith(ctx, n)
+	if err != nil {
+		return 0, err
+	}
+	for _, t := range results.Topics {
+		if len(t.Partitions) == 1 && t.Partitions[0].ErrorCode == 0 {
+			won++
+		}
+	}
+	return won, nil
+}
+
+// RotateLeaders hands the partition with this number, in each of the topics, to its next replica.
+// It takes two requests in all, and does not wait for the brokers to learn of the change.
+// A partition whose next replica is out of sync stays as it is. It returns how many moved.
+func (c *Cluster) RotateLeaders(ctx context.Context, partition int32, topics ...string) (moved int, err error) {
+	err = c.anywhere(ctx, "rotate the leaders", func(ctx context.Context, n *node) error {
+		wanted := map[string][]int32{}
+		for _, topic := range topics {
+			p, err := n.partition(ctx, topic, partition)
+			if err != nil {
+				return err
+			}
+			next := slices.Index(p.Replicas, p.Leader) + 1
+			wanted[topic] = slices.Concat(p.Replicas[next:], p.Replicas[:next])
+		}
+		moved, err = n.prefer(ctx, partition, wanted)
+		return err
+	})
+	return moved, err
 }
 
 // WaitISR waits until every partition of a topic has exactly this many in-sync replicas.

@@ -6,31 +6,37 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // KeyField is the JSON field of a value that holds its key.
 const KeyField = "key"
+
+// KeysInARow is how many consecutive records have different keys.
+const KeysInARow = 200
 
 const valueStart = `{"n":`
 
 // AppendKey appends the key of record n. A key has ten records that lie close
 // together, so that no later one can make up for their disorder.
 func AppendKey(to []byte, n int64) []byte {
-	to = append(strconv.AppendInt(to, n/2000, 10), '-')
-	return strconv.AppendInt(to, n%200, 10)
+	to = append(strconv.AppendInt(to, n/(10*KeysInARow), 10), '-')
+	return strconv.AppendInt(to, n%KeysInARow, 10)
 }
 
-// AppendValue appends record n, which is about 100 bytes of JSON.
+// AppendValue appends record n, which is about 30 bytes of JSON.
 func AppendValue(to []byte, n int64) []byte {
 	to = strconv.AppendInt(append(to, valueStart...), n, 10)
 	to = AppendKey(append(to, `,"`+KeyField+`":"`...), n)
-	return append(to, `","sku":"MUG-STONE-350","quantity":2,"total_cents":2900,"ship_to":"Lyon"}`...)
+	return append(to, `"}`...)
 }
 
 func numberOf(value []byte) (int64, error) {
@@ -47,14 +53,20 @@ type Feed struct {
 	t       testing.TB
 	ending  atomic.Bool
 	done    chan struct{}
-	written int64
+	written atomic.Int64
 	err     error
 }
 
 // StartFeed spreads at least total records over a span of time, and then goes on
 // at a quarter of that rate, so that no fault meets an idle pipeline.
 func StartFeed(ctx context.Context, t testing.TB, total int64, span time.Duration, write func(ctx context.Context, first, last int64) error) *Feed {
-	const tick, chunk = 20 * time.Millisecond, 20_000
+	return StartBursts(ctx, t, total, span, 20*time.Millisecond, write)
+}
+
+// StartBursts is StartFeed with pauses of about this length between writes. Longer ones
+// mean fewer requests, and those are what costs the brokers most.
+func StartBursts(ctx context.Context, t testing.TB, total int64, span, pause time.Duration, write func(ctx context.Context, first, last int64) error) *Feed {
+	const chunk = 50_000
 	f := &Feed{t: t, done: make(chan struct{})}
 	ctx, cancel := context.WithCancel(ctx)
 	t.Cleanup(func() {
@@ -63,23 +75,27 @@ func StartFeed(ctx context.Context, t testing.TB, total int64, span time.Duratio
 	})
 	go func() {
 		defer close(f.done)
-		for began := time.Now(); f.err == nil && (!f.ending.Load() || f.written < total); {
+		for began := time.Now(); f.err == nil && (!f.ending.Load() || f.Written() < total); {
 			share := float64(time.Since(began)) / float64(span)
 			due := int64(float64(total) * min(share, 1+(share-1)/4))
 			if f.ending.Load() {
 				due = total
 			}
-			if due = min(due, f.written+chunk); due > f.written {
-				f.err, f.written = write(ctx, f.written+1, due), due
+			if due = min(due, f.Written()+chunk); due > f.Written() {
+				f.err = write(ctx, f.Written()+1, due)
+				f.written.Store(due)
 			}
 			if f.err == nil {
 				f.err = ctx.Err()
 			}
-			time.Sleep(tick)
+			wait.Sleep(ctx, pause/2+rand.N(pause))
 		}
 	}()
 	return f
 }
+
+// Written returns the number of the last record so far.
+func (f *Feed) Written() int64 { return f.written.Load() }
 
 // End writes what is missing of the total at once, and returns the last number.
 func (f *Feed) End() int64 {
@@ -87,5 +103,5 @@ func (f *Feed) End() int64 {
 	f.ending.Store(true)
 	<-f.done
 	require.NoError(f.t, f.err)
-	return f.written
+	return f.Written()
 }

@@ -3,9 +3,9 @@
 package pawltest
 
 import (
+	"cmp"
 	"context"
 	"sync"
-	"testing"
 	"time"
 )
 
@@ -23,10 +23,11 @@ type sample struct {
 
 // Watch samples checkpoints until the test ends. A read that fails, as in an
 // outage, is left out.
-func Watch(ctx context.Context, t testing.TB, read func(context.Context) (map[int32]int64, error)) *History {
-	const pause, timeout = 50 * time.Millisecond, 3 * time.Second
+func (c *Command) Watch(read func(context.Context) (map[int32]int64, error)) *History {
+	const timeout = 3 * time.Second
+	t, pause := c.t, cmp.Or(c.SampleEvery, 50*time.Millisecond)
 	h := &History{samples: map[int32][]sample{}}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(c.ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		for ; ctx.Err() == nil; time.Sleep(pause) {

@@ -4,6 +4,7 @@ package pawltest
 
 import (
 	"context"
+	"maps"
 	"strings"
 	"time"
 
@@ -32,15 +33,21 @@ type Mirror struct {
 // NewMirror creates the topics, and watches the group's offsets. It starts no member.
 func (c *Command) NewMirror(cluster *kafkatest.Cluster, name string) *Mirror {
 	c.t.Helper()
+	return c.NewMirrorOf(cluster, name, MirrorPartitions)
+}
+
+// NewMirrorOf is NewMirror with another number of partitions.
+func (c *Command) NewMirrorOf(cluster *kafkatest.Cluster, name string, partitions int32) *Mirror {
+	c.t.Helper()
 	m := &Mirror{Command: c, In: name + "-in", Out: name + "-out", Group: name, cluster: cluster}
-	require.NoError(c.t, cluster.CreateTopic(c.ctx, kafkatest.Topic{Name: m.In, Partitions: MirrorPartitions}))
-	require.NoError(c.t, cluster.CreateTopic(c.ctx, OutputTopic(m.Out, MirrorPartitions)))
+	require.NoError(c.t, cluster.CreateTopic(c.ctx, kafkatest.Topic{Name: m.In, Partitions: partitions}))
+	require.NoError(c.t, cluster.CreateTopic(c.ctx, OutputTopic(m.Out, partitions)))
 	var err error
 	m.client, err = kgo.NewClient(kgo.SeedBrokers(cluster.Addrs(kafkatest.Plaintext)...),
 		kgo.DefaultProduceTopic(m.In), kgo.UnknownTopicRetries(-1), kgo.MetadataMinAge(250*time.Millisecond))
 	require.NoError(c.t, err)
 	c.t.Cleanup(m.client.Close)
-	m.History = Watch(c.ctx, c.t, m.sample)
+	m.History = c.Watch(m.sample)
 	return m
 }
 
@@ -69,16 +76,30 @@ func (m *Mirror) Settled(members int) func() bool {
 	}
 }
 
-// Audit compares the topics and the offsets that have been sampled so far. Its Rewinds
-// come from the commits that Kafka has stored, since a sample can be out of date.
+// Audit is Judge for the test's own goroutine.
 func (m *Mirror) Audit() Result {
 	m.t.Helper()
-	tally := NewTally(m.History)
-	require.NoError(m.t, m.cluster.ReadTopic(m.ctx, m.In, func(r *kgo.Record) error {
-		return tally.Sent(audit.Record{ID: r.Value, Key: r.Key, Partition: r.Partition, Position: r.Offset + 1})
-	}))
-	result, err := tally.Judge(m.ctx, m.cluster, m.Out)
+	result, err := m.Judge()
 	require.NoError(m.t, err)
-	result.Rewinds = m.storedRewinds()
 	return result
+}
+
+// Judge compares the topics and the offsets that have been sampled so far. A broker's
+// answer can be out of date, so Rewinds are judged by the commits that Kafka has stored.
+func (m *Mirror) Judge() (Result, error) {
+	tally := NewTally(m.History)
+	sampled := maps.Clone(tally.ahead)
+	err := m.cluster.ReadTopic(m.ctx, m.In, func(r *kgo.Record) error {
+		return tally.Sent(audit.Record{ID: r.Value, Key: r.Key, Partition: r.Partition, Position: r.Offset + 1})
+	})
+	if err != nil {
+		return Result{}, err
+	}
+	stored, err := m.storedCommits()
+	if err != nil {
+		return Result{}, err
+	}
+	result, err := tally.Judge(m.ctx, m.cluster, m.Out)
+	result.Rewinds, result.OldAnswers = rewinds(stored, sampled), m.oldAnswers()
+	return result, err
 }

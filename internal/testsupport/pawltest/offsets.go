@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -76,19 +75,17 @@ func (m *Mirror) sample(ctx context.Context) (map[int32]int64, error) {
 	return offsets, nil
 }
 
-// OldAnswers describes each sample of the group's offsets that was behind the one before.
-func (m *Mirror) OldAnswers() []string {
+func (m *Mirror) oldAnswers() []string {
 	m.answers.mu.Lock()
 	defer m.answers.mu.Unlock()
 	return slices.Clone(m.answers.old)
 }
 
-// storedRewinds reads every commit of the group from the coordinators' log.
-func (m *Mirror) storedRewinds() audit.Finding {
-	m.t.Helper()
-	commits := audit.New()
-	var n int
-	require.NoError(m.t, m.cluster.ReadTopic(m.ctx, "__consumer_offsets", func(r *kgo.Record) error {
+// storedCommits reads each partition's commits, in order, from the coordinators' log.
+// None has been compacted away while that log is within its first segment of 100 MiB.
+func (m *Mirror) storedCommits() (map[int32][]int64, error) {
+	commits := map[int32][]int64{}
+	err := m.cluster.ReadTopic(m.ctx, "__consumer_offsets", func(r *kgo.Record) error {
 		var key kmsg.OffsetCommitKey
 		var value kmsg.OffsetCommitValue
 		// Higher versions of the key are other kinds of record.
@@ -96,10 +93,39 @@ func (m *Mirror) storedRewinds() audit.Finding {
 			return nil //nolint:nilerr // it is not a commit
 		}
 		err := value.ReadFrom(r.Value)
-		commits.Checkpoint(key.Partition, value.Offset)
-		n++
+		commits[key.Partition] = append(commits[key.Partition], value.Offset)
 		return err
-	}))
-	require.Positive(m.t, n, "no commit was found")
-	return commits.Report().Rewinds
+	})
+	if err == nil && len(commits) == 0 {
+		err = errors.New("no commit was found")
+	}
+	return commits, err
+}
+
+// rewinds finds where a group's offsets really went back: at a stored commit that is
+// below the one before it, and at a sampled offset that the log no longer holds. A sample
+// that only repeats an earlier commit came from a coordinator that was out of date.
+func rewinds(stored map[int32][]int64, sampled map[int32][]sample) (found audit.Finding) {
+	add := func(partition int32, offset int64) {
+		if found.Count++; found.Count <= 5 {
+			found.Examples = append(found.Examples, audit.Place{Partition: partition, Position: offset})
+		}
+	}
+	kept := map[audit.Place]bool{}
+	for partition, offsets := range stored {
+		for i, offset := range offsets {
+			kept[audit.Place{Partition: partition, Position: offset}] = true
+			if i > 0 && offset < offsets[i-1] {
+				add(partition, offset)
+			}
+		}
+	}
+	for partition, samples := range sampled {
+		for _, s := range samples {
+			if !kept[audit.Place{Partition: partition, Position: s.position}] {
+				add(partition, s.position)
+			}
+		}
+	}
+	return found
 }

@@ -4,6 +4,7 @@ package pawltest
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,22 +18,29 @@ import (
 
 // Command is the pawl program, with every process that it has started.
 type Command struct {
+	// SampleEvery is the pause between two samples of a checkpoint. Zero means 50 ms.
+	SampleEvery time.Duration
+	// Nice gives the processes a lower priority than the servers, which then answer
+	// about as promptly as they would on machines of their own.
+	Nice bool
+
 	t       testing.TB
 	ctx     context.Context
 	path    string
+	logs    string // a folder, which "go test -artifacts" keeps
 	started []*Process
 }
 
 // Build compiles the command. ctx bounds that, and every later wait.
 func Build(ctx context.Context, t testing.TB) *Command {
 	t.Helper()
-	c := &Command{t: t, ctx: ctx, path: filepath.Join(t.TempDir(), "pawl")}
+	c := &Command{t: t, ctx: ctx, path: filepath.Join(t.TempDir(), "pawl"), logs: t.ArtifactDir()}
 	out, err := exec.CommandContext(ctx, "go", "build", "-o", c.path, "github.com/pawl/pawl/cmd/pawl").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	t.Cleanup(func() {
 		for _, p := range c.started {
 			if t.Failed() && !p.dismissed {
-				t.Logf("pawl %s:\n%s", strings.Join(p.cmd.Args[1:], " "), p.Tail())
+				t.Logf("pawl %s:\n%s", strings.Join(p.args, " "), p.Tail())
 			}
 			p.Kill()
 		}
@@ -46,7 +54,7 @@ func (c *Command) Until(what string, holds func() bool) {
 	for {
 		for _, p := range c.started {
 			if p.ended() && !p.dismissed {
-				c.t.Fatalf("pawl ended with status %d before %s", p.cmd.ProcessState.ExitCode(), what)
+				c.t.Fatalf("pawl ended with status %d before %s:\n%s", p.cmd.ProcessState.ExitCode(), what, p.Tail())
 			}
 		}
 		if holds() {
@@ -83,6 +91,7 @@ func (c *Command) Lines(text string) (lines []string) {
 // Process is one run of the command. Its methods belong to the test's goroutine.
 type Process struct {
 	*Command
+	args      []string
 	cmd       *exec.Cmd
 	log       string
 	exited    chan struct{}
@@ -92,10 +101,13 @@ type Process struct {
 // Start runs the command, with env as its whole environment.
 func (c *Command) Start(env []string, args ...string) *Process {
 	c.t.Helper()
-	log, err := os.CreateTemp(filepath.Dir(c.path), "*.log")
+	log, err := os.CreateTemp(c.logs, fmt.Sprintf("%03d-*.log", len(c.started)))
 	require.NoError(c.t, err)
 	defer log.Close()
-	p := &Process{Command: c, cmd: exec.CommandContext(c.ctx, c.path, args...), log: log.Name(), exited: make(chan struct{})}
+	p := &Process{Command: c, args: args, cmd: exec.CommandContext(c.ctx, c.path, args...), log: log.Name(), exited: make(chan struct{})}
+	if c.Nice {
+		p.cmd = exec.CommandContext(c.ctx, "nice", append([]string{"-n", "5", c.path}, args...)...)
+	}
 	p.cmd.Env, p.cmd.Dir = append([]string{}, env...), filepath.Dir(c.path)
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, tiedToParent()
 	require.NoError(c.t, p.cmd.Start())

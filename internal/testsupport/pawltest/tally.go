@@ -28,6 +28,9 @@ type Result struct {
 	// Late counts the records that were written only after a checkpoint had been
 	// seen to cover them. A crash in between would have lost them.
 	Late int64
+	// OldAnswers describes each sample of a group's offsets that was behind the one
+	// before. If there are no Rewinds, it was only the broker that was out of date.
+	OldAnswers []string
 }
 
 func (r Result) String() string {
