@@ -3,6 +3,9 @@ package filesource
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,8 +22,11 @@ type finder struct {
 	logOf    map[string]string // for each file of the last search
 }
 
+// activity has numbers that change when a log's live file does, and when its other files do.
+type activity struct{ live, others int64 }
+
 // find returns the logs that have a file now, and the first trouble with listing a folder.
-func (f *finder) find(ctx context.Context) (logs []string, trouble error) {
+func (f *finder) find(ctx context.Context) (logs map[string]activity, trouble error) {
 	var paths []string
 	for _, p := range f.patterns {
 		found, err := p.expand()
@@ -29,37 +35,49 @@ func (f *finder) find(ctx context.Context) (logs []string, trouble error) {
 	paths = slices.DeleteFunc(paths, f.excluded.hold)
 
 	var s *search
-	logOf := make(map[string]string, len(paths))
+	logs, logOf := make(map[string]activity, len(paths)), make(map[string]string, len(paths))
 	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil || !info.Mode().IsRegular() {
+			continue
+		}
 		log, seen := f.logOf[path]
 		if !seen {
-			if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-				continue
-			}
 			if s == nil {
 				s = f.newSearch(paths)
 			}
 			log = s.logFor(ctx, path)
 		}
-		logOf[path], logs = log, append(logs, log)
+		a, stamp := logs[log], info.Size()+info.ModTime().UnixNano()
+		if path == log {
+			a.live = stamp
+		} else {
+			a.others += stamp
+		}
+		logOf[path], logs[log] = log, a
 	}
 	f.logOf = logOf
-	slices.Sort(logs)
-	return slices.Compact(logs), trouble
+	return logs, trouble
 }
 
-// others returns, by log, a number that changes when any of its matched files but the live one does.
-func (f *finder) others() map[string]int64 {
-	sums := map[string]int64{}
-	for path, log := range f.logOf {
-		if path == log {
+// isAway reports whether a log may only be out of reach, and not deleted. An unmounted volume
+// leaves an empty folder, or takes a pattern's own folder with it. seenIn, which may be nil, is a
+// folder that is known to have held the log, and so is believed even when it is empty.
+func (s *Set) isAway(log string, seenIn os.FileInfo) bool {
+	for dir := filepath.Dir(log); s.patterns.search(dir); dir = filepath.Dir(dir) {
+		folder, err := os.Open(dir)
+		if errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
 			continue
 		}
-		if info, err := os.Lstat(path); err == nil {
-			sums[log] += info.Size() + info.ModTime().UnixNano()
+		if err != nil {
+			return false // the log's stream reports it
 		}
+		info, _ := folder.Stat()
+		_, err = folder.Readdirnames(1)
+		_ = folder.Close()
+		return errors.Is(err, io.EOF) && !os.SameFile(info, seenIn)
 	}
-	return sums
+	return true
 }
 
 // search is what it takes to place the new files of one look.

@@ -91,8 +91,10 @@ func (e *emitter) emit(ctx context.Context, line *tail.Line) (err error) {
 		headers[1].Value = e.ids.Format(&line.ID)
 	}
 
-	// Marking before a bad or a long line lets a run that it stops store every line before it.
+	// Marking before a bad or a long line lets a run that it stops store every line before it,
+	// and lets the next run accept the file with that line mended.
 	if bad != nil || e.unmarkedLines >= markEveryLines || e.unmarkedBytes+len(line.Text) > markEveryBytes {
+		e.sent.AllowMending()
 		if err := e.mark(); err != nil {
 			return err
 		}

@@ -48,17 +48,16 @@ func New(path, topic string, opts ...Option) (pipeline.Source, error) {
 	case !info.Mode().IsRegular():
 		return pipeSource(path, topic, s, func() (io.ReadCloser, error) { return os.Open(path) }), nil
 	}
-	return fileSource(path, topic, s), nil
+	return fileSource(cfg, topic, s), nil
 }
 
-func fileSource(path, topic string, s settings) pipeline.Source {
-	cfg := s.tailConfig(path)
+func fileSource(cfg tail.Config, topic string, s settings) pipeline.Source {
 	cfg.Memory = &tail.Memory{}
 	var losses atomic.Int64
 	read := func(ctx context.Context, from string, out *pipeline.Output) error {
 		return judge(readLog(ctx, cfg, from, newEmitter(out, topic, s, &losses)))
 	}
-	return pipeline.Source{Kind: Kind, Identity: path, Read: read}
+	return pipeline.Source{Kind: Kind, Identity: cfg.Path, Read: read}
 }
 
 func readLog(ctx context.Context, cfg tail.Config, from string, e *emitter) error {
@@ -68,6 +67,9 @@ func readLog(ctx context.Context, cfg tail.Config, from string, e *emitter) erro
 	}
 	cfg.Events, e.sent, e.marked = e, pos, pos
 	reader, err := tail.Open(ctx, cfg, pos)
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,10 @@ package filesource
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -12,6 +15,7 @@ import (
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
 )
 
 // manager keeps a pipeline's streams in step with a set's files.
@@ -25,7 +29,7 @@ type manager struct {
 	complete bool               // every log has been sent to its end
 	gaveUp   bool               // a stream has spent its restarts on trouble that may pass
 	trouble  string             // the last that was logged
-	kept     string             // a log that has a checkpoint and no stream any more
+	recorded bool               // the store has an entry for a pattern
 }
 
 // member is a log that has a stream, or is waiting for one.
@@ -35,7 +39,29 @@ type member struct {
 	state    pipeline.State // empty while it has no stream
 	// old says that it was there when the set first ran, and so has a past that is not the set's.
 	old    bool
-	others atomic.Int64 // tells its stream of changes to its other files
+	folder os.FileInfo // in which this process has seen its live file, or nil
+
+	// These tell its stream of changes to its files.
+	activity activity
+	others   atomic.Int64
+	changed  chan struct{}
+}
+
+func newMember(id, position string, old bool) *member {
+	return &member{id: id, position: position, old: old, changed: make(chan struct{}, 1)}
+}
+
+// observe wakes the log's stream if its files have changed.
+func (l *member) observe(now activity) {
+	if now == l.activity {
+		return
+	}
+	l.activity = now
+	l.others.Store(now.others)
+	select {
+	case l.changed <- struct{}{}:
+	default:
+	}
 }
 
 // manage returns nil when ctx ends or nothing is left to do.
@@ -49,34 +75,26 @@ func (m *manager) manage(ctx context.Context) error {
 		}
 		return "", false
 	}}
-	firstRun, interval := len(m.logs) == 0, endInterval
+	firstRun, interval := len(m.logs) == 0 && !m.recorded, endInterval
 	if m.settings.follow {
 		interval = searchInterval
 	}
 	for first := true; ; first = false {
 		trouble := m.collect(ctx)
 		if first || m.settings.follow {
-			found, err := f.find(ctx)
-			trouble = cmp.Or(trouble, err)
-			for _, log := range found {
-				if m.logs[log] == nil {
-					m.logs[log] = &member{id: streamID(m.template.ID, log), old: first && firstRun}
-				}
-			}
-			others := f.others()
-			for log, l := range m.logs {
-				l.others.Store(others[log])
-			}
+			trouble = cmp.Or(m.search(ctx, f, first && firstRun), trouble)
 		}
-		active, waiting, err := m.startStreams()
-		if err != nil && ctx.Err() == nil {
+		n, err := m.startStreams()
+		switch {
+		case err != nil && ctx.Err() == nil:
 			return err
-		}
-		if waiting > 0 && m.settings.follow {
+		case n.waiting > 0 && m.settings.follow:
 			trouble = fmt.Errorf("more than %d logs match, and the others are not read until some are gone", m.settings.maxFiles)
+		case len(n.away) > 0 && trouble == nil:
+			trouble = fmt.Errorf("the folder of %s is absent or empty; its checkpoints stay in case it comes back", n.away[0])
 		}
 		m.report(trouble)
-		if allFailed := len(m.logs) > 0; m.gaveUp || active == 0 && (allFailed || !m.settings.follow) {
+		if allFailed := len(m.logs) > 0 && len(n.away) == 0; m.gaveUp || n.active == 0 && (allFailed || !m.settings.follow) {
 			m.complete = ctx.Err() == nil
 			return nil
 		}
@@ -86,13 +104,49 @@ func (m *manager) manage(ctx context.Context) error {
 	}
 }
 
+// search adds the logs that are new, and tells the others of changes.
+func (m *manager) search(ctx context.Context, f *finder, old bool) (trouble error) {
+	found, trouble := f.find(ctx)
+	for log := range found {
+		if m.logs[log] == nil {
+			m.logs[log] = newMember(streamID(m.template.ID, log), "", old)
+		}
+	}
+	for log, l := range m.logs {
+		l.observe(found[log])
+	}
+	if len(m.logs) == 0 {
+		return cmp.Or(m.recordPatterns(ctx), trouble)
+	}
+	return trouble
+}
+
+// recordPatterns gives each pattern an entry in the store. A set that may have no checkpoint needs
+// that, or its next run would pass for the first and leave out what was written in between.
+func (m *manager) recordPatterns(ctx context.Context) error {
+	if m.recorded {
+		return nil
+	}
+	for _, p := range m.patterns {
+		err := checkpoint.NewRegistry(m.template.Store).Add(ctx, p.entry(m.template.ID), "")
+		if err != nil && !errors.Is(err, checkpoint.ErrExists) {
+			return err
+		}
+	}
+	m.recorded = true
+	return nil
+}
+
 // load learns of the logs that have a checkpoint. Even those that no pattern finds now get a
 // stream, to send what was rotated away or to report what was lost.
 func (m *manager) load(ctx context.Context) error {
 	for began := time.Now(); ; {
-		stored, err := m.Checkpoints(ctx, m.template.Store, m.template.ID)
+		stored, err := checkpoint.NewRegistry(m.template.Store).List(ctx)
 		for _, info := range stored {
-			m.logs[info.Stream.Source] = &member{id: info.Stream.ID, position: info.Position}
+			if m.owns(m.template.ID, info.Stream) {
+				m.logs[info.Stream.Source] = newMember(info.Stream.ID, info.Position, false)
+			}
+			m.recorded = m.recorded || slices.ContainsFunc(m.patterns, func(p pattern) bool { return p.entry(m.template.ID) == info.Stream })
 		}
 		switch {
 		case err == nil || ctx.Err() != nil:
@@ -121,42 +175,43 @@ func (m *manager) collect(ctx context.Context) (trouble error) {
 		if l.state, l.position = st.State, cmp.Or(st.Position, l.position); st.State != pipeline.StateFinished {
 			continue
 		}
-		if err := m.retire(ctx, log, l.id); err != nil {
+		if err := m.retire(ctx, log, l); err != nil {
 			if ctx.Err() == nil {
 				trouble = err // a checkpoint that stays does no harm, and the next look tries again
 			}
 			continue
 		}
 		m.count(st)
-		delete(m.logs, log)
 	}
 	return trouble
 }
 
-// retire removes a finished stream, and its checkpoint if the log is gone. The set's last
-// checkpoint is only emptied: without any, the next run would pass for the first, and leave
-// out what was written in between.
-func (m *manager) retire(ctx context.Context, log, id string) error {
-	if m.kept == log {
-		m.kept = ""
+// retire removes a finished stream, and its checkpoint if the log is gone.
+func (m *manager) retire(ctx context.Context, log string, l *member) (err error) {
+	away := m.isAway(log, l.folder)
+	if cfg := m.settings.tailConfig(log); away || !cfg.IsGone() {
+		err = m.pipeline.Remove(ctx, l.id)
+	} else if err = m.recordPatterns(ctx); err == nil {
+		err = m.pipeline.Forget(ctx, l.id)
 	}
-	cfg := m.settings.tailConfig(log)
-	gone := cfg.IsGone()
-	if gone && (len(m.logs) > 1 || m.kept != "") {
-		return m.pipeline.Forget(ctx, id)
+	switch {
+	case err != nil:
+	case away:
+		l.state, l.old = "", false // it gets a new stream when its folder is back
+	default:
+		delete(m.logs, log)
 	}
-	if gone {
-		if err := checkpoint.NewRegistry(m.template.Store).Reset(ctx, checkpoint.Stream{ID: id}, ""); err != nil {
-			return err
-		}
-	}
-	m.kept = log
-	return m.pipeline.Remove(ctx, id)
+	return err
 }
 
-// startStreams starts as many as the limit allows. It counts the logs that are being read, and
-// those that must wait.
-func (m *manager) startStreams() (active, waiting int, err error) {
+// census counts the logs that are being read, and those that the limit keeps waiting.
+type census struct {
+	active, waiting int
+	away            []string // the logs that wait for their folder
+}
+
+// startStreams starts as many as the limit allows.
+func (m *manager) startStreams() (n census, err error) {
 	var idle []string
 	for log, l := range m.logs {
 		switch l.state {
@@ -165,37 +220,50 @@ func (m *manager) startStreams() (active, waiting int, err error) {
 		case pipeline.StateFailed, pipeline.StateStopped:
 		case pipeline.StateFinished:
 			if m.settings.follow {
-				active++
+				n.active++
 			}
 		default:
-			active++
+			n.active++
 		}
 	}
 	slices.Sort(idle)
-	for ; len(idle) > 0 && active < m.settings.maxFiles; idle = idle[1:] {
-		l := m.logs[idle[0]]
-		if err := m.pipeline.Add(m.stream(idle[0], l)); err != nil {
-			return active, len(idle), err
+	for _, log := range idle {
+		switch l := m.logs[log]; {
+		case n.active >= m.settings.maxFiles:
+			n.waiting++
+		case m.isAway(log, l.folder):
+			n.away = append(n.away, log)
+		default:
+			if _, err := os.Lstat(log); err == nil {
+				l.folder, _ = os.Stat(filepath.Dir(log))
+			}
+			if err := m.pipeline.Add(m.stream(log, l)); err != nil {
+				return n, err
+			}
+			l.state = pipeline.StateStarting
+			n.active++
 		}
-		l.state = pipeline.StateStarting
-		active++
 	}
-	return active, len(idle), nil
+	return n, nil
 }
 
 func (m *manager) stream(log string, l *member) pipeline.Stream {
-	s, old := m.settings, l.old
-	s.others = &l.others
+	s, old, folder := m.settings, l.old, l.folder
 	s.fileHeader, s.startAtEnd, s.logger = log, s.startAtEnd && old, s.logger.With("stream", l.id)
 	if s.stream != "" {
 		s.stream = l.id
 	}
-	// All of a log that is new to the set is wanted, even what has been rotated out of the pattern already.
-	s.matches = func(path string) bool {
-		return isNamedAfter(path, log) && (!old || m.matches(path)) && !m.excluded.hold(path)
+	cfg := s.tailConfig(log)
+	cfg.Set = &tail.Set{
+		// All of a log that is new to the set is wanted, even what has been rotated out of the pattern already.
+		Wants: func(path string) bool {
+			return isNamedAfter(path, log) && (!old || m.matches(path)) && !m.excluded.hold(path)
+		},
+		IsAway: func() bool { return m.isAway(log, folder) },
+		Others: &l.others, Changed: l.changed,
 	}
 	stream := m.template
-	stream.ID, stream.Source = l.id, fileSource(log, m.topic, s)
+	stream.ID, stream.Source = l.id, fileSource(cfg, m.topic, s)
 	return stream
 }
 

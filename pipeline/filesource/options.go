@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
-	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
@@ -33,10 +32,7 @@ type settings struct {
 	rotatedDirs, excluded  []string
 	startAtEnd, acceptLoss bool
 	maxFiles               int
-	// These are for one of many files.
-	fileHeader string
-	matches    func(path string) bool
-	others     *atomic.Int64
+	fileHeader             string // for one of many files
 }
 
 func newSettings(opts []Option) (settings, error) {
@@ -119,7 +115,7 @@ func WithExclude(pattern string) Option {
 func (s settings) tailConfig(path string) tail.Config {
 	cfg := tail.Config{
 		Path: path, Lines: s.lines, Follow: s.follow, RotationWait: s.rotationWait,
-		StartAtEnd: s.startAtEnd, AcceptLoss: s.acceptLoss, Logger: s.logger, Matches: s.matches, Others: s.others,
+		StartAtEnd: s.startAtEnd, AcceptLoss: s.acceptLoss, Logger: s.logger,
 	}
 	for _, dir := range s.rotatedDirs {
 		if !filepath.IsAbs(dir) {

@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/pawl/pawl/checkpoint"
 )
 
 // pattern is a path, or a glob below a folder.
@@ -58,6 +61,30 @@ func (all patterns) match(path string) bool {
 	return false
 }
 
+// search reports whether dir is the folder of a path or a pattern, or lies below a pattern's.
+func (all patterns) search(dir string) bool {
+	return slices.ContainsFunc(all, func(p pattern) bool {
+		if p.glob == "" {
+			return dir == filepath.Dir(p.base)
+		}
+		_, below := p.below(dir)
+		return below || dir == p.base
+	})
+}
+
+// entry is what stands in the store for the pattern, in the set with this id.
+func (p pattern) entry(set string) checkpoint.Stream {
+	text := filepath.Join(p.base, filepath.FromSlash(p.glob))
+	return checkpoint.Stream{ID: streamID(set+"_pattern", text), Kind: "pattern", Source: text, Destination: "none"}
+}
+
+// hides reports whether path is a hidden file that only a wildcard would match. As in a shell,
+// those are left out: rsync and editors keep their unfinished copies under such names.
+func (p pattern) hides(path string) bool {
+	name := p.glob[strings.LastIndexByte(p.glob, '/')+1:]
+	return strings.HasPrefix(filepath.Base(path), ".") && strings.IndexAny(name, "*?") == 0
+}
+
 // hold is match, and also true for a file anywhere in a folder that is named.
 func (all patterns) hold(path string) bool {
 	for _, p := range all {
@@ -92,5 +119,5 @@ func (p pattern) expand() (paths []string, err error) {
 	for i := range paths {
 		paths[i] = filepath.Join(p.base, filepath.FromSlash(paths[i]))
 	}
-	return paths, err
+	return slices.DeleteFunc(paths, p.hides), err
 }

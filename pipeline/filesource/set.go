@@ -42,7 +42,8 @@ type Set struct {
 
 // NewSet returns the set of files that paths name. A path that exists is taken literally.
 // In any other, * and ? match within a name, ** matches any folders, and [a-z] and {a,b}
-// are alternatives. Without [WithFollow], each path or pattern must match a file.
+// are alternatives. A name that starts with * or ? matches no file whose name starts with a dot.
+// Without [WithFollow], each path or pattern must match a file.
 func NewSet(paths []string, topic string, opts ...Option) (*Set, error) {
 	settings, err := newSettings(opts)
 	if err != nil {
@@ -89,9 +90,11 @@ func streamID(set, log string) string {
 // The Source of each is the path of its log.
 func (s *Set) Checkpoints(ctx context.Context, store checkpoint.Store, id string) ([]checkpoint.Info, error) {
 	all, err := checkpoint.NewRegistry(store).List(ctx)
-	return slices.DeleteFunc(all, func(info checkpoint.Info) bool {
-		return info.Stream.ID != streamID(id, info.Stream.Source) || !s.matches(info.Stream.Source)
-	}), err
+	return slices.DeleteFunc(all, func(info checkpoint.Info) bool { return !s.owns(id, info.Stream) }), err
+}
+
+func (s *Set) owns(id string, stream checkpoint.Stream) bool {
+	return stream.ID == streamID(id, stream.Source) && s.matches(stream.Source)
 }
 
 // Run runs p, which must be new from [pipeline.NewDynamic], with a stream for each log.
@@ -101,9 +104,9 @@ func (s *Set) Checkpoints(ctx context.Context, store checkpoint.Store, id string
 // each log has its own connections. With [WithHeaders], a record has its own stream's id.
 //
 // With [WithFollow], Run looks for new files each second until ctx ends. A log that has had no
-// file for half a minute is dropped, and so is its checkpoint. Without it, Run returns once the
-// files that were there have been sent. Either way it returns early if every stream has failed,
-// or one has spent its restarts.
+// file for half a minute is dropped, and so is its checkpoint, unless its folder looks like an
+// unmounted volume. Without it, Run returns once the files that were there have been sent. Either
+// way it returns early if every stream has failed, or one has spent its restarts.
 //
 // The error is as [pipeline.Pipeline.Run]'s. The status adds up those of all the streams.
 func (s *Set) Run(ctx context.Context, p *pipeline.Pipeline, template pipeline.Stream) (pipeline.Status, error) {

@@ -67,6 +67,9 @@ func (r *rig) logs() (names []string) {
 	all, err := checkpoint.NewRegistry(r.store).List(r.Context())
 	require.NoError(r, err)
 	for _, info := range all {
+		if info.Stream.Kind != filesource.Kind {
+			continue
+		}
 		name, err := filepath.Rel(r.Dir, info.Stream.Source)
 		require.NoError(r, err)
 		names = append(names, filepath.ToSlash(name))
@@ -308,7 +311,7 @@ func TestRunAfterEveryLogWasGoneIsNotTheFirst(t *testing.T) {
 		r.Remove("job.log")
 		r.pass(time.Minute)
 		require.ErrorIs(r, stop(), context.Canceled)
-		assert.Equal(r, []string{live}, r.logs())
+		assert.Empty(r, r.logs())
 
 		r.Add("new.log.1", "b\n")
 		r.Add("new.log", "c\n")

@@ -12,8 +12,8 @@ var _ = add([]mutant{
 		"./pipeline/filesource/internal/tail", "LinesUnsent",
 	},
 	{
-		"a missing counter is no loss", "pipeline/filesource/internal/tail/follow.go",
-		"if own == nil || !own.counted {", "if true {",
+		"a missing counter is no loss", "pipeline/filesource/internal/tail/trouble.go",
+		"if !own.counted {", "if true {",
 		"./pipeline/filesource/internal/tail", "ThatIsGone",
 	},
 	{

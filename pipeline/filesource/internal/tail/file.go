@@ -99,6 +99,15 @@ func (f *file) startsWith(ctx context.Context, r io.Reader) (digest, bool) {
 	}
 }
 
+// reaches reports whether f has the bytes before place. The error is no answer.
+func (f *file) reaches(ctx context.Context, place lines.Place) (bool, error) {
+	var d digest
+	if err := d.extend(f.content(ctx), place.Offset); err != nil && !errors.Is(err, io.EOF) {
+		return false, err
+	}
+	return d == digest{place.Offset, place.Sum}, nil
+}
+
 // digest is the length and the checksum of the first bytes of a file's content.
 type digest struct {
 	size int64

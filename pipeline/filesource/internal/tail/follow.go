@@ -2,19 +2,18 @@ package tail
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"slices"
 	"time"
-
-	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
 const (
 	pollInterval = 100 * time.Millisecond
 	// One of many logs is polled at a tenth of the time for which it has been idle, up to this.
 	maxPollInterval = time.Second
+	// After idleAfter, its live file is left to the set's watch, and polled only this often.
+	idleAfter = 10 * time.Second
 	// goneAfter is how long one of many logs must have no file, and no new line, to have ended.
 	goneAfter   = 30 * time.Second
 	trailLength = 64
@@ -28,61 +27,9 @@ type successor struct {
 	quiet    quiet      // of the current file
 }
 
-// quiet tells for how long a file has stayed the same.
-type quiet struct {
-	stamp stamp
-	since time.Time
-}
-
-func (q *quiet) observe(now stamp) time.Duration {
-	if now != q.stamp || q.since.IsZero() {
-		q.stamp, q.since = now, time.Now()
-	}
-	return time.Since(q.since)
-}
-
-// watch tells when another survey is worth its cost.
-type watch struct {
-	live    stamp // as it was before the last survey
-	folders []stamp
-
-	searched  bool      // that survey was for a successor
-	copied    *finished // what it found the current file to have become
-	gone      bool      // it found no file at all
-	hasCopies bool
-	checkedAt int64 // the offset up to which a truncation would have been noticed
-
-	previous      *logFile // the newest finished file, which its writer may still have open
-	previousQuiet quiet
-	active        time.Time // of the last new line
-
-	others      stamp // Config.Others before the last survey
-	othersQuiet quiet
-}
-
-func (w *watch) beforeSurvey(cfg *Config) {
-	w.live, w.folders, w.others = stampAt(cfg.Path), cfg.folderStamps(), cfg.othersStamp()
-}
-
-func (c *Config) othersStamp() stamp {
-	if c.Others == nil {
-		return stamp{}
-	}
-	return stamp{modified: c.Others.Load()}
-}
-
-func (w *watch) afterSurvey(s *survey, offset int64) {
-	w.searched, w.copied, w.gone, w.hasCopies, w.checkedAt, w.previous = false, nil, false, s.hasCopies, offset, nil
-	for _, f := range s.rotated {
-		if f.finished != nil && f.finished.rotation != notSent {
-			w.previous = f
-		}
-	}
-}
-
 // atEnd decides what follows the end of the current file: more of it, the next file, or io.EOF.
 func (r *Reader) atEnd(ctx context.Context) error {
-	r.pos.Unread = 0
+	r.noteEnd()
 	switch rd := r.current; {
 	case rd != nil && rd.ended && r.next != nil:
 		return r.advance(ctx)
@@ -97,26 +44,38 @@ func (r *Reader) atEnd(ctx context.Context) error {
 	if !isLive && r.mayHaveSuccessor() {
 		return r.findSuccessor(ctx)
 	}
-	gone := r.cfg.Matches != nil && r.watch.gone && time.Since(r.watch.active) >= goneAfter
+	gone := r.cfg.Set != nil && r.watch.gone && time.Since(r.watch.active) >= goneAfter
 	switch {
 	case gone && r.current == nil:
 		return io.EOF
 	case gone || !r.cfg.Follow:
 		r.current.final = true
 		return nil
-	case err != nil && r.cfg.Matches == nil:
+	case err != nil && r.cfg.Set == nil:
 		r.setWaiting(err.Error())
 	default:
 		r.setWaiting("")
 	}
-	if err := r.pause(ctx); err != nil || !isLive || !r.mustLookAgain() {
+	if err := r.pause(ctx, isLive); err != nil || !isLive || !r.mustLookAgain() {
 		return err
 	}
 	return r.seek(ctx)
 }
 
+// noteEnd notes in the position that no whole line follows it.
+func (r *Reader) noteEnd() {
+	r.pos.Unread = 0
+	rd := r.current
+	if rd == nil || rd.scanner.HoldsPartOfALine() {
+		return
+	}
+	if info, err := rd.file.Stat(); err == nil && info.Size() == rd.cursor.offset && info.ModTime().UnixNano() != r.pos.notes.modified {
+		r.pos.note(func(n *notes) { n.modified = info.ModTime().UnixNano() })
+	}
+}
+
 // pause waits a moment at the end of the current file.
-func (r *Reader) pause(ctx context.Context) error {
+func (r *Reader) pause(ctx context.Context, isLive bool) error {
 	if r.current != nil && !r.current.givenUp {
 		if err := r.current.scanner.CheckLineEndings(); err != nil {
 			return inFile(r.current.file.Name(), err)
@@ -125,47 +84,14 @@ func (r *Reader) pause(ctx context.Context) error {
 	if n := len(r.trail); n == 0 || r.trail[n-1] != r.pos.Place {
 		r.watch.active, r.trail = time.Now(), append(r.trail[max(0, n-trailLength):], r.pos.Place)
 	}
-	interval := pollInterval
-	if r.cfg.Matches != nil {
-		interval = min(max(interval, time.Since(r.watch.active)/10), maxPollInterval)
+	switch idle := time.Since(r.watch.active); {
+	case r.cfg.Set == nil:
+		return r.sleep(ctx, pollInterval, nil)
+	case isLive && idle >= idleAfter:
+		return r.sleep(ctx, idleAfter, r.cfg.Set.Changed)
+	default:
+		return r.sleep(ctx, min(max(pollInterval, idle/10), maxPollInterval), nil)
 	}
-	return r.sleep(ctx, interval)
-}
-
-// mustLookAgain reports whether something has happened that reading on in the live file would miss.
-func (r *Reader) mustLookAgain() bool {
-	w, f := &r.watch, r.current.file
-	if p := w.previous; p != nil {
-		switch now := stampAt(p.path); {
-		case now.inode != inodeOf(p.info):
-			w.previous = nil
-		case now != stampOf(p.info) && w.previousQuiet.observe(now) >= r.cfg.RotationWait:
-			return true
-		}
-	}
-	if others := r.cfg.othersStamp(); others != w.others && w.othersQuiet.observe(others) >= r.cfg.RotationWait {
-		return true
-	}
-	now := stampAt(r.cfg.Path)
-	if now == w.live || now.inode != inodeOf(f.info) {
-		return false
-	}
-	if f.compressed || f.info.Size() < unpack.MagicBytes {
-		return true
-	}
-	// A truncation goes unnoticed if the new content starts with all that was read, be it a
-	// header or nothing. A copy beside the file gives it away.
-	if w.checkedAt <= headBytes && (w.hasCopies || !slices.Equal(w.folders, r.cfg.folderStamps())) {
-		return true
-	}
-	w.live, w.checkedAt = now, r.pos.Offset
-	return false
-}
-
-// mayHaveSuccessor spares a survey for each poll while a quiet log's new file stays empty.
-func (r *Reader) mayHaveSuccessor() bool {
-	w, live := &r.watch, stampAt(r.cfg.Path)
-	return !w.searched || live != w.live || live == stamp{} && !slices.Equal(w.folders, r.cfg.folderStamps())
 }
 
 // findSuccessor looks for what follows a file that does not have the log's name. An empty
@@ -180,10 +106,7 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 		}
 		r.watch.searched = true
 		r.watch.gone = s.isGone(own)
-		next, unsent := s.live, s.unsent(own)
-		if len(unsent) > 0 {
-			next = unsent[0]
-		}
+		next := s.after(own)
 		switch {
 		case r.current == nil:
 			replaced = next != nil
@@ -200,11 +123,12 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if own == nil && next == s.live && r.current.file.isContinuedBy(ctx, opened) {
-			replaced = true
-			return opened.Close()
+		if own == nil {
+			replaced, err = r.explainAbsence(ctx, opened, overdue)
+		} else {
+			err = r.checkCounters(s, own, overdue)
 		}
-		if err := r.checkNothingBetween(s, own, next, overdue); err != nil {
+		if replaced || err != nil {
 			_ = opened.Close()
 			return err
 		}
@@ -215,6 +139,23 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 		return r.seek(ctx)
 	}
 	return err
+}
+
+// explainAbsence deals with a current file that has no name any more, and no copy. It reports
+// whether next is a longer version of it, such as rsync or an editor makes.
+func (r *Reader) explainAbsence(ctx context.Context, next *file, overdue bool) (replaced bool, err error) {
+	d, alike := next.startsWith(ctx, r.current.file.content(ctx))
+	replaced, isLive := alike && d.size > 0, next.Name() == r.cfg.Path
+	switch {
+	case replaced && isLive:
+		return true, nil
+	case !overdue && r.pos.Line > 0:
+		return false, errMoved // rsync replaces the live file first, and then each rotated one
+	case !replaced && !isLive:
+		r.cfg.Logger.Warn("the file that was being read has been deleted, and later ones may have been too; their lines are not sent", "next", next.Name())
+	}
+	r.watch.expectsFiles = true
+	return replaced, nil
 }
 
 // surveyAround makes a survey, and finds among the rotated files the current one or a copy of it.
@@ -270,39 +211,6 @@ func (s *survey) findCopy(ctx context.Context, original *file, entry finished) *
 	return unknown[i]
 }
 
-// isContinuedBy reports whether other is a longer version of f, such as rsync or an editor puts in its place.
-func (f *file) isContinuedBy(ctx context.Context, other *file) bool {
-	d, is := other.startsWith(ctx, f.content(ctx))
-	return is && d.size > 0
-}
-
-// checkNothingBetween looks for signs of a file between own and next that is gone.
-func (r *Reader) checkNothingBetween(s *survey, own, next *logFile, overdue bool) error {
-	if own == nil && next != s.live {
-		r.cfg.Logger.Warn("the file that was being read has been deleted, and later ones may have been too; their lines are not sent", "next", next.path)
-	}
-	if own == nil || !own.counted {
-		return nil
-	}
-	from, to, step := own.numbers[0], 0, -1 // logrotate counts down to the live file
-	if next.series == own.series {
-		if to = next.numbers[0]; to > from {
-			step = 1
-		}
-	}
-	for n := from + step; n != to && n > 0 && from != to; n += step {
-		i := slices.IndexFunc(s.rotated, func(f *logFile) bool { return f.series == own.series && f.numbers[0] == n })
-		if i < 0 {
-			return r.lose(fmt.Errorf("%w: the rotated file numbered %d, which came after %s, is gone with all of its lines; "+
-				"put it back under that number, or an empty file if it had none", ErrChanged, n, own.path), overdue)
-		}
-		if s.rotated[i].finished != nil {
-			break // so these counters do not count down
-		}
-	}
-	return nil
-}
-
 // awaitQuiet lets the writer finish with a rotated file.
 func (r *Reader) awaitQuiet(ctx context.Context) error {
 	rd := r.current
@@ -314,7 +222,7 @@ func (r *Reader) awaitQuiet(ctx context.Context) error {
 	if rd.final = !mayBeOpen || r.next.quiet.observe(stampOf(info)) >= r.cfg.RotationWait; rd.final {
 		return nil
 	}
-	return r.pause(ctx)
+	return r.pause(ctx, false)
 }
 
 func (r *Reader) advance(ctx context.Context) error {
@@ -325,7 +233,7 @@ func (r *Reader) advance(ctx context.Context) error {
 	r.current.close()
 	r.next = nil
 	r.nextRotation()
-	r.enter(next.reading, entries)
+	r.enter(ctx, next.reading, entries)
 	r.watch.searched, r.watch.copied = false, nil
 	r.cfg.Logger.Info("finished a rotated file", "next", next.file.Name())
 	if info, err := os.Stat(r.cfg.Path); err == nil && next.file.is(info) {

@@ -23,8 +23,8 @@ func (r *Reader) begin(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if s.live == nil && !r.cfg.Follow && r.cfg.Matches == nil {
-			return final{&fs.PathError{Op: "open", Path: r.cfg.Path, Err: fs.ErrNotExist}}
+		if s.live == nil && !r.cfg.Follow && r.cfg.Set == nil {
+			return final{r.cfg.errAbsent()}
 		}
 		for _, f := range s.unknown() {
 			if firstLook := r.pos.notes.folders == 0; firstLook && (r.cfg.StartAtEnd || !r.cfg.wants(f.path)) {
@@ -64,6 +64,13 @@ func (r *Reader) seek(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		// Files that are only out of reach must not drop out of the position.
+		switch gone := s.isGone(nil); {
+		case gone && r.cfg.Set != nil && r.cfg.Set.IsAway():
+			return final{io.EOF}
+		case gone && r.cfg.Set == nil && r.cfg.Follow:
+			return r.cfg.errAbsent()
+		}
 		return r.settle(ctx, s, overdue)
 	})
 }
@@ -92,7 +99,7 @@ func (r *Reader) settle(ctx context.Context, s *survey, overdue bool) error {
 		return err
 	}
 	r.warnIfOnlyAlike(s, own, rd)
-	r.enter(rd, s.finished())
+	r.enter(ctx, rd, s.finished())
 	r.watch.afterSurvey(s, r.pos.Offset)
 	return nil
 }
@@ -123,7 +130,7 @@ func (r *Reader) find(ctx context.Context, s *survey) (own *logFile, rd *reading
 // All files have the checksum of line 0, and many that of a header. The oldest is then the
 // safe choice, since the others are sent after it in any case.
 func (r *Reader) candidates(s *survey) []*logFile {
-	n := r.pos.notes
+	n, knownLines := r.pos.notes, r.pos.known().Line
 	var likely, unlikely []*logFile
 	for _, f := range s.rotated {
 		older := n.folders != r.cfg.folderDigest() && f.info.ModTime().UnixNano() < n.since
@@ -133,7 +140,7 @@ func (r *Reader) candidates(s *survey) []*logFile {
 			likely = slices.Insert(likely, 0, f)
 		case f.finished == nil && !older && s.belongs(f, nil):
 			likely = append(likely, f)
-		case r.pos.Line > 1 || r.pos.Line == 1 && s.belongs(f, nil):
+		case knownLines > 1 || knownLines == 1 && s.belongs(f, nil):
 			unlikely = append(unlikely, f)
 		}
 	}
@@ -176,7 +183,11 @@ func (r *Reader) resume(ctx context.Context, f *logFile, place lines.Place) (*re
 		return nil, err
 	}
 	rd := newReading(ctx, &r.cfg, opened, r.pos.Rotations)
-	if ok, err := rd.resume(ctx, place, r.earlier); !ok {
+	ok, err := rd.resume(ctx, place, r.earlier)
+	if ok && place.Line == 0 {
+		ok, err = opened.reaches(ctx, r.pos.known())
+	}
+	if !ok {
 		rd.close()
 		return nil, inFile(f.path, err)
 	}
@@ -192,13 +203,19 @@ func (r *Reader) goOnWithout(ctx context.Context, s *survey, overdue bool, damag
 	if truncated {
 		own, place = r.findShorterCopy(ctx, s)
 	}
-	leftBehind := n.rotated == 1 || s.live == nil && r.cfg.Matches != nil
+	leftBehind := n.rotated == 1 || s.live == nil && r.cfg.Set != nil
+	packed := r.findByTime(ctx, s)
 	switch harmless := r.pos.Unread == 0 && damage == nil && (own != nil || len(s.unsent(nil)) == 0); {
+	case packed != nil:
+		if err := r.checkCounters(s, packed, overdue); err != nil {
+			return nil, nil, err
+		}
+		own = nil
 	case harmless && (truncated || leftBehind && overdue):
 		r.cfg.Logger.Warn("a file was truncated or deleted after all that had been seen of it was sent; "+
 			"lines that were written to it just before, or while pawl was down, are not sent", "file", r.cfg.Path, "line", r.pos.Line)
 	case s.live == nil && r.cfg.Follow && !leftBehind && len(s.unsent(nil)) == 0:
-		return nil, nil, &fs.PathError{Op: "open", Path: r.cfg.Path, Err: fs.ErrNotExist} // its disk may come back
+		return nil, nil, r.cfg.errAbsent() // its disk may come back
 	default:
 		if err := r.lose(r.errFileGone(s, damage), overdue); err != nil {
 			return nil, nil, err
@@ -213,6 +230,23 @@ func (r *Reader) goOnWithout(ctx context.Context, s *survey, overdue bool, damag
 	}
 	r.pos.Place, r.trail = place, nil
 	return own, rd, nil
+}
+
+// findByTime finds the position's file if it was read to its end and has since been compressed
+// in a way that cannot be read. It enters that file as finished.
+func (r *Reader) findByTime(ctx context.Context, s *survey) *logFile {
+	if r.pos.Unread != 0 || r.pos.notes.modified == 0 {
+		return nil
+	}
+	for _, f := range s.unknown() {
+		entry := finished{rotation: r.pos.Rotations, size: r.pos.Offset, sum: int64(r.pos.Sum), stamp: stampOf(f.info)}
+		// To the nanosecond: the writer may have gone on in the second in which reading stopped.
+		if entry.modified == r.pos.notes.modified && s.recognise(ctx, f, []finished{entry}) == 0 {
+			f.finished = &entry
+			return f
+		}
+	}
+	return nil
 }
 
 // findShorterCopy finds the copy that copytruncate made before the last lines were read,
@@ -254,11 +288,11 @@ func (r *Reader) skipOlderFiles(ctx context.Context, s *survey, own *logFile) {
 		before = min(before, since) // a late write makes own look newer than it is
 	}
 	for _, f := range s.unknown() {
-		mayBeLater := r.pos.notes.since == 0
-		if f.series == own.series {
-			mayBeLater = f.compare(own.name) > 0
+		namedOlder := f.isSurelyOlder(own.name)
+		if r.pos.notes.since != 0 {
+			namedOlder = f.series != own.series || f.compare(own.name) <= 0
 		}
-		if f != own && (own == s.live || f.info.ModTime().UnixNano() < before && !mayBeLater) {
+		if f != own && (own == s.live || f.info.ModTime().UnixNano() < before && namedOlder) {
 			f.skip(ctx)
 		}
 	}

@@ -24,6 +24,7 @@ var (
 	suffixPattern        = regexp.MustCompile(`^` + suffix + `$`)
 	afterExtension       = regexp.MustCompile(`^(.+\.[A-Za-z]+)` + suffix + `$`)
 	numberPattern        = regexp.MustCompile(`^\d{1,5}$`)
+	ordinalPattern       = regexp.MustCompile(`^\d$|^20\d\d\D?[01]\d`)
 	digitsPattern        = regexp.MustCompile(`\d+`)
 	compressedExtensions = []string{".gz", ".zst", ".xz", ".bz2", ".lz4", ".zip"}
 )
@@ -38,7 +39,10 @@ const (
 type name struct {
 	series  string // the name without its digits; one scheme of rotation gives one series
 	numbers []int
-	counted bool // its one number is a counter, not a date
+	counted bool // its one number is short enough for a counter
+	// ordinal says that the numbers surely give its place in the series: they are one digit, or
+	// start with a year. Two digits may be an hour, a day or a month, which start again.
+	ordinal bool
 	// lookalike is for names that other files have as often as rotated ones do:
 	// worker-2.log and worker.log.gz beside worker.log.
 	lookalike bool
@@ -67,6 +71,7 @@ func parseName(live, candidate string) (n name, ok bool) {
 	}
 	bare := numberPattern.MatchString(added[1:])
 	n.counted, n.lookalike = bare && len(added[1:]) <= counterDigits, bare && inside
+	n.ordinal = ordinalPattern.MatchString(added[1:])
 	n.series = fmt.Sprint(added[:1], inside, n.counted, len(n.numbers) > 0)
 	return n, true
 }
@@ -84,6 +89,11 @@ func (n name) compare(other name) int {
 		n, other = other, n
 	}
 	return slices.Compare(n.numbers, other.numbers)
+}
+
+// isSurelyOlder reports whether the names alone call n older than other.
+func (n name) isSurelyOlder(other name) bool {
+	return n.series == other.series && other.ordinal && n.compare(other) < 0
 }
 
 // LiveName returns the name of the log that a file called candidate belongs to, which may

@@ -1,6 +1,7 @@
 package tail
 
 import (
+	"bytes"
 	"errors"
 	"strconv"
 	"strings"
@@ -30,11 +31,15 @@ type notes struct {
 	startAt    int64 // the stream began at this offset of its first file
 	folders    int64 // a digest of the folders that finished covers; 0 if it is no full list
 
-	file                  int64 // the fileID of the position's file
-	rotated               int64 // 1 once that file has lost the log's name
-	since                 int64 // the live file's modification time when reading came to it
-	firstLine, firstBytes int64 // the Place of the file's first line
-	firstSum              int64
+	file    int64 // the fileID of the position's file
+	rotated int64 // 1 once that file has lost the log's name
+	since   int64 // the live file's modification time when reading came to it
+	// The Place of the file's first line. At line 0 it is that of the lines which were seen
+	// ahead, and tells the file from any other that takes its name.
+	firstLine, firstBytes, firstSum int64
+	// modified is the file's time when all of it had last been read, or 0. It tells the file once
+	// its content cannot be read.
+	modified int64
 
 	finished []finished
 	text     string
@@ -51,7 +56,7 @@ type finished struct {
 const notSent = -1
 
 func (n *notes) fields() []*int64 {
-	return []*int64{&n.originFrom, &n.startAt, &n.folders, &n.file, &n.rotated, &n.since, &n.firstLine, &n.firstBytes, &n.firstSum}
+	return []*int64{&n.originFrom, &n.startAt, &n.folders, &n.file, &n.rotated, &n.since, &n.firstLine, &n.firstBytes, &n.firstSum, &n.modified}
 }
 
 func (f *finished) fields() []*int64 {
@@ -62,11 +67,31 @@ func (n *notes) first() lines.Place {
 	return lines.Place{Line: n.firstLine, Offset: n.firstBytes, Sum: uint32(n.firstSum)}
 }
 
+func (n *notes) setFirst(p lines.Place) {
+	n.firstLine, n.firstBytes, n.firstSum = p.Line, p.Offset, int64(p.Sum)
+}
+
+// known returns the start that the position's file is known to have.
+func (p *Position) known() lines.Place {
+	if p.Line == 0 && p.Unread > 0 {
+		return p.notes.first()
+	}
+	return p.Place
+}
+
+// AllowMending forgets what was seen of the lines after the position, so that a later
+// Reader accepts the file once the next line has been edited.
+func (p *Position) AllowMending() {
+	if p.Line == 0 && p.notes != nil {
+		p.note(func(n *notes) { n.setFirst(lines.Place{}) })
+	}
+}
+
 // note changes a copy of the position's notes.
 func (p *Position) note(change func(*notes)) {
 	n := *p.notes
 	change(&n)
-	b := appendNumbers(nil, n.fields())
+	b := bytes.TrimSuffix(appendNumbers(nil, n.fields()), []byte(".0")) // the last is optional
 	for i := range n.finished {
 		b = appendNumbers(b, n.finished[i].fields())
 	}

@@ -6,6 +6,7 @@
 //
 //   - names.go says where to look, and survey.go which of the files there are finished.
 //   - locate.go finds the position's file, and follow.go what comes after that file's end.
+//   - watch.go tells when the files are worth another look.
 //   - trouble.go waits out what a rotation may cause, and reports what is lost.
 package tail
 
@@ -32,19 +33,24 @@ type Config struct {
 	AcceptLoss   bool          // a loss is logged and counted, where it would be an error
 	Logger       *slog.Logger
 
-	// Matches is set if the log is one of many, and says which files were asked for. A new
-	// stream then sends the rotated ones among them too, an idle file is polled less often,
-	// and reading ends when the log has no file left.
-	Matches func(path string) bool
-	// Others, which may be nil, changes whenever a file that was asked for and that is named
-	// after the log appears or is written to.
-	Others *atomic.Int64
-
+	Set    *Set // nil unless the log is one of many
 	Events Events
 	Memory *Memory // may be nil
 }
 
-func (c *Config) wants(path string) bool { return c.Matches != nil && c.Matches(path) }
+// Set ties a log to the set that it is part of. Reading then ends when the log has no file left.
+type Set struct {
+	// Wants says which files were asked for. A new stream sends the rotated ones among them too.
+	Wants func(path string) bool
+	// IsAway reports whether the log's folder may only be out of reach, as an unmounted volume is.
+	IsAway func() bool
+	// Others changes whenever a rotated file that was asked for appears or is written to.
+	Others *atomic.Int64
+	// Changed gets a value when that happens to any of the log's files. It spares an idle log most polls.
+	Changed <-chan struct{}
+}
+
+func (c *Config) wants(path string) bool { return c.Set != nil && c.Set.Wants(path) }
 
 // Events hears from a Reader, on the goroutine that called it.
 type Events interface {
@@ -86,6 +92,7 @@ type Reader struct {
 
 // Open returns a Reader that starts after pos. The Reader is bound to ctx. Its position
 // has an origin, which must be stored before the first line is sent if pos had none.
+// The error is io.EOF for one of many logs whose folder is away.
 func Open(ctx context.Context, cfg Config, pos Position) (*Reader, error) {
 	r := &Reader{cfg: cfg, pos: pos}
 	isNew := pos.notes == nil || pos.Line == 0 && pos.notes.since == 0 && pos.notes.folders == 0
@@ -102,6 +109,9 @@ func Open(ctx context.Context, cfg Config, pos Position) (*Reader, error) {
 	}
 	if e := r.earlier; e != nil && !isNew && e.rotation == pos.Rotations && e.sentTo > pos.Offset {
 		r.pos.Unread = max(pos.Unread, e.sentTo-pos.Offset)
+		if r.pos.notes.firstLine == 0 {
+			r.pos.note(func(n *notes) { n.setFirst(e.first) })
+		}
 	}
 
 	start := r.seek
@@ -175,7 +185,8 @@ func (r *Reader) Next(ctx context.Context) (*Line, error) {
 
 func (r *Reader) moveTo(place *lines.Place, unread int64) {
 	if r.pos.Line == 0 {
-		r.pos.note(func(n *notes) { n.firstLine, n.firstBytes, n.firstSum = place.Line, place.Offset, int64(place.Sum) })
+		r.current.first = *place
+		r.pos.note(func(n *notes) { n.setFirst(r.current.first) })
 	}
 	r.pos.Place, r.pos.Unread = *place, unread
 }
@@ -188,21 +199,25 @@ func (r *Reader) nextRotation() {
 		r.pos.Rotations++
 	}
 	r.pos.Place, r.pos.Unread, r.trail = lines.Place{}, 0, nil
-	r.pos.note(func(n *notes) { n.file, n.rotated, n.firstLine, n.firstBytes, n.firstSum = 0, 0, 0, 0, 0 })
+	r.pos.note(func(n *notes) {
+		n.file, n.rotated, n.firstLine, n.firstBytes, n.firstSum, n.modified = 0, 0, 0, 0, 0, 0
+	})
 }
 
 // enter makes rd, which stands at the position, the current file.
-func (r *Reader) enter(rd *reading, entries []finished) {
+func (r *Reader) enter(ctx context.Context, rd *reading, entries []finished) {
 	r.current, rd.rotation = rd, r.pos.Rotations
-	if r.pos.Line == 0 {
-		r.pos.Unread = rd.file.info.Size()
-	}
+	isLive := rd.file.Name() == r.cfg.Path
 	r.pos.note(func(n *notes) {
-		n.file, n.rotated, n.finished = rd.file.id, 1, entries
-		if rd.file.Name() == r.cfg.Path {
-			if n.rotated = 0; r.pos.Line == 0 && r.pos.notes.file != n.file || n.since == 0 {
-				n.since = rd.file.info.ModTime().UnixNano()
-			}
+		if isLive && (n.since == 0 || r.pos.Line == 0 && n.file != rd.file.id) {
+			n.since = rd.file.info.ModTime().UnixNano()
+		}
+		if n.file, n.rotated, n.finished = rd.file.id, 1, entries; isLive {
+			n.rotated = 0
+		}
+		if r.pos.Line == 0 {
+			r.pos.Unread = rd.file.info.Size()
+			n.setFirst(rd.peek(ctx))
 		}
 	})
 }

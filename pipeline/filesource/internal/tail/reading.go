@@ -20,6 +20,8 @@ type reading struct {
 	final    bool  // its next end is its last, so a line without a newline counts
 	ended    bool  // that end has come
 	givenUp  bool  // the rest of it is lost
+
+	first lines.Place // of its first line, if this reading has returned it
 }
 
 func newReading(ctx context.Context, cfg *Config, f *file, rotation int64) *reading {
@@ -63,6 +65,21 @@ func (rd *reading) next(ctx context.Context) (line *lines.Line, err error) {
 	}
 	rd.ended = rd.final
 	return nil, io.EOF
+}
+
+// peek returns the place after the file's first two lines, since the first may be a header.
+// It stops before a bad line, which may yet be mended.
+func (rd *reading) peek(ctx context.Context) (place lines.Place) {
+	ahead := newReading(ctx, rd.cfg, rd.file, 0)
+	ahead.final = true
+	for range 2 {
+		line, err := ahead.next(ctx)
+		if err != nil || line.Fault != nil {
+			break
+		}
+		place = line.Place
+	}
+	return place
 }
 
 // unread returns how many bytes are known to follow the last line.

@@ -232,6 +232,14 @@ func (s *survey) unsent(own *logFile) []*logFile {
 	return slices.DeleteFunc(s.unknown(), func(f *logFile) bool { return f == own || !s.belongs(f, own) })
 }
 
+// after returns the file to read after own, or nil if there is none.
+func (s *survey) after(own *logFile) *logFile {
+	if unsent := s.unsent(own); len(unsent) > 0 {
+		return unsent[0]
+	}
+	return s.live
+}
+
 // belongs reports whether f is the log's. A lookalike is, once the log's own lines have
 // been found under such a name.
 func (s *survey) belongs(f, own *logFile) bool {

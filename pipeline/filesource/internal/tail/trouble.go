@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
@@ -26,6 +25,10 @@ type final struct{ error }
 // CannotOpen reports whether err says that a file is absent, forbidden or no regular file.
 func CannotOpen(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, errNotRegular)
+}
+
+func (c *Config) errAbsent() error {
+	return &fs.PathError{Op: "open", Path: c.Path, Err: fs.ErrNotExist}
 }
 
 // persist calls try until it succeeds, or its trouble has lasted too long to be a moment in
@@ -49,19 +52,25 @@ func (r *Reader) persist(ctx context.Context, try func(overdue bool) error) erro
 		if overdue {
 			pause = maxPollInterval
 		}
-		if err := r.sleep(ctx, pause); err != nil {
+		if err := r.sleep(ctx, pause, nil); err != nil {
 			return err
 		}
 	}
 }
 
-func (r *Reader) sleep(ctx context.Context, d time.Duration) error {
+// sleep waits for d, or until changed, which may be nil, tells of activity.
+func (r *Reader) sleep(ctx context.Context, d time.Duration, changed <-chan struct{}) error {
 	if r.cfg.Events != nil {
 		if err := r.cfg.Events.Idle(r.pos); err != nil {
 			return err
 		}
 	}
-	wait.Sleep(ctx, d)
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	case <-changed:
+		r.watch.active = time.Now()
+	}
 	return ctx.Err()
 }
 
@@ -85,6 +94,44 @@ func (r *Reader) lose(loss error, overdue bool) error {
 	r.cfg.Logger.Error("going on after a loss", "error", loss.Error())
 	if r.cfg.Events != nil {
 		r.cfg.Events.Lost()
+	}
+	return nil
+}
+
+// checkCounters looks for a gap in the numbers between own and the next file.
+// The gap is a loss if the numbers are surely counters, and otherwise a warning.
+func (r *Reader) checkCounters(s *survey, own *logFile, overdue bool) error {
+	if !own.counted {
+		return nil
+	}
+	from, to, step := own.numbers[0], 0, -1 // logrotate counts down to the live file
+	if next := s.after(own); next != nil && next.series == own.series {
+		to = next.numbers[0]
+	}
+	if to > from {
+		step = 1
+	}
+	present, certain := map[int]bool{}, false
+	for _, f := range s.rotated {
+		switch {
+		case f.series != own.series:
+		case f == own || f.finished == nil:
+			present[f.numbers[0]], certain = true, certain || f.ordinal
+		case (f.numbers[0]-from)*step > 0:
+			return nil // an older file lies that way, so the numbers do not run that way
+		}
+	}
+	for n := from; n != to; n += step {
+		if present[n] {
+			continue
+		}
+		if !certain {
+			r.cfg.Logger.Warn("if the numbers of the rotated files are counters, and no hours or days, a file is gone and its lines are not sent",
+				"after", own.path, "missing", n)
+			return nil
+		}
+		return r.lose(fmt.Errorf("%w: the rotated file numbered %d, which came after %s, is gone with all of its lines; "+
+			"put it back under that number, or an empty file if it had none", ErrChanged, n, own.path), overdue)
 	}
 	return nil
 }

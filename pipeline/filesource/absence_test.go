@@ -1,0 +1,114 @@
+package filesource_test
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/pipeline/filesource"
+)
+
+func TestVolumeThatIsAwayKeepsItsCheckpoints(t *testing.T) {
+	for name, tc := range map[string]struct {
+		volume           string
+		leavesAnEmptyOne bool
+	}{"absent": {"logs", false}, "empty": {"logs", true}, "empty, below the pattern's": {"logs/x", true}} {
+		for _, atStart := range []bool{true, false} {
+			t.Run(name, func(t *testing.T) {
+				inFolder(t, func(r *rig) {
+					r.Add("logs/x/a.log", "a\n")
+					r.Add("logs/x/b.log", "b\n")
+					stop := r.followSet("logs/**/*.log")
+					r.Rename(tc.volume, "unmounted")
+					if tc.leavesAnEmptyOne {
+						require.NoError(r, os.Mkdir(r.Path(tc.volume), 0o700))
+					}
+					if atStart {
+						require.ErrorIs(r, stop(), context.Canceled)
+						stop = r.followSet("logs/**/*.log")
+					}
+					r.pass(2 * time.Minute)
+					assert.Len(r, r.logs(), 2)
+					assert.Contains(r, r.Logged(), "absent or empty")
+
+					require.NoError(r, os.RemoveAll(r.Path(tc.volume)))
+					r.Rename("unmounted", tc.volume)
+					r.Add("logs/x/a.log", "c\n")
+					require.ErrorIs(r, stop(), context.Canceled)
+					assert.ElementsMatch(r, []string{"a", "b", "c"}, r.values())
+				})
+			})
+		}
+	}
+}
+
+func TestDeletedFolderLosesItsCheckpoints(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.Add("x/a.log", "a\n")
+		r.Add("y/b.log", "b\n")
+		r.expectSet("**/*.log", []string{"a", "b"})
+		require.NoError(r, os.RemoveAll(r.Path("x")))
+		r.expectSet("**/*.log", nil)
+		assert.Equal(r, []string{"y/b.log"}, r.logs())
+	})
+}
+
+func TestOneLogWhoseVolumeIsAwayRepeatsNothing(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.path = r.Path("logs/" + live)
+		r.Add("logs/"+live, "a\n")
+		r.expect([]string{"a"})
+		r.Rename("logs/"+live, "logs/"+live+".1")
+		r.Add("logs/"+live, "")
+		r.expect(nil)
+		r.Rename("logs", "unmounted")
+		stop := r.follow()
+		r.Rename("unmounted", "logs")
+		r.Add("logs/"+live, "b\n")
+		stop()
+		assert.Equal(r, []string{"a", "b"}, r.values())
+	})
+}
+
+func TestRunAfterOneThatMatchedNothingIsNotTheFirst(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		require.ErrorIs(r, r.followSet("*.log", filesource.WithStartAtEnd())(), context.Canceled)
+		r.Add(live, "a\n")
+		r.expectSet("*.log", []string{"a"}, filesource.WithStartAtEnd())
+	})
+}
+
+func TestUnfinishedCopyOfRsyncIsNoLog(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.Add(".app.log.Xy12zA", "a\n")
+		r.expectSet("*.log*", []string{"a"})
+		r.expectSet(".app*", []string{"a"})
+	})
+}
+
+func TestIdleLogOfASetIsReadWithinASecond(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		stop := r.followSet("*.log")
+		for n := range 3 {
+			r.pass(33 * time.Second)
+			r.Add(live, "b\n")
+			r.pass(1100 * time.Millisecond)
+			assert.Len(r, r.values(), n+2)
+		}
+		require.ErrorIs(r, stop(), context.Canceled)
+	})
+}
+
+func TestBadFirstLineCanBeMended(t *testing.T) {
+	for _, bad := range []string{"no key\n", "\xff\n", "a\rb\r"} {
+		withFile(t, bad, func(r *rig) {
+			require.Error(r, r.relay(r.Context(), filesource.WithKeyField("id")))
+			r.Replace(live, `{"id":1}`)
+			r.expect([]string{`{"id":1}`}, filesource.WithKeyField("id"))
+		})
+	}
+}

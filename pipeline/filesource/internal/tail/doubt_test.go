@@ -1,0 +1,151 @@
+package tail
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestHoursAndDaysAreNoCounters(t *testing.T) {
+	for _, suffixes := range [][]string{{"14", "15", "16"}, {"23", "00", "01"}, {"31", "01", "02"}, {"02", "05", "11"}} {
+		for _, step := range []int{1, 3} {
+			inFolder(t, func(f *folder) {
+				f.Add(live, "first\n")
+				pos, after := f.expect(Position{}, "first"), f.follow()
+				for i, suffix := range suffixes {
+					f.Rename(live, live+"."+suffix)
+					f.Add(live, suffix+"\n")
+					after(10 * time.Second)
+					if (i+1)%step == 0 {
+						pos = f.expect(pos, suffixes[i+1-step:i+1]...)
+					}
+				}
+				assert.Equal(f, suffixes, after(0).texts[1:])
+			})
+		}
+	}
+}
+
+func TestGapAmongManyCountersIsALoss(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "a\n")
+		pos := f.expect(Position{}, "a")
+		for n := 12; n > 0; n-- {
+			f.Rename(live, fmt.Sprint(live, ".", n))
+			f.Add(live, fmt.Sprintln(n))
+		}
+		f.Remove(live + ".11")
+		f.expectRefusal(pos, "numbered 11")
+	})
+}
+
+func TestSentFileInAnUnreadableCompressionIsKnownByItsTime(t *testing.T) {
+	for _, seenRotated := range []bool{true, false} {
+		inFolder(t, func(f *folder) {
+			f.Add(live, "a\n")
+			pos := f.expect(Position{}, "a")
+			if f.Rotate(""); seenRotated {
+				pos = f.expect(pos)
+			}
+			f.Compress(live+".1", ".xz")
+			pos = f.expect(f.expect(pos))
+			f.Add(live, "b\n")
+			pos = f.expect(pos, "b")
+
+			f.Add(live, "unsent\n")
+			f.Rotate("")
+			f.Compress(live+".1", ".xz")
+			f.expectRefusal(pos, "Not sent")
+		})
+	}
+}
+
+func TestLinesSeenAheadOfLine0AreALossWhenTheyAreGone(t *testing.T) {
+	for name, change := range map[string]func(*folder, string, string){"replaced": (*folder).Replace, "rewritten": (*folder).Rewrite} {
+		t.Run(name, func(t *testing.T) {
+			inFolder(t, func(f *folder) {
+				f.Add(live, "head\na\n")
+				reader, err := Open(f.Context(), f.cfg, Position{})
+				require.NoError(f, err)
+				reader.Close()
+				pos := f.stored(reader.Position())
+
+				change(f, live, "head\na\nb\n")
+				f.expect(pos, "head", "a", "b")
+				change(f, live, "head\nother\n")
+				f.expectRefusal(pos, "Not sent: all of it, 7 bytes")
+				f.cfg.AcceptLoss = true
+				f.expect(f.expect(pos, "head", "other"))
+				assert.EqualValues(f, 1, f.losses.Load())
+			})
+		})
+	}
+}
+
+func TestLinesThatAnEarlierAttemptSawInAnEmptyFileCountAsUnsent(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.cfg.Memory = &Memory{}
+		f.Add(live, "")
+		pos := f.expect(Position{})
+		f.Add(live, "a\n")
+		f.expect(pos, "a") // and Kafka never acknowledges it
+		f.Replace(live, "b\n")
+		f.expectRefusal(pos, "all of it")
+	})
+}
+
+func TestHeaderSkipsNoFileByANameOfUncertainOrder(t *testing.T) {
+	for _, names := range [][2]string{{"app-31-07-2026.log", "app-01-08-2026.log"}, {live + "-31072026", live + "-01082026"}, {live + ".14", live + ".15"}} {
+		inFolder(t, func(f *folder) {
+			f.Add(live, "a\nb\n")
+			header, err := ParsePosition(f.readAll(Position{}).ids[1])
+			require.NoError(f, err)
+			f.Rename(live, names[0])
+			f.Add(names[1], "c\n")
+			f.Add(names[0], "late\n")
+			f.Add(live, "d\n")
+			f.expect(header, "late", "c", "d")
+		})
+	}
+}
+
+// rsync carries no rename over. It replaces each file in turn, the live one first.
+func TestFolderThatRsyncKeepsUp(t *testing.T) {
+	for _, pause := range []time.Duration{0, 300 * time.Millisecond, 5 * time.Second} {
+		t.Run(pause.String(), func(t *testing.T) {
+			inFolder(t, func(f *folder) {
+				const remote = "remote/" + live
+				f.Add(remote, "0\n")
+				f.Add(live, "0\n")
+				want, after := []string{"0"}, f.follow()
+				for n := range 4 {
+					want = append(want, fmt.Sprint("old ", n), fmt.Sprint("new ", n))
+					f.Add(remote, fmt.Sprintln("old", n))
+					f.Shift(remote, 9)
+					f.Rename(remote, remote+".1")
+					f.Add(remote, fmt.Sprintln("new", n))
+					entries, err := os.ReadDir(f.Path("remote"))
+					require.NoError(f, err)
+					for _, entry := range entries {
+						info, err := entry.Info()
+						require.NoError(f, err)
+						f.Rewrite("temporary", f.Content("remote/"+entry.Name()))
+						require.NoError(f, os.Chtimes(f.Path("temporary"), info.ModTime(), info.ModTime()))
+						if f.Rename("temporary", entry.Name()); pause > 0 {
+							after(pause)
+						}
+					}
+					got := after(time.Minute)
+					require.Subset(f, got.texts, want, "%v", got.err)
+					if pause < time.Second {
+						require.Equal(f, want, got.texts)
+					}
+				}
+			})
+		})
+	}
+}

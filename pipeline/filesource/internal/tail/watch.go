@@ -1,0 +1,103 @@
+package tail
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
+)
+
+// quiet tells for how long a file has stayed the same.
+type quiet struct {
+	stamp stamp
+	since time.Time
+}
+
+func (q *quiet) observe(now stamp) time.Duration {
+	if now != q.stamp || q.since.IsZero() {
+		q.stamp, q.since = now, time.Now()
+	}
+	return time.Since(q.since)
+}
+
+// watch tells when another survey is worth its cost.
+type watch struct {
+	live    stamp // as it was before the last survey
+	folders []stamp
+
+	searched  bool      // that survey was for a successor
+	copied    *finished // what it found the current file to have become
+	gone      bool      // it found no file at all
+	hasCopies bool
+	checkedAt int64 // the offset up to which a truncation would have been noticed
+
+	previous      *logFile // the newest finished file, which its writer may still have open
+	previousQuiet quiet
+	active        time.Time // of the last new line
+
+	others       stamp // othersStamp before the last survey
+	othersQuiet  quiet
+	expectsFiles bool // a file has vanished, and may yet turn up under a rotated name
+}
+
+func (w *watch) beforeSurvey(cfg *Config) {
+	w.live, w.folders, w.others = stampAt(cfg.Path), cfg.folderStamps(), w.othersStamp(cfg)
+}
+
+// othersStamp changes when the rotated files may have.
+func (w *watch) othersStamp(cfg *Config) (sum stamp) {
+	if cfg.Set != nil {
+		sum.modified = cfg.Set.Others.Load()
+	}
+	if w.expectsFiles {
+		for _, folder := range cfg.folderStamps() {
+			sum.modified += folder.modified
+		}
+	}
+	return sum
+}
+
+func (w *watch) afterSurvey(s *survey, offset int64) {
+	w.searched, w.copied, w.gone, w.hasCopies, w.checkedAt, w.previous = false, nil, false, s.hasCopies, offset, nil
+	for _, f := range s.rotated {
+		if f.finished != nil && f.finished.rotation != notSent {
+			w.previous = f
+		}
+	}
+}
+
+// mustLookAgain reports whether something has happened that reading on in the live file would miss.
+func (r *Reader) mustLookAgain() bool {
+	w, f := &r.watch, r.current.file
+	if p := w.previous; p != nil {
+		switch now := stampAt(p.path); {
+		case now.inode != inodeOf(p.info):
+			w.previous = nil
+		case now != stampOf(p.info) && w.previousQuiet.observe(now) >= r.cfg.RotationWait:
+			return true
+		}
+	}
+	if others := w.othersStamp(&r.cfg); others != w.others && w.othersQuiet.observe(others) >= r.cfg.RotationWait {
+		return true
+	}
+	now := stampAt(r.cfg.Path)
+	if now == w.live || now.inode != inodeOf(f.info) {
+		return false
+	}
+	if f.compressed || f.info.Size() < unpack.MagicBytes {
+		return true
+	}
+	// A truncation goes unnoticed if the new content starts with all that was read, be it a
+	// header or nothing. A copy beside the file gives it away.
+	if w.checkedAt <= headBytes && (w.hasCopies || !slices.Equal(w.folders, r.cfg.folderStamps())) {
+		return true
+	}
+	w.live, w.checkedAt = now, r.pos.Offset
+	return false
+}
+
+// mayHaveSuccessor spares a survey for each poll while a quiet log's new file stays empty.
+func (r *Reader) mayHaveSuccessor() bool {
+	w, live := &r.watch, stampAt(r.cfg.Path)
+	return !w.searched || live != w.live || live == stamp{} && !slices.Equal(w.folders, r.cfg.folderStamps())
+}
