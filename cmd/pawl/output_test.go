@@ -32,6 +32,7 @@ func TestMistypedFlagGetsASuggestion(t *testing.T) {
 		"relay in --sasl-password=s3cret": "did you mean --sasl-password-file?",
 		"relay in -sasl-user=s3cret":      "did you mean --sasl-user?",
 		"streams list --stat x":           "did you mean --state?",
+		"verify --from-topic a":           "a flag of 'pawl verify mirror'",
 		"mirror --frobnicate":             "unknown flag: --frobnicate\n",
 		"mirror --log-level loud":         "debug, info, warn, error",
 	} {

@@ -68,14 +68,14 @@ func newListCommand() *cobra.Command {
 // list is read from the start, with a warning in place of each record that is no letter.
 func (in *input) list(ctx context.Context, fn func(entry) error) error {
 	return in.read(ctx, "", func(e entry) error {
-		if in.leavesOut(e) {
-			return nil
-		}
-		if e.foreign != nil {
+		switch {
+		case in.leavesOut(e):
+		case e.foreign == nil:
+			return fn(e)
+		default:
 			in.logger.Warn("passed over a record", "at", e.place.String(), "error", e.foreign.Error())
-			return nil
 		}
-		return fn(e)
+		return nil
 	})
 }
 

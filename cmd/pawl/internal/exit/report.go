@@ -76,6 +76,11 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 		typed, _, _ = strings.Cut(letters, "=")
 		err = fmt.Errorf("unknown flag: -%s", typed)
 	}
+	for _, sub := range cmd.Commands() {
+		if cmd.HasParent() && sub.Flags().Lookup(typed) != nil {
+			return fmt.Errorf("%w; it is a flag of '%s'", err, sub.CommandPath())
+		}
+	}
 	const mostEdits = 2
 	var closest []string
 	fewest := mostEdits

@@ -61,7 +61,7 @@ Exit status: 0 no record is missing; 2 usage; 3 records are missing, or it could
 }
 
 func (f *verifyOptions) verify(cmd *cobra.Command) (err error) {
-	switch err := f.route.check(); {
+	switch err := f.check(); {
 	case err != nil:
 		return err
 	case f.last < 0:
