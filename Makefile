@@ -25,7 +25,7 @@ e2e:
 
 # For instance: make chaos CHAOS='-seed 7 -pipeline relay'
 chaos:
-	go test -tags e2e -count=1 -v -timeout 30m ./e2e/chaos -records 10000000 -faults 200 -duration 6m $(CHAOS)
+	go test -tags e2e -count=1 -v -timeout 40m ./e2e/chaos -records 25000000 -faults 250 -duration 6m $(CHAOS)
 
 chaos-cdc:
 	go test -tags e2e -count=1 -v -timeout 30m -run Chaos ./e2e/cdc -rounds 4 -brokers 3 $(CHAOS)
