@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -61,6 +63,31 @@ func TestASecondReaderOfASlotLeavesItsPublicationAlone(t *testing.T) {
 	second.start().until("it is refused", func() bool { return strings.Contains(second.log.String(), "is in use") })
 	first.exec(`INSERT INTO items VALUES (1, 0)`)
 	first.expect(`items c {"id":1,"v":0}`)
+}
+
+func TestAStreamTakesItsSlotFromAFrozenHolderAndFromNobodyElse(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createItems)).start().settle()
+	s.stop()
+	holdSlot := func(application string) *pgconn.PgConn {
+		conn, err := pgconn.Connect(t.Context(), s.url+"&replication=database&wal_sender_timeout=0&application_name="+application)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = conn.Conn().Close() })
+		require.NoError(t, pglogrepl.StartReplication(t.Context(), conn, s.slot, 0,
+			pglogrepl.StartReplicationOptions{PluginArgs: []string{"proto_version '1'", "publication_names '" + s.slot + "'"}}))
+		return conn
+	}
+	other := holdSlot("other")
+	s.exec(`INSERT INTO items VALUES (1, 0)`)
+	s.start().until("it is refused", func() bool { return strings.Contains(s.log.String(), "is in use") })
+	require.NoError(t, other.Conn().Close())
+	s.await(1)
+	s.stop()
+
+	holdSlot("pawl")
+	s.exec(`INSERT INTO items VALUES (2, 0)`)
+	s.start().expect(`items c {"id":1,"v":0}`, `items c {"id":2,"v":0}`)
+	assert.Zero(t, s.status().Restarts)
 }
 
 func TestAServerWithAnotherHistoryStopsTheStream(t *testing.T) {

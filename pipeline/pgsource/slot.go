@@ -128,9 +128,24 @@ func (s slotState) check(name string, from position, facts serverFacts) error {
 	return nil
 }
 
-func slotInUse(name string, pid uint32) error {
+// reclaimSlot ends the connection that an earlier holder of the stream has left on the slot. If that
+// process is frozen or its host is lost, the server would keep the slot for wal_sender_timeout.
+//
+// The slot is this stream's if its checkpoint has passed the checks. Without one it may be another
+// stream's, and a connection of another role or name is another program's.
+func (a *attempt) reclaimSlot(ctx context.Context, pid uint32, from position) error {
+	if from.LSN != 0 {
+		var free bool
+		err := a.db.scan(ctx, "end the slot's earlier connection", `SELECT coalesce((
+			SELECT CASE WHEN usename = session_user AND application_name = current_setting('application_name')
+				THEN pg_terminate_backend(pid, 5000) ELSE false END
+			FROM pg_stat_activity JOIN pg_replication_slots ON pid = active_pid WHERE slot_name = $1), true)`, []any{a.slot}, &free)
+		if free || err != nil && sqlState(err) != stateNoPrivilege {
+			return err
+		}
+	}
 	return retriable("postgres_slot_in_use", fmt.Errorf("slot %s is in use by PostgreSQL's process %d; each stream needs a slot of its own, "+
-		"and a lost connection holds it for up to wal_sender_timeout", name, pid))
+		"and a lost connection holds it for up to wal_sender_timeout", a.slot, pid))
 }
 
 // createSlot waits for the transactions that are open. With a server that has failover

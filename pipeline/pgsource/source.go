@@ -132,7 +132,7 @@ func (a *attempt) open(ctx context.Context, pos *position) (found survey, _ erro
 		err = slot.check(a.slot, *pos, facts)
 	}
 	if err == nil && slot.activePID != 0 {
-		err = slotInUse(a.slot, slot.activePID) // and so is its publication
+		err = a.reclaimSlot(ctx, slot.activePID, *pos) // before the publication, which is in use too
 	}
 	if err != nil {
 		return found, err
