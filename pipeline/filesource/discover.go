@@ -34,7 +34,7 @@ func (f *finder) find(ctx context.Context) (logs map[string]activity, trouble er
 	}
 	paths = slices.DeleteFunc(paths, f.excluded.hold)
 
-	var s *search
+	var s *placer
 	logs, logOf := make(map[string]activity, len(paths)), make(map[string]string, len(paths))
 	for _, path := range paths {
 		info, err := os.Stat(path)
@@ -44,7 +44,7 @@ func (f *finder) find(ctx context.Context) (logs map[string]activity, trouble er
 		log, seen := f.logOf[path]
 		if !seen {
 			if s == nil {
-				s = f.newSearch(paths)
+				s = f.newPlacer(paths)
 			}
 			log = s.logFor(ctx, path)
 		}
@@ -64,7 +64,7 @@ func (f *finder) find(ctx context.Context) (logs map[string]activity, trouble er
 // leaves an empty folder, or takes a pattern's own folder with it. seenIn, which may be nil, is a
 // folder that is known to have held the log, and so is believed even when it is empty.
 func (s *Set) isAway(log string, seenIn os.FileInfo) bool {
-	for dir := filepath.Dir(log); s.patterns.search(dir); dir = filepath.Dir(dir) {
+	for dir := filepath.Dir(log); s.patterns.cover(dir); dir = filepath.Dir(dir) {
 		folder, err := os.Open(dir)
 		if errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
 			continue
@@ -80,8 +80,8 @@ func (s *Set) isAway(log string, seenIn os.FileInfo) bool {
 	return true
 }
 
-// search is what it takes to place the new files of one look.
-type search struct {
+// placer tells to which log each new file of one search belongs.
+type placer struct {
 	*finder
 	present map[string]bool
 	// homes has, for each folder that rotated files are moved to, the folders that they come from.
@@ -89,8 +89,8 @@ type search struct {
 	claims map[string][]string // by log
 }
 
-func (f *finder) newSearch(paths []string) *search {
-	s := &search{finder: f, present: map[string]bool{}, homes: map[string][]string{}, claims: map[string][]string{}}
+func (f *finder) newPlacer(paths []string) *placer {
+	s := &placer{finder: f, present: map[string]bool{}, homes: map[string][]string{}, claims: map[string][]string{}}
 	for _, log := range f.logOf {
 		paths = append(paths, log) // it may be absent for a moment
 	}
@@ -105,7 +105,7 @@ func (f *finder) newSearch(paths []string) *search {
 	return s
 }
 
-func (s *search) exists(log string) bool {
+func (s *placer) exists(log string) bool {
 	if s.present[log] {
 		return true
 	}
@@ -114,7 +114,7 @@ func (s *search) exists(log string) bool {
 }
 
 // logFor returns the log that a file belongs to. That is never a file which was not asked for.
-func (s *search) logFor(ctx context.Context, path string) string {
+func (s *placer) logFor(ctx context.Context, path string) string {
 	if _, known := s.position(path); known {
 		return path
 	}
@@ -144,7 +144,7 @@ func (s *search) logFor(ctx context.Context, path string) string {
 }
 
 // claimsOf returns the files that the checkpoint of a log shows to be rotations of it.
-func (s *search) claimsOf(ctx context.Context, log string) []string {
+func (s *placer) claimsOf(ctx context.Context, log string) []string {
 	if _, asked := s.claims[log]; !asked {
 		text, _ := s.position(log)
 		pos, _ := tail.ParsePosition(text)                                   // the log's stream reports a bad one

@@ -61,8 +61,8 @@ func (all patterns) match(path string) bool {
 	return false
 }
 
-// search reports whether dir is the folder of a path or a pattern, or lies below a pattern's.
-func (all patterns) search(dir string) bool {
+// cover reports whether dir is the folder of a path or a pattern, or lies below a pattern's.
+func (all patterns) cover(dir string) bool {
 	return slices.ContainsFunc(all, func(p pattern) bool {
 		if p.glob == "" {
 			return dir == filepath.Dir(p.base)

@@ -7,12 +7,12 @@ var _ = add([]mutant{
 		"./pipeline/filesource/internal/tail", "LongHoles",
 	},
 	{
-		"a truncation with lines unsent is no loss", "pipeline/filesource/internal/tail/locate.go",
+		"a truncation with lines unsent is no loss", "pipeline/filesource/internal/tail/loss.go",
 		"r.pos.Unread == 0 && damage == nil", "damage == nil",
 		"./pipeline/filesource/internal/tail", "LinesUnsent",
 	},
 	{
-		"a missing counter is no loss", "pipeline/filesource/internal/tail/trouble.go",
+		"a missing counter is no loss", "pipeline/filesource/internal/tail/loss.go",
 		"if !own.counted {", "if true {",
 		"./pipeline/filesource/internal/tail", "ThatIsGone",
 	},
@@ -20,6 +20,11 @@ var _ = add([]mutant{
 		"late writes to a finished file are not sent", "pipeline/filesource/internal/tail/survey.go",
 		"index, grown = i, true", "index, grown = i, false",
 		"./pipeline/filesource/internal/tail", "FollowThroughRotation$",
+	},
+	{
+		"any file passes for that of line 0", "pipeline/filesource/internal/tail/position.go",
+		"if p.Line == 0 && p.Unread > 0 {", "if false {",
+		"./pipeline/filesource/internal/tail", "AheadOfLine0",
 	},
 	{
 		"lines are sent before their origin is stored", "pipeline/filesource/file.go",

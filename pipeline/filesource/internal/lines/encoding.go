@@ -16,10 +16,12 @@ const (
 	utf16BE
 )
 
+// MaxEndingBytes is the length of CRLF in UTF-16.
+const MaxEndingBytes = 4
+
 const (
 	utf8BOM        = "\xef\xbb\xbf"
 	utf32BEBOM     = "\x00\x00\xfe\xff"
-	maxEndingBytes = 4 // CRLF in UTF-16
 	utf16SignBytes = 4 // two characters tell UTF-16 that has no BOM
 
 	// A program that writes on at its old offset after its file was truncated leaves

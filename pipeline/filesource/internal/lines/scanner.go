@@ -139,7 +139,7 @@ func (s *Scanner) Next() (*Line, error) {
 		case s.dropping:
 			s.consume(s.searched)
 			err = s.fill()
-		case s.enc != undecided && len(s.unread) > s.cfg.MaxBytes+maxEndingBytes:
+		case s.enc != undecided && len(s.unread) > s.cfg.MaxBytes+MaxEndingBytes:
 			if err = s.CheckLineEndings(); err == nil {
 				line, err = s.takeTooLong()
 			}

@@ -149,11 +149,11 @@ func (f *file) head(ctx context.Context) (d digest, err error) {
 // cursor reads a file, and fails with errRewritten if the bytes just behind it change.
 // The size alone would miss a file that was truncated and has grown again.
 type cursor struct {
-	ctx    context.Context //nolint:containedctx // io.Reader has no place for it
-	file   *file
-	offset int64
-	behind []byte // the last bytes before offset
-	size   int64  // the largest that the file has been seen to have
+	ctx     context.Context //nolint:containedctx // io.Reader has no place for it
+	file    *file
+	offset  int64
+	overlap []byte // the last bytes before offset
+	size    int64  // the largest that the file has been seen to have
 }
 
 func (c *cursor) Read(p []byte) (int, error) {
@@ -166,8 +166,8 @@ func (c *cursor) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	c.offset += int64(n)
-	c.behind = append(c.behind, p[max(0, n-overlapBytes):n]...)
-	c.behind = c.behind[:copy(c.behind, c.behind[max(0, len(c.behind)-overlapBytes):])]
+	c.overlap = append(c.overlap, p[max(0, n-overlapBytes):n]...)
+	c.overlap = c.overlap[:copy(c.overlap, c.overlap[max(0, len(c.overlap)-overlapBytes):])]
 	if c.size = max(c.size, c.offset); n == len(p) {
 		if info, err := c.file.Stat(); err == nil {
 			c.size = max(c.size, info.Size())
@@ -179,11 +179,11 @@ func (c *cursor) Read(p []byte) (int, error) {
 // check fails with errRewritten unless f has the bytes that lie behind the cursor.
 func (c *cursor) check(f *file) error {
 	var scratch [overlapBytes]byte
-	n, err := f.ReadAt(scratch[:len(c.behind)], c.offset-int64(len(c.behind)))
+	n, err := f.ReadAt(scratch[:len(c.overlap)], c.offset-int64(len(c.overlap)))
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if !bytes.Equal(scratch[:n], c.behind) {
+	if !bytes.Equal(scratch[:n], c.overlap) {
 		return errRewritten
 	}
 	return nil

@@ -16,7 +16,7 @@ const (
 	idleAfter = 10 * time.Second
 	// goneAfter is how long one of many logs must have no file, and no new line, to have ended.
 	goneAfter   = 30 * time.Second
-	trailLength = 64
+	maxWaitedAt = 64
 )
 
 // successor is the file after the current one.
@@ -69,8 +69,8 @@ func (r *Reader) noteEnd() {
 	if rd == nil || rd.scanner.HoldsPartOfALine() {
 		return
 	}
-	if info, err := rd.file.Stat(); err == nil && info.Size() == rd.cursor.offset && info.ModTime().UnixNano() != r.pos.notes.modified {
-		r.pos.note(func(n *notes) { n.modified = info.ModTime().UnixNano() })
+	if info, err := rd.file.Stat(); err == nil && info.Size() == rd.cursor.offset && info.ModTime().UnixNano() != r.pos.notes.endModTime {
+		r.pos.note(func(n *notes) { n.endModTime = info.ModTime().UnixNano() })
 	}
 }
 
@@ -81,8 +81,8 @@ func (r *Reader) pause(ctx context.Context, isLive bool) error {
 			return inFile(r.current.file.Name(), err)
 		}
 	}
-	if n := len(r.trail); n == 0 || r.trail[n-1] != r.pos.Place {
-		r.watch.active, r.trail = time.Now(), append(r.trail[max(0, n-trailLength):], r.pos.Place)
+	if n := len(r.waitedAt); n == 0 || r.waitedAt[n-1] != r.pos.Place {
+		r.watch.active, r.waitedAt = time.Now(), append(r.waitedAt[max(0, n-maxWaitedAt):], r.pos.Place)
 	}
 	switch idle := time.Since(r.watch.active); {
 	case r.cfg.Set == nil:
@@ -98,8 +98,7 @@ func (r *Reader) pause(ctx context.Context, isLive bool) error {
 // live file does not count: the writer may not have let go of the current one.
 func (r *Reader) findSuccessor(ctx context.Context) error {
 	replaced := false
-	err := r.persist(ctx, func(overdue bool) error {
-		r.watch.beforeSurvey(&r.cfg)
+	err := r.retry(ctx, func(overdue bool) error {
 		s, own, err := r.surveyAround(ctx)
 		if err != nil {
 			return err
@@ -160,9 +159,8 @@ func (r *Reader) explainAbsence(ctx context.Context, next *file, overdue bool) (
 
 // surveyAround makes a survey, and finds among the rotated files the current one or a copy of it.
 func (r *Reader) surveyAround(ctx context.Context) (s *survey, own *logFile, err error) {
-	known := r.pos.notes.finished
 	if r.current == nil {
-		s, err = newSurvey(ctx, &r.cfg, known, nil)
+		s, err = r.survey(ctx, nil)
 		return s, nil, err
 	}
 	current, entry := r.current.file, r.watch.copied
@@ -170,8 +168,7 @@ func (r *Reader) surveyAround(ctx context.Context) (s *survey, own *logFile, err
 		whole := r.current.wholeEntry(ctx)
 		entry = &whole
 	}
-	s, err = newSurvey(ctx, &r.cfg, known, current)
-	if err != nil {
+	if s, err = r.survey(ctx, current); err != nil {
 		return nil, nil, err
 	}
 	r.watch.copied = nil

@@ -51,12 +51,12 @@ type finishedFile struct {
 
 // openFinished opens all the files that the stream has sent, so that no rotation can disturb their reading.
 func (r *Reader) openFinished(ctx context.Context) (files []finishedFile, err error) {
-	err = r.persist(ctx, func(bool) error {
+	err = r.retry(ctx, func(bool) error {
 		for _, f := range files {
 			f.close()
 		}
 		files = nil
-		s, err := newSurvey(ctx, &r.cfg, r.pos.notes.finished, nil)
+		s, err := r.survey(ctx, nil)
 		if err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func Claims(ctx context.Context, cfg Config, pos Position) (paths []string, err 
 		return nil, nil
 	}
 	r := &Reader{cfg: cfg.quietly(), pos: pos}
-	s, err := newSurvey(ctx, &r.cfg, pos.notes.finished, nil)
+	s, err := r.survey(ctx, nil)
 	if err != nil {
 		return nil, err
 	}

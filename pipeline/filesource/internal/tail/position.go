@@ -31,15 +31,15 @@ type notes struct {
 	startAt    int64 // the stream began at this offset of its first file
 	folders    int64 // a digest of the folders that finished covers; 0 if it is no full list
 
-	file    int64 // the fileID of the position's file
-	rotated int64 // 1 once that file has lost the log's name
-	since   int64 // the live file's modification time when reading came to it
+	file        int64 // the fileID of the position's file
+	rotated     int64 // 1 once that file has lost the log's name
+	liveModTime int64 // the live file's modification time when reading came to it
 	// The Place of the file's first line. At line 0 it is that of the lines which were seen
 	// ahead, and tells the file from any other that takes its name.
 	firstLine, firstBytes, firstSum int64
-	// modified is the file's time when all of it had last been read, or 0. It tells the file once
+	// endModTime is the file's time when all of it had last been read, or 0. It tells the file once
 	// its content cannot be read.
-	modified int64
+	endModTime int64
 
 	finished []finished
 	text     string
@@ -56,7 +56,7 @@ type finished struct {
 const notSent = -1
 
 func (n *notes) fields() []*int64 {
-	return []*int64{&n.originFrom, &n.startAt, &n.folders, &n.file, &n.rotated, &n.since, &n.firstLine, &n.firstBytes, &n.firstSum, &n.modified}
+	return []*int64{&n.originFrom, &n.startAt, &n.folders, &n.file, &n.rotated, &n.liveModTime, &n.firstLine, &n.firstBytes, &n.firstSum, &n.endModTime}
 }
 
 func (f *finished) fields() []*int64 {
@@ -179,7 +179,7 @@ func (p *Position) parseNotes(fields []string) {
 // and returns them as that version spelled them.
 func (p *Position) parseHints(fields []string) string {
 	inode, _ := strconv.ParseUint(fields[0], 10, 64)
-	p.notes.since, _ = strconv.ParseInt(fields[1], 10, 64)
+	p.notes.liveModTime, _ = strconv.ParseInt(fields[1], 10, 64)
 	behind, _ := strconv.ParseUint(fields[2], 16, 32)
-	return ":" + strconv.FormatUint(inode, 10) + ":" + strconv.FormatInt(p.notes.since, 10) + ":" + strconv.FormatUint(behind, 16)
+	return ":" + strconv.FormatUint(inode, 10) + ":" + strconv.FormatInt(p.notes.liveModTime, 10) + ":" + strconv.FormatUint(behind, 16)
 }

@@ -23,12 +23,12 @@ func TestPositionFormatsAreKept(t *testing.T) {
 	place := lines.Place{Line: 3, Offset: 40, Sum: 255}
 	pos, err := ParsePosition("v1:2:3:40:000000ff:77:1000:ab")
 	require.NoError(t, err)
-	assert.Equal(t, Position{ID: ID{Rotations: 2, Place: place}, Unread: unknown, notes: &notes{since: 1000}}, pos)
+	assert.Equal(t, Position{ID: ID{Rotations: 2, Place: place}, Unread: unknown, notes: &notes{liveModTime: 1000}}, pos)
 
 	pos, err = ParsePosition(version2)
 	require.NoError(t, err)
 	assert.Equal(t, Position{ID: ID{Rotations: 2, Place: place, Origin: 0x0123456789ab}, Unread: 7, notes: &notes{
-		originFrom: 1, startAt: 2, folders: 3, file: 4, rotated: 1, since: 6, firstLine: 1, firstBytes: 8, firstSum: 9,
+		originFrom: 1, startAt: 2, folders: 3, file: 4, rotated: 1, liveModTime: 6, firstLine: 1, firstBytes: 8, firstSum: 9,
 		finished: []finished{{0, 10, 11, stamp{12, 13, 14}}, {notSent, 15, 16, stamp{17, 18, 35}}},
 		text:     pos.notes.text,
 	}}, pos)

@@ -7,7 +7,7 @@
 //   - names.go says where to look, and survey.go which of the files there are finished.
 //   - locate.go finds the position's file, and follow.go what comes after that file's end.
 //   - watch.go tells when the files are worth another look.
-//   - trouble.go waits out what a rotation may cause, and reports what is lost.
+//   - trouble.go waits out what a rotation may cause, and loss.go decides what is lost.
 package tail
 
 import (
@@ -79,15 +79,15 @@ type Reader struct {
 
 	current *reading   // the position's file, or nil while the log has no file to read
 	next    *successor // what follows current, once that is known
-	// behind has the rotated files that have lines to send though the position is past
+	// late has the rotated files that have lines to send though the position is past
 	// them. They are read first, and the position only notes each when it is finished.
-	behind []*reading
+	late []*reading
 
-	earlier *reading      // the last one of an earlier Reader
-	trail   []lines.Place // the last places at which the Reader waited in current
-	watch   watch
-	waiting string
-	line    Line
+	earlier  *reading      // the last one of an earlier Reader
+	waitedAt []lines.Place // the last places at which the Reader waited in current
+	watch    watch
+	waiting  string
+	line     Line
 }
 
 // Open returns a Reader that starts after pos. The Reader is bound to ctx. Its position
@@ -95,7 +95,7 @@ type Reader struct {
 // The error is io.EOF for one of many logs whose folder is away.
 func Open(ctx context.Context, cfg Config, pos Position) (*Reader, error) {
 	r := &Reader{cfg: cfg, pos: pos}
-	isNew := pos.notes == nil || pos.Line == 0 && pos.notes.since == 0 && pos.notes.folders == 0
+	isNew := pos.notes == nil || pos.Line == 0 && pos.notes.liveModTime == 0 && pos.notes.folders == 0
 	if pos.notes == nil {
 		r.pos.notes = &notes{}
 	} else if pos.Origin == 0 {
@@ -134,7 +134,7 @@ func (r *Reader) Close() {
 }
 
 func (r *Reader) closeFiles() {
-	for _, rd := range append(r.behind, r.current) {
+	for _, rd := range append(r.late, r.current) {
 		rd.close()
 	}
 	if r.next != nil {
@@ -143,7 +143,7 @@ func (r *Reader) closeFiles() {
 	if r.current != nil {
 		r.earlier = r.current
 	}
-	r.current, r.next, r.behind = nil, nil, nil
+	r.current, r.next, r.late = nil, nil, nil
 }
 
 // Position is where a later Reader goes on after the last line returned.
@@ -153,8 +153,8 @@ func (r *Reader) Position() Position { return r.pos }
 func (r *Reader) Next(ctx context.Context) (*Line, error) {
 	for {
 		rd := r.current
-		if len(r.behind) > 0 {
-			rd = r.behind[0]
+		if len(r.late) > 0 {
+			rd = r.late[0]
 		}
 		var line *lines.Line
 		err := io.EOF
@@ -170,9 +170,9 @@ func (r *Reader) Next(ctx context.Context) (*Line, error) {
 			r.line.ID.Rotations, r.line.ID.Place, r.line.ID.Origin = rd.rotation, line.Place, r.pos.originOf(rd.rotation)
 			return &r.line, nil
 		case !errors.Is(err, io.EOF):
-			err = r.recover(ctx, rd, err)
+			err = r.handleError(ctx, rd, err)
 		case rd != r.current:
-			r.finishBehind()
+			r.finishLate()
 			err = nil
 		default:
 			err = r.atEnd(ctx)
@@ -198,9 +198,9 @@ func (r *Reader) nextRotation() {
 	if r.pos.Line > 0 {
 		r.pos.Rotations++
 	}
-	r.pos.Place, r.pos.Unread, r.trail = lines.Place{}, 0, nil
+	r.pos.Place, r.pos.Unread, r.waitedAt = lines.Place{}, 0, nil
 	r.pos.note(func(n *notes) {
-		n.file, n.rotated, n.firstLine, n.firstBytes, n.firstSum, n.modified = 0, 0, 0, 0, 0, 0
+		n.file, n.rotated, n.firstLine, n.firstBytes, n.firstSum, n.endModTime = 0, 0, 0, 0, 0, 0
 	})
 }
 
@@ -209,8 +209,8 @@ func (r *Reader) enter(ctx context.Context, rd *reading, entries []finished) {
 	r.current, rd.rotation = rd, r.pos.Rotations
 	isLive := rd.file.Name() == r.cfg.Path
 	r.pos.note(func(n *notes) {
-		if isLive && (n.since == 0 || r.pos.Line == 0 && n.file != rd.file.id) {
-			n.since = rd.file.info.ModTime().UnixNano()
+		if isLive && (n.liveModTime == 0 || r.pos.Line == 0 && n.file != rd.file.id) {
+			n.liveModTime = rd.file.info.ModTime().UnixNano()
 		}
 		if n.file, n.rotated, n.finished = rd.file.id, 1, entries; isLive {
 			n.rotated = 0
@@ -222,12 +222,12 @@ func (r *Reader) enter(ctx context.Context, rd *reading, entries []finished) {
 	})
 }
 
-func (r *Reader) finishBehind() {
-	rd := r.behind[0]
+func (r *Reader) finishLate() {
+	rd := r.late[0]
 	entry := rd.entry()
 	r.pos.note(func(n *notes) {
 		n.finished = append(slices.DeleteFunc(slices.Clone(n.finished), func(e finished) bool { return e.inode == entry.inode }), entry)
 	})
 	rd.close()
-	r.behind = r.behind[1:]
+	r.late = r.late[1:]
 }

@@ -1,6 +1,7 @@
 package tail
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -28,8 +29,8 @@ type watch struct {
 	searched  bool      // that survey was for a successor
 	copied    *finished // what it found the current file to have become
 	gone      bool      // it found no file at all
-	hasCopies bool
-	checkedAt int64 // the offset up to which a truncation would have been noticed
+	hasCopies bool      // it found copies of the live file
+	checkedAt int64     // the offset up to which a truncation would have been noticed
 
 	previous      *logFile // the newest finished file, which its writer may still have open
 	previousQuiet quiet
@@ -40,8 +41,12 @@ type watch struct {
 	expectsFiles bool // a file has vanished, and may yet turn up under a rotated name
 }
 
-func (w *watch) beforeSurvey(cfg *Config) {
+// survey looks at the log's files, and leaves alone current, which may be nil. The stamps are
+// taken first, so that a change during the survey leads to another.
+func (r *Reader) survey(ctx context.Context, current *file) (*survey, error) {
+	w, cfg := &r.watch, &r.cfg
 	w.live, w.folders, w.others = stampAt(cfg.Path), cfg.folderStamps(), w.othersStamp(cfg)
+	return newSurvey(ctx, cfg, r.pos.notes.finished, current)
 }
 
 // othersStamp changes when the rotated files may have.
