@@ -78,7 +78,7 @@ func strengthen(theirs *sarama.Config, s *engine.Settings) (*sarama.Config, erro
 		}
 		cfg.Net.MaxOpenRequests = 1
 	}
-	if neverFlushes(&cfg) {
+	if neverFlushes(&cfg) || s.Gather > 0 && p.Flush.Frequency == 0 { // or a gathered run would take several requests
 		p.Flush.Frequency = linger
 	}
 
