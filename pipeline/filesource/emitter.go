@@ -94,7 +94,7 @@ func (e *emitter) emit(ctx context.Context, line *tail.Line) (err error) {
 	// Marking before a bad or a long line lets a run that it stops store every line before it,
 	// and lets the next run accept the file with that line mended.
 	if bad != nil || e.unmarkedLines >= markEveryLines || e.unmarkedBytes+len(line.Text) > markEveryBytes {
-		e.sent.AllowMending()
+		e.sent.ForgetLinesAhead()
 		if err := e.mark(); err != nil {
 			return err
 		}

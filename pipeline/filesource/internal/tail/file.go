@@ -99,7 +99,7 @@ func (f *file) startsWith(ctx context.Context, r io.Reader) (digest, bool) {
 	}
 }
 
-// reaches reports whether f has the bytes before place. The error is no answer.
+// reaches reports whether f has the bytes before place.
 func (f *file) reaches(ctx context.Context, place lines.Place) (bool, error) {
 	var d digest
 	if err := d.extend(f.content(ctx), place.Offset); err != nil && !errors.Is(err, io.EOF) {

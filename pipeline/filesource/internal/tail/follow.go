@@ -132,6 +132,7 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 			return err
 		}
 		r.next = &successor{reading: newReading(ctx, &r.cfg, opened, 0), finished: s.finished(), hasCopy: r.watch.copied != nil}
+		r.next.peek(ctx)
 		return nil
 	})
 	if err == nil && replaced {
@@ -230,7 +231,7 @@ func (r *Reader) advance(ctx context.Context) error {
 	r.current.close()
 	r.next = nil
 	r.nextRotation()
-	r.enter(ctx, next.reading, entries)
+	r.enter(next.reading, entries)
 	r.watch.searched, r.watch.copied = false, nil
 	r.cfg.Logger.Info("finished a rotated file", "next", next.file.Name())
 	if info, err := os.Stat(r.cfg.Path); err == nil && next.file.is(info) {

@@ -73,6 +73,9 @@ func (r *Reader) seek(ctx context.Context) error {
 // openPosition opens the position's file among those of s, and any that must be read before it.
 func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) error {
 	r.closeFiles()
+	if r.sawSentLinesAhead(ctx, s) {
+		r.pos.ForgetLinesAhead()
+	}
 	own, rd, err := r.find(ctx, s)
 	if rd == nil && (err == nil || errors.Is(err, unpack.ErrDamaged)) && (r.pos.Line > 0 || r.pos.Unread > 0) {
 		own, rd, err = r.goOnWithout(ctx, s, overdue, err)
@@ -94,9 +97,26 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 		return err
 	}
 	r.warnIfOnlyAlike(s, own, rd)
-	r.enter(ctx, rd, s.finished())
+	r.enter(rd, s.finished())
 	r.watch.afterSurvey(s, r.pos.Offset)
 	return nil
+}
+
+// sawSentLinesAhead reports whether the lines that were seen ahead of line 0 are those of the
+// file before. That is so when the live file was seen between its copy and its truncation.
+func (r *Reader) sawSentLinesAhead(ctx context.Context, s *survey) (sent bool) {
+	if r.pos.Line > 0 || r.pos.known().Line == 0 || r.pos.Rotations == 0 {
+		return false
+	}
+	for _, f := range s.rotated {
+		if !sent && f.finished != nil && f.finished.rotation == r.pos.Rotations-1 {
+			_ = f.with(func(opened *file) (err error) { // what cannot be read has no such lines
+				sent, err = opened.reaches(ctx, r.pos.known())
+				return err
+			})
+		}
+	}
+	return sent
 }
 
 // find returns the file that has the position's checksum, with a reading that stands
@@ -180,6 +200,7 @@ func (r *Reader) resume(ctx context.Context, f *logFile, place lines.Place) (*re
 	rd := newReading(ctx, &r.cfg, opened, r.pos.Rotations)
 	ok, err := rd.resume(ctx, place, r.earlier)
 	if ok && place.Line == 0 {
+		rd.peek(ctx)
 		ok, err = opened.reaches(ctx, r.pos.known())
 	}
 	if !ok {

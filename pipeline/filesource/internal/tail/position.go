@@ -79,9 +79,9 @@ func (p *Position) known() lines.Place {
 	return p.Place
 }
 
-// AllowMending forgets what was seen of the lines after the position, so that a later
+// ForgetLinesAhead forgets what was seen of the lines after the position, so that a later
 // Reader accepts the file once the next line has been edited.
-func (p *Position) AllowMending() {
+func (p *Position) ForgetLinesAhead() {
 	if p.Line == 0 && p.notes != nil {
 		p.note(func(n *notes) { n.setFirst(lines.Place{}) })
 	}

@@ -205,7 +205,7 @@ func (r *Reader) nextRotation() {
 }
 
 // enter makes rd, which stands at the position, the current file.
-func (r *Reader) enter(ctx context.Context, rd *reading, entries []finished) {
+func (r *Reader) enter(rd *reading, entries []finished) {
 	r.current, rd.rotation = rd, r.pos.Rotations
 	isLive := rd.file.Name() == r.cfg.Path
 	r.pos.note(func(n *notes) {
@@ -217,7 +217,7 @@ func (r *Reader) enter(ctx context.Context, rd *reading, entries []finished) {
 		}
 		if r.pos.Line == 0 {
 			r.pos.Unread = rd.file.info.Size()
-			n.setFirst(rd.peek(ctx))
+			n.setFirst(rd.first)
 		}
 	})
 }

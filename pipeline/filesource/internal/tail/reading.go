@@ -21,7 +21,7 @@ type reading struct {
 	ended    bool  // that end has come
 	givenUp  bool  // the rest of it is lost
 
-	first lines.Place // of its first line, if this reading has returned it
+	first lines.Place // the end of the first lines that were seen of it
 }
 
 func newReading(ctx context.Context, cfg *Config, f *file, rotation int64) *reading {
@@ -67,9 +67,9 @@ func (rd *reading) next(ctx context.Context) (line *lines.Line, err error) {
 	return nil, io.EOF
 }
 
-// peek returns the place after the file's first two lines, since the first may be a header.
+// peek sets first to the place after the file's first two lines, since the first may be a header.
 // It stops before a bad line, which may yet be mended.
-func (rd *reading) peek(ctx context.Context) (place lines.Place) {
+func (rd *reading) peek(ctx context.Context) {
 	ahead := newReading(ctx, rd.cfg, rd.file, 0)
 	ahead.final = true
 	for range 2 {
@@ -77,9 +77,8 @@ func (rd *reading) peek(ctx context.Context) (place lines.Place) {
 		if err != nil || line.Fault != nil {
 			break
 		}
-		place = line.Place
+		rd.first = line.Place
 	}
-	return place
 }
 
 // unread returns how many bytes are known to follow the last line.

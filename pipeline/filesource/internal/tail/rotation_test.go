@@ -155,6 +155,7 @@ func TestCopytruncateWhileTheLiveFileIsQueued(t *testing.T) {
 		require.Equal(f, []string{"a"}, after(rotationWait/2).texts)
 		f.CopyTruncate("c\n")
 		assert.Equal(f, []string{"a", "b", "c"}, after(time.Minute).texts)
+		assert.NotContains(f, f.Logged(), "out of order")
 	})
 }
 
