@@ -61,12 +61,18 @@ func (s *session) lookUpBindings() (map[string][]int32, error) {
 }
 
 // keepFirstPartitions carries each topic's first number of partitions over from its stored offsets.
+// Where those do not note it, the topic is taken to have ended with the last partition that has one.
 func (s *session) keepFirstPartitions(stored map[partition]storedOffset) {
+	first := map[string]int{}
 	for p, o := range stored {
-		if b := s.bindings[p.topic]; 0 < o.FirstPartitions && o.FirstPartitions < b.FirstPartitions && o.TopicID == b.TopicID {
-			b.FirstPartitions = o.FirstPartitions
-			s.bindings[p.topic] = b
+		if offsetmeta.SameTopic(o.TopicID, s.bindingOf(p).TopicID) {
+			first[p.topic] = max(first[p.topic], cmp.Or(o.FirstPartitions, int(p.number)+1))
 		}
+	}
+	for topic, n := range first {
+		b := s.bindings[topic]
+		b.FirstPartitions = min(b.FirstPartitions, n)
+		s.bindings[topic] = b
 	}
 }
 

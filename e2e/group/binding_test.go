@@ -82,25 +82,35 @@ func TestOneOfTwoDestinationsGetsANewGroup(t *testing.T) {
 }
 
 func TestNewestDoesNotSkipWhatAnAddedPartitionHolds(t *testing.T) {
-	for name, restarted := range map[string]bool{"while it runs": false, "while it is stopped": true} {
+	for name, c := range map[string]struct {
+		restarted bool
+		began     group.Edge
+	}{
+		"while it runs": {false, group.Newest}, "while it is stopped": {true, group.Newest},
+		"to offsets that do not note the partitions": {true, group.Oldest},
+	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.write(2)
-			newest := spec{source: []group.Option{group.WithStart(group.Newest), group.WithOutageTimeout(4 * time.Second)}}
-			m := w.join(newest)
+			from := func(start group.Edge) spec {
+				return spec{source: []group.Option{group.WithStart(start), group.WithOutageTimeout(4 * time.Second)}}
+			}
+			m := w.join(from(c.began))
 			m.untilCommitted(all(2))
-			if restarted {
+			want := w.found(output)
+			want["added"] = 1
+			if c.restarted {
 				m.stop()
 			}
 			_, err := kadm.NewClient(w.client()).CreatePartitions(t.Context(), 1, input)
 			require.NoError(t, err)
 			require.NoError(t, w.client().ProduceSync(t.Context(), &kgo.Record{Topic: input, Partition: partitions, Value: []byte("added")}).FirstErr())
-			if restarted {
-				m = w.join(newest)
+			if c.restarted {
+				m = w.join(from(group.Newest))
 			}
 			m.until("it had passed the added partition's record", func() bool { return w.GroupInfo(groupID).Commits[input][partitions].Offset == 1 })
 			m.stop()
-			assert.Equal(t, map[string]int{"added": 1}, w.found(output))
+			assert.Equal(t, want, w.found(output))
 		})
 	}
 }
