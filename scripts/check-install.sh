@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 repo=$PWD
 module=$(go list -m)
 work=$(mktemp -d)
-trap 'chmod -R u+w "$work"; rm -rf "$work"' EXIT
+database=$(mktemp -d)
+trap 'pg pg_ctl stop -m immediate &>/dev/null || true; chmod -R u+w "$work"; rm -rf "$work" "$database"' EXIT
 
 fail() {
   echo "check-install: $*" >&2
@@ -25,10 +26,39 @@ readme() {
   awk -v open="\`\`\`$1" -v n="$2" '$0 == "```" { on = 0 } on; $0 == open { on = ++seen == n }' "$repo/README.md"
 }
 
+# pg PROGRAM ARGS... runs one of PostgreSQL's programs, which refuse to run as root.
+pg() {
+  local as=()
+  ((EUID != 0)) || as=(runuser -u nobody --)
+  (cd "$database" && ${as[@]+"${as[@]}"} env PATH="$postgres_bin:$PATH" PGDATA=data PGHOST="$database" PGUSER=postgres LC_ALL=C "$@")
+}
+postgres_bin=${PAWL_POSTGRES_BIN:-$(printf '%s\n' /usr/lib/postgresql/*/bin | tail -1)}
+
+# start_postgres runs a server with a table of three rows, on a socket in its own folder.
+start_postgres() {
+  ((EUID != 0)) || chown nobody "$database"
+  pg initdb --username=postgres --auth=trust --encoding=UTF8 --no-sync >/dev/null
+  pg pg_ctl start --log=log -o "-c wal_level=logical -c fsync=off -c listen_addresses= -k $database" >/dev/null
+  pg psql -qc 'CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (1), (2), (3)'
+}
+
+# capture runs "pawl cdc" until its snapshot is complete, prints its output, and retires the stream.
+capture() {
+  local stream=(--postgres "postgres://postgres@/postgres?host=$database" --topic-prefix shop) deadline=$((SECONDS + 120))
+  : >cdc.log
+  "$GOBIN/pawl" cdc "${stream[@]}" --embedded &>cdc.log &
+  until grep -q 'the snapshot is complete' cdc.log || ! kill -0 $! || ((SECONDS > deadline)); do sleep 0.1; done
+  kill $! || true
+  wait $! || fail "pawl cdc failed: $(<cdc.log)"
+  cat cdc.log
+  expect '^slot pawl_shop: dropped$' "$GOBIN/pawl" cdc drop "${stream[@]}"
+}
+
 # use requires that pawl, installed in GOBIN and required by the module here, works.
 use() {
   expect '^pawl version v[0-9]' "$GOBIN/pawl" --version
   expect '0 missing' "$GOBIN/pawl" relay "$repo/examples/orders.jsonl" --topic orders --embedded --verify
+  expect '^pawl_shop stopped: 3 records acknowledged' capture
   go build -o loop .
   expect '^records: 3$' "$work/broker" sh -c './loop apples pears && ./loop apples pears plums'
 }
@@ -53,6 +83,8 @@ git clone -q . "$work/clone"
 export CGO_ENABLED=0 GOFLAGS="$(go env GOFLAGS) -trimpath"
 first=$(readme sh 1 | grep -v '^make test') # .ci/run has run that
 (cd "$work/clone" && expect '0 missing' bash -ec "$first" && expect ' 0 (records|lines)' bash -ec "$first")
+
+start_postgres
 
 # Dependencies come from this machine's cache, where it has them.
 GOPROXY=file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)
