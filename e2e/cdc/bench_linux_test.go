@@ -223,7 +223,7 @@ func BenchmarkSize(b *testing.B) {
 			until(b, "the snapshot has come", func() bool { return r.count(b, topic) == records })
 			db.exec(`INSERT INTO docs SELECT id + 2, v, big FROM docs ORDER BY id`)
 			until(b, "the inserts have come", func() bool { return r.count(b, topic) == 2*records })
-			within(b, process, baseMiB+12*100)
+			within(b, process, baseMiB+8*100)
 		})
 	}
 	b.Run("tables", func(b *testing.B) {
