@@ -11,23 +11,27 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/pawl/pawl/internal/positions/registry"
 )
 
-const (
-	lockPoll = time.Millisecond
-	// orphanAge is when a temporary file counts as left by a crash. Should
-	// its writer be alive after all, that one save fails and harms nothing.
-	orphanAge = time.Hour
-)
+// orphanAge is when a temporary file counts as left by a crash. Should
+// its writer be alive after all, that save starts again.
+const orphanAge = time.Hour
 
 // Put implements checkpoint.Store.
 func (s *Store) Put(ctx context.Context, key string, value []byte, version string) (next string, err error) {
 	if len(value) > registry.MaxValueBytes {
 		return "", fmt.Errorf("%w value: it has %d bytes, and may have at most %d (4 MiB)", registry.ErrInvalid, len(value), registry.MaxValueBytes)
 	}
+	for {
+		if next, err = s.save(ctx, key, value, version); !errors.Is(err, errRevoked) {
+			return next, err
+		}
+	}
+}
+
+// save is one try of Put.
+func (s *Store) save(ctx context.Context, key string, value []byte, version string) (next string, err error) {
 	// Only the check under the lock counts. This one spares a loser the I/O.
 	if err := s.expect(ctx, key, version); err != nil {
 		return "", err
@@ -40,7 +44,7 @@ func (s *Store) Put(ctx context.Context, key string, value []byte, version strin
 	// so a process is seldom frozen with it, and a busy writer does not keep
 	// out the one who comes to fence it.
 	next = rand.Text()
-	temp := s.name(key, "."+next+tempSuffix)
+	temp := s.tempName(key, next)
 	err = s.writeFile(temp, encode(key, next, value))
 	if err == nil {
 		err = s.swap(ctx, key, temp, version)
@@ -81,19 +85,19 @@ func (s *Store) writeFile(path string, data []byte) error {
 
 // swap makes temp the key's file, if the key is still at version.
 func (s *Store) swap(ctx context.Context, key, temp, version string) error {
-	// The lock file is never deleted: two processes could then lock two files.
-	lock := flock.New(s.name(key, lockSuffix), flock.SetPermissions(fileMode))
-	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil {
-		if ctx.Err() != nil {
-			return fmt.Errorf("waiting for the lock %s, which a stopped process may hold: %w", lock.Path(), err)
-		}
-		return fmt.Errorf("lock %s: %w", lock.Path(), err)
+	lock, err := s.lock(ctx, key, temp)
+	if err != nil {
+		return err
 	}
 	defer lock.Close()
 	if err := s.expect(ctx, key, version); err != nil {
 		return err
 	}
-	return whileBusy(ctx, func() error { return s.disk.Rename(temp, s.Path(key)) })
+	err = whileBusy(ctx, func() error { return s.disk.Rename(temp, s.Path(key)) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return errRevoked
+	}
+	return err
 }
 
 // syncDir makes the names in a folder durable.
