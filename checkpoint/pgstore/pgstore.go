@@ -2,9 +2,12 @@
 // machines.
 //
 // It uses only database/sql, so the program chooses the driver; it is tested
-// with pgx. Every call is one statement outside any transaction, so a frozen
+// with pgx. Every statement runs outside any transaction, so a frozen
 // client holds no lock. Connect to the primary: a replica's answers may be
 // out of date.
+//
+// Concurrent calls share statements, so give all of a process's streams the
+// same Store. Each write remains a compare-and-swap with a result of its own.
 package pgstore
 
 import (
@@ -14,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 	"sync/atomic"
 
 	"github.com/pawl/pawl/internal/fault"
@@ -22,10 +26,12 @@ import (
 
 // Store is a checkpoint.Store in PostgreSQL. It is safe for concurrent use.
 type Store struct {
-	db                        *sql.DB
-	get, insert, update, keys string      // statements, with the schema's name filled in
-	schema                    string      // quoted
-	ready                     atomic.Bool // the tables exist, and are of this format
+	db     *sql.DB
+	schema string      // quoted
+	ready  atomic.Bool // the tables exist, and are of this format
+
+	reads            *batcher[string, row]
+	inserts, updates *batcher[change, bool]
 }
 
 // Option adjusts [Open] and [New].
@@ -44,10 +50,8 @@ func WithSchema(name string) Option {
 
 var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
 
-// durably ends each write. Where synchronous_commit is off, a crash of the
-// server undoes writes that it has confirmed, and an undone epoch would let a
-// fenced writer back in. This turns it on for the one statement.
-const durably = ` RETURNING CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`
+// maxSharedBytes is the size of the largest value that shares a statement with others.
+const maxSharedBytes = 16 << 10
 
 // Open returns the store in db, and creates its schema and tables if they are
 // missing. Any number of processes may do so at once. Tables in a newer format
@@ -82,14 +86,14 @@ func New(db *sql.DB, opts ...Option) (*Store, error) {
 		return nil, fault.Fatal("invalid", errors.New("pgstore: the *sql.DB is nil"))
 	}
 	schema := `"` + s.schema + `"`
-	table := schema + ".checkpoints"
+	named := strings.NewReplacer("{table}", schema+".checkpoints").Replace
+	reads := reader{db, named(selectOne), named(selectMany)}
+	inserts, updates := writer{db, named(insertOne), named(insertMany)}, writer{db, named(updateOne), named(updateMany)}
 	return &Store{
-		db:     db,
-		schema: schema,
-		get:    `SELECT value, version FROM ` + table + ` WHERE key = $1`,
-		insert: `INSERT INTO ` + table + ` (key, value, version) VALUES ($1, $2, $3) ON CONFLICT (key) DO NOTHING` + durably,
-		update: `UPDATE ` + table + ` SET value = $2, version = $3 WHERE key = $1 AND version = $4` + durably,
-		keys:   `SELECT key FROM ` + table,
+		db: db, schema: schema,
+		reads:   &batcher[string, row]{alone: reads.alone, together: reads.together},
+		inserts: &batcher[change, bool]{alone: inserts.alone, together: inserts.together},
+		updates: &batcher[change, bool]{alone: updates.alone, together: updates.together},
 	}, nil
 }
 
@@ -109,14 +113,18 @@ func (s *Store) Get(ctx context.Context, key string) (value []byte, version stri
 	if err := s.prepare(ctx); err != nil {
 		return nil, "", err
 	}
-	err = s.db.QueryRowContext(ctx, s.get, key).Scan(&value, &version)
-	switch {
-	case errors.Is(err, sql.ErrNoRows):
-		return nil, "", registry.ErrNotFound
+	read := s.reads.do
+	if !registry.ValidID(key) { // JSON might alter it, or the server refuse it
+		read = s.reads.alone
+	}
+	switch found, err := read(ctx, key); {
 	case err != nil:
 		return nil, "", failure(err)
+	case found.version == "":
+		return nil, "", registry.ErrNotFound
+	default:
+		return found.value, found.version, nil
 	}
-	return value, version, nil
 }
 
 // Put implements checkpoint.Store.
@@ -124,35 +132,39 @@ func (s *Store) Put(ctx context.Context, key string, value []byte, version strin
 	if err := s.prepare(ctx); err != nil {
 		return "", err
 	}
-	if value == nil {
-		value = []byte{} // nil would be NULL
-	}
-	next = rand.Text()
-	var result sql.Result
+	writes := s.updates
 	if version == "" {
-		result, err = write(ctx, s.db, s.insert, key, value, next)
-	} else {
-		result, err = write(ctx, s.db, s.update, key, value, next, version)
+		writes = s.inserts
 	}
-	var changed int64
-	if err == nil {
-		changed, err = result.RowsAffected()
+	write := writes.do
+	if !registry.ValidID(key) || len(value) > maxSharedBytes {
+		write = writes.alone
 	}
-	switch {
-	case err != nil && !hasState(err, stateLostRace):
+	c := change{Key: key, Value: append([]byte{}, value...), Old: version, Next: rand.Text()} // a copy, and never NULL
+	switch stored, err := write(ctx, c); {
+	case err != nil:
 		return "", failure(err)
-	case changed == 0:
+	case !stored:
 		return "", registry.ErrConflict
+	default:
+		return c.Next, nil
 	}
-	return next, nil
 }
 
 // Keys implements checkpoint.Store.
-func (s *Store) Keys(ctx context.Context) ([]string, error) {
+func (s *Store) Keys(ctx context.Context) (keys []string, err error) {
 	if err := s.prepare(ctx); err != nil {
 		return nil, err
 	}
-	rows, err := s.db.QueryContext(ctx, s.keys)
+	err = untilNoRace(func() error {
+		keys, err = s.selectKeys(ctx)
+		return err
+	})
+	return keys, err
+}
+
+func (s *Store) selectKeys(ctx context.Context) ([]string, error) {
+	rows, err := s.db.QueryContext(ctx, `SELECT key FROM `+s.schema+`.checkpoints`)
 	if err != nil {
 		return nil, failure(err)
 	}

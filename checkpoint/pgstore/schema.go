@@ -41,7 +41,7 @@ func ensureSchema(ctx context.Context, db *sql.DB, schema string) error {
 		return err
 	}
 	if !found {
-		if _, err := write(ctx, db, strings.ReplaceAll(createSchema, "{schema}", schema)); err != nil {
+		if _, err := exec(ctx, db, strings.ReplaceAll(createSchema, "{schema}", schema)); err != nil {
 			if found, _ = tableExists(ctx, db, marker); !found {
 				return fmt.Errorf("create the tables in schema %s: %w", schema, err)
 			}

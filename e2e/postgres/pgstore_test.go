@@ -185,33 +185,41 @@ func TestBlockedCommitTimesOutAndRecovers(t *testing.T) {
 	require.Equal(t, want, storedPosition(t, store, "orders"))
 }
 
-// lossyConn breaks, while armed, in place of delivering the reply to a write.
+// lossyConn breaks, while armed, in place of delivering a reply that it is to lose.
 type lossyConn struct {
 	net.Conn
 	armed *atomic.Bool
+	loses func(reply string) bool
 }
 
 func (c lossyConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	reply := string(p[:n])
-	if (strings.Contains(reply, "UPDATE 1\x00") || strings.Contains(reply, "INSERT 0 1\x00")) && c.armed.CompareAndSwap(true, false) {
+	if c.loses(string(p[:n])) && c.armed.CompareAndSwap(true, false) {
 		_ = c.Close()
 		return 0, io.EOF
 	}
 	return n, err
 }
 
-func TestLostReplyIsRecognised(t *testing.T) {
-	ctx := t.Context()
+// lossyConfig leads to a new database through lossyConns.
+func lossyConfig(t *testing.T, loses func(reply string) bool) (_ pgx.ConnConfig, armed *atomic.Bool) {
 	config, err := pgx.ParseConfig(shared.NewDatabase(t))
 	require.NoError(t, err)
-	var armed atomic.Bool
+	armed = new(atomic.Bool)
 	config.TLSConfig, config.Fallbacks = nil, nil
 	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return lossyConn{conn, &armed}, err
+		return lossyConn{conn, armed, loses}, err
 	}
-	db := stdlib.OpenDB(*config)
+	return *config, armed
+}
+
+func TestLostReplyIsRecognised(t *testing.T) {
+	ctx := t.Context()
+	config, armed := lossyConfig(t, func(reply string) bool {
+		return strings.Contains(reply, "UPDATE 1\x00") || strings.Contains(reply, "INSERT 0 1\x00")
+	})
+	db := stdlib.OpenDB(config)
 	defer db.Close()
 	store, err := pgstore.Open(ctx, db)
 	require.NoError(t, err)

@@ -5,15 +5,11 @@ package postgres
 import (
 	"context"
 	"database/sql"
-	"fmt"
-	"net"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -21,45 +17,7 @@ import (
 	"github.com/pawl/pawl/checkpoint/pgstore"
 	"github.com/pawl/pawl/internal/testsupport/pawltest"
 	"github.com/pawl/pawl/internal/testsupport/pgtest"
-	"github.com/pawl/pawl/internal/testsupport/testlog"
 )
-
-// startPooler puts PgBouncer, in transaction mode and with one server connection, before a
-// database. It returns the address. settings are added to the database's line.
-func startPooler(t *testing.T, database *url.URL, settings string) string {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	address := listener.Addr().(*net.TCPAddr)
-	require.NoError(t, listener.Close())
-	password, _ := database.User.Password()
-	config := fmt.Sprintf(`[databases]
-%s = host=%s port=%s user=%s password=%s %s
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = %d
-unix_socket_dir =
-auth_type = any
-pool_mode = transaction
-default_pool_size = 1
-`, database.Path[1:], database.Hostname(), database.Port(), database.User.Username(), password, settings, address.Port)
-	if os.Geteuid() == 0 {
-		config += "user = nobody\n" // it refuses to run as root
-	}
-	path := filepath.Join(t.TempDir(), "pgbouncer.ini")
-	require.NoError(t, os.WriteFile(path, []byte(config), 0o600))
-
-	program, err := exec.LookPath("pgbouncer")
-	if err != nil {
-		program = "/usr/sbin/pgbouncer" // Debian's place, which only root has on its PATH
-	}
-	var log testlog.Log
-	pooler := exec.CommandContext(t.Context(), program, path)
-	pooler.Stderr = &log
-	require.NoError(t, pooler.Start(), "this test needs PgBouncer")
-	t.Cleanup(func() { _ = pooler.Wait() }) // the test's end kills it
-	require.Eventually(t, func() bool { return len(log.With("process up")) > 0 }, patience, 10*time.Millisecond)
-	return address.String()
-}
 
 func TestCommandReachesThePrimaryByAnyWay(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 5*patience)
@@ -78,11 +36,11 @@ func TestCommandReachesThePrimaryByAnyWay(t *testing.T) {
 	database, err := url.Parse(server.NewDatabase(t))
 	require.NoError(t, err)
 
-	pooler := startPooler(t, database, "")
+	pooler := pgtest.StartPooler(t, database, "")
 	relay(database, pooler, "1\n").Exits(0)
 	relay(database, pooler, "1\n2\n").Exits(0)
 
-	readOnly := startPooler(t, database, "connect_query='SET default_transaction_read_only = on'")
+	readOnly := pgtest.StartPooler(t, database, "connect_query='SET default_transaction_read_only = on'")
 	relay(database, readOnly+","+database.Host, "1\n2\n3\n").Exits(0)
 
 	server.Stop(t)
