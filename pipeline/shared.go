@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/internal/stream/share"
@@ -23,11 +25,15 @@ const (
 	recoveryTime = 2 * time.Second
 	// A second eviction within evictionMemory means that many topics are stalled.
 	evictionMemory = 20 * time.Second
+	// gatherTime is how long a record may wait for those of other streams. Many slow streams would
+	// otherwise make a request for nearly every record.
+	gatherTime = 20 * time.Millisecond
 )
 
 // SharedSender lets streams share one sender: its connections and its buffer, at which they take
 // turns. Set it as [Stream.Shared]. It dials when its first stream starts and closes the sender
-// when its last one ends, so it needs no Close.
+// when its last one ends, so it needs no Close. Under a light load it holds a record back for up to
+// 20 ms, so that the streams share requests too.
 //
 // Each stream keeps its own checkpoint and restart budget. When the sender fails, every stream
 // resumes from its checkpoint, and only one that is at fault spends a restart. That one then has a
@@ -113,7 +119,8 @@ func (g *senderGroup) run() {
 	defer close(g.closed)
 	// A Dial that hangs must not outlast the streams' own patience, since others keep joining.
 	waiting, cancel := context.WithTimeout(g.life, lifecycle.DialTimeout)
-	g.sender, g.dialErr = callDial(g.life, waiting, g.shared.dial, append(g.opts[:2:2], producer.WithWriteGuard(g.guard)))
+	gather := func(s *engine.Settings) { s.Gather = gatherTime }
+	g.sender, g.dialErr = callDial(g.life, waiting, g.shared.dial, append(slices.Clip(g.opts), producer.WithWriteGuard(g.guard), gather))
 	cancel()
 	if g.verifiedAt = time.Now(); g.dialErr != nil {
 		g.end()

@@ -6,14 +6,17 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"runtime/pprof"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,6 +45,8 @@ const (
 	window      = 20 * time.Second
 )
 
+var profiles = flag.String("profiles", "", "a folder for the CPU profiles of the measured processes")
+
 // job is what the measured process does. It is a process of its own, so that its memory is pawl's alone.
 type job struct {
 	Streams  int
@@ -49,6 +54,7 @@ type job struct {
 	Interval time.Duration
 	Brokers  []string
 	Postgres string
+	Profiles string
 }
 
 func TestMain(m *testing.M) {
@@ -83,7 +89,7 @@ func BenchmarkStreams(b *testing.B) {
 		{Streams: 10_000, Engine: "franz", Interval: 10 * time.Second},
 	} {
 		b.Run(fmt.Sprintf("%d/%s/%v", j.Streams, j.Engine, j.Interval), func(b *testing.B) {
-			j.Brokers, j.Postgres = kafka.Addrs(kafkatest.Plaintext), postgres.NewDatabase(b)
+			j.Brokers, j.Postgres, j.Profiles = kafka.Addrs(kafkatest.Plaintext), postgres.NewDatabase(b), *profiles
 			text, err := json.Marshal(j)
 			require.NoError(b, err)
 			child := exec.CommandContext(b.Context(), os.Args[0])
@@ -177,19 +183,47 @@ func (j job) run() error {
 	}
 	time.Sleep(warmUp)
 
-	figures := j.totals(p, &c)
+	stopProfile, err := j.startProfile()
+	if err != nil {
+		return err
+	}
+	figures, before := j.totals(p, &c), transactions(ctx, db)
 	time.Sleep(window)
 	for unit, total := range j.totals(p, &c) {
 		figures[unit] = (total - figures[unit]) / window.Seconds()
 	}
+	stopProfile()
+	figures["store-transactions/s"] = (transactions(ctx, db) - before) / window.Seconds()
 	figures["kafka-sockets"], figures["peak-MiB"], figures["restarts"] = float64(c.dials.Load()), peakMiB(), 0
 	for _, st := range p.Status() {
 		figures["restarts"] += float64(st.Restarts)
 	}
-	if stop(); !errors.Is(<-done, context.Canceled) {
-		return errors.New("the pipeline did not stop cleanly")
+	stopping := time.Now()
+	stop()
+	if err := <-done; err != context.Canceled { //nolint:errorlint // anything more is a stream's failure
+		return fmt.Errorf("the pipeline did not stop cleanly: %.500v", err)
 	}
+	figures["stop-s"] = time.Since(stopping).Seconds()
 	return json.NewEncoder(os.Stdout).Encode(figures)
+}
+
+func (j job) startProfile() (stop func(), err error) {
+	if j.Profiles == "" {
+		return func() {}, nil
+	}
+	file, err := os.Create(filepath.Join(j.Profiles, fmt.Sprintf("%d-%s-%v.prof", j.Streams, j.Engine, j.Interval)))
+	if err != nil {
+		return nil, err
+	}
+	return func() { pprof.StopCPUProfile(); _ = file.Close() }, pprof.StartCPUProfile(file)
+}
+
+// transactions returns how many transactions have written to the server. It is NaN after an error,
+// which fails the report.
+func transactions(ctx context.Context, db *sql.DB) float64 {
+	count := math.NaN()
+	_ = db.QueryRowContext(ctx, `SELECT txid_current()`).Scan(&count)
+	return count
 }
 
 func (j job) totals(p *pipeline.Pipeline, c *counts) map[string]float64 {

@@ -42,7 +42,8 @@ type Member struct {
 	// Failed closes when the ledger has an error.
 	Failed chan struct{}
 
-	news chan struct{}
+	news  chan struct{}
+	index int // in the group's members; -1 once it has left
 }
 
 // News returns a channel that closes when the member may no longer be busy.
@@ -70,14 +71,17 @@ type Group struct {
 
 // Join adds a member.
 func (g *Group) Join(guard func() error) *Member {
-	m := &Member{Ledger: ledger.New[Record](math.MaxInt, nil), Guard: guard, Failed: make(chan struct{})}
+	m := &Member{Ledger: ledger.New[Record](math.MaxInt, nil), Guard: guard, Failed: make(chan struct{}), index: len(g.members)}
 	g.members = append(g.members, m)
 	return m
 }
 
 // Leave removes m, which is not busy, and reports whether it was the last.
 func (g *Group) Leave(m *Member) (empty bool) {
-	g.members = slices.DeleteFunc(g.members, func(other *Member) bool { return other == m })
+	if last := len(g.members) - 1; m.index >= 0 {
+		g.members[m.index], g.members[last].index = g.members[last], m.index
+		g.members, m.index = slices.Delete(g.members, last, last+1), -1
+	}
 	return len(g.members) == 0
 }
 
