@@ -2,7 +2,7 @@
 // what cannot.
 //
 // You write a [Source]: read from a position, send records, mark positions. Each
-// attempt loads the stream's checkpoint, dials a sender, runs the source, and
+// attempt dials a sender, loads the stream's checkpoint, runs the source, and
 // commits behind barriers. When an attempt fails, its first failure decides. A
 // FATAL one is terminal. Any other restarts the stream from its checkpoint and
 // spends the restart budget, which only progress refills.

@@ -136,7 +136,8 @@ func (o *Output) Mark(position string) error { return o.prefix.Mark(position) }
 // returned. A position is stored only after all before it have been released.
 //
 // A worker that gives up before its last send must not call release, so do not
-// defer it. Read must wait for its workers.
+// defer it. Read must wait for its workers. A record counts as progress, for the restart
+// budget, once every reservation that was open when it was sent has been released.
 func (o *Output) Reserve(position string) (release func()) { return o.prefix.Reserve(position) }
 
 // Flush waits until the newest marked position is stored and confirmed. After

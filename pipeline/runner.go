@@ -94,11 +94,15 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 		}
 	}
 	r.dialContexts.end()
-	if failure := r.end.Failure; failure != nil {
-		r.log.Log(ctx, r.settings.failureLevel, "stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
-			"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
+	if r.end.Failure != nil {
+		r.logFailure(ctx, r.end.Failure)
 	}
 	return r.end.Failure
+}
+
+func (r *runner) logFailure(ctx context.Context, failure *pawl.Error) {
+	r.log.Log(ctx, r.settings.failureLevel, "stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
+		"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
 }
 
 func (r *runner) receive(ctx context.Context, l letter) {

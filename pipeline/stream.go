@@ -33,7 +33,8 @@ type Source struct {
 	// Confirm, if set, is told when a position is safe: Kafka has its records and
 	// the store has the position. Marks coalesce, so it hears only of some, in order.
 	// In a stream without a store it is the commit itself, for a source whose server
-	// keeps the position.
+	// keeps the position. Read's from is then the last position that this process has
+	// confirmed, or empty.
 	//
 	// It runs on another goroutine, beside Read or just after it. It must return when
 	// ctx ends, or the next call may overlap it. If it needs Read's connection, call
@@ -46,7 +47,8 @@ type Source struct {
 	Confirm func(ctx context.Context, position string) error
 
 	// OneShot says that the input cannot be read again, as with a pipe. The stream
-	// then needs no store, and every failure is terminal.
+	// then needs no store, and every failure is terminal. A batch that Kafka refuses
+	// is not searched for the record at fault.
 	OneShot bool
 
 	// Watch, if set, runs for as long as the stream does, and must return when ctx ends. Its

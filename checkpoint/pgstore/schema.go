@@ -11,7 +11,7 @@ import (
 	"github.com/pawl/pawl/internal/positions/registry"
 )
 
-// schemaFormat is the version of the tables; docs/checkpoints.md describes it.
+// schemaFormat is the version of the tables; docs/formats.md describes it.
 const schemaFormat = 1
 
 // createSchema is one statement, so it happens whole or not at all. Of several

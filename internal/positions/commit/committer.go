@@ -35,6 +35,7 @@ type Committer struct {
 
 	mu      sync.Mutex // taken before the sender's lock, never over Store or Check
 	core    Core
+	due     bool          // as the goroutine last told the core
 	changed chan struct{} // closed and replaced when a mark is stored
 }
 
@@ -58,7 +59,7 @@ func (c *Committer) Mark(position string, records uint64, barrier Barrier) error
 	if err != nil && c.core.Err() != nil {
 		c.fail(err)
 	}
-	if news {
+	if news && c.core.Next(c.due) != (Step{}) { // asking costs less than waking the goroutine to ask
 		c.wake()
 	}
 	return err

@@ -8,6 +8,7 @@ import (
 func (c *Committer) next(due bool) Step {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.due = due
 	return c.core.Next(due)
 }
 

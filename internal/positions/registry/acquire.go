@@ -34,12 +34,12 @@ type Sighting struct {
 	// serves for a warning and never for a decision.
 	Alive bool
 
-	term entry
+	term term
 }
 
 func (r *Registry) sighting(s stored) Sighting {
 	seen := Sighting{
-		Info: s.info(), Version: s.version, Removed: s.event == eventRemoved, term: s.entry,
+		Info: s.info(), Version: s.version, Removed: s.event == eventRemoved, term: s.term(),
 		Free: s.epoch == 0 || s.epoch == 1 && s.event == eventAdded || s.holder.Released,
 	}
 	if h := s.holder; h.Name != "" && !h.Released {
@@ -89,5 +89,5 @@ func (r *Registry) Claim(ctx context.Context, s Stream, c Claim) (*Lease, Sighti
 	if err != nil {
 		return nil, Sighting{}, streamFailure("open", s.ID, err)
 	}
-	return &Lease{registry: r, id: s.ID, turn: make(chan struct{}, 1), held: held}, replaced, nil
+	return &Lease{registry: r, id: s.ID, turn: make(chan struct{}, 1), held: &held}, replaced, nil
 }

@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 )
 
-// entryFormat is the version of the JSON below; docs/checkpoints.md describes it.
+// entryFormat is the version of the JSON below; docs/formats.md describes it.
 const entryFormat = 1
 
 // event is what started an entry's current term.
@@ -48,9 +48,15 @@ type holder struct {
 }
 
 // live reports whether e is a stream, not a tombstone or the zero entry.
-func (e entry) live() bool { return e.epoch > 0 && e.event != eventRemoved }
+func (e *entry) live() bool { return e.epoch > 0 && e.event != eventRemoved }
 
-func (e entry) sameTerm(other entry) bool { return e.epoch == other.epoch && e.token == other.token }
+// term identifies one holding of a stream.
+type term struct {
+	epoch uint64
+	token string
+}
+
+func (e *entry) term() term { return term{e.epoch, e.token} }
 
 // entryJSON is format 1. Pointers tell a missing field from an empty one, so
 // that a lost position is never read as "the start".
@@ -68,8 +74,8 @@ type entryJSON struct {
 	Holder      holder    `json:"holder,omitzero"`
 }
 
-func (e entry) encode() ([]byte, error) {
-	return marshal(entryJSON{
+func (e *entry) encode() ([]byte, error) {
+	return marshal(&entryJSON{
 		Format: entryFormat, ID: e.stream.ID, Epoch: e.epoch, Token: e.token, Event: e.event,
 		Kind: new(opaque(e.stream.Kind)), Source: new(opaque(e.stream.Source)), Destination: new(opaque(e.stream.Destination)),
 		Position: new(opaque(e.position)), UpdatedAt: e.updatedAt, Holder: e.holder,
@@ -153,7 +159,7 @@ func (o *opaque) UnmarshalJSON(data []byte) error {
 }
 
 // marshal is json.Marshal without the sixfold growth of <, > and &.
-func marshal[T entryJSON | opaqueJSON | string](v T) ([]byte, error) {
+func marshal[T *entryJSON | opaqueJSON | string](v T) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)

@@ -25,13 +25,13 @@ type Lease struct {
 	turn     chan struct{} // full while a Commit runs; a lock that a context can give up on
 
 	mu     sync.Mutex // guards the fields below; never held over a store call
-	held   stored     // always of this lease's term
+	held   *stored    // always of this lease's term; replaced, and never changed
 	fenced error      // set once, so that restoring a backup cannot revive a writer
 	// inDoubt is the last commit that got no answer, with the version that it would replace.
-	inDoubt stored
+	inDoubt struct{ position, version string }
 }
 
-func (l *Lease) state() (stored, error) {
+func (l *Lease) state() (*stored, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.held, l.fenced
@@ -58,7 +58,7 @@ func (l *Lease) UpdatedAt() time.Time {
 // Holds reports whether seen is of this lease's term.
 func (l *Lease) Holds(seen Sighting) bool {
 	held, fenced := l.state()
-	return fenced == nil && held.sameTerm(seen.term)
+	return fenced == nil && held.term() == seen.term
 }
 
 // Commit stores position. After an error other than ErrFenced the position
@@ -124,25 +124,24 @@ func (l *Lease) write(ctx context.Context, change func(*entry)) error {
 
 	race := l.registry.newRace()
 	for {
-		next, err := l.state()
+		held, err := l.state()
 		if err != nil {
 			return err
 		}
-		before := next.position
+		next := new(*held)
 		if change(&next.entry); next.holder.Name != "" {
 			next.holder.SeenAt = l.registry.now()
 		}
-		saved, err := l.registry.save(ctx, next.entry, next.version)
-		if err == nil {
+		if err = l.registry.save(ctx, next); err == nil {
 			l.mu.Lock()
-			l.held = saved
+			l.held = next
 			l.mu.Unlock()
 			return nil
 		}
 		if !errors.Is(err, ErrConflict) {
-			if next.position != before {
+			if next.position != held.position {
 				l.mu.Lock()
-				l.inDoubt = next
+				l.inDoubt.position, l.inDoubt.version = next.position, held.version
 				l.mu.Unlock()
 			}
 			return err
@@ -179,10 +178,10 @@ func (l *Lease) refresh(ctx context.Context) error {
 	case l.fenced != nil:
 	case current.epoch == 0:
 		l.fenced = fenced("it holds epoch %d, and the stream's entry has been deleted from the store", before.epoch)
-	case !current.sameTerm(before.entry):
+	case current.term() != before.term():
 		l.fenced = fenced("it holds epoch %d, and the stream has been %s elsewhere (epoch %d)", before.epoch, current.event, current.epoch)
 	case l.held.version == before.version: // otherwise a commit overtook this read
-		l.held = current
+		l.held = &current
 	}
 	return l.fenced
 }

@@ -45,7 +45,7 @@ type Info struct {
 	Err       error
 }
 
-func (e entry) info() Info {
+func (e *entry) info() Info {
 	return Info{Stream: e.stream, Position: e.position, Epoch: e.epoch, UpdatedAt: e.updatedAt}
 }
 
@@ -169,14 +169,18 @@ func (r *Registry) load(ctx context.Context, id string) (stored, error) {
 	return stored{e, version}, err
 }
 
-// save writes e if the store still holds version.
-func (r *Registry) save(ctx context.Context, e entry, version string) (stored, error) {
-	value, err := e.encode()
+// save writes s if the store still holds its version, and then gives it the new one. Entries go by
+// pointer on this path because each commit runs on a new goroutine, whose stack is costly to grow.
+func (r *Registry) save(ctx context.Context, s *stored) error {
+	value, err := s.encode()
 	if err != nil {
-		return stored{}, err
+		return err
 	}
-	next, err := r.store.Put(ctx, e.stream.ID, value, version)
-	return stored{e, next}, err
+	next, err := r.store.Put(ctx, s.stream.ID, value, s.version)
+	if err == nil {
+		s.version = next
+	}
+	return err
 }
 
 // now is the time as it reads back from an entry.

@@ -44,8 +44,8 @@ func (r *Registry) newTerm(ctx context.Context, s Stream, position string, why e
 			return stored{}, err
 		}
 		next.epoch, next.token, next.event = current.epoch+1, token, why
-		saved, err := r.save(ctx, next, current.version)
-		switch {
+		saved := stored{next, current.version}
+		switch err := r.save(ctx, &saved); {
 		case err == nil:
 			return saved, nil
 		case !errors.Is(err, ErrConflict):
@@ -62,11 +62,11 @@ func (r *Registry) newTerm(ctx context.Context, s Stream, position string, why e
 // readable does not make it durable (an fsync may be what failed), so it is
 // written once more.
 func (r *Registry) confirm(ctx context.Context, landed stored) (stored, error) {
-	saved, err := r.save(ctx, landed.entry, landed.version)
+	err := r.save(ctx, &landed)
 	if errors.Is(err, ErrConflict) {
 		return landed, nil // a later term has already built on it
 	}
-	return saved, err
+	return landed, err
 }
 
 // race paces the retries of a compare-and-swap, and ends them after one

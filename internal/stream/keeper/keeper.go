@@ -23,16 +23,12 @@ type Keeper struct {
 func (k *Keeper) Do(ctx context.Context, stream registry.Stream, u lifecycle.UseStore) (answer lifecycle.StoreAnswered) {
 	switch u.Op {
 	case lifecycle.OpWatch:
-		answer.Seen, answer.Err = k.Registry.Observe(ctx, stream)
-		answer.Mine = k.held(answer.Seen)
+		k.watch(ctx, stream, &answer)
 		return answer
 	case lifecycle.OpAcquire:
-		lease, replaced, err := k.Registry.Claim(ctx, stream, registry.Claim{Holder: k.Holder, Lease: k.Lease, Version: u.Version})
-		if err != nil {
-			return lifecycle.StoreAnswered{Err: err}
+		if k.acquire(ctx, stream, u.Version, &answer); answer.Err != nil {
+			return answer
 		}
-		answer.Seen, answer.Mine = replaced, k.held(replaced)
-		k.lease = lease
 	case lifecycle.OpSave:
 		answer.Err = k.lease.Save(ctx, u.Position)
 	case lifecycle.OpCheck:
@@ -46,6 +42,19 @@ func (k *Keeper) Do(ctx context.Context, stream registry.Stream, u lifecycle.Use
 	}
 	answer.Entry = registry.Info{Position: k.lease.Position(), Epoch: k.lease.Epoch(), UpdatedAt: k.lease.UpdatedAt()}
 	return answer
+}
+
+func (k *Keeper) watch(ctx context.Context, stream registry.Stream, answer *lifecycle.StoreAnswered) {
+	answer.Seen, answer.Err = k.Registry.Observe(ctx, stream)
+	answer.Mine = k.held(answer.Seen)
+}
+
+func (k *Keeper) acquire(ctx context.Context, stream registry.Stream, version string, answer *lifecycle.StoreAnswered) {
+	lease, replaced, err := k.Registry.Claim(ctx, stream, registry.Claim{Holder: k.Holder, Lease: k.Lease, Version: version})
+	if answer.Err = err; err == nil {
+		answer.Seen, answer.Mine = replaced, k.held(replaced)
+		k.lease = lease
+	}
 }
 
 func (k *Keeper) held(seen registry.Sighting) bool { return k.lease != nil && k.lease.Holds(seen) }
