@@ -17,6 +17,26 @@ var _ = add([]mutant{
 		"./checkpoint/filestore", ".",
 	},
 	{
+		"store: a frozen save is not revoked when its lock is replaced", "checkpoint/filestore/lock.go",
+		"if err != nil || held.Size() == 0 {", "if err != nil || held.Size() >= 0 {",
+		"./checkpoint/filestore", "Frozen",
+	},
+	{
+		"store: a shared statement that failed gives answers", "checkpoint/pgstore/batch.go",
+		"if shared.err != nil {", "if false {",
+		"./checkpoint/pgstore", "Failure",
+	},
+	{
+		"store: a shared update ignores the version", "checkpoint/pgstore/write.go",
+		" AND t.version = c.old", "",
+		"-tags e2e ./e2e/postgres", "LoseNoUpdate/read",
+	},
+	{
+		"store: a shared write counts before its commit", "checkpoint/pgstore/write.go",
+		"return versions, rows.Err()", "return versions, nil",
+		"-tags e2e ./e2e/postgres", "FailsAtItsCommit",
+	},
+	{
 		"no fsync of a dead letter", "pipeline/deadletter/file.go",
 		"f.disk.sync(file), ", "",
 		"./pipeline/deadletter", "Synced",
