@@ -61,13 +61,17 @@ func (s *Store) lock(ctx context.Context, key, temp string) (*flock.Flock, error
 // replaceLock puts a lock file that is not empty in the place of key's. If that fails, as it does
 // on Windows while the old one is open, the wait just goes on.
 func (s *Store) replaceLock(key, temp string) {
-	// A save of an earlier release may get the new lock first, and would revoke nothing.
-	if s.revokeOthers(key, temp) != nil {
+	fresh := s.tempName(key, rand.Text())
+	defer func() { _ = s.disk.Remove(fresh) }() // unless it has been renamed
+	if s.writeFile(fresh, []byte("replaced\n")) != nil {
 		return
 	}
-	fresh := s.tempName(key, rand.Text())
-	if s.writeFile(fresh, []byte("replaced\n")) != nil || s.disk.Rename(fresh, s.name(key, lockSuffix)) != nil {
-		_ = s.disk.Remove(fresh) // or else a later sweep does
+	// A save of an earlier release would revoke nothing, so it is kept out until that is done.
+	// Without O_CREATE, a file that has been revoked meanwhile cannot come back empty.
+	lock := flock.New(fresh, flock.SetFlag(os.O_RDWR))
+	defer lock.Close()
+	if locked, _ := lock.TryLock(); locked && s.disk.Rename(fresh, s.name(key, lockSuffix)) == nil {
+		_ = s.revokeOthers(key, temp) // or else the next holder does
 	}
 }
 
