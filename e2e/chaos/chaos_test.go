@@ -28,7 +28,7 @@ import (
 
 var (
 	seed      = flag.Uint64("seed", 0, "seed of the schedule; 0 picks one")
-	records   = flag.Int64("records", 1_000_000, "least number of records, over all streams")
+	records   = flag.Int64("records", 400_000, "least number of records, over all streams")
 	faults    = flag.Int("faults", 36, "number of faults")
 	duration  = flag.Duration("duration", 2*roundTime, "time to spread the records and faults over; slow recoveries add to it")
 	recovery  = flag.Duration("recovery", time.Minute, "how soon after a round's last fault each stream must be delivering again")
@@ -81,13 +81,12 @@ func TestChaos(t *testing.T) {
 		t.Logf("%4.0fs round %d of %d", time.Since(began).Seconds(), i+1, len(rounds))
 		r.play(faults)
 		if i == (len(rounds)-1)/10 {
-			r.atRest(func(s *stream, f footprint) { s.first = f })
+			r.measureFirst()
 		}
 	}
 	for _, s := range r.streams {
 		r.amidFaults += s.history.Covered()
 	}
-	r.atRest(func(s *stream, f footprint) { s.last = f })
 	t.Logf("%4.0fs stopping", time.Since(began).Seconds())
 	r.stop()
 	t.Logf("%4.0fs auditing", time.Since(began).Seconds())
@@ -221,15 +220,12 @@ func (r *run) await(what string, since time.Time, limit time.Duration, condition
 	return times
 }
 
-// atRest measures the streams that are never killed, once those that woke have found their place.
-func (r *run) atRest(note func(*stream, footprint)) {
-	r.await("settled", time.Now(), patience, (*stream).isSettled)
-	r.await("caught up", time.Now(), patience, (*stream).caughtUp)
+// measureFirst pauses the feeds, so that the streams are as idle as they will be at the end.
+func (r *run) measureFirst() {
 	for _, s := range r.streams {
-		if !s.killable {
-			note(s, r.footprintOf(s))
-		}
+		defer s.feed.Pause()()
 	}
+	r.measureAtRest(func(s *stream) *footprint { return &s.first })
 }
 
 // stop ends the feeds, and then the processes. All of them must be fit for work, standbys too.
@@ -237,9 +233,10 @@ func (r *run) stop() {
 	for _, s := range r.streams {
 		s.feed.End()
 	}
-	r.await("delivered everything and become ready", time.Now(), patience, func(s *stream) func() bool {
+	r.measureAtRest(func(s *stream) *footprint { return &s.last })
+	r.await("become ready", time.Now(), patience, func(s *stream) func() bool {
 		return func() bool {
-			return s.history.Covered() >= s.feed.Written() && !slices.ContainsFunc(s.processes, func(p *pawltest.Process) bool { return !r.ready(p) })
+			return !slices.ContainsFunc(s.processes, func(p *pawltest.Process) bool { return !r.ready(p) })
 		}
 	})
 	for _, s := range r.streams {

@@ -3,16 +3,17 @@
 package chaos
 
 import (
+	"context"
+	"fmt"
 	"io"
 	"math"
 	"net/http"
 	"regexp"
 	"strings"
+	"sync"
+	"time"
 
-	"github.com/prometheus/common/expfmt"
-	"github.com/prometheus/common/model"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/internal/testsupport/pawltest"
 )
@@ -21,57 +22,69 @@ import (
 // them has the work.
 type footprint struct{ goroutines, descriptors, heapMiB float64 }
 
-// allowance is how much a stream's footprint may grow. Clients connect to a broker only when
-// they need it, and keep buffers of the largest size that they have needed.
-var allowance = footprint{goroutines: 20, descriptors: 8, heapMiB: 8}
+// allowance is how much the footprint of each process may grow. Clients connect to a broker
+// only when they need it, and a zstd encoder that happens to be kept takes 3 MiB.
+var allowance = footprint{goroutines: 12, descriptors: 8, heapMiB: 6}
 
 func (s *stream) assertFlat(t assert.TestingT) {
-	assert.LessOrEqual(t, s.last.goroutines, s.first.goroutines+allowance.goroutines, "goroutines of %s", s.name)
-	assert.LessOrEqual(t, s.last.descriptors, s.first.descriptors+allowance.descriptors, "descriptors of %s", s.name)
-	assert.LessOrEqual(t, s.last.heapMiB, s.first.heapMiB+allowance.heapMiB, "MiB of live heap of %s", s.name)
+	n := float64(s.replicas)
+	assert.LessOrEqual(t, s.last.goroutines, s.first.goroutines+n*allowance.goroutines, "goroutines of %s", s.name)
+	assert.LessOrEqual(t, s.last.descriptors, s.first.descriptors+n*allowance.descriptors, "descriptors of %s", s.name)
+	assert.LessOrEqual(t, s.last.heapMiB, s.first.heapMiB+n*allowance.heapMiB, "MiB of live heap of %s", s.name)
 }
 
-func (r *run) footprintOf(s *stream) (sum footprint) {
-	for _, p := range s.processes {
-		f := r.measure(p)
-		sum = footprint{sum.goroutines + f.goroutines, sum.descriptors + f.descriptors, sum.heapMiB + f.heapMiB}
+// measureAtRest waits until the streams have nothing left to do, and measures those that are never killed.
+func (r *run) measureAtRest(into func(*stream) *footprint) {
+	r.await("settled", time.Now(), patience, (*stream).isSettled)
+	r.await("caught up", time.Now(), patience, (*stream).caughtUp)
+	var measuring sync.WaitGroup
+	defer measuring.Wait()
+	for _, s := range r.streams {
+		if s.killable {
+			continue
+		}
+		var urls []string
+		for _, p := range s.processes {
+			urls = append(urls, r.monitorOf(p)+"/metrics")
+		}
+		measuring.Go(func() {
+			for _, url := range urls {
+				f, err := measure(r.ctx, url)
+				assert.NoError(r, err, s.name)
+				sum := into(s)
+				*sum = footprint{sum.goroutines + f.goroutines, sum.descriptors + f.descriptors, sum.heapMiB + f.heapMiB}
+			}
+		})
 	}
-	return sum
 }
 
 // measure returns the lowest of a process's readings over three garbage collections, which
-// empty its pools. If it is idle, the garbage of the readings themselves brings those about.
-func (r *run) measure(p *pawltest.Process) footprint {
+// empty its pools. The garbage of the readings themselves brings those about.
+func measure(ctx context.Context, url string) (footprint, error) {
 	least := footprint{math.Inf(1), math.Inf(1), math.Inf(1)}
-	url := r.monitorOf(p) + "/metrics"
-	for until := uint64(0); ; {
-		status, text := r.get(url)
-		require.Equal(r, http.StatusOK, status)
-		parser := expfmt.NewTextParser(model.UTF8Validation)
-		families, err := parser.TextToMetricFamilies(strings.NewReader(text))
-		require.NoError(r, err)
-		gauge := func(name string) float64 {
-			require.Contains(r, families, name)
-			return families[name].GetMetric()[0].GetGauge().GetValue()
+	for until := math.Inf(1); ; {
+		_, text, err := get(ctx, url)
+		read := func(name string) (value float64) {
+			_, rest, _ := strings.Cut(text, "\n"+name+" ")
+			if _, scanErr := fmt.Sscan(rest, &value); err == nil && scanErr != nil {
+				err = fmt.Errorf("metric %s: %w", name, scanErr)
+			}
+			return value
 		}
-		least.goroutines = min(least.goroutines, gauge("go_goroutines"))
-		least.descriptors = min(least.descriptors, gauge("process_open_fds"))
+		least.goroutines = min(least.goroutines, read("go_goroutines"))
+		least.descriptors = min(least.descriptors, read("process_open_fds"))
 		// The next collection is due when the heap has outgrown what was live by GOGC percent.
-		least.heapMiB = min(least.heapMiB, gauge("go_memstats_next_gc_bytes")/(1+gauge("go_gc_gogc_percent")/100)/(1<<20))
-
-		collections := families["go_gc_duration_seconds"].GetMetric()[0].GetSummary().GetSampleCount()
-		if until == 0 {
-			until = collections + 3
-		}
-		if collections >= until {
-			return least
+		least.heapMiB = min(least.heapMiB, read("go_memstats_next_gc_bytes")/(1+read("go_gc_gogc_percent")/100)/(1<<20))
+		collections := read("go_gc_duration_seconds_count")
+		if until = min(until, collections+3); err != nil || collections >= until {
+			return least, err
 		}
 	}
 }
 
 func (r *run) ready(p *pawltest.Process) bool {
-	status, _ := r.get(r.monitorOf(p) + "/readyz")
-	return status == http.StatusOK
+	status, _, err := get(r.ctx, r.monitorOf(p)+"/readyz")
+	return err == nil && status == http.StatusOK
 }
 
 var monitorAddress = regexp.MustCompile(`/metrics.*?(127\.0\.0\.1:\d+)`)
@@ -88,13 +101,16 @@ func (r *run) monitorOf(p *pawltest.Process) string {
 
 var monitorClient = http.Client{Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}}
 
-func (r *run) get(url string) (status int, body string) {
-	request, err := http.NewRequestWithContext(r.ctx, http.MethodGet, url, nil)
-	require.NoError(r, err)
+func get(ctx context.Context, url string) (status int, body string, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return 0, "", err
+	}
 	response, err := monitorClient.Do(request)
-	require.NoError(r, err)
+	if err != nil {
+		return 0, "", err
+	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	require.NoError(r, err)
-	return response.StatusCode, string(text)
+	return response.StatusCode, string(text), err
 }

@@ -27,8 +27,8 @@ var pipelineKinds = map[string]struct {
 	franzShare, share int64
 	build             func(r *run, name string) pipeline
 }{
-	"relay":   {100, 12, (*run).newRelay},
-	"standby": {50, 8, (*run).newStandbyRelays},
+	"relay":   {85, 12, (*run).newRelay},
+	"standby": {70, 8, (*run).newStandbyRelays},
 	"mirror":  {3, 2, (*run).newMirror},
 	"cdc":     {1, 1, (*run).newCapture},
 }

@@ -102,10 +102,9 @@ func (s *stream) delivering() func() bool {
 	}
 }
 
-// caughtUp returns a condition: the checkpoint covers more than the source holds now.
+// caughtUp returns a condition: the checkpoint covers all that the source holds.
 func (s *stream) caughtUp() func() bool {
-	written := s.feed.Written()
-	return func() bool { return s.history.Covered() > written }
+	return func() bool { return s.history.Covered() >= s.feed.Written() }
 }
 
 func (s *stream) isSettled() func() bool {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -52,6 +53,7 @@ func numberOf(value []byte) (int64, error) {
 type Feed struct {
 	t       testing.TB
 	ending  atomic.Bool
+	writing sync.Mutex
 	done    chan struct{}
 	written atomic.Int64
 	err     error
@@ -81,14 +83,18 @@ func StartBursts(ctx context.Context, t testing.TB, total int64, span, pause tim
 			if f.ending.Load() {
 				due = total
 			}
-			if due = min(due, f.Written()+chunk); due > f.Written() {
-				f.err = write(ctx, f.Written()+1, due)
-				f.written.Store(due)
+			if last := min(due, f.Written()+chunk); last > f.Written() {
+				f.writing.Lock()
+				f.err = write(ctx, f.Written()+1, last)
+				f.written.Store(last)
+				f.writing.Unlock()
 			}
 			if f.err == nil {
 				f.err = ctx.Err()
 			}
-			wait.Sleep(ctx, pause/2+rand.N(pause))
+			if f.Written() >= due {
+				wait.Sleep(ctx, pause/2+rand.N(pause))
+			}
 		}
 	}()
 	return f
@@ -96,6 +102,12 @@ func StartBursts(ctx context.Context, t testing.TB, total int64, span, pause tim
 
 // Written returns the number of the last record so far.
 func (f *Feed) Written() int64 { return f.written.Load() }
+
+// Pause keeps the feed from writing until resume is called. It then makes up for the time.
+func (f *Feed) Pause() (resume func()) {
+	f.writing.Lock()
+	return f.writing.Unlock
+}
 
 // End writes what is missing of the total at once, and returns the last number.
 func (f *Feed) End() int64 {
