@@ -61,8 +61,10 @@ func (c *Cluster) ReadRanges(ctx context.Context, topic string, ranges map[int32
 		}
 	}
 	// Markers are fetched because the last offset of a range can be one.
-	client, err := c.Client(append(opts, kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.FetchMaxBytes(8<<20), kgo.FetchMaxWait(250*time.Millisecond))...)
+	client, err := c.Client(append([]kgo.Opt{
+		kgo.KeepControlRecords(), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.FetchMaxBytes(8 << 20), kgo.FetchMaxWait(250 * time.Millisecond),
+	}, opts...)...)
 	if err != nil {
 		return err
 	}

@@ -138,8 +138,8 @@ func TestLineThatWasNotKeptIsNotReplayedAsATombstone(t *testing.T) {
 	assert.Equal(t, []string{"1"}, s.replayed())
 }
 
-func (s scene) client() *kgo.Client {
-	client, err := kgo.NewClient(kgo.SeedBrokers(s.broker.ListenAddrs()...))
+func (s scene) client(opts ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(s.broker.ListenAddrs()...))...)
 	require.NoError(s.t, err)
 	s.t.Cleanup(client.Close)
 	return client
@@ -164,6 +164,18 @@ func TestReplaySaysThatRetentionTookLetters(t *testing.T) {
 	s.add(write, "a", "3", "4", "5")
 	require.NoError(t, s.broker.DeleteRecords("dead", 0, 4))
 	assert.Regexp(t, `(?s)before they were replayed: offsets 2 to 3.*pawl streams reset`, s.run(exit.Failure, replay))
+}
+
+func TestReplayNoticesADeletionInAPartitionThatHadNoLetter(t *testing.T) {
+	s := newScene(t)
+	s.add(s.narrowTopic(), "a", "1")
+	_, err := kadm.NewClient(s.client()).CreatePartitions(t.Context(), 1, "dead")
+	require.NoError(t, err)
+	s.run(exit.OK, "replay --from-topic dead")
+	lost := &kgo.Record{Topic: "dead", Partition: 1}
+	require.NoError(t, s.client(kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(t.Context(), lost).FirstErr())
+	require.NoError(t, s.broker.DeleteRecords("dead", 1, 1))
+	assert.Contains(t, s.run(exit.Failure, "replay --from-topic dead"), "dead/1: Kafka deleted")
 }
 
 func TestForeignRecordDoesNotHideTheLettersBehindIt(t *testing.T) {

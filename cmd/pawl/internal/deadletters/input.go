@@ -144,6 +144,14 @@ func (in *input) readTopic(ctx context.Context, from string, fn func(entry) erro
 	if err != nil {
 		return err
 	}
+	// The position has every partition, so that a deletion shows in those that have had no letter yet.
+	for partition, held := range ranges {
+		if _, known := position.Next[partition]; from == "" {
+			position.Next[partition] = held.From
+		} else if !known {
+			position.Next[partition] = 0 // it was added since
+		}
+	}
 	for partition, next := range position.Next {
 		held, exists := ranges[partition]
 		if !exists || next > held.To { // the log was cut, or the brokers give no topic ids
@@ -171,5 +179,5 @@ func (in *input) readTopic(ctx context.Context, from string, fn func(entry) erro
 			return err
 		}
 		return fn(entry{letter, place, string(text), foreign})
-	})
+	}, kgo.ConsumeResetOffset(kgo.NoResetOffset())) // retention that overtakes the read is an error
 }
