@@ -112,3 +112,26 @@ func TestBadFirstLineCanBeMended(t *testing.T) {
 		})
 	}
 }
+
+func TestRunThatEndsReportsUnsentLinesInAFolderThatIsAway(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.Add("x/a.log", "a\n\xff\nb\n")
+		r.Add("other.log", "")
+		_, err := r.runSet(r.Context(), []string{"**/*.log"})
+		require.Error(r, err)
+		r.Remove("x/a.log")
+		_, err = r.runSet(r.Context(), []string{"**/*.log"})
+		require.ErrorIs(r, err, filesource.ErrChanged)
+		assert.Contains(r, r.logs(), "x/a.log")
+	})
+}
+
+func TestLogThatIsLeftUnderALookalikeNameIsNotGone(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.expect([]string{"a"})
+		r.Add(live, "b\n")
+		r.Rename(live, "app-1.log")
+		r.follow()()
+		assert.Equal(r, []string{"a", "b"}, r.values())
+	})
+}

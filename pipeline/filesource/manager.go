@@ -231,7 +231,7 @@ func (m *manager) startStreams() (n census, err error) {
 		switch l := m.logs[log]; {
 		case n.active >= m.settings.maxFiles:
 			n.waiting++
-		case m.isAway(log, l.folder):
+		case m.mayWait(l) && m.isAway(log, l.folder):
 			n.away = append(n.away, log)
 		default:
 			if _, err := os.Lstat(log); err == nil {
@@ -247,8 +247,15 @@ func (m *manager) startStreams() (n census, err error) {
 	return n, nil
 }
 
+// mayWait reports whether a log may be left for later while its folder is away. A run that
+// ends must not pass for complete if the log is known to have unsent lines.
+func (m *manager) mayWait(l *member) bool {
+	pos, _ := tail.ParsePosition(l.position) // the log's stream reports a bad one
+	return m.settings.follow || pos.Unread <= 0
+}
+
 func (m *manager) stream(log string, l *member) pipeline.Stream {
-	s, old, folder := m.settings, l.old, l.folder
+	s, old, folder, mayWait := m.settings, l.old, l.folder, m.mayWait(l)
 	s.fileHeader, s.startAtEnd, s.logger = log, s.startAtEnd && old, s.logger.With("stream", l.id)
 	if s.stream != "" {
 		s.stream = l.id
@@ -259,7 +266,7 @@ func (m *manager) stream(log string, l *member) pipeline.Stream {
 		Wants: func(path string) bool {
 			return isNamedAfter(path, log) && (!old || m.matches(path)) && !m.excluded.hold(path)
 		},
-		IsAway: func() bool { return m.isAway(log, folder) },
+		IsAway: func() bool { return mayWait && m.isAway(log, folder) },
 		Others: &l.others, Changed: l.changed,
 	}
 	stream := m.template

@@ -60,7 +60,8 @@ func (r *Reader) seek(ctx context.Context) error {
 			return err
 		}
 		// Files that are only out of reach must not drop out of the position.
-		switch gone := s.isGone(nil); {
+		isOwn := func(f *logFile) bool { return f.hasID(r.pos.notes.file) }
+		switch gone := s.isGone(nil) && !slices.ContainsFunc(s.rotated, isOwn); {
 		case gone && r.cfg.Set != nil && r.cfg.Set.IsAway():
 			return permanent{io.EOF}
 		case gone && r.cfg.Set == nil && r.cfg.Follow:

@@ -182,7 +182,7 @@ func (r *Reader) errFileGone(s *survey, damage error) error {
 	if r.pos.Line > 0 {
 		what += fmt.Sprintf(", and no rotated file starts with the %d bytes that were sent, up to line %d", r.pos.Offset, r.pos.Line)
 	} else {
-		lost = fmt.Sprintf("all of it, %d bytes or more", r.pos.Unread)
+		lost = fmt.Sprintf("all of it, %d bytes or more (if you only mended one of its first lines, nothing is lost: accept the loss once)", r.pos.Unread)
 	}
 	return fmt.Errorf("%w: %s %s. Not sent: %s. "+
 		"If you have the old file, put it beside the new one under a name that is free, such as %s, or name the folder that it is in",
