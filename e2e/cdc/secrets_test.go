@@ -78,3 +78,14 @@ func TestAColumnStaysOutOfAPartitionThatIsDetachedOrDropped(t *testing.T) {
 		assert.NotContains(t, strings.Join(s.events(), ""), `"s"`)
 	}
 }
+
+func TestAnExcludedColumnStaysOutUnderANameThatTheCatalogHasLost(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE a (id int PRIMARY KEY, pin text); INSERT INTO a VALUES (1, 'hidden'); CREATE TABLE b (id int PRIMARY KEY, note text, pin text)`)
+	s := newStream(db, pgsource.WithoutColumns("a.pin", "b.pin")).start().settle()
+	s.stop()
+	s.exec(`ALTER TABLE a RENAME pin TO old; ALTER TABLE a ADD pin text; UPDATE a SET pin = upper(old); ALTER TABLE a DROP old`,
+		`ALTER TABLE b RENAME pin TO code; INSERT INTO b VALUES (1, 'n', 'hidden'); ALTER TABLE b DROP note; ALTER TABLE b RENAME code TO token`)
+	s.start().expect(`a r {"id":1}`, `a u {"id":1}`, `b c {"id":1}`)
+	assert.Contains(t, s.log.String(), "public.a.old")
+}

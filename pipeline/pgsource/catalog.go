@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 
@@ -103,6 +104,7 @@ func keyOf(attributes []attribute) []attribute {
 
 // describer builds Tables. It belongs to one goroutine.
 type describer struct {
+	logger     *slog.Logger
 	database   string
 	excluded   []sqlname.Name
 	exclusions exclusions
@@ -121,6 +123,10 @@ func (d *describer) table(ctx context.Context, conn *pgx.Conn, oid uint32, name 
 			if slices.ContainsFunc(key, func(k attribute) bool { return k.Name == a.Name }) {
 				return nil, nil, excludedKeyError(name, a.Name)
 			}
+			continue
+		}
+		if a.Number == 0 && d.mayHaveBeenExcluded(oid, published) && !slices.ContainsFunc(key, func(k attribute) bool { return k.Name == a.Name }) {
+			d.logger.Warn("left out a column that has been dropped or renamed since, and may be an excluded one", "column", sqlname.Display(name.Schema, name.Name, a.Name))
 			continue
 		}
 		columnType, err := d.resolve(ctx, conn, a.TypeOID, a.Modifier)

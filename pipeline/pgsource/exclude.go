@@ -133,3 +133,10 @@ func (d *describer) excludedOf(ctx context.Context, conn *pgx.Conn, oid uint32, 
 		})
 	}, err
 }
+
+// mayHaveBeenExcluded reports whether a logged column that the catalog no longer has could be an
+// excluded one under another name. A table that is gone has only its names to go by.
+func (d *describer) mayHaveBeenExcluded(oid uint32, logged []attribute) bool {
+	return slices.ContainsFunc(logged, func(a attribute) bool { return a.Number != 0 }) &&
+		slices.ContainsFunc(d.excluded, func(name sqlname.Name) bool { return d.exclusions[name.String()].hasTable(oid) })
+}

@@ -271,5 +271,5 @@ func (s *source) confirm(_ context.Context, text string) error {
 }
 
 func (a *attempt) newDescriber(known exclusions) *describer {
-	return &describer{database: a.publisher.facts.database, excluded: a.excluded, exclusions: known, types: map[uint32]typeRow{}}
+	return &describer{logger: a.logger, database: a.publisher.facts.database, excluded: a.excluded, exclusions: known, types: map[uint32]typeRow{}}
 }
