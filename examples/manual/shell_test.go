@@ -78,7 +78,7 @@ func checkFlags(t *testing.T, p page, help map[string]string) {
 	}
 	check := func(text, arguments string) {
 		for _, flag := range matches(`(--[a-z-]*[a-z])`, arguments) {
-			assert.True(t, strings.Contains(text, " "+flag[0]+" "), "%s is unknown in %q", flag[0], arguments)
+			assertHas(t, text, " "+flag[0]+" ", "%s is unknown in %q", flag[0], arguments)
 		}
 	}
 	for _, quoted := range matches("`(--[^`*]*)`", p.prose) {

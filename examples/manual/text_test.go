@@ -25,6 +25,14 @@ func matches(pattern, text string) (groups [][]string) {
 	return groups
 }
 
+// assertHas is assert.Contains for a text that is too long to print.
+func assertHas(t *testing.T, text, part, format string, args ...any) {
+	t.Helper()
+	if !strings.Contains(text, part) {
+		t.Errorf(format, args...)
+	}
+}
+
 // linesWith returns the lines of text that have one of the words. Under the race detector, a
 // regular expression would take many seconds to read the whole tree.
 func linesWith(text string, words ...string) (lines string) {
@@ -48,7 +56,7 @@ func TestEveryBlockIsTestedOrSaysThatItIsNot(t *testing.T) {
 			case b.untested:
 				assert.Regexp(t, `not\s+run`, b.section.String(), "%s must say that the tests do not run this:\n%s", p.path, b.text)
 			case b.language == "go":
-				assert.True(t, strings.Contains(examples, unindent(b.text)), "%s: no file under examples has this:\n%s", p.path, b.text)
+				assertHas(t, examples, unindent(b.text), "%s: no file under examples has this:\n%s", p.path, b.text)
 			case b.language == "json":
 				assert.True(t, json.Valid([]byte(b.text)), "%s: %s", p.path, b.text)
 			default: // text is a diagram or a format, and TestCommands takes the other two
@@ -82,7 +90,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}
 		}
 		if p.path != "README.md" {
-			assert.True(t, strings.Contains(readFile(t, "README.md"), "]("+p.path+")"), "the README does not list %s", p.path)
+			assertHas(t, readFile(t, "README.md", "]("+p.path+")"), "the README does not list %s", p.path)
 		}
 	}
 	link := regexp.MustCompile(`(docs/[\w-]+\.md)#?([\w-]*)`)
@@ -132,7 +140,7 @@ func TestMaintainersCommandsNameWhatExists(t *testing.T) {
 	for _, p := range readPages(t) {
 		text := readFile(t, p.path)
 		for _, target := range matches("(?m)(?:^|`)make ([a-z][\\w-]*)", text) {
-			assert.True(t, strings.Contains(makefile, "\n"+target[0]+":"), "%s: make %s", p.path, target[0])
+			assertHas(t, makefile, "\n"+target[0]+":", "%s: make %s", p.path, target[0])
 		}
 		for _, dir := range matches("go (?:test|run|doc) (?:-[^C][^`\n]*? )?\\./([\\w/]+)", text) {
 			assert.DirExists(t, filepath.Join(root, dir[0]), p.path)
@@ -155,6 +163,6 @@ func TestEveryVerdictCodeOfPawlsOwnIsExplained(t *testing.T) {
 	}
 	manual := readFile(t, "docs/errors.md")
 	for code, file := range codes {
-		assert.True(t, strings.Contains(manual, "`"+code+"`"), "docs/errors.md lacks %s, from %s", code, file)
+		assertHas(t, manual, "`"+code+"`", "docs/errors.md lacks %s, from %s", code, file)
 	}
 }
