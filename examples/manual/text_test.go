@@ -90,7 +90,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}
 		}
 		if p.path != "README.md" {
-			assertHas(t, readFile(t, "README.md", "]("+p.path+")"), "the README does not list %s", p.path)
+			assertHas(t, readFile(t, "README.md"), "]("+p.path+")", "the README does not list %s", p.path)
 		}
 	}
 	link := regexp.MustCompile(`(docs/[\w-]+\.md)#?([\w-]*)`)
