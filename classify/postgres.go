@@ -16,8 +16,8 @@ var postgresStates = newTable(map[class][]string{
 	authentication: {"28P01"},
 	refused:        {"28000"}, // no such role, or no line in pg_hba.conf
 	authorization:  {"42501"},
-	readFatal:      {"3D000", "3F000", "42P01", "57P04", "XX001", "XX002"}, // missing, dropped or corrupt
-	readRetriable:  {"08", "40", "53", "57", "55P03", "55006", "25006"},    // 55006: a slot in use; 25006: a standby
+	readFatal:      {"3D000", "3F000", "42P01", "57P04", "XX001", "XX002"},       // missing, dropped or corrupt
+	readRetriable:  {"08", "40", "53", "57", "55P03", "55006", "25006", "25P03"}, // 55006: a slot in use; 25006: a standby; 25P03: idle for too long
 	readUnknown:    {"58", "XX000"},
 	oursUnknown:    {"57014", "25P02"}, // a timeout or our own cancel; an earlier error
 	oursFatal:      {"0A", "22", "23", "42"},

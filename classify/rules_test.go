@@ -49,7 +49,7 @@ func TestCodeTables(t *testing.T) {
 		},
 		"postgres": {
 			authn: "28P01", unspecified: "28000", authz: "42501", readFatal: "3D000 3F000 42P01 57P04 XX001 XX002",
-			readRetry: "55P03 55006 25006", readUnknown: "XX000", oursUnknown: "57014 25P02",
+			readRetry: "55P03 55006 25006 25P03", readUnknown: "XX000", oursUnknown: "57014 25P02",
 		},
 		"aws": {
 			oursUnknown: "RequestTimeTooSkewed RequestExpired InvalidIdentityToken IDPRejectedClaim IDPCommunicationError",

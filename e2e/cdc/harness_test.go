@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -137,6 +138,7 @@ type stream struct {
 	before func(context.Context, *pgsource.Change) error
 	// These apply from the next start, if set. deadLetters gets the values of bad records.
 	dialErr     error
+	dial        pgconn.DialFunc
 	deadLetters chan<- []byte
 
 	pipeline *pipeline.Pipeline
@@ -164,6 +166,9 @@ func newStream(db database, options ...pgsource.Option) *stream {
 func (s *stream) config() *pgx.ConnConfig {
 	config, err := pgx.ParseConfig(s.url)
 	require.NoError(s.t, err)
+	if s.dial != nil {
+		config.DialFunc = s.dial
+	}
 	return config
 }
 

@@ -42,6 +42,7 @@ func TestASnapshotsLastKeyIsNeitherShownNorQuoted(t *testing.T) {
 
 	s.exec(`ALTER TYPE diagnosis RENAME VALUE 'secret' TO 'other'`) // the server refuses the stored key, and quotes it
 	s.start().until("the last row comes", func() bool { return slices.Contains(s.events(), `cases r {"d":"other","n":300}`) })
+	assert.Contains(t, s.log.String(), "the snapshot starts again")
 	assert.NotContains(t, s.log.String(), "secret")
 }
 

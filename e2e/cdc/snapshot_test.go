@@ -3,12 +3,14 @@
 package cdc
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"log/slog"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -284,4 +286,42 @@ func TestASnapshotOutlastsMigrations(t *testing.T) {
 	require.NoError(t, migration.Commit())
 	s.requireReplica("docs")
 	assert.Zero(t, s.status().Restarts)
+}
+
+func TestARowFilterThatFailsLateInATableStopsTheStream(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, createDocuments, fillDocuments(3000), `CREATE PUBLICATION divided FOR TABLE docs WHERE (1 / (id - 2500) < 9)`)
+	newStream(db, pgsource.WithPublication("divided")).start().fails(pgsource.ErrSetup, "row filter", "public.docs", "22012")
+}
+
+// watchedConn shows each write to a function first.
+type watchedConn struct {
+	net.Conn
+	before func([]byte)
+}
+
+func (c watchedConn) Write(p []byte) (int, error) {
+	c.before(p)
+	return c.Conn.Write(p)
+}
+
+func TestAProcessThatFreezesInAChunkDoesNotHoldUpAMigration(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createDocuments, fillDocuments(10)))
+	frozen, thaw := make(chan struct{}), make(chan struct{})
+	freeze := sync.OnceFunc(func() { close(frozen); <-thaw })
+	s.dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return watchedConn{conn, func(p []byte) {
+			if bytes.Contains(p, []byte(`FROM ONLY "public"."docs"`)) {
+				freeze()
+			}
+		}}, err
+	}
+	s.start()
+	<-frozen
+	_, err := s.ExecContext(t.Context(), `SET LOCAL lock_timeout = '1min'; ALTER TABLE docs ALTER id TYPE bigint`)
+	close(thaw)
+	require.NoError(t, err)
+	s.requireReplica("docs")
 }

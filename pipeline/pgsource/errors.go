@@ -63,6 +63,12 @@ func refusesValue(err error) bool {
 	return strings.HasPrefix(sqlState(err), "22") && sqlState(err) != stateBadParameter && !cannotConvert(err)
 }
 
+// refusesParameter reports whether that value is a statement's parameter, which the error's context names.
+func refusesParameter(err error) bool {
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && refusesValue(err) && strings.Contains(e.Where, "$")
+}
+
 // judged is an error with its verdict, which package classify reads.
 type judged struct {
 	error

@@ -140,8 +140,12 @@ func (r *reader) readPatiently(ctx context.Context, from cursor) (*chunk, error)
 				r.location.display(), err, r.location.quoted(), sqlname.Quote(r.publisher.facts.role))
 		case sqlState(err) == stateLockTimeout:
 			r.wait("the snapshot waits for a lock on table " + r.location.display())
-		case refusesValue(err) && from.After != nil:
-			from = cursor{Member: from.Member} // the key's type has changed, as when an enum's label is renamed
+		case refusesParameter(err) && from.After != nil: // as when an enum's label is renamed
+			r.logger.Warn("the key's type has changed, so the snapshot starts again", "table", r.location.display())
+			from = cursor{Member: from.Member}
+		case refusesValue(err):
+			return nil, setupErrorf("the publication's row filter fails on a row of table %s (SQLSTATE %s); correct the filter or the row",
+				r.location.display(), sqlState(err))
 		case !metDDL(err) && !errors.Is(err, errMoved) && !errors.Is(err, pgx.ErrNoRows):
 			return nil, serverError("read table "+r.location.display(), err)
 		}
@@ -182,6 +186,11 @@ const viewQuery = `SELECT pg_current_snapshot()::text, to_regclass($3)::oid IS N
 	ARRAY(SELECT attnum FROM pg_attribute, pg_publication p
 		WHERE attrelid = $1 AND attgenerated = 's' AND p.oid = $2 AND to_jsonb(p) @> '{"pubgencols": "s"}')`
 
+// beginChunk has the server end the transaction if this process freezes, between statements or
+// in the middle of a result. Its lock would hold up the application's migrations.
+const beginChunk = `BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
+SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL tcp_user_timeout = '10s'`
+
 // read fills c in one short transaction.
 func (r *reader) read(ctx context.Context, c *chunk, from cursor) (err error) {
 	if r.location == (location{}) {
@@ -190,7 +199,7 @@ func (r *reader) read(ctx context.Context, c *chunk, from cursor) (err error) {
 		}
 	}
 	// The lock comes first: a table that is rewritten after the transaction's first query looks empty to it.
-	if _, err := r.conn.Exec(ctx, "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; LOCK "+r.location.clause()+" IN ACCESS SHARE MODE"); err != nil {
+	if _, err := r.conn.Exec(ctx, beginChunk+"; LOCK "+r.location.clause()+" IN ACCESS SHARE MODE"); err != nil {
 		return err
 	}
 	var snapshot, filter string
