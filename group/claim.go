@@ -114,7 +114,9 @@ func (s *session) send(m message, err error) error {
 	switch {
 	case err == nil:
 		for i := 0; i < len(m.records) && err == nil; i++ {
-			err = s.out.SendAt(s.drainCtx, m.records[i], m.at)
+			if err = s.out.SendAt(s.drainCtx, m.records[i], m.at); err != nil && i > 0 {
+				s.ownership.neededForGood()
+			}
 		}
 	case errors.Is(err, ErrBadMessage):
 		_ = s.mark() // if this stops the stream, the group's offset points at m

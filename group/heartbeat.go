@@ -31,6 +31,8 @@ type ownership struct {
 	limit time.Time
 	// unneeded says that Kafka has acknowledged all that the session has sent and will send.
 	unneeded bool
+	// halfSent says that no position covers some of its records, so unneeded does not hold for them.
+	halfSent bool
 	// The session's final position, once it is known, and the last one whose records are acknowledged.
 	final, lastAcknowledged string
 }
@@ -42,6 +44,13 @@ func (o *ownership) neededUntil(final string) {
 	defer o.mu.Unlock()
 	o.final = final
 	o.unneeded = o.unneeded || final == o.lastAcknowledged
+}
+
+// neededForGood notes that only some of a message's records were sent.
+func (o *ownership) neededForGood() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.halfSent = true
 }
 
 func (o *ownership) acknowledged(position string) {
@@ -74,7 +83,7 @@ func (o *ownership) release() {
 func (o *ownership) lost() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return !o.unneeded && !o.until.IsZero() && (hasPassed(o.until) || !o.limit.IsZero() && hasPassed(o.limit))
+	return (!o.unneeded || o.halfSent) && !o.until.IsZero() && (hasPassed(o.until) || !o.limit.IsZero() && hasPassed(o.limit))
 }
 
 // hasPassed checks the wall clock too, since the monotonic one stands still while a machine sleeps.
