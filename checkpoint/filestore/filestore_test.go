@@ -205,7 +205,7 @@ func TestLockTimeoutNamesTheLock(t *testing.T) {
 	defer frozen.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	require.ErrorContains(t, s.swap(ctx, "key", "unused", ""), frozen.Path())
+	require.ErrorContains(t, s.swap(ctx, "key", "unused", "", lockPatience), frozen.Path())
 }
 
 func TestFirstSaveSweepsOnlyOldTemporaryFiles(t *testing.T) {

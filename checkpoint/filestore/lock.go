@@ -27,7 +27,8 @@ import (
 
 const (
 	lockPoll = time.Millisecond
-	// lockPatience is how long a save waits before it replaces the lock file.
+	// lockPatience is how long a save waits before it replaces the lock file. It doubles
+	// whenever the save is revoked, or two on a slow disk would revoke each other for ever.
 	lockPatience = 500 * time.Millisecond
 )
 
@@ -37,11 +38,11 @@ var errRevoked = errors.New("the save was revoked")
 func (s *Store) tempName(key, unique string) string { return s.name(key, "."+unique+tempSuffix) }
 
 // lock takes key's lock, for the save whose temporary file is temp.
-func (s *Store) lock(ctx context.Context, key, temp string) (*flock.Flock, error) {
+func (s *Store) lock(ctx context.Context, key, temp string, patience time.Duration) (*flock.Flock, error) {
 	lock := flock.New(s.name(key, lockSuffix), flock.SetPermissions(fileMode))
 	for {
-		patience, cancel := context.WithTimeout(ctx, lockPatience)
-		locked, err := lock.TryLockContext(patience, lockPoll)
+		waiting, cancel := context.WithTimeout(ctx, patience)
+		locked, err := lock.TryLockContext(waiting, lockPoll)
 		cancel()
 		switch {
 		case locked:

@@ -3,6 +3,7 @@
 package filestore
 
 import (
+	"context"
 	"os"
 	"strings"
 	"testing"
@@ -88,5 +89,39 @@ func TestOfTwoFrozenSavesOneWins(t *testing.T) {
 		require.NoError(t, first(), "it was revoked, and has started again")
 		require.ErrorIs(t, second(), checkpoint.ErrConflict)
 		require.Equal(t, "first", read(t, s, "key"))
+	})
+}
+
+// slowDisk takes longer than lockPatience over the rename of a save.
+type slowDisk struct{ osDisk }
+
+func (d slowDisk) Rename(from, to string) error {
+	if strings.HasSuffix(to, dataSuffix) {
+		time.Sleep(700 * time.Millisecond)
+	}
+	return d.osDisk.Rename(from, to)
+}
+
+func TestOfTwoSlowSavesOneWins(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		version := write(t, open(t, dir), "key", "old", "")
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		results := make(chan error, 2)
+		for _, value := range []string{"first", "second"} {
+			s := open(t, dir)
+			s.disk = slowDisk{}
+			go func() {
+				_, err := s.Put(ctx, "key", []byte(value), version)
+				results <- err
+			}()
+			time.Sleep(100 * time.Millisecond)
+		}
+		start := time.Now()
+		a, b := <-results, <-results
+		require.Less(t, time.Since(start), 5*time.Second)
+		require.NoError(t, a)
+		require.ErrorIs(t, b, checkpoint.ErrConflict)
 	})
 }

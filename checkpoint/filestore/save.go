@@ -23,15 +23,15 @@ func (s *Store) Put(ctx context.Context, key string, value []byte, version strin
 	if len(value) > registry.MaxValueBytes {
 		return "", fmt.Errorf("%w value: it has %d bytes, and may have at most %d (4 MiB)", registry.ErrInvalid, len(value), registry.MaxValueBytes)
 	}
-	for {
-		if next, err = s.save(ctx, key, value, version); !errors.Is(err, errRevoked) {
+	for patience := lockPatience; ; patience = min(2*patience, time.Minute) {
+		if next, err = s.save(ctx, key, value, version, patience); !errors.Is(err, errRevoked) {
 			return next, err
 		}
 	}
 }
 
 // save is one try of Put.
-func (s *Store) save(ctx context.Context, key string, value []byte, version string) (next string, err error) {
+func (s *Store) save(ctx context.Context, key string, value []byte, version string, patience time.Duration) (next string, err error) {
 	// Only the check under the lock counts. This one spares a loser the I/O.
 	if err := s.expect(ctx, key, version); err != nil {
 		return "", err
@@ -47,7 +47,7 @@ func (s *Store) save(ctx context.Context, key string, value []byte, version stri
 	temp := s.tempName(key, next)
 	err = s.writeFile(temp, encode(key, next, value))
 	if err == nil {
-		err = s.swap(ctx, key, temp, version)
+		err = s.swap(ctx, key, temp, version, patience)
 	}
 	if err != nil {
 		_ = s.disk.Remove(temp) // or else a later sweep does
@@ -84,8 +84,8 @@ func (s *Store) writeFile(path string, data []byte) error {
 }
 
 // swap makes temp the key's file, if the key is still at version.
-func (s *Store) swap(ctx context.Context, key, temp, version string) error {
-	lock, err := s.lock(ctx, key, temp)
+func (s *Store) swap(ctx context.Context, key, temp, version string, patience time.Duration) error {
+	lock, err := s.lock(ctx, key, temp, patience)
 	if err != nil {
 		return err
 	}
