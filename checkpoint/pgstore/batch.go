@@ -13,7 +13,7 @@ const (
 	// maxBatch is the most calls that share a statement.
 	maxBatch = 1000
 	// turnLimit is how long a statement keeps the next one waiting. So a locked row or a dead
-	// connection delays the other calls by no more than this.
+	// connection delays the calls of other statements by no more than this.
 	turnLimit = 100 * time.Millisecond
 )
 

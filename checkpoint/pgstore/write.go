@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 )
 
@@ -37,11 +38,13 @@ const (
 	// stateLostRace is a serialization failure, which is how a concurrent write shows where the
 	// default isolation is stricter than READ COMMITTED.
 	stateLostRace = "40001"
-	// stateBadData is the class of errors about a value, such as text with a NUL in it.
-	stateBadData = "22"
 	// stateReadOnly is a standby's answer to a write.
 	stateReadOnly = "25006"
 )
+
+// rolledBack has the states and classes with which one row can undo a statement: a lost race, a
+// deadlock, a lock timeout, a bad value, a constraint, a policy, a view's check, a limit and a trigger.
+var rolledBack = []string{stateLostRace, "40P01", "55P03", "22", "23", "42", "44", "54", "P0"}
 
 // hasState reports whether err is the server's, with this SQLSTATE or one of this class.
 func hasState(err error, want string) bool {
@@ -99,7 +102,7 @@ func (w writer) together(ctx context.Context, all []change) (map[int]bool, error
 		return err
 	})
 	switch {
-	case hasState(err, stateLostRace), hasState(err, stateBadData):
+	case slices.ContainsFunc(rolledBack, func(state string) bool { return hasState(err, state) }):
 		return map[int]bool{}, nil // nothing was written, and one change may be the cause
 	case err != nil:
 		return nil, err // all may have been written, so a second try could conflict with the first

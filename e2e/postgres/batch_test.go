@@ -177,3 +177,18 @@ func TestSharedWritesSurviveACrashWithSynchronousCommitOff(t *testing.T) {
 		})
 	}
 }
+
+func TestRowThatTheServerRefusesFailsOnlyItsOwnWrite(t *testing.T) {
+	for _, condition := range []string{"insufficient_privilege", "check_violation", "raise_exception"} {
+		ctx, database := t.Context(), shared.NewDatabase(t)
+		store := open(t, database)
+		var versions [manyKeys]string
+		require.Zero(t, putAll(ctx, store, "1", &versions))
+		execSQL(t, pgtest.Connect(t, database), `
+			CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE `+condition+`; END $$;
+			CREATE TRIGGER refuse BEFORE UPDATE ON pawl.checkpoints FOR EACH ROW WHEN (NEW.key = 'key0') EXECUTE FUNCTION refuse()`)
+		errs := putAll(ctx, store, "2", &versions)
+		require.ErrorContains(t, errs[0], condition)
+		require.NoError(t, errors.Join(errs[1:]...))
+	}
+}
