@@ -64,6 +64,7 @@ type senderGroup struct {
 	sender  *producer.Sender
 	dialErr error
 	turn    chan struct{} // full while a member offers a record; waiters are served in order
+	unready bool          // under turn: the record waits for its topic's settings, and not for room
 	news    chan struct{} // full when a record has been added
 	closed  chan struct{} // closed once the sender is
 
@@ -119,8 +120,8 @@ func (g *senderGroup) run() {
 	defer close(g.closed)
 	// A Dial that hangs must not outlast the streams' own patience, since others keep joining.
 	waiting, cancel := context.WithTimeout(g.life, lifecycle.DialTimeout)
-	gather := func(s *engine.Settings) { s.Gather = gatherTime }
-	g.sender, g.dialErr = callDial(g.life, waiting, g.shared.dial, append(slices.Clip(g.opts), producer.WithWriteGuard(g.guard), gather))
+	sharing := func(s *engine.Settings) { s.Gather, s.OnUnready = gatherTime, func() { g.unready = true } }
+	g.sender, g.dialErr = callDial(g.life, waiting, g.shared.dial, append(slices.Clip(g.opts), producer.WithWriteGuard(g.guard), sharing))
 	cancel()
 	if g.verifiedAt = time.Now(); g.dialErr != nil {
 		g.end()

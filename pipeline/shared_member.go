@@ -19,6 +19,9 @@ import (
 // way to be rid of them is to cut the sender, which makes every other member replay.
 const closeLinger = 500 * time.Millisecond
 
+// unreadyPause is how long a record stands aside while its topic's settings are being read.
+const unreadyPause = 100 * time.Millisecond
+
 // sharedMember is one attempt's share of a sender. It behaves like a sender of the attempt's own.
 type sharedMember struct {
 	group *senderGroup
@@ -49,24 +52,38 @@ func (m *sharedMember) Send(ctx context.Context, r producer.Record) error {
 	if r.Context == nil {
 		r.Context = ctx // for its trace
 	}
+	for {
+		if taken, err := m.takeTurn(ctx, &r); taken || err != nil {
+			return err
+		}
+		pause, cancel := context.WithTimeout(context.Background(), unreadyPause)
+		err := m.await(ctx, r.Topic, nil, pause.Done())
+		if cancel(); err != nil {
+			return err
+		}
+	}
+}
+
+// takeTurn keeps the turn while r waits for room, and gives it up if r waits for its topic's settings.
+func (m *sharedMember) takeTurn(ctx context.Context, r *producer.Record) (taken bool, err error) {
 	g := m.group
 	select {
 	case g.turn <- struct{}{}:
 	default:
 		if err := m.await(ctx, r.Topic, g.turn, nil); err != nil {
-			return err
+			return false, err
 		}
 	}
 	defer func() { <-g.turn }()
-	for ctx.Err() == nil {
-		if taken, err := m.offer(&r); taken || err != nil {
-			return err
+	for g.unready = false; ctx.Err() == nil; {
+		if taken, err := m.offer(r); taken || err != nil || g.unready {
+			return taken, err
 		}
 		if err := m.await(ctx, r.Topic, nil, g.sender.Room()); err != nil {
-			return err
+			return false, err
 		}
 	}
-	return m.hole(fault.SendCancelled(r.Topic, ctx.Err()))
+	return false, m.hole(fault.SendCancelled(r.Topic, ctx.Err()))
 }
 
 // await waits for the turn or for room, whichever is not nil.

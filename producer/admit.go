@@ -45,6 +45,9 @@ func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) *pawl.Err
 func (s *NonTransactionalSender) admitNow(r *Record) (ready bool, err *pawl.Error) {
 	if s.settings.Destination.DurableOnly && s.check(r) == nil {
 		if decided, _ := s.durability(noWait, r.Topic); !decided {
+			if s.settings.OnUnready != nil {
+				s.settings.OnUnready()
+			}
 			return false, nil
 		}
 	}
@@ -136,8 +139,10 @@ func (s *NonTransactionalSender) durability(ctx context.Context, topic string) (
 		return true, failure(topic, -1, fault.Fatal("invalid_option", errors.New("WithDurableTopicsOnly needs a sender from Dial, and on sarama a Config.Version of 0.11 or later")))
 	}
 	known := cache.Known(topic)
+	var current *topics.Settings
 	if known == nil || !known.Read {
-		known = cmp.Or(cache.Recent(ctx, topic, kafkaconn.MaxBackoff), known, &topics.Settings{Err: errors.New("no answer from the brokers")})
+		current = cache.Recent(ctx, topic, currentFor)
+		known = cmp.Or(current, known, &topics.Settings{Err: errors.New("no answer from the brokers")})
 	}
 	switch {
 	case known.Weakness != "":
@@ -148,8 +153,8 @@ func (s *NonTransactionalSender) durability(ctx context.Context, topic string) (
 			"only durable topics are allowed, and its settings cannot be read: %w; grant this user DescribeConfigs on the topic", known.Err)))
 	case known.Read:
 		return true, nil
-	case known.Missing != nil:
-		return true, s.judge(topic, -1, known.Missing)
+	case current != nil && current.Missing != nil: // it may have been created since an older answer
+		return true, s.judge(topic, -1, current.Missing)
 	case cache.Age(topic) >= s.settings.DeliveryTimeout:
 		return true, failure(topic, -1, fault.Unavailable("delivery_timeout", fmt.Errorf(
 			"%w: the topic's settings could not be read within %v; last seen: %w", ErrDeliveryTimeout, s.settings.DeliveryTimeout, known.Err)))

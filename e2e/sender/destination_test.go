@@ -218,3 +218,17 @@ func TestOversizedRecordsCostNoDialAndNoDuplicate(t *testing.T) {
 		assert.EqualValues(t, 1, dials.Load())
 	})
 }
+
+func TestTrySendDoesNotCallATopicMissingOnAnOldAnswer(t *testing.T) {
+	f := on(t, franzEngine)
+	s := f.dial(client{}, producer.WithDurableTopicsOnly())
+	_, err := s.TrySend(numbered("late", 0))
+	require.NoError(t, err)
+	time.Sleep(18 * time.Second) // the sender's own lookups have found it missing for 10 seconds
+	f.createTopic("late", 1, map[string]string{"min.insync.replicas": "2"})
+	f.eventually("the record is taken", func() bool {
+		taken, err := s.TrySend(numbered("late", 0))
+		require.NoError(t, err)
+		return taken
+	})
+}

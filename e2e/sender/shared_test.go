@@ -8,6 +8,8 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
@@ -36,4 +38,34 @@ func TestOneDeniedTopicEndsOnlyItsStream(t *testing.T) {
 			assert.Equal(t, pipeline.StateFinished, p.Status()[0].State, "%v", p.Status()[0].LastFailure)
 		})
 	}
+}
+
+func TestTopicOfUnknownDurabilityDoesNotHoldASharedSenderBack(t *testing.T) {
+	f := on(t, franzEngine)
+	for _, name := range []string{"good", "unread"} {
+		f.createTopic(name, 1, map[string]string{"min.insync.replicas": "2"})
+	}
+	good := f.newJob("good", 1000, func(i int) producer.Record { return numbered("good", i) }, client{}, producer.WithDurableTopicsOnly())
+	unread := f.newJob("unread", 1, func(i int) producer.Record { return numbered("unread", i) }, client{})
+	failing := make(chan struct{})
+	good.before = func(_ context.Context, i int, _ *pipeline.Output) error {
+		if i == 1 { // its own topic's settings are known by now
+			failures := f.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeConfigs}, Err: kerr.UnknownServerError, Count: -1})
+			close(failing)
+			f.eventually("the other stream waits for its topic", func() bool { return failures.Hits() > 0 })
+		}
+		return nil
+	}
+	unread.before = func(context.Context, int, *pipeline.Output) error { <-failing; return nil }
+	shared := pipeline.NewSharedSender(good.Dial)
+	good.Dial, good.Shared, unread.Dial, unread.Shared = nil, shared, nil, shared
+	p := f.newPipeline(good, unread)
+	ctx, cancel := context.WithCancel(f.ctx)
+	done := make(chan error)
+	go func() { done <- p.Run(ctx) }()
+	f.eventually("the good stream finishes", func() bool { return p.Status()[0].State == pipeline.StateFinished })
+	assert.NoError(t, p.Status()[1].LastFailure, "the other still waits")
+	cancel()
+	<-done
+	assert.Zero(t, f.stored("unread"))
 }

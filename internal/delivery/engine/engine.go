@@ -92,6 +92,8 @@ type Settings struct {
 	RenewAfter int64
 	// Gather is how long a dialled engine may hold a trickle of records back, to send them together.
 	Gather time.Duration
+	// OnUnready, if set, is called by a TrySend that turns a record down for want of its topic's settings.
+	OnUnready func()
 	// FailureLevel, if set, caps the level at which failures are logged.
 	FailureLevel slog.Leveler
 	// LimitName and NoIdempotenceName, if set, are what errors call the largest record's size and
