@@ -231,3 +231,60 @@ func TestFilesAsPeopleSaveThemSurviveRotation(t *testing.T) {
 		})
 	}
 }
+
+func TestEachFileThatHasTheNameForAMomentIsSent(t *testing.T) {
+	for _, gap := range []time.Duration{300 * time.Millisecond, 1500 * time.Millisecond, 2500 * time.Millisecond} {
+		withFile(t, "line 0\n", func(r *rig) {
+			stop := r.follow()
+			for _, line := range numbered(1, 6) {
+				r.Replace(live, line+"\n")
+				r.pass(gap)
+			}
+			stop()
+			assert.Equal(r, numbered(0, 6), r.values(), gap)
+		})
+	}
+}
+
+func TestSuccessorIsSentOnceWhateverBecomesOfItDuringTheWait(t *testing.T) {
+	for name, change := range map[string]func(*rig){
+		"deleted":    func(r *rig) { r.Remove(live); r.pass(time.Minute); r.Add(live, "c\n") },
+		"extended":   func(r *rig) { r.Replace(live, "b\nc\n") },
+		"rotated":    func(r *rig) { r.Rotate("c\n") },
+		"compressed": func(r *rig) { r.Rotate("c\n"); r.Compress(live+".1", ".gz") },
+		"copied":     func(r *rig) { r.CopyTruncate("c\n") },
+	} {
+		withFile(t, "a\n", func(r *rig) {
+			stop := r.follow()
+			r.Replace(live, "b\n")
+			r.pass(time.Second)
+			change(r)
+			stop()
+			assert.Equal(r, []string{"a", "b", "c"}, r.values(), name)
+		})
+	}
+}
+
+func TestSuccessorThatIsTruncatedDuringTheWaitIsALoss(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		stop := r.follow(filesource.WithAcceptLoss())
+		r.Replace(live, "b\n")
+		r.pass(time.Second)
+		r.Rewrite(live, "c\n")
+		stop()
+		assert.Equal(r, []string{"a", "c"}, r.values())
+		assert.EqualValues(r, 1, r.status().Losses)
+	})
+}
+
+func TestFileThatIsReplacedDuringTheWaitAtAStartIsSent(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.expect([]string{"a"})
+		r.Rotate("")
+		r.expect(nil)
+		r.Remove(live + ".1")
+		r.Add(live, "b\n")
+		time.AfterFunc(time.Second, func() { r.Replace(live, "c\n") })
+		r.expect([]string{"b", "c"})
+	})
+}

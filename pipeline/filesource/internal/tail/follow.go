@@ -110,6 +110,14 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 		case r.current == nil:
 			replaced = next != nil
 			return nil
+		case r.heldIsDisplaced(s) && next == s.live:
+			if own == nil {
+				r.watch.expectsFiles = true
+			} else if err := r.checkCounters(s, own, overdue); err != nil {
+				return err
+			}
+			r.setNext(r.takeHeld(), s)
+			return nil
 		case next == nil || next.info.Size() == 0:
 			if r.pos.notes.rotated == 0 {
 				r.pos.note(func(n *notes) { n.rotated = 1 })
@@ -123,22 +131,31 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 			return err
 		}
 		if own == nil {
-			replaced, err = r.explainAbsence(ctx, opened, overdue)
+			replaced, err = r.explainAbsence(ctx, opened, overdue || r.heldIsDisplaced(s))
 		} else {
 			err = r.checkCounters(s, own, overdue)
 		}
-		if replaced || err != nil {
+		switch {
+		case replaced || err != nil:
 			_ = opened.Close()
-			return err
+			r.hold(ctx, s.live)
+		case r.held != nil && r.held.file.is(next.info):
+			_ = opened.Close()
+			r.setNext(r.takeHeld(), s) // it knows the first lines, should they have been truncated since
+		default:
+			r.setNext(newReading(ctx, &r.cfg, opened, 0), s)
+			r.next.peek(ctx)
 		}
-		r.next = &successor{reading: newReading(ctx, &r.cfg, opened, 0), finished: s.finished(), hasCopy: r.watch.copied != nil}
-		r.next.peek(ctx)
-		return nil
+		return err
 	})
 	if err == nil && replaced {
 		return r.seek(ctx)
 	}
 	return err
+}
+
+func (r *Reader) setNext(rd *reading, s *survey) {
+	r.next = &successor{reading: rd, finished: s.finished(), hasCopy: r.watch.copied != nil}
 }
 
 // explainAbsence deals with a current file that has no name any more, and no copy. It reports
@@ -209,14 +226,16 @@ func (s *survey) findCopy(ctx context.Context, original *file, entry finished) *
 	return unknown[i]
 }
 
-// awaitQuiet lets the writer finish with a rotated file.
+// awaitQuiet lets the writer finish with a rotated file. It does not wait once the next file has been
+// replaced too, since the ones after that could come and go unseen.
 func (r *Reader) awaitQuiet(ctx context.Context) error {
 	rd := r.current
 	info, err := rd.file.Stat()
 	if err != nil {
 		return err
 	}
-	mayBeOpen := !rd.file.compressed && (r.next.file.Name() == r.cfg.Path || rd.scanner.HoldsPartOfALine())
+	live, err := os.Stat(r.cfg.Path)
+	mayBeOpen := !rd.file.compressed && (err == nil && r.next.file.is(live) || rd.scanner.HoldsPartOfALine())
 	if rd.final = !mayBeOpen || r.next.quiet.observe(stampOf(info)) >= r.cfg.RotationWait; rd.final {
 		return nil
 	}

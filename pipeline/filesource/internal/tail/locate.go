@@ -61,13 +61,16 @@ func (r *Reader) seek(ctx context.Context) error {
 		}
 		// Files that are only out of reach must not drop out of the position.
 		isOwn := func(f *logFile) bool { return f.hasID(r.pos.notes.file) }
-		switch gone := s.isGone(nil) && !slices.ContainsFunc(s.rotated, isOwn); {
+		switch gone := s.isGone(nil) && r.held == nil && !slices.ContainsFunc(s.rotated, isOwn); {
 		case gone && r.cfg.Set != nil && r.cfg.Set.IsAway():
 			return permanent{io.EOF}
 		case gone && r.cfg.Set == nil && r.cfg.Follow:
 			return r.cfg.errAbsent()
 		}
-		return r.openPosition(ctx, s, overdue)
+		if err = r.openPosition(ctx, s, overdue || r.heldIsDisplaced(s)); err != nil {
+			r.hold(ctx, s.live)
+		}
+		return err
 	})
 }
 

@@ -51,6 +51,10 @@ func (r *Reader) goOnWithout(ctx context.Context, s *survey, overdue bool, damag
 	}
 	if own == nil {
 		r.nextRotation()
+		if r.heldIsDisplaced(s) && len(s.unsent(nil)) == 0 {
+			rd = r.takeHeld()
+			return &logFile{path: r.cfg.Path, info: rd.file.info}, rd, nil
+		}
 		return r.find(ctx, s)
 	}
 	if rd, err = r.resume(ctx, own, place); rd == nil {

@@ -79,6 +79,7 @@ type Reader struct {
 
 	current *reading   // the position's file, or nil while the log has no file to read
 	next    *successor // what follows current, once that is known
+	held    *reading   // the live file that a retry came upon, while that retry lasts
 	// late has the rotated files that have lines to send though the position is past
 	// them. They are read first, and the position only notes each when it is finished.
 	late []*reading

@@ -35,6 +35,7 @@ func (c *Config) errAbsent() error {
 // a rotation. It tells try when that is so. A followed file is waited for without end.
 func (r *Reader) retry(ctx context.Context, try func(overdue bool) error) error {
 	defer r.setWaiting("")
+	defer func() { r.takeHeld().close() }()
 	began := time.Now()
 	for pause := pollInterval; ; {
 		overdue := time.Since(began) >= max(leastPatience, r.cfg.RotationWait)
@@ -56,6 +57,29 @@ func (r *Reader) retry(ctx context.Context, try func(overdue bool) error) error 
 			return err
 		}
 	}
+}
+
+// hold keeps live, which may be nil, open for the rest of a retry. Its lines would otherwise
+// go unnoticed if it were replaced during the wait.
+func (r *Reader) hold(ctx context.Context, live *logFile) {
+	if r.held != nil || live == nil || live.info.Size() == 0 {
+		return
+	}
+	if opened, err := live.open(); err == nil { // the next try comes upon it again
+		r.held = newReading(ctx, &r.cfg, opened, 0)
+		r.held.peek(ctx)
+	}
+}
+
+func (r *Reader) takeHeld() (held *reading) {
+	held, r.held = r.held, nil
+	return held
+}
+
+// heldIsDisplaced reports whether the held file has lost the log's name. That ends a wait,
+// or the files after it could come and go unseen.
+func (r *Reader) heldIsDisplaced(s *survey) bool {
+	return r.held != nil && (s.live == nil || !r.held.file.is(s.live.info))
 }
 
 // sleep waits for d, or until changed, which may be nil, tells of activity.
