@@ -288,3 +288,14 @@ func TestFileThatIsReplacedDuringTheWaitAtAStartIsSent(t *testing.T) {
 		r.expect([]string{"b", "c"})
 	})
 }
+
+func TestStopJustAfterAReplacementNeedsNoHelp(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		cancel := background(r.Context(), func(ctx context.Context) error { return r.relay(ctx, filesource.WithFollow()) })
+		r.pass(5 * time.Second)
+		r.Replace(live, "b\n")
+		r.pass(1500 * time.Millisecond)
+		require.ErrorIs(r, cancel(), context.Canceled)
+		r.expect([]string{"b"})
+	})
+}

@@ -105,6 +105,9 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 		}
 		r.watch.searched = true
 		r.watch.gone = s.isGone(own)
+		if r.current != nil {
+			r.pos.noteRotated(s.live == nil || !r.current.file.is(s.live.info))
+		}
 		next := s.after(own)
 		switch {
 		case r.current == nil:
@@ -119,9 +122,6 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 			r.setNext(r.takeHeld(), s)
 			return nil
 		case next == nil || next.info.Size() == 0:
-			if r.pos.notes.rotated == 0 {
-				r.pos.note(func(n *notes) { n.rotated = 1 })
-			}
 			return nil
 		case r.current.file.is(next.info):
 			return nil // it has its name back

@@ -98,6 +98,13 @@ func (p *Position) note(change func(*notes)) {
 	n.text, p.notes = string(b), &n
 }
 
+// noteRotated notes whether the position's file has lost the log's name.
+func (p *Position) noteRotated(is bool) {
+	if is != (p.notes.rotated == 1) {
+		p.note(func(n *notes) { n.rotated = 1 - n.rotated })
+	}
+}
+
 // originOf returns the origin in the IDs of the lines in the stream's file with this number.
 func (p *Position) originOf(rotation int64) uint64 {
 	if rotation < p.notes.originFrom {
