@@ -135,3 +135,67 @@ func TestLogThatIsLeftUnderALookalikeNameIsNotGone(t *testing.T) {
 		assert.Equal(r, []string{"a", "b"}, r.values())
 	})
 }
+
+func TestRotatedFolderIsReadThoughTheLogsOwnIsEmpty(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		archive := filesource.WithRotatedDir(r.Path("archive"))
+		r.Add("logs/x/a.log", "a\n")
+		r.Add("logs/y/other.log", "")
+		r.expectSet("logs/**/*.log", []string{"a"}, archive)
+		r.Add("logs/x/a.log", "b\n")
+		r.Rename("logs/x/a.log", "archive/a.log.1")
+		r.expectSet("logs/**/*.log", []string{"b"}, archive)
+		r.expectSet("logs/**/*.log", nil, archive)
+
+		r.Remove("archive/a.log.1")
+		r.Add("archive/a.log.1", "c\n")
+		_, err := r.runSet(r.Context(), []string{"logs/**/*.log"}, archive)
+		require.ErrorIs(r, err, filesource.ErrChanged)
+	})
+}
+
+func TestLiveVolumeThatIsAwayRepeatsNothingAndHidesNoRotatedFile(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		archive := filesource.WithRotatedDir(r.Path("archive"))
+		r.Add("logs/x/a.log", "a\n")
+		r.Add("logs/y/other.log", "")
+		r.expectSet("logs/**/*.log", []string{"a"}, archive)
+		r.Rename("logs/x/a.log", "archive/a.log.1")
+		r.Add("logs/x/a.log", "b\n")
+		r.expectSet("logs/**/*.log", []string{"b"}, archive)
+
+		r.Rename("logs/x/a.log", "unmounted")
+		r.expectSet("logs/**/*.log", nil, archive)
+		r.Rename("unmounted", "logs/x/a.log")
+		r.expectSet("logs/**/*.log", nil, archive)
+
+		r.Rename("logs/x/a.log", "unmounted")
+		stop := r.followSet("logs/**/*.log", archive)
+		r.pass(time.Minute)
+		r.Add("unmounted", "c\n")
+		r.Shift("archive/a.log", 9)
+		r.Rename("unmounted", "archive/a.log.1")
+		require.ErrorIs(r, stop(), context.Canceled)
+		assert.Equal(r, []string{"a", "b", "c"}, r.values())
+	})
+}
+
+func TestNewLogInAFolderThatWasEmptyAtTheStartIsSent(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		inFolder(t, func(r *rig) {
+			r.Add("logs/a.log", "a\n")
+			r.expectSet("logs/*.log", []string{"a"})
+			r.Remove("logs/a.log")
+			stop := r.followSet("logs/*.log")
+			r.pass(time.Hour)
+			if restart {
+				require.ErrorIs(r, stop(), context.Canceled)
+			}
+			if r.Add("logs/a.log", "b\n"); restart {
+				stop = r.followSet("logs/*.log")
+			}
+			require.ErrorIs(r, stop(), context.Canceled)
+			assert.Equal(r, []string{"a", "b"}, r.values())
+		})
+	}
+}

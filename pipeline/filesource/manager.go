@@ -41,6 +41,9 @@ type member struct {
 	old    bool
 	folder os.FileInfo // in which this process has seen its live file, or nil
 
+	away     atomic.Bool // its last stream ended while its folder was away
+	archived int64       // archiveStamp before that stream began
+
 	// These tell its stream of changes to its files.
 	activity activity
 	others   atomic.Int64
@@ -188,7 +191,7 @@ func (m *manager) collect(ctx context.Context) (trouble error) {
 
 // retire removes a finished stream, and its checkpoint if the log is gone.
 func (m *manager) retire(ctx context.Context, log string, l *member) (err error) {
-	away := m.isAway(log, l.folder)
+	away := l.away.Load() || m.isAway(log, l.folder)
 	if cfg := m.settings.tailConfig(log); away || !cfg.IsGone() {
 		err = m.pipeline.Remove(ctx, l.id)
 	} else if err = m.recordPatterns(ctx); err == nil {
@@ -198,6 +201,7 @@ func (m *manager) retire(ctx context.Context, log string, l *member) (err error)
 	case err != nil:
 	case away:
 		l.state, l.old = "", false // it gets a new stream when its folder is back
+		l.away.Store(true)
 	default:
 		delete(m.logs, log)
 	}
@@ -231,9 +235,11 @@ func (m *manager) startStreams() (n census, err error) {
 		switch l := m.logs[log]; {
 		case n.active >= m.settings.maxFiles:
 			n.waiting++
-		case m.mayWait(l) && m.isAway(log, l.folder):
+		case l.away.Load() && m.isAway(log, l.folder) && l.archived == m.archiveStamp(log):
 			n.away = append(n.away, log)
 		default:
+			l.away.Store(false)
+			l.archived = m.archiveStamp(log)
 			if _, err := os.Lstat(log); err == nil {
 				l.folder, _ = os.Stat(filepath.Dir(log))
 			}
@@ -247,15 +253,18 @@ func (m *manager) startStreams() (n census, err error) {
 	return n, nil
 }
 
-// mayWait reports whether a log may be left for later while its folder is away. A run that
-// ends must not pass for complete if the log is known to have unsent lines.
-func (m *manager) mayWait(l *member) bool {
-	pos, _ := tail.ParsePosition(l.position) // the log's stream reports a bad one
-	return m.settings.follow || pos.Unread <= 0
+// archiveStamp changes when a file comes to one of the folders that a log is rotated to.
+func (m *manager) archiveStamp(log string) (sum int64) {
+	for _, dir := range m.settings.tailConfig(log).Folders {
+		if info, err := os.Stat(dir); err == nil {
+			sum += info.ModTime().UnixNano()
+		}
+	}
+	return sum
 }
 
 func (m *manager) stream(log string, l *member) pipeline.Stream {
-	s, old, folder, mayWait := m.settings, l.old, l.folder, m.mayWait(l)
+	s, old, folder := m.settings, l.old, l.folder
 	s.fileHeader, s.startAtEnd, s.logger = log, s.startAtEnd && old, s.logger.With("stream", l.id)
 	if s.stream != "" {
 		s.stream = l.id
@@ -266,7 +275,10 @@ func (m *manager) stream(log string, l *member) pipeline.Stream {
 		Wants: func(path string) bool {
 			return isNamedAfter(path, log) && (!old || m.matches(path)) && !m.excluded.hold(path)
 		},
-		IsAway: func() bool { return mayWait && m.isAway(log, folder) },
+		IsAway: func() bool {
+			l.away.Store(m.isAway(log, folder))
+			return l.away.Load()
+		},
 		Others: &l.others, Changed: l.changed,
 	}
 	stream := m.template

@@ -61,10 +61,7 @@ func (r *Reader) seek(ctx context.Context) error {
 		}
 		// Files that are only out of reach must not drop out of the position.
 		isOwn := func(f *logFile) bool { return f.hasID(r.pos.notes.file) }
-		switch gone := s.isGone(nil) && r.held == nil && !slices.ContainsFunc(s.rotated, isOwn); {
-		case gone && r.cfg.Set != nil && r.cfg.Set.IsAway():
-			return permanent{io.EOF}
-		case gone && r.cfg.Set == nil && r.cfg.Follow:
+		if r.cfg.Set == nil && r.cfg.Follow && r.held == nil && s.isGone(nil) && !slices.ContainsFunc(s.rotated, isOwn) {
 			return r.cfg.errAbsent()
 		}
 		if err = r.openPosition(ctx, s, overdue || r.heldIsDisplaced(s)); err != nil {
@@ -81,6 +78,10 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 		r.pos.ForgetLinesAhead()
 	}
 	own, rd, err := r.find(ctx, s)
+	if rd == nil && err == nil && r.mayWaitForFolder(s) {
+		r.pos.noteRotated(true) // so a new file under its name is no surprise
+		return permanent{cmp.Or(r.idle(), io.EOF)}
+	}
 	if rd == nil && (err == nil || errors.Is(err, unpack.ErrDamaged)) && (r.pos.Line > 0 || r.pos.Unread > 0) {
 		own, rd, err = r.goOnWithout(ctx, s, overdue, err)
 	}
@@ -104,6 +105,13 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 	r.enter(rd, s.finished())
 	r.watch.afterSurvey(s, r.pos.Offset)
 	return nil
+}
+
+// mayWaitForFolder reports whether one of many logs, whose position's file is absent, is left until
+// its folder is back. A run that ends must not pass for complete if there are unsent lines.
+func (r *Reader) mayWaitForFolder(s *survey) bool {
+	allSent := r.pos.Unread <= 0 && len(s.unsent(nil)) == 0
+	return r.cfg.Set != nil && s.live == nil && r.held == nil && (r.cfg.Follow || allSent) && r.cfg.Set.IsAway()
 }
 
 // sawSentLinesAhead reports whether the lines that were seen ahead of line 0 are those of the

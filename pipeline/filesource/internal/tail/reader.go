@@ -43,6 +43,7 @@ type Set struct {
 	// Wants says which files were asked for. A new stream sends the rotated ones among them too.
 	Wants func(path string) bool
 	// IsAway reports whether the log's folder may only be out of reach, as an unmounted volume is.
+	// Reading ends when it says so.
 	IsAway func() bool
 	// Others changes whenever a rotated file that was asked for appears or is written to.
 	Others *atomic.Int64

@@ -84,10 +84,8 @@ func (r *Reader) heldIsDisplaced(s *survey) bool {
 
 // sleep waits for d, or until changed, which may be nil, tells of activity.
 func (r *Reader) sleep(ctx context.Context, d time.Duration, changed <-chan struct{}) error {
-	if r.cfg.Events != nil {
-		if err := r.cfg.Events.Idle(r.pos); err != nil {
-			return err
-		}
+	if err := r.idle(); err != nil {
+		return err
 	}
 	select {
 	case <-ctx.Done():
@@ -96,6 +94,13 @@ func (r *Reader) sleep(ctx context.Context, d time.Duration, changed <-chan stru
 		r.watch.active = time.Now()
 	}
 	return ctx.Err()
+}
+
+func (r *Reader) idle() error {
+	if r.cfg.Events == nil {
+		return nil
+	}
+	return r.cfg.Events.Idle(r.pos)
 }
 
 func (r *Reader) setWaiting(reason string) {
