@@ -48,6 +48,7 @@ func New(path, topic string, opts ...Option) (pipeline.Source, error) {
 	case !info.Mode().IsRegular():
 		return pipeSource(path, topic, s, func() (io.ReadCloser, error) { return os.Open(path) }), nil
 	}
+	cfg.Past = cfg.NotePast()
 	return fileSource(cfg, topic, s), nil
 }
 

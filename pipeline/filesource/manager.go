@@ -37,8 +37,8 @@ type member struct {
 	id       string
 	position string
 	state    pipeline.State // empty while it has no stream
-	// old says that it was there when the set first ran, and so has a past that is not the set's.
-	old    bool
+	// past is nil unless it was there when the set first ran, and so has a past that is not the set's.
+	past   *tail.Past
 	folder os.FileInfo // in which this process has seen its live file, or nil
 
 	away     atomic.Bool // its last stream ended while its folder was away
@@ -50,8 +50,8 @@ type member struct {
 	changed  chan struct{}
 }
 
-func newMember(id, position string, old bool) *member {
-	return &member{id: id, position: position, old: old, changed: make(chan struct{}, 1)}
+func newMember(id, position string) *member {
+	return &member{id: id, position: position, changed: make(chan struct{}, 1)}
 }
 
 // observe wakes the log's stream if its files have changed.
@@ -112,7 +112,10 @@ func (m *manager) search(ctx context.Context, f *finder, old bool) (trouble erro
 	found, trouble := f.find(ctx)
 	for log := range found {
 		if m.logs[log] == nil {
-			m.logs[log] = newMember(streamID(m.template.ID, log), "", old)
+			m.logs[log] = newMember(streamID(m.template.ID, log), "")
+			if cfg := m.settings.tailConfig(log); old {
+				m.logs[log].past = cfg.NotePast()
+			}
 		}
 	}
 	for log, l := range m.logs {
@@ -147,7 +150,7 @@ func (m *manager) load(ctx context.Context) error {
 		stored, err := checkpoint.NewRegistry(m.template.Store).List(ctx)
 		for _, info := range stored {
 			if m.owns(m.template.ID, info.Stream) {
-				m.logs[info.Stream.Source] = newMember(info.Stream.ID, info.Position, false)
+				m.logs[info.Stream.Source] = newMember(info.Stream.ID, info.Position)
 			}
 			m.recorded = m.recorded || slices.ContainsFunc(m.patterns, func(p pattern) bool { return p.entry(m.template.ID) == info.Stream })
 		}
@@ -200,7 +203,7 @@ func (m *manager) retire(ctx context.Context, log string, l *member) (err error)
 	switch {
 	case err != nil:
 	case away:
-		l.state, l.old = "", false // it gets a new stream when its folder is back
+		l.state, l.past = "", nil // it gets a new stream when its folder is back
 		l.away.Store(true)
 	default:
 		delete(m.logs, log)
@@ -264,12 +267,13 @@ func (m *manager) archiveStamp(log string) (sum int64) {
 }
 
 func (m *manager) stream(log string, l *member) pipeline.Stream {
-	s, old, folder := m.settings, l.old, l.folder
+	s, old, folder := m.settings, l.past != nil, l.folder
 	s.fileHeader, s.startAtEnd, s.logger = log, s.startAtEnd && old, s.logger.With("stream", l.id)
 	if s.stream != "" {
 		s.stream = l.id
 	}
 	cfg := s.tailConfig(log)
+	cfg.Past = l.past
 	cfg.Set = &tail.Set{
 		// All of a log that is new to the set is wanted, even what has been rotated out of the pattern already.
 		Wants: func(path string) bool {

@@ -299,3 +299,13 @@ func TestStopJustAfterAReplacementNeedsNoHelp(t *testing.T) {
 		r.expect([]string{"b"})
 	})
 }
+
+func TestStartAtEndSkipsNothingWrittenBeforeALateStart(t *testing.T) {
+	withFile(t, "old\n", func(r *rig) {
+		source, err := filesource.New(r.path, "logs", filesource.WithStartAtEnd(), filesource.WithLogger(quiet))
+		require.NoError(r, err)
+		r.Add(live, "new\n")
+		require.NoError(r, r.run(r.Context(), source))
+		assert.Equal(r, []string{"new"}, r.values())
+	})
+}

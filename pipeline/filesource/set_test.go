@@ -334,3 +334,35 @@ func TestMatchedFilesThatAreNamedAfterAQuietLogAreFollowed(t *testing.T) {
 		assert.Equal(r, []string{"b", "c", "a", "d", "e", "f"}, r.values())
 	})
 }
+
+func TestLogThatWaitedForItsTurnSkipsNothingWrittenSinceTheStart(t *testing.T) {
+	for name, tc := range map[string]struct {
+		change     func(*rig)
+		startAtEnd bool
+		want       []string
+	}{
+		"unchanged":       {func(*rig) {}, true, nil},
+		"grown":           {func(r *rig) { r.Add(live, "new\n") }, true, []string{"new"}},
+		"rewritten":       {func(r *rig) { r.Rewrite(live, "new\n") }, true, []string{"new"}},
+		"rotated":         {func(r *rig) { r.Add(live, "new\n"); r.Rotate("") }, true, []string{"new"}},
+		"copied":          {func(r *rig) { r.Add(live, "new\n"); r.CopyTruncate("") }, true, []string{"old", "new"}},
+		"rotated, wanted": {func(r *rig) { r.Rotate("new\n") }, false, []string{"old", "new"}},
+	} {
+		inFolder(t, func(r *rig) {
+			r.Add("a.log", "")
+			r.Add(live+".1", "older\n")
+			r.Add(live, "old\n")
+			opts := []filesource.Option{filesource.WithMaxFiles(1)}
+			if tc.startAtEnd {
+				opts = append(opts, filesource.WithStartAtEnd())
+			}
+			stop := r.followSet("*.log", opts...)
+			tc.change(r)
+			r.Remove("a.log")
+			r.pass(2 * time.Minute)
+			r.Add(live, "newer\n")
+			require.ErrorIs(r, stop(), context.Canceled)
+			assert.Equal(r, append(tc.want, "newer"), r.values(), name)
+		})
+	}
+}

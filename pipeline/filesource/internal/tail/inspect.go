@@ -7,6 +7,8 @@ import (
 	"io"
 	"log/slog"
 	"slices"
+
+	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 )
 
 // These read a log beside the stream that sends it, and change nothing.
@@ -108,7 +110,7 @@ func Before(ctx context.Context, cfg Config, number int64) (Position, error) {
 	}
 	defer r.Close()
 	r.current.final = true
-	if err := r.skipLines(ctx, number-1); err != nil {
+	if err := r.skipLines(ctx, func(line *lines.Line) bool { return line.Line < number }); err != nil {
 		return Position{}, inFile(cfg.Path, err)
 	}
 	if r.current.sentTo == r.pos.Offset && r.pos.Line < number-1 {

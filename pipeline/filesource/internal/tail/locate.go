@@ -12,7 +12,7 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
-// begin starts a new stream. The rotated files that are there came before it.
+// begin starts a new stream. The rotated files of the log's past came before it.
 func (r *Reader) begin(ctx context.Context) error {
 	err := r.retry(ctx, func(bool) error {
 		s, err := r.survey(ctx, nil)
@@ -23,7 +23,7 @@ func (r *Reader) begin(ctx context.Context) error {
 			return permanent{r.cfg.errAbsent()}
 		}
 		for _, f := range s.unknown() {
-			if firstLook := r.pos.notes.folders == 0; firstLook && (r.cfg.StartAtEnd || !r.cfg.wants(f.path)) {
+			if firstLook := r.pos.notes.folders == 0; firstLook && r.cfg.Past.has(s, f) && (r.cfg.StartAtEnd || !r.cfg.wants(f.path)) {
 				f.skip(ctx)
 			}
 		}
@@ -33,15 +33,18 @@ func (r *Reader) begin(ctx context.Context) error {
 	if err != nil || !r.cfg.StartAtEnd || r.current == nil {
 		return err
 	}
-	return r.skipLines(ctx, -1)
+	end := r.cfg.Past.endIn(r.current.file)
+	if err := r.skipLines(ctx, func(line *lines.Line) bool { return line.Offset <= end }); err != nil || r.current.sentTo == r.pos.Offset {
+		return err
+	}
+	return r.seek(ctx) // back before the line that ended the skipping
 }
 
-// skipLines moves past the lines of the current file up to the one numbered last, or past
-// all that have their newline if that is negative.
-func (r *Reader) skipLines(ctx context.Context, last int64) error {
+// skipLines moves the position past the lines of the current file for as long as skip says so.
+func (r *Reader) skipLines(ctx context.Context, skip func(*lines.Line) bool) error {
 	for {
 		line, err := r.current.next(ctx)
-		if errors.Is(err, io.EOF) || err == nil && last >= 0 && line.Line > last {
+		if errors.Is(err, io.EOF) || err == nil && !skip(line) {
 			r.pos.note(func(n *notes) { n.startAt = r.pos.Offset })
 			return nil
 		}

@@ -6,6 +6,7 @@
 //
 //   - names.go says where to look, and survey.go which of the files there are finished.
 //   - locate.go finds the position's file, and follow.go what comes after that file's end.
+//   - past.go says what a new stream leaves out.
 //   - watch.go tells when the files are worth another look.
 //   - trouble.go waits out what a rotation may cause, and loss.go decides what is lost.
 package tail
@@ -33,7 +34,8 @@ type Config struct {
 	AcceptLoss   bool          // a loss is logged and counted, where it would be an error
 	Logger       *slog.Logger
 
-	Set    *Set // nil unless the log is one of many
+	Set    *Set  // nil unless the log is one of many
+	Past   *Past // may be nil
 	Events Events
 	Memory *Memory // may be nil
 }
