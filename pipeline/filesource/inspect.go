@@ -25,7 +25,8 @@ func Covered(ctx context.Context, path, position string, fn func(Line) error, op
 }
 
 // CoveredInAllFiles is [Covered] that first reads the rotated files which the stream
-// has finished, as far as they still exist. It returns how many it could not read.
+// has finished, as far as they still exist. It returns how many it could not read,
+// which includes the last file of a log that was sent to its end and then deleted.
 // Both only read, so they may run beside the stream.
 func CoveredInAllFiles(ctx context.Context, path, position string, fn func(Line) error, opts ...Option) (unread int64, err error) {
 	return covered(ctx, path, position, true, fn, opts)

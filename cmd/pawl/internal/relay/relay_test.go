@@ -70,3 +70,30 @@ func TestDefaultStreamIDIsKept(t *testing.T) {
 		assert.True(t, registry.ValidID(want))
 	}
 }
+
+func TestVerifyGoesOnPastALogThatWasSentAndDeleted(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, dir := range []string{"logs/x", "logs/y"} {
+		require.NoError(t, os.MkdirAll(dir, 0o700))
+		require.NoError(t, os.WriteFile(dir+"/a.log", []byte("a\n"), 0o600))
+	}
+	pawl := func(status int, args string) string {
+		t.Helper()
+		command := NewCommand()
+		if strings.HasPrefix(args, "verify") {
+			command = NewVerifyCommand()
+		}
+		var stdout, stderr bytes.Buffer
+		got := clitest.Execute(t.Context(), command, strings.Fields(args+" --topic t --embedded"), &stdout, &stderr)
+		require.Equal(t, status, got, stderr.String())
+		return stdout.String() + stderr.String()
+	}
+	pawl(0, "relay logs/**/*.log")
+	pawl(0, "relay logs/x/a.log")
+	require.NoError(t, os.Remove("logs/x/a.log"))
+
+	for _, args := range []string{"verify logs/**/*.log", "relay logs/**/*.log --verify"} {
+		assert.Contains(t, pawl(0, args), "1 line, 0 missing, 0 duplicates; not checked: 1 absent log")
+	}
+	assert.Contains(t, pawl(3, "verify logs/x/a.log"), "no file is left to check")
+}

@@ -134,8 +134,8 @@ func (v *verifier) checkpoints(ctx context.Context, store checkpoint.Store) ([]c
 // tally is an audit in which each file is a partition, and each line's number its position.
 type tally struct {
 	*audit.Audit
-	files           []checkedFile
-	excused, unread int64
+	files                 []checkedFile
+	excused, unread, gone int64
 }
 
 type checkedFile struct{ stream, path string }
@@ -152,8 +152,15 @@ func (v *verifier) verify(ctx context.Context, streams []checkpoint.Info, out io
 	if t.excused > 0 {
 		result += fmt.Sprintf(", and %d more in the dead-letter file", t.excused)
 	}
+	var unchecked []string
 	if t.unread > 0 {
-		result += fmt.Sprintf("; not checked: %s", run.CountOf(t.unread, "earlier rotated file"))
+		unchecked = append(unchecked, run.CountOf(t.unread, "earlier rotated file"))
+	}
+	if t.gone > 0 {
+		unchecked = append(unchecked, run.CountOf(t.gone, "absent log"))
+	}
+	if len(unchecked) > 0 {
+		result += "; not checked: " + strings.Join(unchecked, " and ")
 	}
 	fmt.Fprintln(out, result)
 	if report.Lost.Count == 0 {
@@ -182,7 +189,9 @@ func (v *verifier) audit(ctx context.Context, streams []checkpoint.Info) (*tally
 	var id []byte
 	for _, s := range streams {
 		wanted[s.Stream.ID] = true
+		hasLines := false
 		unread, err := filesource.CoveredInAllFiles(ctx, s.Stream.Source, s.Position, func(line filesource.Line) error {
+			hasLines = true
 			if id = append(append(id[:0], s.Stream.ID...), line.Position...); dead[string(id)] {
 				t.excused++
 				return nil
@@ -197,7 +206,14 @@ func (v *verifier) audit(ctx context.Context, streams []checkpoint.Info) (*tally
 		if err != nil {
 			return nil, err
 		}
-		t.unread += unread
+		switch _, absent := os.Stat(s.Stream.Source); {
+		case absent == nil || hasLines || unread == 0:
+			t.unread += unread
+		case v.isSet:
+			t.gone++
+		default:
+			return nil, fmt.Errorf("no file is left to check: %w", absent)
+		}
 	}
 	return t, v.cluster.ReadTopic(ctx, v.topic, v.patience, func(record *kgo.Record) error {
 		stream := headerValue(record, filesource.HeaderStream)

@@ -19,8 +19,15 @@ func (c Config) quietly() Config {
 }
 
 // Covered calls fn for each line that pos covers in its own file and, if withRotated, in
-// the finished files that still exist. It returns how many earlier files it has not read.
+// the finished files that still exist. It returns how many files it has not read. If withRotated,
+// that includes the position's own where the log has no live file and no line is known to be unsent.
 func Covered(ctx context.Context, cfg Config, pos Position, withRotated bool, fn func(*Line) error) (left int64, err error) {
+	if withRotated && pos.Unread <= 0 && stampAt(cfg.Path) == (stamp{}) {
+		if cfg.IsGone() {
+			return pos.Rotations + min(pos.Line, 1), nil
+		}
+		pos.noteRotated(true)
+	}
 	r, err := Open(ctx, cfg.quietly(), pos)
 	if err != nil {
 		return 0, err
