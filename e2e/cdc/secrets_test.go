@@ -90,3 +90,59 @@ func TestAnExcludedColumnStaysOutUnderANameThatTheCatalogHasLost(t *testing.T) {
 	s.start().expect(`a r {"id":1}`, `a u {"id":1}`, `b c {"id":1}`)
 	assert.Contains(t, s.log.String(), "public.a.old")
 }
+
+func TestAnExcludedColumnStaysOutWhenAnotherTakesItsPlaceOrName(t *testing.T) {
+	t.Parallel()
+	const hide = `ALTER TABLE a RENAME pin TO old; INSERT INTO a (id, old) VALUES (1, 'hidden');`
+	const swap = `ALTER TABLE a RENAME pin TO x; ALTER TABLE a RENAME note TO pin; ALTER TABLE a RENAME x TO note;`
+	for name, c := range map[string]struct{ columns, before, whileDown, want string }{
+		"a new column has its place": {
+			columns: `id int PRIMARY KEY, pin text`, want: `{"id":1}`,
+			whileDown: hide + `ALTER TABLE a DROP old; ALTER TABLE a ADD note text`,
+		},
+		"a later column has moved up": {
+			columns: `id int PRIMARY KEY, first text, pin text, last text`, want: `{"id":1,"last":null}`,
+			whileDown: hide + `ALTER TABLE a DROP first; ALTER TABLE a RENAME old TO older; ALTER TABLE a RENAME last TO note`,
+		},
+		"the key has moved up": {
+			columns: `pin text, id text PRIMARY KEY`, before: `ALTER TABLE a REPLICA IDENTITY FULL`, want: `{"id":"1"}`,
+			whileDown: hide + `ALTER TABLE a DROP old; ALTER TABLE a RENAME id TO code`,
+		},
+		"a new column has its name": {
+			columns: `id int PRIMARY KEY, pin text`, want: `{"id":1}`,
+			whileDown: hide + `ALTER TABLE a RENAME old TO older; ALTER TABLE a ADD old text`,
+		},
+		"names were swapped for a while": {
+			columns: `id int PRIMARY KEY, early text, note text, pin text`, before: `ALTER TABLE a DROP early`, want: `{"id":1}`,
+			whileDown: swap + `INSERT INTO a (id, note) VALUES (1, 'hidden');` + swap,
+		},
+		"the table is gone": {
+			columns: `id int PRIMARY KEY, pin text, note text`, want: `{"id":1,"note":null}`,
+			whileDown: hide + `DROP TABLE a`,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStream(newDatabase(t, `CREATE TABLE a (`+c.columns+`);`+c.before), pgsource.WithoutColumns("a.pin")).start().settle()
+			s.stop()
+			s.exec(c.whileDown)
+			s.start().expect(`a c ` + c.want)
+			assert.Contains(t, s.log.String(), "may be an excluded one")
+		})
+	}
+}
+
+func TestColumnsBesideAnExcludedOneAreSent(t *testing.T) {
+	t.Parallel()
+	const columns = `(id int PRIMARY KEY, x int, pin int, y int, z int);`
+	db := newDatabase(t, `CREATE TABLE changed`+columns+`CREATE TABLE dropped`+columns+`CREATE TABLE gone`+columns+`CREATE TABLE listed`+columns+
+		`CREATE PUBLICATION theirs FOR TABLE changed, dropped, gone, listed (id, y, z)`)
+	s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithoutColumns("changed.pin", "dropped.pin", "gone.pin", "listed.pin")).start().settle()
+	s.stop()
+	s.exec(`INSERT INTO changed VALUES (1, 2, 3, 4, 5); ALTER TABLE changed RENAME x TO w; ALTER TABLE changed DROP y`,
+		`ALTER TABLE dropped DROP pin; INSERT INTO dropped VALUES (1, 2, 4, 5); ALTER TABLE dropped ADD later int`,
+		`INSERT INTO gone VALUES (1, 2, 3, 4, 5); DROP TABLE gone`,
+		`INSERT INTO listed VALUES (1, 2, 3, 4, 5)`)
+	const row = ` c {"id":1,"x":2,"y":4,"z":5}`
+	s.start().expect(`changed`+row, `dropped`+row, `gone`+row, `listed c {"id":1,"y":4,"z":5}`)
+}

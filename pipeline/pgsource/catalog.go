@@ -71,6 +71,8 @@ type attribute struct {
 	PrimaryRank, IdentityRank int
 	// OperatorSchema is where a key column's comparison operators live.
 	OperatorSchema string
+	// Unlisted says that a publication's column list leaves it out.
+	Unlisted bool
 }
 
 // attributesQuery takes no lock on the table, so a migration does not hold the stream up.
@@ -82,7 +84,8 @@ SELECT a.attnum, attname, atttypid, atttypmod, attcollation, attnotnull, attgene
 	coalesce(CASE attgenerated WHEN '' THEN pg_get_expr(adbin, 0) END, ''),
 	coalesce((SELECT min(rank) FROM key WHERE key.attnum = a.attnum AND indisprimary), 0),
 	coalesce((SELECT min(rank) FROM key WHERE key.attnum = a.attnum AND indisreplident), 0),
-	coalesce((SELECT min(schema) FROM key WHERE key.attnum = a.attnum), '')
+	coalesce((SELECT min(schema) FROM key WHERE key.attnum = a.attnum), ''),
+	EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = $1 AND a.attnum <> ALL (prattrs::int2[]))
 FROM pg_attribute a LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = a.attnum
 WHERE attrelid = $1 AND a.attnum > 0 AND NOT attisdropped ORDER BY a.attnum`
 
@@ -111,12 +114,19 @@ type describer struct {
 	types      map[uint32]typeRow
 }
 
-// table makes a Table of the published columns, and returns the indexes of those it kept.
-func (d *describer) table(ctx context.Context, conn *pgx.Conn, oid uint32, name TableName, published, key []attribute) (_ *Table, kept []int, _ error) {
+// table makes a Table of the published columns, as the catalog has them now.
+func (d *describer) table(ctx context.Context, conn *pgx.Conn, oid uint32, name TableName, published, key []attribute) (*Table, error) {
 	isExcluded, err := d.excludedOf(ctx, conn, oid, name)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
+	t, _, err := d.tableWithout(ctx, conn, name, published, key, isExcluded, nil)
+	return t, err
+}
+
+// tableWithout makes a Table of the published columns, less the excluded ones and those at the
+// indexes in suspect. It returns the indexes of those it kept.
+func (d *describer) tableWithout(ctx context.Context, conn *pgx.Conn, name TableName, published, key []attribute, isExcluded func(attribute) bool, suspect []int) (_ *Table, kept []int, _ error) {
 	t := &Table{TableName: name, Database: d.database}
 	for i, a := range published {
 		if isExcluded(a) {
@@ -125,7 +135,7 @@ func (d *describer) table(ctx context.Context, conn *pgx.Conn, oid uint32, name 
 			}
 			continue
 		}
-		if a.Number == 0 && d.mayHaveBeenExcluded(oid, published) && !slices.ContainsFunc(key, func(k attribute) bool { return k.Name == a.Name }) {
+		if slices.Contains(suspect, i) {
 			d.logger.Warn("left out a column that has been dropped or renamed since, and may be an excluded one", "column", sqlname.Display(name.Schema, name.Name, a.Name))
 			continue
 		}
@@ -160,9 +170,15 @@ func (d *describer) relation(ctx context.Context, conn *pgx.Conn, m *pglogrepl.R
 	if err != nil {
 		return nil, err
 	}
+	name := TableName{m.Namespace, m.RelationName}
+	isExcluded, err := d.excludedOf(ctx, conn, m.RelationID, name)
+	if err != nil {
+		return nil, err
+	}
 	logged, key := loggedAttributes(m, attributes)
+	suspect := suspects(m, attributes, d.excludedNumbers(m, attributes, isExcluded))
 	r := &relation{width: len(logged)}
-	if r.table, r.kept, err = d.table(ctx, conn, m.RelationID, TableName{m.Namespace, m.RelationName}, logged, key); err != nil {
+	if r.table, r.kept, err = d.tableWithout(ctx, conn, name, logged, key, isExcluded, suspect); err != nil {
 		return nil, err
 	}
 	for _, i := range r.kept {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
@@ -134,9 +135,69 @@ func (d *describer) excludedOf(ctx context.Context, conn *pgx.Conn, oid uint32, 
 	}, err
 }
 
-// mayHaveBeenExcluded reports whether a logged column that the catalog no longer has could be an
-// excluded one under another name. A table that is gone has only its names to go by.
-func (d *describer) mayHaveBeenExcluded(oid uint32, logged []attribute) bool {
-	return slices.ContainsFunc(logged, func(a attribute) bool { return a.Number != 0 }) &&
-		slices.ContainsFunc(d.excluded, func(name sqlname.Name) bool { return d.exclusions[name.String()].hasTable(oid) })
+// excludedNumbers returns the numbers of the excluded columns of m's table, dropped or not. A table
+// that is gone has only its names to go by, so there a column that m has by name is not returned.
+func (d *describer) excludedNumbers(m *pglogrepl.RelationMessage, current []attribute, isExcluded func(attribute) bool) (numbers []int16) {
+	for _, a := range current {
+		if isExcluded(a) {
+			numbers = append(numbers, a.Number)
+		}
+	}
+	for _, name := range d.excluded {
+		named := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return name.EndsWith(c.Name) })
+		for number, tables := range d.exclusions[name.String()] {
+			if tables.has(m.RelationID) && (len(current) > 0 || named < 0 || named >= int(number)) {
+				numbers = append(numbers, number)
+			}
+		}
+	}
+	return numbers
+}
+
+// suspects returns the indexes of the columns of m that may be excluded ones under another name.
+//
+// The log has no column numbers, and names may have changed hands since it was written. But it
+// lists columns in the order of their numbers, and a number is never used twice. So a column is
+// suspect if it stands where an excluded one could, unless the catalog has its name, for a column
+// that could stand there too. The record's key is never suspect, since it cannot be excluded.
+func suspects(m *pglogrepl.RelationMessage, current []attribute, excluded []int16) (indexes []int) {
+	if len(excluded) == 0 {
+		return nil
+	}
+	// A placement supposes that the column with a number is at an index of m.
+	type placement struct {
+		index  int
+		number int16
+	}
+	start := placement{index: -1}
+	var named []placement
+	var published []int16 // the log has each of these if it has a later column
+	for _, a := range current {
+		if i := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name }); i >= 0 {
+			named = append(named, placement{i, a.Number})
+		}
+		if !a.Generated && !a.Unlisted {
+			published = append(published, a.Number)
+		}
+	}
+	// Two placements conflict if m has too few or too many columns between them.
+	conflict := func(p, q placement) bool {
+		if p.index > q.index {
+			p, q = q, p
+		}
+		from, _ := slices.BinarySearch(published, p.number+1)
+		to, _ := slices.BinarySearch(published, q.number)
+		between := q.index - p.index - 1
+		return p != q && (between < to-from || between >= int(q.number-p.number))
+	}
+	for i, c := range m.Columns {
+		isKey := c.Flags&1 != 0 && m.ReplicaIdentity != 'f'
+		identified := slices.ContainsFunc(named, func(p placement) bool {
+			return p.index == i && !conflict(start, p) && !slices.ContainsFunc(named, func(q placement) bool { return conflict(p, q) })
+		})
+		if !isKey && !identified && slices.ContainsFunc(excluded, func(number int16) bool { return !conflict(start, placement{i, number}) }) {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
 }

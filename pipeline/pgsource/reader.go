@@ -226,7 +226,7 @@ func (r *reader) read(ctx context.Context, c *chunk, from cursor) (err error) {
 		return a.Generated && !slices.Contains(generated, a.Number)
 	})
 	if r.table == nil || r.table.TableName != r.location.TableName || !slices.Equal(attributes, r.attributes) {
-		if r.table, _, err = r.describer.table(ctx, r.conn, r.member.Table, r.location.TableName, attributes, key); err != nil {
+		if r.table, err = r.describer.table(ctx, r.conn, r.member.Table, r.location.TableName, attributes, key); err != nil {
 			return err
 		}
 		r.attributes, r.limit = attributes, 0

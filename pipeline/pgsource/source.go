@@ -217,7 +217,7 @@ func (a *attempt) callStartHook(ctx context.Context, captured []candidate, exclu
 		if err := a.db.use(ctx, "describe table "+c.display(), func(ctx context.Context, conn *pgx.Conn) error {
 			attributes, err := collect[attribute](ctx, conn, attributesQuery, c.OID)
 			if err == nil {
-				tables[i], _, err = describer.table(ctx, conn, c.OID, c.TableName, attributes, keyOf(attributes))
+				tables[i], err = describer.table(ctx, conn, c.OID, c.TableName, attributes, keyOf(attributes))
 			}
 			return err
 		}); err != nil {
