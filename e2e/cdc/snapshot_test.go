@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -22,6 +23,7 @@ import (
 	"github.com/pawl/pawl/internal/testsupport/pgtest"
 	"github.com/pawl/pawl/pipeline/pgsource"
 	"github.com/pawl/pawl/pipeline/pgsource/pgformat"
+	"github.com/pawl/pawl/producer"
 )
 
 const createDocuments = `CREATE TABLE docs (id int PRIMARY KEY, v int, big text); ALTER TABLE docs ALTER big SET STORAGE EXTERNAL`
@@ -76,6 +78,60 @@ func TestChangesBetweenAChunkAndItsWatermarkWin(t *testing.T) {
 			s.requireOrder()
 		})
 	}
+}
+
+func TestASnapshotAdvancesBesideABatchJob(t *testing.T) {
+	t.Parallel()
+	// The keys are wide so that 1,000 rows fill the overlap, as 125,000 rows with an integer key would.
+	const fill = `INSERT INTO a SELECT repeat('x', 18000) || n, 0 FROM generate_series(1, 1000) n`
+	for name, batch := range map[string]string{"updates": `UPDATE a SET v = v + 1`, "reloads": `TRUNCATE a;` + fill} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStream(newDatabase(t, `CREATE TABLE a (id text PRIMARY KEY, v int)`, fill), pgsource.WithoutSnapshot())
+			var read atomic.Int64
+			s.encoder = func(_ context.Context, c *pgsource.Change, _ func(producer.Record) error) error {
+				if c.Op == pgsource.OpRead {
+					read.Add(1)
+				}
+				return nil
+			}
+			s.start().settle()
+			first := s.begin(batch)
+			require.NoError(t, pgsource.RequestSnapshot(t.Context(), s.config(), []string{"a"}, pgsource.WithSlot(s.slot)))
+			s.until("the snapshot waits", func() bool { return strings.Contains(s.status().Source.Waiting, "open transaction") })
+
+			// The next batch queues for its lock first, so that the table is never without a writer.
+			next, locked := s.begin(`SELECT`), make(chan error, 1)
+			go func() {
+				_, err := next.Exec(`LOCK a IN ROW EXCLUSIVE MODE`)
+				locked <- err
+			}()
+			s.until("the next batch begins", func() bool {
+				return s.holds(`SELECT count(DISTINCT pid) = 2 FROM pg_locks JOIN pg_stat_activity USING (pid)
+					WHERE datname = current_database() AND relation = 'a'::regclass AND mode = 'RowExclusiveLock'`)
+			})
+			require.NoError(t, first.Commit())
+			require.NoError(t, <-locked)
+			s.until("the rows come while the next batch is open", func() bool { return read.Load() == 1000 })
+			require.NoError(t, next.Commit())
+		})
+	}
+}
+
+func TestASnapshotSaysThatItReadsAChunkAgain(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createDocuments, fillDocuments(2000)))
+	g := s.holdAt(nth(1))
+	s.start()
+	g.wait(t)
+	s.awaitReader()
+	s.exec(`ALTER TABLE docs ADD n int; UPDATE docs SET v = 1`)
+	writer := s.begin(`LOCK docs IN ROW EXCLUSIVE MODE`) // which the new reader waits for
+	close(g.open)
+	s.until("the snapshot is held up", func() bool { return s.status().Source.Waiting != "" })
+	assert.Contains(t, s.log.String(), "reads a chunk again")
+	require.NoError(t, writer.Commit())
+	s.settle().until("the status is clear", func() bool { return s.status().Source.Waiting == "" })
 }
 
 func TestALargeValueFollowsAKeyOfAnyType(t *testing.T) {

@@ -132,7 +132,7 @@ func (f *follower) handleTruncate(m *pglogrepl.TruncateMessage) error {
 		case r.table == nil:
 			continue
 		}
-		f.snapshot.invalidate(oid)
+		f.snapshot.invalidate(oid, c.XID)
 		f.count()
 		if !f.truncates {
 			f.logger.Warn("skipped a TRUNCATE, so the topic still has the table's rows", "table", r.table.display(), "lsn", wal.LSN(c.LSN).String())

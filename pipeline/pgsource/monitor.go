@@ -70,6 +70,8 @@ func (a *attempt) report() error {
 	status := l.status()
 	if waiting := a.progress.waiting.Load(); waiting != nil {
 		status.Waiting = *waiting
+	} else if a.progress.rereading.Load() {
+		status.Waiting = whyRereading
 	}
 	a.out.Report(status)
 	return m.standbys.check(a.server, false)
@@ -79,6 +81,7 @@ func (a *attempt) report() error {
 type progress struct {
 	snapshotRows, tablesLeft atomic.Int64
 	waiting                  atomic.Pointer[string]
+	rereading                atomic.Bool // the snapshot's last chunk was given up
 
 	mu sync.Mutex
 	// unconfirmed has an entry for each second's commits, oldest first.

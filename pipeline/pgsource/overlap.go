@@ -42,13 +42,19 @@ func (v visibility) sees(xid uint32) bool {
 	return int32(xid-v.xmax) < 0 && !slices.Contains(v.open, xid)
 }
 
-// maxOverlapBytes bounds an overlap, whatever the size of a transaction.
-const maxOverlapBytes = 16 << 20
+// These bound an overlap, whatever the size and the number of the transactions.
+const (
+	maxOverlapBytes = 16 << 20
+	maxUntracked    = 1 << 20
+)
 
 // overlap holds the changes to the table in hand that a chunk may have missed.
 type overlap struct {
 	touches []touch
-	size    int
+	size    int // of touches
+	// untracked has the transactions that may have changed any row. A chunk that saw them
+	// needs none of their keys, and any other must be read again.
+	untracked []uint32
 }
 
 type touch struct {
@@ -60,10 +66,10 @@ type touch struct {
 	size    int
 }
 
-// add reports false if the overlap has grown too large.
-func (o *overlap) add(c *Change) bool {
-	if len(c.Table.Key) == 0 {
-		return true
+// add notes a change. If the keys have grown too large, it keeps only their transactions' ids.
+func (o *overlap) add(c *Change) {
+	if len(c.Table.Key) == 0 || o.lastUntrackedIs(c.XID) {
+		return
 	}
 	if c.Op == OpDelete || c.KeyChanged() {
 		o.touch(c, c.Before, false)
@@ -71,7 +77,22 @@ func (o *overlap) add(c *Change) bool {
 	if c.After != nil {
 		o.touch(c, c.After, c.After.incomplete())
 	}
-	return o.size <= maxOverlapBytes
+	if o.size > maxOverlapBytes {
+		for _, t := range o.touches {
+			o.addUntracked(t.xid)
+		}
+		o.touches, o.size = nil, 0
+	}
+}
+
+func (o *overlap) addUntracked(xid uint32) {
+	if !o.lastUntrackedIs(xid) {
+		o.untracked = append(o.untracked, xid)
+	}
+}
+
+func (o *overlap) lastUntrackedIs(xid uint32) bool {
+	return len(o.untracked) > 0 && o.untracked[len(o.untracked)-1] == xid
 }
 
 func (o *overlap) touch(c *Change, row Row, partial bool) {
@@ -84,8 +105,12 @@ func (o *overlap) touch(c *Change, row Row, partial bool) {
 }
 
 // missedBy returns the changes that c did not see, by key and in order, and forgets the
-// rest. It reports false if the table's columns changed between c and one of them.
+// rest. It reports false if c missed an untracked transaction, or if the table's columns
+// changed between c and a change that it missed.
 func (o *overlap) missedBy(c *chunk) (missed map[string][]Row, conclusive bool) {
+	if o.untracked = slices.DeleteFunc(o.untracked, c.visibility.sees); len(o.untracked) > 0 {
+		return nil, false
+	}
 	o.touches = slices.DeleteFunc(o.touches, func(t touch) bool { return c.visibility.sees(t.xid) })
 	missed, o.size = map[string][]Row{}, 0
 	for _, t := range o.touches {

@@ -115,7 +115,7 @@ func TestAChunkKeepsOnlyTheRowsThatTheStreamHasNotOvertaken(t *testing.T) {
 		{XID: 23, Op: OpUpdate, After: row("partial", "newer", "?")},
 	} {
 		change.Table = table
-		require.True(t, o.add(&change))
+		o.add(&change)
 	}
 	missed, sameShape := o.missedBy(c)
 	require.True(t, sameShape)
@@ -128,6 +128,25 @@ func TestAChunkKeepsOnlyTheRowsThatTheStreamHasNotOvertaken(t *testing.T) {
 	}
 	assert.Equal(t, []Row{row("seen", "old", "large"), row("partial", "newer", "large"), row("untouched", "old", "large")}, sent)
 	assert.Equal(t, [][]byte{[]byte("untouched")}, c.lastKey())
+}
+
+func TestKeysThatOutgrowTheOverlapVoidOnlyTheChunksThatMissedThem(t *testing.T) {
+	table := &Table{Columns: make([]Column, 1), Key: []int{0}}
+	wide := row(strings.Repeat("k", maxOverlapBytes/4))
+	for name, xids := range map[string][]uint32{"one transaction": {11, 11, 11, 11, 11, 11}, "several": {11, 10, 13, 12}} {
+		var o overlap
+		for _, xid := range xids {
+			o.add(&Change{XID: xid, Op: OpInsert, Table: table, After: wide})
+		}
+		assert.Empty(t, o.touches, name)
+		o.add(&Change{XID: 20, Op: OpInsert, Table: table, After: row("later")})
+
+		_, conclusive := o.missedBy(&chunk{table: table, visibility: visibility{xmax: 20, open: []uint32{11}}})
+		assert.False(t, conclusive, name)
+		missed, conclusive := o.missedBy(&chunk{table: table, visibility: visibility{xmax: 20, open: []uint32{9}}})
+		assert.True(t, conclusive, name)
+		assert.Equal(t, map[string][]Row{"later\x00": {nil}}, missed, name)
+	}
 }
 
 func TestNewRefusesBadOptions(t *testing.T) {

@@ -22,8 +22,10 @@ import (
 //
 // That needs the keys of every change that a chunk may have missed. The follower keeps them
 // from the moment at which it starts the reader, and the reader first waits for the
-// transactions that were writing to the table by then. If the follower loses track, it
-// starts a new reader from the last chunk that it sent.
+// transactions that were writing to the table by then. Of a TRUNCATE, or when the keys grow
+// too large, the follower keeps only the transaction's id. If a chunk proves to have missed such
+// a transaction, it starts a new reader from the last chunk that it sent. It must not do so
+// sooner: beside a run of such transactions, each new reader would wait for the next one.
 
 // Signals travel through the log as logical messages, under messagePrefix and the slot's name.
 const (
@@ -32,6 +34,8 @@ const (
 	signalSnapshot = "snapshot" // with a table's OID
 	emitSignal     = `SELECT pg_logical_emit_message(true, $1::text, $2::text)`
 )
+
+const whyRereading = "the snapshot reads a chunk again, because many rows or the table's columns changed meanwhile"
 
 // snapshots is the follower's side of the snapshot.
 type snapshots struct {
@@ -62,6 +66,7 @@ func (f *follower) adopt(found survey, skip bool) error {
 	if !pending.has(f.pos.Cursor.Member) {
 		f.snapshot.stopReader()
 		f.pos.Cursor = cursor{}
+		f.progress.rereading.Store(false)
 	}
 	f.progress.tablesLeft.Store(int64(len(pending)))
 	if !queued {
@@ -122,16 +127,19 @@ func (s *snapshots) stop() {
 	}
 }
 
-// invalidate gives up the chunks of a table that have not been sent.
-func (s *snapshots) invalidate(table uint32) {
-	if s.reader != nil && s.reader.member.Table == table && s.tracking {
-		s.stopReader()
+// invalidate voids the chunks of a table that did not see transaction xid, the one in hand.
+func (s *snapshots) invalidate(table, xid uint32) {
+	if s.tracking && s.reader.member.Table == table {
+		s.overlap.addUntracked(xid)
 	}
 }
 
 // begin decides whether a transaction must be tracked. What one chunk saw, later ones see
 // too, so a backlog costs no memory.
 func (s *snapshots) begin(xid uint32) {
+	if len(s.overlap.untracked) > maxUntracked {
+		s.stopReader()
+	}
 	s.tracking = s.reader != nil && (s.peek() == nil || !s.next.visibility.sees(xid))
 }
 
@@ -155,8 +163,8 @@ func (f *follower) besideSnapshot(table uint32, c *Change) error {
 			return err
 		}
 	}
-	if s.tracking && s.reader.member.Table == table && !s.overlap.add(c) {
-		s.stopReader()
+	if s.tracking && s.reader.member.Table == table {
+		s.overlap.add(c)
 	}
 	return nil
 }
@@ -191,9 +199,12 @@ func (f *follower) sendChunk() error {
 	c, r := s.next, s.reader
 	missed, conclusive := s.overlap.missedBy(c)
 	if !conclusive {
-		s.stopReader()
+		if s.stopReader(); !f.progress.rereading.Swap(true) {
+			f.logger.Info(whyRereading, "table", c.table.display())
+		}
 		return nil
 	}
+	f.progress.rereading.Store(false)
 	change := f.change
 	change.Op, change.Table, change.Before, change.InSnapshot = OpRead, c.table, nil, true
 	for identity, row := range c.rows() {
