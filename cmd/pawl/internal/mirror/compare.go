@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/pawl/pawl/audit"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/deadletter"
 )
 
 // errOtherTimestamps says that copies cannot have the timestamps of their originals: the output's
@@ -29,7 +31,27 @@ type comparison struct {
 	keepPartitions bool
 	since          time.Time // zero for all records
 	patience       time.Duration
-	dead           map[string]bool // the places of the dead letters
+	dead           map[deadRecord]bool
+}
+
+// deadRecord identifies the record that a dead letter excuses. Its place is not enough: a topic
+// that is created again, or another cluster's, has other records at the same offsets.
+type deadRecord struct {
+	at        string
+	timestamp int64 // in milliseconds, and -1 for none
+	content   [sha256.Size]byte
+}
+
+func newDeadRecord(at string, r *kgo.Record) deadRecord {
+	return deadRecord{at, max(-1, r.Timestamp.UnixMilli()), sha256.Sum256(appendFields(nil, r))}
+}
+
+func deadRecordOf(l deadletter.Letter) deadRecord {
+	r := kgo.Record{Key: l.Record.Key, Value: l.Record.Value, Timestamp: l.Record.Timestamp}
+	for _, h := range l.Record.Headers {
+		r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Key, Value: h.Value})
+	}
+	return newDeadRecord(l.At, &r)
 }
 
 // findings is the result for one output.
@@ -72,7 +94,7 @@ func (c *comparison) audit(ctx context.Context, inputs []string, output string, 
 				return nil
 			case withTimestamps && r.Timestamp.UnixMilli() < 0:
 				return errOtherTimestamps
-			case len(c.dead) > 0 && c.dead[pipeline.Locator{Name: result.partitions[number], Number: r.Offset}.String()]:
+			case len(c.dead) > 0 && c.dead[newDeadRecord(pipeline.Locator{Name: result.partitions[number], Number: r.Offset}.String(), r)]:
 				result.excused++
 				return nil
 			}
@@ -108,6 +130,11 @@ func (c *comparison) appendContent(id []byte, r *kgo.Record, withTimestamp bool)
 	if c.keepPartitions {
 		id = binary.AppendVarint(id, int64(r.Partition))
 	}
+	return appendFields(id, r)
+}
+
+// appendFields appends a record's key, value and headers.
+func appendFields(id []byte, r *kgo.Record) []byte {
 	id = appendNullable(appendNullable(id, r.Key), r.Value)
 	for _, h := range r.Headers {
 		id = appendNullable(append(binary.AppendVarint(id, int64(len(h.Key))), h.Key...), h.Value)

@@ -69,7 +69,7 @@ func (f *verifyOptions) verify(cmd *cobra.Command) (err error) {
 	case f.patience <= 0:
 		return exit.Usagef("--timeout must be positive")
 	}
-	c := comparison{keepPartitions: f.keepPartitions, patience: f.patience, dead: map[string]bool{}}
+	c := comparison{keepPartitions: f.keepPartitions, patience: f.patience, dead: map[deadRecord]bool{}}
 	if f.last > 0 {
 		c.since = time.Now().Add(-f.last)
 	}
@@ -85,7 +85,7 @@ func (f *verifyOptions) verify(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := deadletters.ReadExcused(f.deadLetter, func(l deadletter.Letter) { c.dead[l.At] = true }); err != nil {
+	if err := deadletters.ReadExcused(f.deadLetter, func(l deadletter.Letter) { c.dead[deadRecordOf(l)] = true }); err != nil {
 		return err
 	}
 	inputsOf := map[string][]string{}

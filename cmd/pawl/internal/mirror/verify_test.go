@@ -14,6 +14,9 @@ import (
 	"github.com/pawl/pawl/cmd/pawl/internal/clitest"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/internal/testsupport/testlog"
+	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/deadletter"
+	"github.com/pawl/pawl/producer"
 )
 
 func (c mirrorCluster) verify(t *testing.T, wantStatus int, args string) string {
@@ -106,4 +109,35 @@ func TestVerifyExpectsOnlyWhatAMirrorCopies(t *testing.T) {
 	assert.Contains(t, c.verify(t, exit.Failure, route), "3 records, 2 missing")
 	assert.Contains(t, c.verify(t, exit.OK, route+dead+" --last 1h"),
 		"1 record, 0 missing, 0 duplicates, and 1 more in the dead-letter file; not checked: 2 offsets")
+}
+
+func TestADeadLetterExcusesOnlyItsOwnRecord(t *testing.T) {
+	t.Parallel()
+	c := newMirrorCluster(t, "east")
+	original := kgo.Record{Key: []byte("k"), Headers: []kgo.RecordHeader{{Key: "h"}}, Timestamp: time.UnixMilli(1)}
+	require.NoError(t, c.client(t).ProduceSync(t.Context(), &original).FirstErr())
+	c.commit(t, 1)
+	for name, change := range map[string]func(*pipeline.DeadLetter){
+		"key":       func(d *pipeline.DeadLetter) { d.Record.Key = nil },
+		"tombstone": func(d *pipeline.DeadLetter) { d.Record.Value = []byte{} },
+		"header":    func(d *pipeline.DeadLetter) { d.Record.Headers = nil },
+		"timestamp": func(d *pipeline.DeadLetter) { d.Record.Timestamp = time.UnixMilli(2) },
+		"offset":    func(d *pipeline.DeadLetter) { d.At.Number = 1 },
+		"":          func(*pipeline.DeadLetter) {},
+	} {
+		letter := pipeline.DeadLetter{
+			At:     pipeline.Locator{Name: "a/0 offset"},
+			Record: producer.Record{Topic: "b", Key: []byte("k"), Headers: []producer.Header{{Key: "h"}}, Timestamp: time.UnixMilli(1)},
+		}
+		change(&letter)
+		path := filepath.Join(t.TempDir(), "dead")
+		file, err := deadletter.OpenFile(path)
+		require.NoError(t, err)
+		require.NoError(t, file.Write(t.Context(), letter))
+		status, want := exit.Failure, "1 record, 1 missing"
+		if name == "" {
+			status, want = exit.OK, "1 more in the dead-letter file"
+		}
+		assert.Contains(t, c.verify(t, status, "--from-topic a --topic b --dead-letter "+path), want, name)
+	}
 }
