@@ -86,14 +86,15 @@ func TestTextThatIsNotUTF8IsABadRecord(t *testing.T) {
 	assert.ErrorContains(t, s.status().LastFailure, "column public.names.name")
 	assert.NotContains(t, s.log.String(), "0xe9")
 	s.cancel()
-	<-s.done
+	require.Error(t, <-s.done)
 
 	letters := make(chan []byte, 2)
 	s.deadLetters = letters
 	s.start().settle().exec(`INSERT INTO names SELECT id + 2, name FROM names ORDER BY id`)
 	s.expect(`names r {"id":2,"name":"René"}`, `names c {"id":4,"name":"René"}`)
-	assert.Equal(t, "{\"id\":1,\"name\":\"Ren\xe9\"}", string(<-letters))
-	assert.Equal(t, "{\"id\":3,\"name\":\"Ren\xe9\"}", string(<-letters))
+	for _, id := range []string{"1", "3"} {
+		assert.Equal(t, `{"id":`+id+`,"name":"Ren`+"\xe9"+`"}`, string(<-letters))
+	}
 }
 
 func TestAByteThatTheDatabasesEncodingLacksGetsAdvice(t *testing.T) {

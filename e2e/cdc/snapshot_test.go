@@ -171,10 +171,10 @@ func TestAnOutboxRowThatIsUpdatedDuringTheSnapshotIsSent(t *testing.T) {
 			close(g.open)
 			keys, records := map[string]bool{}, s.settle().kafka.Records()
 			for _, r := range records {
-				require.Equal(t, 3000, len(r.Value))
+				require.Len(t, r.Value, 3000)
 				keys[string(r.Key)] = true
 			}
-			assert.Equal(t, rows, len(keys))
+			assert.Len(t, keys, rows)
 
 			s.exec(`UPDATE outbox SET payload = 'later'; INSERT INTO outbox VALUES (0, 'order', 'last', '')`)
 			s.await(len(records) + 1)

@@ -201,7 +201,7 @@ func (j job) run() error {
 	stopping := time.Now()
 	stop()
 	if err := <-done; err != context.Canceled { //nolint:errorlint // anything more is a stream's failure
-		return fmt.Errorf("the pipeline did not stop cleanly: %.500v", err)
+		return fmt.Errorf("the pipeline did not stop cleanly: %.500w", err)
 	}
 	figures["stop-s"] = time.Since(stopping).Seconds()
 	return json.NewEncoder(os.Stdout).Encode(figures)
