@@ -48,7 +48,7 @@ var _ = add([]mutant{
 	},
 	{
 		"a dialled producer's Errors channel is read as successes", "internal/delivery/saramaengine/dial.go",
-		"d.sink.Failed(&m.Envelope, f.Msg.Partition, explain(f.Err, d.cfg))", "d.sink.Acked(&m.Envelope, f.Msg.Partition, -1)",
+		"d.sink.Failed(&m.Envelope, f.Msg.Partition, explain(f.Err, d.cfg, d.settings.LimitName))", "d.sink.Acked(&m.Envelope, f.Msg.Partition, -1)",
 		"./e2e/sender", "FirstFailureLatches/sarama",
 	},
 	{
