@@ -65,6 +65,10 @@ func connectTo(t testing.TB, url string) database {
 
 func newDatabase(t *testing.T, statements ...string) database {
 	db := connectTo(t, shared.NewDatabase(t))
+	t.Cleanup(func() { // the server has fewer slots than there are tests; one that is still in use stays
+		_, _ = db.ExecContext(context.Background(), `SELECT pg_drop_replication_slot(slot_name)
+			FROM pg_replication_slots WHERE database = current_database() AND NOT active`)
+	})
 	db.exec(statements...)
 	return db
 }
@@ -356,12 +360,13 @@ func (s *stream) requireReplica(table string) {
 
 // gate holds a stream up at the first change for which at is true.
 type gate struct {
+	stream        *stream
 	once          sync.Once
 	reached, open chan struct{}
 }
 
 func (s *stream) holdAt(at func(*pgsource.Change) bool) *gate {
-	g := &gate{reached: make(chan struct{}), open: make(chan struct{})}
+	g := &gate{stream: s, reached: make(chan struct{}), open: make(chan struct{})}
 	s.before = func(ctx context.Context, c *pgsource.Change) (err error) {
 		if at(c) {
 			g.once.Do(func() {
@@ -380,11 +385,14 @@ func (s *stream) holdAt(at func(*pgsource.Change) bool) *gate {
 
 func (g *gate) wait(t testing.TB) {
 	t.Helper()
-	select {
-	case <-g.reached:
-	case <-time.After(patience):
-		t.Fatal("the stream did not reach the gate")
-	}
+	g.stream.until("the stream reaches the gate", func() bool {
+		select {
+		case <-g.reached:
+			return true
+		default:
+			return false
+		}
+	})
 }
 
 func nth(n int) func(*pgsource.Change) bool {
