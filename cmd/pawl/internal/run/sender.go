@@ -28,6 +28,9 @@ const (
 	defaultMaxBufferedBytes           = 32 << 20
 )
 
+// fullBatchLinger is how long a batch may fill under FullBatches. The sender's window grows with it.
+const fullBatchLinger = 10 * time.Millisecond
+
 // SenderFlags are the flags that shape a sender.
 type SenderFlags struct {
 	// DefaultCompression, if set before Register, applies when neither --compression nor the
@@ -35,8 +38,8 @@ type SenderFlags struct {
 	DefaultCompression string
 	// KeepPartitions sends each record to the partition that it names.
 	KeepPartitions bool
-	// Linger, if set, is how long franz-go lets a batch fill. The sender's window grows with it.
-	Linger time.Duration
+	// FullBatches has franz-go give up a little latency for full batches, which cost it and the brokers less.
+	FullBatches bool
 
 	DeliveryTimeout time.Duration
 	MaxRecordBytes  int
@@ -83,11 +86,13 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 		opts = slices.Concat(opts, f.senderOptions(c))
 		if f.engine == engineFranz {
 			clientOpts := append(c.FranzOptions(), kgo.ProducerBatchMaxBytes(int32(f.MaxRecordBytes)), kgo.ProducerBatchCompression(codec.Franz))
+			if f.FullBatches {
+				// Records without a key fill one partition's batch at a time. Keys are placed as by default.
+				clientOpts = append(clientOpts, kgo.ProducerLinger(min(fullBatchLinger, f.DeliveryTimeout/2)),
+					kgo.RecordPartitioner(kgo.UniformBytesPartitioner(defaultMaxRecordBytes, true, true, nil)))
+			}
 			if f.KeepPartitions {
 				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
-			}
-			if f.Linger > 0 {
-				clientOpts = append(clientOpts, kgo.ProducerLinger(min(f.Linger, f.DeliveryTimeout/2)))
 			}
 			return franz.Dial(ctx, c.Brokers, clientOpts, opts...)
 		}
