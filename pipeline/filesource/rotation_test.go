@@ -266,15 +266,19 @@ func TestSuccessorIsSentOnceWhateverBecomesOfItDuringTheWait(t *testing.T) {
 }
 
 func TestSuccessorThatIsTruncatedDuringTheWaitIsALoss(t *testing.T) {
-	withFile(t, "a\n", func(r *rig) {
-		stop := r.follow(filesource.WithAcceptLoss())
-		r.Replace(live, "b\n")
-		r.pass(time.Second)
-		r.Rewrite(live, "c\n")
-		stop()
-		assert.Equal(r, []string{"a", "c"}, r.values())
-		assert.EqualValues(r, 1, r.status().Losses)
-	})
+	for _, emptyFor := range []time.Duration{0, 500 * time.Millisecond, time.Minute} {
+		withFile(t, "a\n", func(r *rig) {
+			stop := r.follow(filesource.WithAcceptLoss())
+			r.Replace(live, "b\n")
+			r.pass(time.Second)
+			r.Rewrite(live, "")
+			r.pass(emptyFor)
+			r.Add(live, "c\n")
+			stop()
+			assert.Equal(r, []string{"a", "c"}, r.values(), emptyFor)
+			assert.EqualValues(r, 1, r.status().Losses, emptyFor)
+		})
+	}
 }
 
 func TestFileThatIsReplacedDuringTheWaitAtAStartIsSent(t *testing.T) {
@@ -307,5 +311,47 @@ func TestStartAtEndSkipsNothingWrittenBeforeALateStart(t *testing.T) {
 		r.Add(live, "new\n")
 		require.NoError(r, r.run(r.Context(), source))
 		assert.Equal(r, []string{"new"}, r.values())
+	})
+}
+
+func TestFileThatIsTruncatedDuringTheWaitAtAStartIsALoss(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.expect([]string{"a"})
+		r.Rotate("")
+		r.expect(nil)
+		r.Remove(live + ".1")
+		r.Add(live, "b\n")
+		time.AfterFunc(time.Second, func() { r.Rewrite(live, "c\n") })
+		assert.ErrorIs(r, r.relay(r.Context()), filesource.ErrChanged)
+		r.expect([]string{"c"}, filesource.WithAcceptLoss())
+	})
+}
+
+func TestEachFileThatHasTheNameForAMomentIsSentWithoutAFinalNewline(t *testing.T) {
+	for _, gap := range []time.Duration{500 * time.Millisecond, time.Second} {
+		withFile(t, "line 0", func(r *rig) {
+			stop := r.follow()
+			for _, line := range numbered(1, 6) {
+				r.Replace(live, line)
+				r.pass(gap)
+			}
+			r.Add(live, "\n")
+			stop()
+			assert.Equal(r, numbered(0, 6), r.values(), gap)
+		})
+	}
+}
+
+func TestLateStartSendsAFileWhoseCompressorKeptWholeSeconds(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		written := time.Date(1999, 1, 1, 0, 0, 0, 5e8, time.UTC)
+		require.NoError(r, os.Chtimes(r.path, written, written))
+		source, err := filesource.New(r.path, "logs", filesource.WithLogger(quiet))
+		require.NoError(r, err)
+		r.Rotate("b\n")
+		r.Compress(live+".1", ".gz")
+		require.NoError(r, os.Chtimes(r.path+".1.gz", written, written.Truncate(time.Second)))
+		require.NoError(r, r.run(r.Context(), source))
+		assert.Equal(r, []string{"a", "b"}, r.values())
 	})
 }

@@ -24,6 +24,7 @@ type successor struct {
 	*reading
 	finished []finished // without the current file, unless hasCopy
 	hasCopy  bool       // the current file lives on as another, such as a compressed one
+	hasName  bool       // the current file, or its copy, is among the rotated files
 	quiet    quiet      // of the current file
 }
 
@@ -113,13 +114,13 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 		case r.current == nil:
 			replaced = next != nil
 			return nil
-		case r.heldIsDisplaced(s) && next == s.live:
+		case next == s.live && (r.heldIsDisplaced(s) || r.heldWasTruncated(ctx)):
 			if own == nil {
 				r.watch.expectsFiles = true
 			} else if err := r.checkCounters(s, own, overdue); err != nil {
 				return err
 			}
-			r.setNext(r.takeHeld(), s)
+			r.setNext(r.takeHeld(), s, own)
 			return nil
 		case next == nil || next.info.Size() == 0:
 			return nil
@@ -141,9 +142,9 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 			r.hold(ctx, s.live)
 		case r.held != nil && r.held.file.is(next.info):
 			_ = opened.Close()
-			r.setNext(r.takeHeld(), s) // it knows the first lines, should they have been truncated since
+			r.setNext(r.takeHeld(), s, own) // it knows the first lines, should they have been truncated since
 		default:
-			r.setNext(newReading(ctx, &r.cfg, opened, 0), s)
+			r.setNext(newReading(ctx, &r.cfg, opened, 0), s, own)
 			r.next.peek(ctx)
 		}
 		return err
@@ -154,8 +155,8 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 	return err
 }
 
-func (r *Reader) setNext(rd *reading, s *survey) {
-	r.next = &successor{reading: rd, finished: s.finished(), hasCopy: r.watch.copied != nil}
+func (r *Reader) setNext(rd *reading, s *survey, own *logFile) {
+	r.next = &successor{reading: rd, finished: s.finished(), hasCopy: r.watch.copied != nil, hasName: own != nil}
 }
 
 // explainAbsence deals with a current file that has no name any more, and no copy. It reports
@@ -227,7 +228,8 @@ func (s *survey) findCopy(ctx context.Context, original *file, entry finished) *
 }
 
 // awaitQuiet lets the writer finish with a rotated file. It does not wait once the next file has been
-// replaced too, since the ones after that could come and go unseen.
+// replaced too, since the ones after that could come and go unseen. The exception is a line that is half
+// written, in a log whose old files are kept.
 func (r *Reader) awaitQuiet(ctx context.Context) error {
 	rd := r.current
 	info, err := rd.file.Stat()
@@ -235,7 +237,7 @@ func (r *Reader) awaitQuiet(ctx context.Context) error {
 		return err
 	}
 	live, err := os.Stat(r.cfg.Path)
-	mayBeOpen := !rd.file.compressed && (err == nil && r.next.file.is(live) || rd.scanner.HoldsPartOfALine())
+	mayBeOpen := !rd.file.compressed && (err == nil && r.next.file.is(live) || r.next.hasName && rd.scanner.HoldsPartOfALine())
 	if rd.final = !mayBeOpen || r.next.quiet.observe(stampOf(info)) >= r.cfg.RotationWait; rd.final {
 		return nil
 	}

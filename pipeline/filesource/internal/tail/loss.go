@@ -51,7 +51,12 @@ func (r *Reader) goOnWithout(ctx context.Context, s *survey, overdue bool, damag
 	}
 	if own == nil {
 		r.nextRotation()
-		if r.heldIsDisplaced(s) && len(s.unsent(nil)) == 0 {
+		switch {
+		case len(s.unsent(nil)) > 0:
+		case r.heldWasTruncated(ctx):
+			r.enter(r.takeHeld(), s.finished()) // the next try finds that its first lines are gone
+			return nil, nil, errMoved
+		case r.heldIsDisplaced(s):
 			rd = r.takeHeld()
 			return &logFile{path: r.cfg.Path, info: rd.file.info}, rd, nil
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"math"
+	"time"
 )
 
 // Past is how far a log had come at one moment. A stream that begins later, as after a wait for its
@@ -37,7 +38,12 @@ func (c *Config) NotePast() *Past {
 
 // has reports whether all of a rotated file of s belongs to the past.
 func (p *Past) has(s *survey, f *logFile) bool {
-	return p == nil || s.live != nil && stampOf(s.live.info) == p.live || f.info.ModTime().UnixNano() < p.before
+	if p == nil || s.live != nil && stampOf(s.live.info) == p.live {
+		return true
+	}
+	// It may be the live file of that moment, from a compressor that keeps only whole seconds.
+	mayBeLive := f.info.ModTime().Equal(time.Unix(0, p.live.modified).Truncate(time.Second))
+	return !mayBeLive && f.info.ModTime().UnixNano() < p.before
 }
 
 // endIn returns the offset up to which the content of f belongs to the past.

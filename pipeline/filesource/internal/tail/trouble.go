@@ -82,6 +82,15 @@ func (r *Reader) heldIsDisplaced(s *survey) bool {
 	return r.held != nil && (s.live == nil || !r.held.file.is(s.live.info))
 }
 
+// heldWasTruncated reports whether the held file no longer starts with the lines that were seen in it.
+func (r *Reader) heldWasTruncated(ctx context.Context) bool {
+	if r.held == nil {
+		return false
+	}
+	has, err := r.held.file.reaches(ctx, r.held.first)
+	return !has && err == nil
+}
+
 // sleep waits for d, or until changed, which may be nil, tells of activity.
 func (r *Reader) sleep(ctx context.Context, d time.Duration, changed <-chan struct{}) error {
 	if err := r.idle(); err != nil {
