@@ -146,3 +146,33 @@ func TestColumnsBesideAnExcludedOneAreSent(t *testing.T) {
 	const row = ` c {"id":1,"x":2,"y":4,"z":5}`
 	s.start().expect(`changed`+row, `dropped`+row, `gone`+row, `listed c {"id":1,"y":4,"z":5}`)
 }
+
+func TestColumnsBesideOneThatWasReplacedAreSent(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE a (id int PRIMARY KEY, x int, y int, pin int);
+		CREATE TABLE b (x int, id int PRIMARY KEY, y int, pin int); ALTER TABLE b REPLICA IDENTITY FULL`)
+	s := newStream(db, pgsource.WithoutColumns("a.pin", "b.pin")).start().settle()
+	s.stop()
+	s.exec(`INSERT INTO a VALUES (1, 2, 3, 4); ALTER TABLE a ADD x2 bigint; ALTER TABLE a DROP x; ALTER TABLE a RENAME x2 TO x`,
+		`INSERT INTO b VALUES (2, 1, 3, 4); ALTER TABLE b DROP x; ALTER TABLE b ADD x bigint`)
+	s.start().expect(`a c {"id":1,"x":2,"y":3}`, `b c {"x":2,"id":1,"y":3}`)
+}
+
+func TestAnExcludedColumnStaysOutBehindOneThatWasPublishedLater(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ n, list, publish string }{
+		"column list": {n: `int`, list: `(id, pin)`, publish: `ALTER PUBLICATION theirs SET TABLE a`},
+		"generated":   {n: `int GENERATED ALWAYS AS (id) STORED`, publish: `ALTER TABLE a ALTER n DROP EXPRESSION`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := newDatabase(t, `CREATE TABLE a (id int PRIMARY KEY, n `+c.n+`, pin text); CREATE PUBLICATION theirs FOR TABLE a `+c.list)
+			s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithoutColumns("a.pin")).start().settle()
+			s.exec(`ALTER TABLE a RENAME pin TO old`)
+			s.settle().stop()
+			s.exec(`INSERT INTO a (id, old) VALUES (1, 'hidden')`, c.publish, `ALTER TABLE a DROP old`)
+			s.start().await(1)
+			assert.Equal(t, `a c {"id":1}`, s.events()[0]) // a snapshot may follow
+		})
+	}
+}

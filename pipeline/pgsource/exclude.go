@@ -171,7 +171,7 @@ func suspects(m *pglogrepl.RelationMessage, current []attribute, excluded []int1
 	}
 	start := placement{index: -1}
 	var named []placement
-	var published []int16 // the log has each of these if it has a later column
+	var published []int16 // the log has each of these if it has a later column, unless it was published only since
 	for _, a := range current {
 		if i := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name }); i >= 0 {
 			named = append(named, placement{i, a.Number})
@@ -190,12 +190,20 @@ func suspects(m *pglogrepl.RelationMessage, current []attribute, excluded []int1
 		between := q.index - p.index - 1
 		return p != q && (between < to-from || between >= int(q.number-p.number))
 	}
+	// A name that has gone to a newer column says nothing against its neighbours.
+	named = slices.DeleteFunc(named, func(p placement) bool { return conflict(start, p) && !slices.Contains(excluded, p.number) })
 	for i, c := range m.Columns {
+		nameIsGone := !slices.ContainsFunc(current, func(a attribute) bool { return a.Name == c.Name })
+		couldBe := func(number int16) bool {
+			// If m lacks the excluded name, the columns before that one are not relied on to be in m.
+			unnamed := !slices.ContainsFunc(named, func(p placement) bool { return p.number == number })
+			return !conflict(start, placement{i, number}) || nameIsGone && unnamed && i < int(number)
+		}
 		isKey := c.Flags&1 != 0 && m.ReplicaIdentity != 'f'
 		identified := slices.ContainsFunc(named, func(p placement) bool {
 			return p.index == i && !conflict(start, p) && !slices.ContainsFunc(named, func(q placement) bool { return conflict(p, q) })
 		})
-		if !isKey && !identified && slices.ContainsFunc(excluded, func(number int16) bool { return !conflict(start, placement{i, number}) }) {
+		if !isKey && !identified && slices.ContainsFunc(excluded, couldBe) {
 			indexes = append(indexes, i)
 		}
 	}
