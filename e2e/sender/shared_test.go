@@ -66,6 +66,6 @@ func TestTopicOfUnknownDurabilityDoesNotHoldASharedSenderBack(t *testing.T) {
 	f.eventually("the good stream finishes", func() bool { return p.Status()[0].State == pipeline.StateFinished })
 	assert.NoError(t, p.Status()[1].LastFailure, "the other still waits")
 	cancel()
-	<-done
+	assert.ErrorIs(t, <-done, context.Canceled)
 	assert.Zero(t, f.stored("unread"))
 }
