@@ -44,7 +44,7 @@ var knownDifferences = map[string]string{
 	"a name is never emptied":                        `^t_name .* payload.after.*: (null|"") / "a name"`,
 	"an hstore keeps PostgreSQL's order":             `^t_hstore {"id":(10)?3} . payload.after.`,
 	"a null is never replaced by the default":        `^defaults .*\.optional: 5 / null`,
-	"generated columns are as in the log":            `^computed .* r .*\.twice: .* / absent|^computed .* schema.*\.twice: .* / absent`,
+	"generated columns are as in the log":            `^computed .* r .*\.twice: .* / absent|^computed .* schema.*\.twice: .* / absent|^computed .* c .*\.twice: absent / `,
 	"partitions have no topics of their own":         `^readings_(old|new) .* event: .* / absent`,
 }
 
