@@ -44,7 +44,7 @@ var knownDifferences = map[string]string{
 	"a name is never emptied":                        `^t_name .* payload.after.*: (null|"") / "a name"`,
 	"an hstore keeps PostgreSQL's order":             `^t_hstore {"id":(10)?3} . payload.after.`,
 	"a null is never replaced by the default":        `^defaults .*\.optional: 5 / null`,
-	"generated columns are as in the log":            `^computed .* r .*\.twice: .* / absent|^computed .* schema.*\.twice: .* / absent|^computed .* c .*\.twice: absent / `,
+	"generated columns are as in the log":            `^computed .* r .*\.twice: .* / absent|^computed .* schema.*\.twice: .* / absent`,
 	"partitions have no topics of their own":         `^readings_(old|new) .* event: .* / absent`,
 }
 
@@ -104,10 +104,16 @@ func TestEventsEqualDebeziums(t *testing.T) {
 	}
 	t.Logf("compared %d events", compared)
 	assert.Greater(t, compared, 800)
-	for reason, pattern := range knownDifferences {
+	known := maps.Clone(knownDifferences)
+	if db.holds(`current_setting('server_version_num')::int >= 180000`) {
+		// pawl's publication has the column in the log too, and the one made for Debezium does not.
+		known["generated columns are as in the log"] = `^computed {"id":100} c (payload.after.twice: absent / 200|` +
+			`schema.fields.(before|after).fields.twice: absent / {"field":"twice","optional":true,"type":"int32"})$`
+	}
+	for reason, pattern := range known {
 		assert.True(t, slices.ContainsFunc(differences, regexp.MustCompile(pattern).MatchString), "no longer differs: %s", reason)
 	}
-	differences = slices.DeleteFunc(differences, regexp.MustCompile(strings.Join(slices.Collect(maps.Values(knownDifferences)), "|")).MatchString)
+	differences = slices.DeleteFunc(differences, regexp.MustCompile(strings.Join(slices.Collect(maps.Values(known)), "|")).MatchString)
 	shown := map[string]int{}
 	for _, line := range differences {
 		table, _, _ := strings.Cut(line, " ")
