@@ -16,10 +16,11 @@ import (
 
 // instant is an engine with no client, which leaves the sender's own costs.
 type instant struct {
-	life context.Context
-	sink engine.Sink
-	hold bool // never answer
-	last *instantMessage
+	life  context.Context
+	sink  engine.Sink
+	hold  bool // never answer
+	paced bool
+	last  *instantMessage
 }
 
 type instantMessage struct {
@@ -47,7 +48,9 @@ func (e *instant) NewEnvelopes(n int) []*envelope.Envelope {
 	}
 	return envelopes
 }
-func (e *instant) Traits() engine.Traits { return engine.Traits{MaxRecordBytes: 1 << 20, Owned: true} }
+func (e *instant) Traits() engine.Traits {
+	return engine.Traits{MaxRecordBytes: 1 << 20, Owned: true, Paced: e.paced}
+}
 func (e *instant) Done() <-chan struct{} { return e.life.Done() }
 
 func (e *instant) sender(t testing.TB) *NonTransactionalSender {

@@ -28,7 +28,7 @@ func (s *NonTransactionalSender) TrySend(r Record) (taken bool, err error) {
 	}
 	size := measure(&r)
 	s.mu.Lock()
-	if err = s.ledger.Refusal(); err != nil || !ready || s.pacerFull() || !s.ledger.HasRoom(size.cost()) {
+	if err = s.ledger.Refusal(); err != nil || !ready || s.mustPause() || !s.ledger.HasRoom(size.cost()) {
 		s.wanted, s.unready = size.cost(), !ready
 		s.mu.Unlock()
 		return false, err
@@ -76,8 +76,12 @@ func (s *NonTransactionalSender) WaitForRoom(ctx context.Context) error {
 
 func (s *NonTransactionalSender) pacerFull() bool { return s.traits.Paced && s.pacer.Full() }
 
+// mustPause also holds while a Send is paused. Otherwise a TrySend that polls would take all the room
+// that acknowledgements make, and that Send would never go on.
+func (s *NonTransactionalSender) mustPause() bool { return s.paused != nil || s.pacerFull() }
+
 func (s *NonTransactionalSender) hasRoom() bool {
-	return s.ledger.Refuses() || !s.unready && !s.pacerFull() && s.ledger.HasRoom(s.wanted)
+	return s.ledger.Refuses() || !s.unready && !s.mustPause() && s.ledger.HasRoom(s.wanted)
 }
 
 // wake frees those whose wait is over.
