@@ -115,7 +115,7 @@ func (s *session) send(m message, err error) error {
 	case err == nil:
 		for i := 0; i < len(m.records) && err == nil; i++ {
 			if err = s.out.SendAt(s.drainCtx, m.records[i], m.at); err != nil && i > 0 {
-				s.ownership.neededForGood()
+				s.ownership.noteHalfSent()
 			}
 		}
 	case errors.Is(err, ErrBadMessage):

@@ -29,25 +29,25 @@ type ownership struct {
 	until time.Time
 	// limit, unless it is zero, ends the ownership whatever the heartbeats say.
 	limit time.Time
-	// unneeded says that Kafka has acknowledged all that the session has sent and will send.
-	unneeded bool
-	// halfSent says that no position covers some of its records, so unneeded does not hold for them.
+	// drained says that Kafka has acknowledged all that the session has sent and will send.
+	drained bool
+	// halfSent says that no position covers some of its records, so drained does not hold for them.
 	halfSent bool
 	// The session's final position, once it is known, and the last one whose records are acknowledged.
 	final, lastAcknowledged string
 }
 
-// neededUntil notes the session's final position. Once its records are acknowledged there is nothing
+// setFinalPosition notes the session's final position. Once its records are acknowledged there is nothing
 // left to write, whether or not the position can be committed.
-func (o *ownership) neededUntil(final string) {
+func (o *ownership) setFinalPosition(final string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.final = final
-	o.unneeded = o.unneeded || final == o.lastAcknowledged
+	o.drained = o.drained || final == o.lastAcknowledged
 }
 
-// neededForGood notes that only some of a message's records were sent.
-func (o *ownership) neededForGood() {
+// noteHalfSent notes that only some of a message's records were sent.
+func (o *ownership) noteHalfSent() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.halfSent = true
@@ -57,7 +57,7 @@ func (o *ownership) acknowledged(position string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.lastAcknowledged = position
-	o.unneeded = o.unneeded || position == o.final
+	o.drained = o.drained || position == o.final
 }
 
 func (o *ownership) renew(until time.Time) {
@@ -77,13 +77,13 @@ func (o *ownership) endBy(limit time.Time) {
 func (o *ownership) release() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.unneeded = true
+	o.drained = true
 }
 
 func (o *ownership) lost() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return (!o.unneeded || o.halfSent) && !o.until.IsZero() && (hasPassed(o.until) || !o.limit.IsZero() && hasPassed(o.limit))
+	return (!o.drained || o.halfSent) && !o.until.IsZero() && (hasPassed(o.until) || !o.limit.IsZero() && hasPassed(o.limit))
 }
 
 // hasPassed checks the wall clock too, since the monotonic one stands still while a machine sleeps.

@@ -11,10 +11,10 @@ func TestOwnershipGuardsAHalfSentMessageThoughItsPositionIsAcknowledged(t *testi
 	for _, halfSent := range []bool{false, true} {
 		o := ownership{until: time.Now().Add(-time.Second)}
 		if halfSent {
-			o.neededForGood()
+			o.noteHalfSent()
 		}
 		o.acknowledged("last")
-		o.neededUntil("last")
+		o.setFinalPosition("last")
 		o.release()
 		assert.Equal(t, halfSent, o.lost())
 	}

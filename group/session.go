@@ -137,7 +137,7 @@ func (s *session) markAndDrain() {
 // drain returns when the session's last position is committed, or cannot be.
 func (s *session) drain() {
 	_ = s.mark() // notes the final position, even if that can no longer be committed
-	s.ownership.neededUntil(s.lastMark())
+	s.ownership.setFinalPosition(s.lastMark())
 	for s.commitCtx.Err() == nil {
 		refused := s.mark() // earlier marks may pass even so
 		if err := s.out.Flush(s.commitCtx); s.commitCtx.Err() == nil && (err != nil || refused != nil || s.allCommitted()) {

@@ -18,8 +18,8 @@ const (
 	// probeInterval is the pause between two rounds of probes, unless the outage
 	// timeout is short.
 	probeInterval = 5 * time.Second
-	// stallGap is ample time for a fetch that has failed to be tried again.
-	stallGap = 10 * time.Second
+	// stallRetryTime is ample time for a fetch that has failed to be tried again.
+	stallRetryTime = 10 * time.Second
 )
 
 func (s *settings) probePause() time.Duration { return max(min(probeInterval, s.outage/4), retryPause) }
@@ -65,7 +65,7 @@ func (s *stalls) end(p partition, age time.Duration) {
 func (s *stalls) endOld() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.DeleteFunc(s.of, func(_ partition, old *stall) bool { return time.Since(old.last) > stallGap })
+	maps.DeleteFunc(s.of, func(_ partition, old *stall) bool { return time.Since(old.last) > stallRetryTime })
 }
 
 // stalled stops the member if p has been unreadable for the outage timeout.
@@ -128,7 +128,7 @@ func (s *session) probe(leader *sarama.Broker, led []partitionEpoch, next map[pa
 		case next[p.partition] >= block.LastStableOffset:
 			s.stalls.end(p.partition, 0)
 		default: // there is something to read, and sarama's larger fetch may still be failing
-			s.stalls.end(p.partition, s.cfg.Net.ReadTimeout+s.cfg.Consumer.Retry.Backoff+stallGap)
+			s.stalls.end(p.partition, s.cfg.Net.ReadTimeout+s.cfg.Consumer.Retry.Backoff+stallRetryTime)
 		}
 	}
 	s.reportStalls(failed)

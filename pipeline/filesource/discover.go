@@ -34,7 +34,7 @@ func (f *finder) find(ctx context.Context) (logs map[string]activity, trouble er
 	}
 	paths = slices.DeleteFunc(paths, f.excluded.hold)
 
-	var s *placer
+	var s *logResolver
 	logs, logOf := make(map[string]activity, len(paths)), make(map[string]string, len(paths))
 	for _, path := range paths {
 		info, err := os.Stat(path)
@@ -44,7 +44,7 @@ func (f *finder) find(ctx context.Context) (logs map[string]activity, trouble er
 		log, seen := f.logOf[path]
 		if !seen {
 			if s == nil {
-				s = f.newPlacer(paths)
+				s = f.newLogResolver(paths)
 			}
 			log = s.logFor(ctx, path)
 		}
@@ -80,32 +80,32 @@ func (s *Set) isAway(log string, seenIn os.FileInfo) bool {
 	return true
 }
 
-// placer tells to which log each new file of one search belongs.
-type placer struct {
+// logResolver tells to which log each new file of one search belongs.
+type logResolver struct {
 	*finder
 	present map[string]bool
-	// homes has, for each folder that rotated files are moved to, the folders that they come from.
-	homes  map[string][]string
-	claims map[string][]string // by log
+	// liveFolders has, for each folder that rotated files are moved to, the folders that they come from.
+	liveFolders map[string][]string
+	claims      map[string][]string // by log
 }
 
-func (f *finder) newPlacer(paths []string) *placer {
-	s := &placer{finder: f, present: map[string]bool{}, homes: map[string][]string{}, claims: map[string][]string{}}
+func (f *finder) newLogResolver(paths []string) *logResolver {
+	s := &logResolver{finder: f, present: map[string]bool{}, liveFolders: map[string][]string{}, claims: map[string][]string{}}
 	for _, log := range f.logOf {
 		paths = append(paths, log) // it may be absent for a moment
 	}
 	for _, path := range paths {
 		s.present[path] = true
 		for _, dir := range f.settings.tailConfig(path).Folders {
-			if home := filepath.Dir(path); !slices.Contains(s.homes[dir], home) {
-				s.homes[dir] = append(s.homes[dir], home)
+			if home := filepath.Dir(path); !slices.Contains(s.liveFolders[dir], home) {
+				s.liveFolders[dir] = append(s.liveFolders[dir], home)
 			}
 		}
 	}
 	return s
 }
 
-func (s *placer) exists(log string) bool {
+func (s *logResolver) exists(log string) bool {
 	if s.present[log] {
 		return true
 	}
@@ -114,7 +114,7 @@ func (s *placer) exists(log string) bool {
 }
 
 // logFor returns the log that a file belongs to. That is never a file which was not asked for.
-func (s *placer) logFor(ctx context.Context, path string) string {
+func (s *logResolver) logFor(ctx context.Context, path string) string {
 	if _, known := s.position(path); known {
 		return path
 	}
@@ -128,12 +128,12 @@ func (s *placer) logFor(ctx context.Context, path string) string {
 		}
 	}
 	own, name := filepath.Dir(path), filepath.Base(path)
-	for _, dir := range append(slices.Clip(s.homes[own]), own) {
+	for _, dir := range append(slices.Clip(s.liveFolders[own]), own) {
 		live, certain := tail.LiveName(name, func(name string) bool { return s.exists(filepath.Join(dir, name)) })
 		log := filepath.Join(dir, live)
 		switch {
 		case dir != own && (live == name || !s.exists(log)), !s.matches(log):
-		case certain || slices.Contains(s.claimsOf(ctx, log), path):
+		case certain || slices.Contains(s.rotationsOf(ctx, log), path):
 			return log
 		}
 	}
@@ -143,8 +143,8 @@ func (s *placer) logFor(ctx context.Context, path string) string {
 	return path
 }
 
-// claimsOf returns the files that the checkpoint of a log shows to be rotations of it.
-func (s *placer) claimsOf(ctx context.Context, log string) []string {
+// rotationsOf returns the files that the checkpoint of a log shows to be rotations of it.
+func (s *logResolver) rotationsOf(ctx context.Context, log string) []string {
 	if _, asked := s.claims[log]; !asked {
 		text, _ := s.position(log)
 		pos, _ := tail.ParsePosition(text)                                   // the log's stream reports a bad one

@@ -24,16 +24,16 @@ type manager struct {
 	pipeline *pipeline.Pipeline
 	template pipeline.Stream
 
-	logs     map[string]*member // by the path of the live file
-	total    pipeline.Status    // of the streams that have been removed
-	complete bool               // every log has been sent to its end
-	gaveUp   bool               // a stream has spent its restarts on trouble that may pass
-	trouble  string             // the last that was logged
-	recorded bool               // the store has an entry for a pattern
+	logs     map[string]*trackedLog // by the path of the live file
+	total    pipeline.Status        // of the streams that have been removed
+	complete bool                   // every log has been sent to its end
+	gaveUp   bool                   // a stream has spent its restarts on trouble that may pass
+	trouble  string                 // the last that was logged
+	recorded bool                   // the store has an entry for a pattern
 }
 
-// member is a log that has a stream, or is waiting for one.
-type member struct {
+// trackedLog is a log that has a stream, or is waiting for one.
+type trackedLog struct {
 	id       string
 	position string
 	state    pipeline.State // empty while it has no stream
@@ -50,12 +50,12 @@ type member struct {
 	changed  chan struct{}
 }
 
-func newMember(id, position string) *member {
-	return &member{id: id, position: position, changed: make(chan struct{}, 1)}
+func newTrackedLog(id, position string) *trackedLog {
+	return &trackedLog{id: id, position: position, changed: make(chan struct{}, 1)}
 }
 
 // observe wakes the log's stream if its files have changed.
-func (l *member) observe(now activity) {
+func (l *trackedLog) observe(now activity) {
 	if now == l.activity {
 		return
 	}
@@ -83,7 +83,7 @@ func (m *manager) manage(ctx context.Context) error {
 		interval = searchInterval
 	}
 	for first := true; ; first = false {
-		trouble := m.collect(ctx)
+		trouble := m.removeFinished(ctx)
 		if first || m.settings.follow {
 			trouble = cmp.Or(m.search(ctx, f, first && firstRun), trouble)
 		}
@@ -112,7 +112,7 @@ func (m *manager) search(ctx context.Context, f *finder, old bool) (trouble erro
 	found, trouble := f.find(ctx)
 	for log := range found {
 		if m.logs[log] == nil {
-			m.logs[log] = newMember(streamID(m.template.ID, log), "")
+			m.logs[log] = newTrackedLog(streamID(m.template.ID, log), "")
 			if cfg := m.settings.tailConfig(log); old {
 				m.logs[log].past = cfg.NotePast()
 			}
@@ -150,14 +150,14 @@ func (m *manager) load(ctx context.Context) error {
 		stored, err := checkpoint.NewRegistry(m.template.Store).List(ctx)
 		for _, info := range stored {
 			if m.owns(m.template.ID, info.Stream) {
-				m.logs[info.Stream.Source] = newMember(info.Stream.ID, info.Position)
+				m.logs[info.Stream.Source] = newTrackedLog(info.Stream.ID, info.Position)
 			}
 			m.recorded = m.recorded || slices.ContainsFunc(m.patterns, func(p pattern) bool { return p.entry(m.template.ID) == info.Stream })
 		}
 		switch {
 		case err == nil || ctx.Err() != nil:
 			return nil //nolint:nilerr // a stop is no failure
-		case classify.Classify(err).Disposition == classify.Fatal, !m.settings.follow && time.Since(began) >= storePatience:
+		case classify.Classify(err).Disposition == classify.Fatal, !m.settings.follow && time.Since(began) >= storeOutageTimeout:
 			return err
 		}
 		m.report(err)
@@ -165,8 +165,8 @@ func (m *manager) load(ctx context.Context) error {
 	}
 }
 
-// collect takes finished streams out of the pipeline, and the checkpoints of logs that are gone.
-func (m *manager) collect(ctx context.Context) (trouble error) {
+// removeFinished takes finished streams out of the pipeline, and the checkpoints of logs that are gone.
+func (m *manager) removeFinished(ctx context.Context) (trouble error) {
 	statuses := map[string]pipeline.Status{}
 	for _, st := range m.pipeline.Status() {
 		statuses[st.Stream] = st
@@ -181,7 +181,7 @@ func (m *manager) collect(ctx context.Context) (trouble error) {
 		if l.state, l.position = st.State, cmp.Or(st.Position, l.position); st.State != pipeline.StateFinished {
 			continue
 		}
-		if err := m.retire(ctx, log, l); err != nil {
+		if err := m.removeStream(ctx, log, l); err != nil {
 			if ctx.Err() == nil {
 				trouble = err // a checkpoint that stays does no harm, and the next look tries again
 			}
@@ -192,8 +192,8 @@ func (m *manager) collect(ctx context.Context) (trouble error) {
 	return trouble
 }
 
-// retire removes a finished stream, and its checkpoint if the log is gone.
-func (m *manager) retire(ctx context.Context, log string, l *member) (err error) {
+// removeStream removes a finished stream, and its checkpoint if the log is gone.
+func (m *manager) removeStream(ctx context.Context, log string, l *trackedLog) (err error) {
 	away := l.away.Load() || m.isAway(log, l.folder)
 	if cfg := m.settings.tailConfig(log); away || !cfg.IsGone() {
 		err = m.pipeline.Remove(ctx, l.id)
@@ -211,14 +211,14 @@ func (m *manager) retire(ctx context.Context, log string, l *member) (err error)
 	return err
 }
 
-// census counts the logs that are being read, and those that the limit keeps waiting.
-type census struct {
+// logCounts counts the logs that are being read, and those that the limit keeps waiting.
+type logCounts struct {
 	active, waiting int
 	away            []string // the logs that wait for their folder
 }
 
 // startStreams starts as many as the limit allows.
-func (m *manager) startStreams() (n census, err error) {
+func (m *manager) startStreams() (n logCounts, err error) {
 	var idle []string
 	for log, l := range m.logs {
 		switch l.state {
@@ -266,7 +266,7 @@ func (m *manager) archiveStamp(log string) (sum int64) {
 	return sum
 }
 
-func (m *manager) stream(log string, l *member) pipeline.Stream {
+func (m *manager) stream(log string, l *trackedLog) pipeline.Stream {
 	s, old, folder := m.settings, l.past != nil, l.folder
 	s.fileHeader, s.startAtEnd, s.logger = log, s.startAtEnd && old, s.logger.With("stream", l.id)
 	if s.stream != "" {

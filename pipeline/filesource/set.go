@@ -23,8 +23,8 @@ const (
 	searchInterval = time.Second
 	// endInterval is how often a set that is not followed looks whether its streams have ended.
 	endInterval = 20 * time.Millisecond
-	// storePatience is how long a set that is not followed waits for a store that is down.
-	storePatience = time.Minute
+	// storeOutageTimeout is how long a set that is not followed waits for a store that is down.
+	storeOutageTimeout = time.Minute
 
 	// A stream's id is the set's, a part of the file's name and a hash of its path.
 	maxSetIDBytes, idNameBytes, idHashBytes = 64, 40, 8
@@ -110,7 +110,7 @@ func (s *Set) owns(id string, stream checkpoint.Stream) bool {
 //
 // The error is as [pipeline.Pipeline.Run]'s. The status adds up those of all the streams.
 func (s *Set) Run(ctx context.Context, p *pipeline.Pipeline, template pipeline.Stream) (pipeline.Status, error) {
-	m := &manager{Set: s, pipeline: p, template: template, logs: map[string]*member{}}
+	m := &manager{Set: s, pipeline: p, template: template, logs: map[string]*trackedLog{}}
 	m.total = pipeline.Status{Stream: template.ID, State: pipeline.StateFailed}
 	if !registry.ValidID(template.ID) || len(template.ID) > maxSetIDBytes || template.Store == nil {
 		return m.total, fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("invalid_option",

@@ -99,8 +99,8 @@ func (f *file) startsWith(ctx context.Context, r io.Reader) (digest, bool) {
 	}
 }
 
-// reaches reports whether f has the bytes before place.
-func (f *file) reaches(ctx context.Context, place lines.Place) (bool, error) {
+// hasBytesUpTo reports whether f has the bytes before place.
+func (f *file) hasBytesUpTo(ctx context.Context, place lines.Place) (bool, error) {
 	var d digest
 	if err := d.extend(f.content(ctx), place.Offset); err != nil && !errors.Is(err, io.EOF) {
 		return false, err

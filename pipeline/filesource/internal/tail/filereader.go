@@ -8,8 +8,8 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 )
 
-// reading is one open file, and how far it has been read.
-type reading struct {
+// fileReader is one open file, and how far it has been read.
+type fileReader struct {
 	cfg     *Config
 	file    *file
 	cursor  *cursor
@@ -19,31 +19,31 @@ type reading struct {
 	sentTo   int64 // lines that end at or before this offset have been sent
 	final    bool  // its next end is its last, so a line without a newline counts
 	ended    bool  // that end has come
-	givenUp  bool  // the rest of it is lost
+	restLost bool  // the rest of it is lost
 
 	first lines.Place // the end of the first lines that were seen of it
 }
 
-func newReading(ctx context.Context, cfg *Config, f *file, rotation int64) *reading {
-	rd := &reading{cfg: cfg, file: f, rotation: rotation}
+func newFileReader(ctx context.Context, cfg *Config, f *file, rotation int64) *fileReader {
+	rd := &fileReader{cfg: cfg, file: f, rotation: rotation}
 	rd.rewind(ctx)
 	return rd
 }
 
-func (rd *reading) rewind(ctx context.Context) {
+func (rd *fileReader) rewind(ctx context.Context) {
 	rd.cursor = &cursor{ctx: ctx, file: rd.file}
 	rd.scanner, rd.ended = lines.NewScanner(rd.file.decode(rd.cursor), rd.cfg.Lines), false
 }
 
-func (rd *reading) close() {
+func (rd *fileReader) close() {
 	if rd != nil {
 		_ = rd.file.Close() // only read from
 	}
 }
 
 // next returns the next line that has not been sent, or io.EOF.
-func (rd *reading) next(ctx context.Context) (line *lines.Line, err error) {
-	for !rd.givenUp {
+func (rd *fileReader) next(ctx context.Context) (line *lines.Line, err error) {
+	for !rd.restLost {
 		if rd.ended {
 			line, err = rd.scanner.Last()
 		} else {
@@ -69,8 +69,8 @@ func (rd *reading) next(ctx context.Context) (line *lines.Line, err error) {
 
 // peek sets first to the place after the file's first two lines, since the first may be a header.
 // It stops before a bad line, which may yet be mended.
-func (rd *reading) peek(ctx context.Context) {
-	ahead := newReading(ctx, rd.cfg, rd.file, 0)
+func (rd *fileReader) peek(ctx context.Context) {
+	ahead := newFileReader(ctx, rd.cfg, rd.file, 0)
 	ahead.final = true
 	for range 2 {
 		line, err := ahead.next(ctx)
@@ -82,7 +82,7 @@ func (rd *reading) peek(ctx context.Context) {
 }
 
 // unread returns how many bytes are known to follow the last line.
-func (rd *reading) unread() int64 {
+func (rd *fileReader) unread() int64 {
 	if rd.file.compressed {
 		return max(1, rd.cursor.size-rd.cursor.offset)
 	}
@@ -91,12 +91,12 @@ func (rd *reading) unread() int64 {
 }
 
 // entry describes the file by what has been read of it.
-func (rd *reading) entry() finished {
+func (rd *fileReader) entry() finished {
 	size, sum := rd.scanner.Consumed()
 	e := finished{rotation: rd.rotation, size: size, sum: int64(sum), stamp: stampOf(rd.file.info)}
 	if info, err := rd.file.Stat(); err == nil && !rd.file.compressed {
 		e.stamp = stampOf(info)
-		if !rd.givenUp {
+		if !rd.restLost {
 			e.diskSize = size // so that whatever has just been added shows as a change
 		}
 	}
@@ -104,7 +104,7 @@ func (rd *reading) entry() finished {
 }
 
 // wholeEntry describes the file as it will be when all that it has now is read.
-func (rd *reading) wholeEntry(ctx context.Context) finished {
+func (rd *fileReader) wholeEntry(ctx context.Context) finished {
 	e := rd.entry()
 	if !rd.file.compressed {
 		d := digest{e.size, uint32(e.sum)}
@@ -115,8 +115,8 @@ func (rd *reading) wholeEntry(ctx context.Context) finished {
 }
 
 // resume goes to place, and reports whether the file has the bytes before it that it had.
-// earlier, which may be nil, is a reading from before a restart.
-func (rd *reading) resume(ctx context.Context, place lines.Place, earlier *reading) (bool, error) {
+// earlier, which may be nil, is the reader from before a restart.
+func (rd *fileReader) resume(ctx context.Context, place lines.Place, earlier *fileReader) (bool, error) {
 	rd.sentTo = place.Offset
 	if !rd.file.compressed && rd.file.info.Size() < place.Offset {
 		return false, nil
@@ -130,7 +130,7 @@ func (rd *reading) resume(ctx context.Context, place lines.Place, earlier *readi
 
 // cursorAt spares a restart from reading all of a large file again. If rd has read f past
 // place, it is enough that the checksum leads from there to the one that rd has reached.
-func (rd *reading) cursorAt(ctx context.Context, f *file, place lines.Place) *cursor {
+func (rd *fileReader) cursorAt(ctx context.Context, f *file, place lines.Place) *cursor {
 	if rd == nil || rd.file.id != f.id || f.compressed || place.Offset <= headBytes || rd.cursor.check(f) != nil {
 		return nil
 	}

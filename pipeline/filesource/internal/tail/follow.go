@@ -21,11 +21,11 @@ const (
 
 // successor is the file after the current one.
 type successor struct {
-	*reading
+	*fileReader
 	finished []finished // without the current file, unless hasCopy
 	hasCopy  bool       // the current file lives on as another, such as a compressed one
 	hasName  bool       // the current file, or its copy, is among the rotated files
-	quiet    quiet      // of the current file
+	quiet    quietTimer // of the current file
 }
 
 // atEnd decides what follows the end of the current file: more of it, the next file, or io.EOF.
@@ -57,7 +57,7 @@ func (r *Reader) atEnd(ctx context.Context) error {
 	default:
 		r.setWaiting("")
 	}
-	if err := r.pause(ctx, isLive); err != nil || !isLive || !r.mustLookAgain() {
+	if err := r.pause(ctx, isLive); err != nil || !isLive || !r.needsSurvey() {
 		return err
 	}
 	return r.seek(ctx)
@@ -77,7 +77,7 @@ func (r *Reader) noteEnd() {
 
 // pause waits a moment at the end of the current file.
 func (r *Reader) pause(ctx context.Context, isLive bool) error {
-	if r.current != nil && !r.current.givenUp {
+	if r.current != nil && !r.current.restLost {
 		if err := r.current.scanner.CheckLineEndings(); err != nil {
 			return inFile(r.current.file.Name(), err)
 		}
@@ -132,7 +132,7 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 			return err
 		}
 		if own == nil {
-			replaced, err = r.explainAbsence(ctx, opened, overdue || r.heldIsDisplaced(s))
+			replaced, err = r.handleDeletedFile(ctx, opened, overdue || r.heldIsDisplaced(s))
 		} else {
 			err = r.checkCounters(s, own, overdue)
 		}
@@ -144,7 +144,7 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 			_ = opened.Close()
 			r.setNext(r.takeHeld(), s, own) // it knows the first lines, should they have been truncated since
 		default:
-			r.setNext(newReading(ctx, &r.cfg, opened, 0), s, own)
+			r.setNext(newFileReader(ctx, &r.cfg, opened, 0), s, own)
 			r.next.peek(ctx)
 		}
 		return err
@@ -155,13 +155,13 @@ func (r *Reader) findSuccessor(ctx context.Context) error {
 	return err
 }
 
-func (r *Reader) setNext(rd *reading, s *survey, own *logFile) {
-	r.next = &successor{reading: rd, finished: s.finished(), hasCopy: r.watch.copied != nil, hasName: own != nil}
+func (r *Reader) setNext(rd *fileReader, s *survey, own *logFile) {
+	r.next = &successor{fileReader: rd, finished: s.finished(), hasCopy: r.watch.copied != nil, hasName: own != nil}
 }
 
-// explainAbsence deals with a current file that has no name any more, and no copy. It reports
+// handleDeletedFile deals with a current file that has no name any more, and no copy. It reports
 // whether next is a longer version of it, such as rsync or an editor makes.
-func (r *Reader) explainAbsence(ctx context.Context, next *file, overdue bool) (replaced bool, err error) {
+func (r *Reader) handleDeletedFile(ctx context.Context, next *file, overdue bool) (replaced bool, err error) {
 	d, alike := next.startsWith(ctx, r.current.file.content(ctx))
 	replaced, isLive := alike && d.size > 0, next.Name() == r.cfg.Path
 	switch {
@@ -210,13 +210,13 @@ func (s *survey) findCopy(ctx context.Context, original *file, entry finished) *
 	})
 	if i < 0 { // the writer may have gone on after the copy was made
 		i = slices.IndexFunc(unknown, func(f *logFile) (isStart bool) {
-			_ = f.with(func(opened *file) error { // what cannot be read is no copy
+			_ = f.withOpen(func(opened *file) error { // what cannot be read is no copy
 				var d digest
 				d, isStart = original.startsWith(ctx, opened.content(ctx))
 				entry.size, entry.sum = d.size, int64(d.sum)
 				return nil
 			})
-			return isStart && s.belongs(f, nil)
+			return isStart && s.isOfLog(f, nil)
 		})
 	}
 	if i < 0 {
@@ -252,7 +252,7 @@ func (r *Reader) advance(ctx context.Context) error {
 	r.current.close()
 	r.next = nil
 	r.nextRotation()
-	r.enter(next.reading, entries)
+	r.setCurrent(next.fileReader, entries)
 	r.watch.searched, r.watch.copied = false, nil
 	r.cfg.Logger.Info("finished a rotated file", "next", next.file.Name())
 	if info, err := os.Stat(r.cfg.Path); err == nil && next.file.is(info) {

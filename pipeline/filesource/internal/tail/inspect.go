@@ -38,7 +38,7 @@ func Covered(ctx context.Context, cfg Config, pos Position, withRotated bool, fn
 		files, err := r.openFinished(ctx)
 		for _, f := range files {
 			if read[f.rotation] = true; err == nil {
-				err = r.replay(ctx, f.reading, f.size, fn)
+				err = r.replay(ctx, f.fileReader, f.size, fn)
 			}
 			f.close()
 		}
@@ -54,7 +54,7 @@ func Covered(ctx context.Context, cfg Config, pos Position, withRotated bool, fn
 }
 
 type finishedFile struct {
-	*reading
+	*fileReader
 	size int64
 }
 
@@ -81,7 +81,7 @@ func (r *Reader) openFinished(ctx context.Context) (files []finishedFile, err er
 				_ = opened.Close()
 				continue
 			}
-			files = append(files, finishedFile{newReading(ctx, &r.cfg, opened, f.finished.rotation), f.finished.size})
+			files = append(files, finishedFile{newFileReader(ctx, &r.cfg, opened, f.finished.rotation), f.finished.size})
 		}
 		return nil
 	})
@@ -89,7 +89,7 @@ func (r *Reader) openFinished(ctx context.Context) (files []finishedFile, err er
 }
 
 // replay reads the lines that the stream has sent of rd, up to the offset end.
-func (r *Reader) replay(ctx context.Context, rd *reading, end int64, fn func(*Line) error) error {
+func (r *Reader) replay(ctx context.Context, rd *fileReader, end int64, fn func(*Line) error) error {
 	rd.rewind(ctx)
 	if rd.sentTo, rd.final = 0, true; rd.rotation == 0 {
 		rd.sentTo = r.pos.notes.startAt
@@ -138,7 +138,7 @@ func Claims(ctx context.Context, cfg Config, pos Position) (paths []string, err 
 	}
 	own, rd, err := r.find(ctx, s)
 	rd.close()
-	for _, f := range slices.DeleteFunc(slices.Clone(s.rotated), func(f *logFile) bool { return !f.lookalike || !s.belongs(f, own) }) {
+	for _, f := range slices.DeleteFunc(slices.Clone(s.rotated), func(f *logFile) bool { return !f.lookalike || !s.isOfLog(f, own) }) {
 		paths = append(paths, f.path)
 	}
 	return paths, err

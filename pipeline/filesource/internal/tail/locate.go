@@ -12,7 +12,7 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
-// begin starts a new stream. The rotated files of the log's past came before it.
+// begin starts a new stream. It skips the rotated files that were there before it: see [Past].
 func (r *Reader) begin(ctx context.Context) error {
 	err := r.retry(ctx, func(bool) error {
 		s, err := r.survey(ctx, nil)
@@ -55,7 +55,7 @@ func (r *Reader) skipLines(ctx context.Context, skip func(*lines.Line) bool) err
 	}
 }
 
-// seek finds the position's file anew.
+// seek lists the log's files again, and opens the one that the position lies in.
 func (r *Reader) seek(ctx context.Context) error {
 	return r.retry(ctx, func(overdue bool) error {
 		s, err := r.survey(ctx, nil)
@@ -86,7 +86,7 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 		return permanent{cmp.Or(r.idle(), io.EOF)}
 	}
 	if rd == nil && (err == nil || errors.Is(err, unpack.ErrDamaged)) && (r.pos.Line > 0 || r.pos.Unread > 0) {
-		own, rd, err = r.goOnWithout(ctx, s, overdue, err)
+		own, rd, err = r.handleMissingFile(ctx, s, overdue, err)
 	}
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 		return err
 	}
 	r.warnIfOnlyAlike(s, own, rd)
-	r.enter(rd, s.finished())
+	r.setCurrent(rd, s.finished())
 	r.watch.afterSurvey(s, r.pos.Offset)
 	return nil
 }
@@ -125,8 +125,8 @@ func (r *Reader) sawSentLinesAhead(ctx context.Context, s *survey) (sent bool) {
 	}
 	for _, f := range s.rotated {
 		if !sent && f.finished != nil && f.finished.rotation == r.pos.Rotations-1 {
-			_ = f.with(func(opened *file) (err error) { // what cannot be read has no such lines
-				sent, err = opened.reaches(ctx, r.pos.known())
+			_ = f.withOpen(func(opened *file) (err error) { // what cannot be read has no such lines
+				sent, err = opened.hasBytesUpTo(ctx, r.pos.known())
 				return err
 			})
 		}
@@ -134,9 +134,9 @@ func (r *Reader) sawSentLinesAhead(ctx context.Context, s *survey) (sent bool) {
 	return sent
 }
 
-// find returns the file that has the position's checksum, with a reading that stands
+// find returns the file that has the position's checksum, with a reader that stands
 // there. If none has, the error says why some file could not be checked.
-func (r *Reader) find(ctx context.Context, s *survey) (own *logFile, rd *reading, trouble error) {
+func (r *Reader) find(ctx context.Context, s *survey) (own *logFile, rd *fileReader, trouble error) {
 	for _, f := range r.candidates(s) {
 		if f != s.live && r.isCopyOfLive(ctx, s, f) {
 			f.ignored, s.hasCopies = true, true
@@ -168,9 +168,9 @@ func (r *Reader) candidates(s *survey) []*logFile {
 		case f.ignored || f.finished != nil && !f.reread:
 		case f.hasID(n.file):
 			likely = slices.Insert(likely, 0, f)
-		case f.finished == nil && !older && s.belongs(f, nil):
+		case f.finished == nil && !older && s.isOfLog(f, nil):
 			likely = append(likely, f)
-		case knownLines > 1 || knownLines == 1 && s.belongs(f, nil):
+		case knownLines > 1 || knownLines == 1 && s.isOfLog(f, nil):
 			unlikely = append(unlikely, f)
 		}
 	}
@@ -181,7 +181,7 @@ func (r *Reader) candidates(s *survey) []*logFile {
 }
 
 func (f *logFile) hasID(id int64) (has bool) {
-	_ = f.with(func(opened *file) error { // a hint may fail
+	_ = f.withOpen(func(opened *file) error { // a hint may fail
 		has = opened.id == id
 		return nil
 	})
@@ -194,8 +194,8 @@ func (r *Reader) isCopyOfLive(ctx context.Context, s *survey, f *logFile) (is bo
 	if n := r.pos.notes; s.live == nil || n.file != 0 && !s.live.hasID(n.file) {
 		return false
 	}
-	_ = s.live.with(func(live *file) error { // what cannot be compared is no copy
-		return f.with(func(opened *file) error {
+	_ = s.live.withOpen(func(live *file) error { // what cannot be compared is no copy
+		return f.withOpen(func(opened *file) error {
 			d, alike := live.startsWith(ctx, opened.content(ctx))
 			// Written to since the copy, and yet no longer: it was truncated and has the same lines anew.
 			rewritten := d.size == live.info.Size() && live.info.ModTime().After(opened.info.ModTime())
@@ -206,17 +206,17 @@ func (r *Reader) isCopyOfLive(ctx context.Context, s *survey, f *logFile) (is bo
 	return is
 }
 
-// resume returns a reading of f that stands at place, or nil if f has other bytes before it.
-func (r *Reader) resume(ctx context.Context, f *logFile, place lines.Place) (*reading, error) {
+// resume returns a reader of f that stands at place, or nil if f has other bytes before it.
+func (r *Reader) resume(ctx context.Context, f *logFile, place lines.Place) (*fileReader, error) {
 	opened, err := f.open()
 	if err != nil {
 		return nil, err
 	}
-	rd := newReading(ctx, &r.cfg, opened, r.pos.Rotations)
+	rd := newFileReader(ctx, &r.cfg, opened, r.pos.Rotations)
 	ok, err := rd.resume(ctx, place, r.earlier)
 	if ok && place.Line == 0 {
 		rd.peek(ctx)
-		ok, err = opened.reaches(ctx, r.pos.known())
+		ok, err = opened.hasBytesUpTo(ctx, r.pos.known())
 	}
 	if !ok {
 		rd.close()
@@ -258,7 +258,7 @@ func (r *Reader) openLate(ctx context.Context, s *survey, own *logFile) error {
 		if err != nil {
 			return err
 		}
-		rd := newReading(ctx, &r.cfg, opened, r.pos.Rotations)
+		rd := newFileReader(ctx, &r.cfg, opened, r.pos.Rotations)
 		if rd.final = true; f.grown {
 			rd.rotation, rd.sentTo = f.finished.rotation, f.finished.size
 		}

@@ -10,8 +10,9 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 )
 
-// lose returns loss, unless it has lasted and is to be accepted.
-func (r *Reader) lose(loss error, overdue bool) error {
+// reportLoss returns loss as an error. Under AcceptLoss, once a rotation can no longer explain it,
+// it logs and counts the loss instead.
+func (r *Reader) reportLoss(loss error, overdue bool) error {
 	if !overdue || !r.cfg.AcceptLoss {
 		return loss
 	}
@@ -22,9 +23,9 @@ func (r *Reader) lose(loss error, overdue bool) error {
 	return nil
 }
 
-// goOnWithout decides what follows when no file has the position's checksum. Reading goes
+// handleMissingFile decides what follows when no file has the position's checksum. Reading goes
 // on if no line is known to be lost and nothing suggests it, or if the loss is accepted.
-func (r *Reader) goOnWithout(ctx context.Context, s *survey, overdue bool, damage error) (own *logFile, rd *reading, err error) {
+func (r *Reader) handleMissingFile(ctx context.Context, s *survey, overdue bool, damage error) (own *logFile, rd *fileReader, err error) {
 	n := r.pos.notes
 	truncated := s.live != nil && s.live.hasID(n.file)
 	var place lines.Place
@@ -45,7 +46,7 @@ func (r *Reader) goOnWithout(ctx context.Context, s *survey, overdue bool, damag
 	case s.live == nil && r.cfg.Follow && !leftBehind && len(s.unsent(nil)) == 0:
 		return nil, nil, r.cfg.errAbsent() // its disk may come back
 	default:
-		if err := r.lose(r.errFileGone(s, damage), overdue); err != nil {
+		if err := r.reportLoss(r.errFileGone(s, damage), overdue); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -54,7 +55,7 @@ func (r *Reader) goOnWithout(ctx context.Context, s *survey, overdue bool, damag
 		switch {
 		case len(s.unsent(nil)) > 0:
 		case r.heldWasTruncated(ctx):
-			r.enter(r.takeHeld(), s.finished()) // the next try finds that its first lines are gone
+			r.setCurrent(r.takeHeld(), s.finished()) // the next try finds that its first lines are gone
 			return nil, nil, errMoved
 		case r.heldIsDisplaced(s):
 			rd = r.takeHeld()
@@ -91,7 +92,7 @@ func (r *Reader) findByTime(ctx context.Context, s *survey) *logFile {
 func (r *Reader) findShorterCopy(ctx context.Context, s *survey) (own *logFile, shared lines.Place) {
 	for _, f := range s.unsent(nil) {
 		var read digest
-		err := f.with(func(opened *file) error {
+		err := f.withOpen(func(opened *file) error {
 			content := opened.content(ctx)
 			for _, place := range append([]lines.Place{r.pos.notes.first()}, r.waitedAt...) {
 				if place.Offset < read.size {
@@ -112,9 +113,9 @@ func (r *Reader) findShorterCopy(ctx context.Context, s *survey) (own *logFile, 
 	return nil, shared
 }
 
-// warnIfOnlyAlike speaks up when all that ties a file to the position is a first line, or
+// warnIfOnlyAlike warns when all that ties a file to the position is a first line, or
 // nothing, and the position's own file may be gone.
-func (r *Reader) warnIfOnlyAlike(s *survey, own *logFile, rd *reading) {
+func (r *Reader) warnIfOnlyAlike(s *survey, own *logFile, rd *fileReader) {
 	n := r.pos.notes
 	if n.file == 0 || r.pos.Line > n.firstLine {
 		return
@@ -122,10 +123,10 @@ func (r *Reader) warnIfOnlyAlike(s *survey, own *logFile, rd *reading) {
 	shrunk := !rd.file.compressed && rd.file.info.Size() < r.pos.Offset+r.pos.Unread
 	sameFile, rotatedSince, olderRemains := rd.file.id == n.file, false, false
 	for _, f := range s.rotated {
-		rotatedSince = rotatedSince || f.finished == nil && !s.hasCopies && s.belongs(f, own) && f.info.ModTime().UnixNano() > n.liveModTime
+		rotatedSince = rotatedSince || f.finished == nil && !s.hasCopies && s.isOfLog(f, own) && f.info.ModTime().UnixNano() > n.liveModTime
 		olderRemains = olderRemains || f.finished != nil && (!f.reread || f.finished.size > r.pos.Offset+lines.MaxEndingBytes)
 	}
-	// Rotation deletes the oldest file first, so one that is older than the position vouches for the rest.
+	// Rotation deletes the oldest file first, so if one that is older than the position remains, all later ones do.
 	renamed, replaced := sameFile && own != s.live, !sameFile && own == s.live
 	if shrunk || replaced || rotatedSince && !renamed && !olderRemains {
 		r.cfg.Logger.Warn("the checkpoint covers no more than a first line, which does not tell files apart; "+
@@ -165,7 +166,7 @@ func (r *Reader) checkCounters(s *survey, own *logFile, overdue bool) error {
 				"after", own.path, "missing", n)
 			return nil
 		}
-		return r.lose(fmt.Errorf("%w: the rotated file numbered %d, which came after %s, is gone with all of its lines; "+
+		return r.reportLoss(fmt.Errorf("%w: the rotated file numbered %d, which came after %s, is gone with all of its lines; "+
 			"put it back under that number, or an empty file if it had none", ErrChanged, n, own.path), overdue)
 	}
 	return nil

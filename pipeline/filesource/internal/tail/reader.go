@@ -4,11 +4,15 @@
 // line, and a list of the rotated files that are finished. Every other file that is named
 // after the log is sent, so doubt leads to duplicates and never to a gap.
 //
+// A survey is one listing of the log's files. A stamp is a file's size, modification time and
+// inode, which spares reading a file that has not changed. Variables that are called own hold
+// the file in which the position lies.
+//
 //   - names.go says where to look, and survey.go which of the files there are finished.
 //   - locate.go finds the position's file, and follow.go what comes after that file's end.
 //   - past.go says what a new stream leaves out.
 //   - watch.go tells when the files are worth another look.
-//   - trouble.go waits out what a rotation may cause, and loss.go decides what is lost.
+//   - retry.go waits out the errors that a rotation may cause, and loss.go decides what is lost.
 package tail
 
 import (
@@ -59,14 +63,14 @@ func (c *Config) wants(path string) bool { return c.Set != nil && c.Set.Wants(pa
 type Events interface {
 	// Idle says that every line so far has been returned, and that a wait begins.
 	Idle(Position) error
-	// Waiting gives the trouble that keeps the Reader from reading, or "" once it has passed.
+	// Waiting gives the error that keeps the Reader from reading, or "" once it has passed.
 	Waiting(reason string)
 	// Lost says that a loss has been accepted.
 	Lost()
 }
 
 // Memory carries what a Reader has read to the next one in the same process.
-type Memory struct{ last atomic.Pointer[reading] }
+type Memory struct{ last atomic.Pointer[fileReader] }
 
 // Line is a line, and where it is from. It is valid until the next call of Next.
 type Line struct {
@@ -80,14 +84,14 @@ type Reader struct {
 	cfg Config
 	pos Position
 
-	current *reading   // the position's file, or nil while the log has no file to read
-	next    *successor // what follows current, once that is known
-	held    *reading   // the live file that a retry came upon, while that retry lasts
+	current *fileReader // the position's file, or nil while the log has no file to read
+	next    *successor  // what follows current, once that is known
+	held    *fileReader // the live file that a retry came upon, while that retry lasts
 	// late has the rotated files that have lines to send though the position is past
 	// them. They are read first, and the position only notes each when it is finished.
-	late []*reading
+	late []*fileReader
 
-	earlier  *reading      // the last one of an earlier Reader
+	earlier  *fileReader   // the last one of an earlier Reader
 	waitedAt []lines.Place // the last places at which the Reader waited in current
 	watch    watch
 	waiting  string
@@ -208,8 +212,8 @@ func (r *Reader) nextRotation() {
 	})
 }
 
-// enter makes rd, which stands at the position, the current file.
-func (r *Reader) enter(rd *reading, entries []finished) {
+// setCurrent makes rd, which stands at the position, the current file.
+func (r *Reader) setCurrent(rd *fileReader, entries []finished) {
 	r.current, rd.rotation = rd, r.pos.Rotations
 	isLive := rd.file.Name() == r.cfg.Path
 	r.pos.note(func(n *notes) {

@@ -11,8 +11,8 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
-// leastPatience is how long trouble may be a moment in a rotation, unless RotationWait is longer.
-const leastPatience = 2 * time.Second
+// minRotationTime is how long an error is put down to a rotation that is under way, unless RotationWait is longer.
+const minRotationTime = 2 * time.Second
 
 // ErrChanged says that reading on from a position would skip lines, or could.
 var ErrChanged = errors.New("lines that were not sent are out of reach")
@@ -31,14 +31,14 @@ func (c *Config) errAbsent() error {
 	return &fs.PathError{Op: "open", Path: c.Path, Err: fs.ErrNotExist}
 }
 
-// retry calls try until it succeeds, or its trouble has lasted too long to be a moment in
-// a rotation. It tells try when that is so. A followed file is waited for without end.
+// retry calls try until it succeeds, or its error has lasted longer than a rotation takes. From
+// then on, overdue is true. A followed file is waited for without end.
 func (r *Reader) retry(ctx context.Context, try func(overdue bool) error) error {
 	defer r.setWaiting("")
 	defer func() { r.takeHeld().close() }()
 	began := time.Now()
 	for pause := pollInterval; ; {
-		overdue := time.Since(began) >= max(leastPatience, r.cfg.RotationWait)
+		overdue := time.Since(began) >= max(minRotationTime, r.cfg.RotationWait)
 		err := try(overdue)
 		if f, ok := errors.AsType[permanent](err); ok {
 			return f.error
@@ -66,12 +66,12 @@ func (r *Reader) hold(ctx context.Context, live *logFile) {
 		return
 	}
 	if opened, err := live.open(); err == nil { // the next try comes upon it again
-		r.held = newReading(ctx, &r.cfg, opened, 0)
+		r.held = newFileReader(ctx, &r.cfg, opened, 0)
 		r.held.peek(ctx)
 	}
 }
 
-func (r *Reader) takeHeld() (held *reading) {
+func (r *Reader) takeHeld() (held *fileReader) {
 	held, r.held = r.held, nil
 	return held
 }
@@ -87,7 +87,7 @@ func (r *Reader) heldWasTruncated(ctx context.Context) bool {
 	if r.held == nil {
 		return false
 	}
-	has, err := r.held.file.reaches(ctx, r.held.first)
+	has, err := r.held.file.hasBytesUpTo(ctx, r.held.first)
 	return !has && err == nil
 }
 
@@ -125,7 +125,7 @@ func (r *Reader) setWaiting(reason string) {
 }
 
 // handleError deals with an error in reading rd.
-func (r *Reader) handleError(ctx context.Context, rd *reading, err error) error {
+func (r *Reader) handleError(ctx context.Context, rd *fileReader, err error) error {
 	isLive := rd.file.Name() == r.cfg.Path
 	switch err = inFile(rd.file.Name(), err); {
 	case errors.Is(err, errRewritten):
@@ -148,12 +148,12 @@ func (r *Reader) handleError(ctx context.Context, rd *reading, err error) error 
 		if isLive && r.cfg.Follow {
 			return fmt.Errorf("%w: %w", errIncomplete, err)
 		}
-		return r.lose(fmt.Errorf("%w: %w; put a copy that is whole, and plain or in gzip or zstd, in its place", ErrChanged, err), overdue)
+		return r.reportLoss(fmt.Errorf("%w: %w; put a copy that is whole, and plain or in gzip or zstd, in its place", ErrChanged, err), overdue)
 	})
 	if err == nil && changed {
 		return r.seek(ctx)
 	}
-	rd.givenUp = err == nil
+	rd.restLost = err == nil
 	return err
 }
 

@@ -42,8 +42,8 @@ func (f *logFile) open() (*file, error) {
 	return opened, err
 }
 
-// with lends the open file to use.
-func (f *logFile) with(use func(*file) error) error {
+// withOpen opens the file, calls use, and closes it.
+func (f *logFile) withOpen(use func(*file) error) error {
 	opened, err := f.open()
 	if err != nil {
 		return err
@@ -127,8 +127,8 @@ func sameFile(a, b *logFile) bool {
 
 // recognise returns the index of f's entry among missing, which is sorted by size, or -1.
 func (s *survey) recognise(ctx context.Context, f *logFile, missing []finished) int {
-	err := f.with(func(opened *file) error {
-		rd := newReading(ctx, s.cfg, opened, 0)
+	err := f.withOpen(func(opened *file) error {
+		rd := newFileReader(ctx, s.cfg, opened, 0)
 		rd.final = true
 		_, err := rd.next(ctx)
 		return err
@@ -144,7 +144,7 @@ func (s *survey) recognise(ctx context.Context, f *logFile, missing []finished) 
 		})
 	}
 	found := -1
-	_ = f.with(func(opened *file) error { // what cannot be read is not known
+	_ = f.withOpen(func(opened *file) error { // what cannot be read is not known
 		found, f.grown = matchContent(ctx, opened, missing)
 		return nil
 	})
@@ -161,12 +161,12 @@ func (s *survey) isBeingCompressed(ctx context.Context, f *logFile, unreadable b
 		return i >= 0
 	}
 	var head []byte
-	_ = f.with(func(opened *file) error {
+	_ = f.withOpen(func(opened *file) error {
 		head, _ = io.ReadAll(io.LimitReader(opened.content(ctx), headBytes)) // it may well be cut short
 		return nil
 	})
 	alike := true // if the other is gone already, the survey starts again
-	_ = all[i].with(func(plain *file) error {
+	_ = all[i].withOpen(func(plain *file) error {
 		_, alike = plain.startsWith(ctx, bytes.NewReader(head))
 		return nil
 	})
@@ -205,7 +205,7 @@ func matchContent(ctx context.Context, f *file, entries []finished) (index int, 
 // skip enters f as a file that is not to be sent.
 func (f *logFile) skip(ctx context.Context) {
 	var head digest
-	_ = f.with(func(opened *file) (err error) { // without its head, its stamp has to do
+	_ = f.withOpen(func(opened *file) (err error) { // if it cannot be read, it is known by its stamp alone
 		head, err = opened.head(ctx)
 		return err
 	})
@@ -229,7 +229,7 @@ func (s *survey) unknown() []*logFile {
 
 // unsent returns the unknown files that belong to the log, but for own, which may be nil.
 func (s *survey) unsent(own *logFile) []*logFile {
-	return slices.DeleteFunc(s.unknown(), func(f *logFile) bool { return f == own || !s.belongs(f, own) })
+	return slices.DeleteFunc(s.unknown(), func(f *logFile) bool { return f == own || !s.isOfLog(f, own) })
 }
 
 // after returns the file to read after own, or nil if there is none.
@@ -240,9 +240,9 @@ func (s *survey) after(own *logFile) *logFile {
 	return s.live
 }
 
-// belongs reports whether f is the log's. A lookalike is, once the log's own lines have
+// isOfLog reports whether f is the log's. A lookalike is, once the log's own lines have
 // been found under such a name.
-func (s *survey) belongs(f, own *logFile) bool {
+func (s *survey) isOfLog(f, own *logFile) bool {
 	return !f.lookalike || s.cfg.wants(f.path) || f.series != "" && slices.ContainsFunc(s.rotated, func(other *logFile) bool {
 		return other.series == f.series && (other == own || other.finished != nil && other.finished.rotation != notSent)
 	})
@@ -250,6 +250,6 @@ func (s *survey) belongs(f, own *logFile) bool {
 
 func (s *survey) isGone(own *logFile) bool {
 	return s.live == nil && !slices.ContainsFunc(s.rotated, func(f *logFile) bool {
-		return s.belongs(f, own) || withoutCompression(f.path) == s.cfg.Path
+		return s.isOfLog(f, own) || withoutCompression(f.path) == s.cfg.Path
 	})
 }

@@ -8,13 +8,13 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
-// quiet tells for how long a file has stayed the same.
-type quiet struct {
+// quietTimer tells for how long a file has stayed the same.
+type quietTimer struct {
 	stamp stamp
 	since time.Time
 }
 
-func (q *quiet) observe(now stamp) time.Duration {
+func (q *quietTimer) observe(now stamp) time.Duration {
 	if now != q.stamp || q.since.IsZero() {
 		q.stamp, q.since = now, time.Now()
 	}
@@ -33,11 +33,11 @@ type watch struct {
 	checkedAt int64     // the offset up to which a truncation would have been noticed
 
 	previous      *logFile // the newest finished file, which its writer may still have open
-	previousQuiet quiet
+	previousQuiet quietTimer
 	active        time.Time // of the last new line
 
 	others       stamp // othersStamp before the last survey
-	othersQuiet  quiet
+	othersQuiet  quietTimer
 	expectsFiles bool // a file has vanished, and may yet turn up under a rotated name
 }
 
@@ -71,8 +71,8 @@ func (w *watch) afterSurvey(s *survey, offset int64) {
 	}
 }
 
-// mustLookAgain reports whether something has happened that reading on in the live file would miss.
-func (r *Reader) mustLookAgain() bool {
+// needsSurvey reports whether something has happened that reading on in the live file would miss.
+func (r *Reader) needsSurvey() bool {
 	w, f := &r.watch, r.current.file
 	if p := w.previous; p != nil {
 		switch now := stampAt(p.path); {
