@@ -110,3 +110,19 @@ func TestCopyOfAMessageWithoutATimestamp(t *testing.T) {
 	assert.Zero(t, Copy(&sarama.ConsumerMessage{Timestamp: time.Time{}.Add(time.Millisecond)}, "out").Timestamp)
 	assert.Equal(t, time.Unix(0, 0), Copy(&sarama.ConsumerMessage{Timestamp: time.Unix(0, 0)}, "out").Timestamp)
 }
+
+func TestEachClientGetsCurrentCredentialsAndNoOtherChange(t *testing.T) {
+	password := ""
+	settings, err := newSettings([]Option{WithCredentials(func(cfg *sarama.Config) {
+		cfg.Net.SASL.Password, cfg.Consumer.Offsets.AutoCommit.Enable = password, true
+	})})
+	require.NoError(t, err)
+	s := &source{settings: settings, brokers: someBrokers}
+	for _, password = range []string{"old", "new"} {
+		c, err := s.newClient(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, password, c.Config().Net.SASL.Password)
+		assert.False(t, c.Config().Consumer.Offsets.AutoCommit.Enable)
+		c.close()
+	}
+}

@@ -16,7 +16,7 @@ type Option func(*settings)
 
 type settings struct {
 	logger                 *slog.Logger
-	failureLevel           slog.Level
+	failureLevel           slog.Leveler
 	classifier             *classify.Classifier
 	interval, storeTimeout time.Duration
 	grace                  time.Duration
@@ -37,7 +37,7 @@ func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.logger = l
 
 // WithFailureLogLevel sets the level at which a stream that has failed for good is logged, for a
 // caller that reports Run's error itself. The default is [slog.LevelError].
-func WithFailureLogLevel(level slog.Level) Option {
+func WithFailureLogLevel(level slog.Leveler) Option {
 	return func(s *settings) { s.failureLevel = level }
 }
 
@@ -124,6 +124,8 @@ func newSettings(opts []Option) (*settings, error) {
 	switch {
 	case s.logger == nil:
 		return nil, errors.New("WithLogger: the logger is nil")
+	case s.failureLevel == nil:
+		return nil, errors.New("WithFailureLogLevel: the level is nil")
 	case s.interval < 0:
 		return nil, errors.New("WithCheckpointInterval: the interval is negative")
 	case s.storeTimeout <= 0:

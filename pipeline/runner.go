@@ -101,7 +101,7 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 }
 
 func (r *runner) logFailure(ctx context.Context, failure *pawl.Error) {
-	r.log.Log(ctx, r.settings.failureLevel, "stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
+	r.log.Log(ctx, r.settings.failureLevel.Level(), "stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
 		"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
 }
 

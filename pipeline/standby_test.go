@@ -196,3 +196,18 @@ func TestStandbyWaitsOutAWriterThatPromisedNothing(t *testing.T) {
 		assert.Equal(t, 12*time.Second, r.reaches(pipeline.StateRunning).Round(time.Second))
 	})
 }
+
+func TestTakeoverFollowsTheLeaseDuration(t *testing.T) {
+	for _, lease := range []time.Duration{time.Second, time.Minute} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			second, way := r.rival(), &partitioned{Store: r.store}
+			r.Store = way
+			defer r.replica(thenIdle(count(1, 1)), pipeline.WithLeaseDuration(lease))()
+			defer second.replica(thenIdle(count(1, 1)), pipeline.WithLeaseDuration(lease))()
+			time.Sleep(10 * lease)
+			way.cut.Store(true)
+			assert.InDelta(t, 1.2, float64(second.reaches(pipeline.StateRunning))/float64(lease), 0.25)
+			way.cut.Store(false)
+		})
+	}
+}

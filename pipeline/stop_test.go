@@ -2,6 +2,7 @@ package pipeline_test
 
 import (
 	"context"
+	"log/slog"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -179,6 +180,8 @@ func TestNewRefusesWhatCannotRun(t *testing.T) {
 		"WithMaxRestarts":        pipeline.WithMaxRestarts(-2),
 		"WithBackoff":            pipeline.WithBackoff(2, 1),
 		"WithHealthyRefill":      pipeline.WithHealthyRefill(-1),
+		"WithLeaseDuration":      pipeline.WithLeaseDuration(0),
+		"WithFailureLogLevel":    pipeline.WithFailureLogLevel(nil),
 		"WithMaxDeadLetters":     pipeline.WithMaxDeadLetters(0),
 	} {
 		assert.ErrorContains(t, pipeline.Run(t.Context(), good, opt), name)
@@ -197,5 +200,46 @@ func TestStuckSourceIsNamedAsTheReasonForNoRestart(t *testing.T) {
 		})
 		assert.ErrorIs(t, err, sarama.ErrNotEnoughReplicas)
 		assert.ErrorContains(t, err, "did not return")
+	})
+}
+
+func TestDrainContextOutlastsReadsByTheGracePeriod(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		ctx, cancel := context.WithCancel(t.Context())
+		outlasted := make(chan time.Duration, 1)
+		done := r.start(ctx, func(ctx context.Context, _ string, out *pipeline.Output) error {
+			<-ctx.Done()
+			stopped := time.Now()
+			assert.NoError(t, count(1, 1)(out.DrainContext(), "", out))
+			<-out.DrainContext().Done()
+			outlasted <- time.Since(stopped)
+			return ctx.Err()
+		}, pipeline.WithGracePeriod(7*time.Second))
+		cancel()
+		<-done
+		assert.Equal(t, 7*time.Second, <-outlasted)
+		assert.Equal(t, "1", r.info().Position)
+	})
+}
+
+func TestSourcesGuardStopsWritesAndEndsWithItsAttempt(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		require.NoError(t, r.run(func(ctx context.Context, from string, out *pipeline.Output) error {
+			if r.cluster.Dials() == 1 {
+				out.GuardWrites(func() error { return errOdd })
+			}
+			return count(1, 1)(ctx, from, out)
+		}))
+		assert.Len(t, r.cluster.Records(), 1)
+		assert.EqualValues(t, 1, r.status().Restarts)
+		assert.ErrorIs(t, r.status().LastFailure, errOdd)
+	})
+}
+
+func TestFailureLogLevelAppliesToAStreamsEnd(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		require.ErrorIs(t, r.run(failing(errOdd), pipeline.WithMaxRestarts(0), pipeline.WithFailureLogLevel(slog.LevelInfo)), errOdd)
+		assert.Len(t, r.log.With(`level=INFO msg="stream failed for good"`), 1)
+		assert.Empty(t, r.log.With("level=ERROR"))
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawl/pawl/internal/testsupport/testlog"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/producer"
 )
@@ -63,4 +64,19 @@ func TestObserversHearResultsBesideTheCallback(t *testing.T) {
 	send(t, s, 1)
 	held.Ack(0)
 	assert.Equal(t, []string{"first", "second", "callback"}, heard)
+}
+
+func TestFailureLogLevelIsAskedAtEachFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log testlog.Log
+		var level slog.LevelVar
+		s, held := mocks.NewProducer(t, producer.WithLogger(log.Logger()), producer.WithFailureLogLevel(&level))
+		send(t, s, 2)
+		held.Fail(0, io.EOF)
+		level.Set(slog.LevelDebug)
+		held.Fail(1, io.ErrClosedPipe)
+		synctest.Wait()
+		assert.Len(t, log.With("level=INFO"), 1)
+		assert.Len(t, log.With("level="), 1)
+	})
 }

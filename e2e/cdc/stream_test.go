@@ -51,6 +51,33 @@ func TestAProgramGetsTypedChanges(t *testing.T) {
 	s.expect(`own  7 60 [a b c]`)
 }
 
+func TestAProgramSeesTheTablesBeforeAnythingIsCreated(t *testing.T) {
+	t.Parallel()
+	const created = `SELECT EXISTS (SELECT FROM pg_publication) OR EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database())`
+	db := newDatabase(t, `CREATE TABLE wanted (id int PRIMARY KEY)`, `CREATE TABLE other (id int PRIMARY KEY)`)
+	seen, proceed := make(chan []*pgsource.Table, 1), make(chan struct{})
+	s := newStream(db, pgsource.WithTables("wanted"), pgsource.WithStartHook(func(ctx context.Context, tables []*pgsource.Table) error {
+		seen <- tables
+		select {
+		case <-proceed:
+		case <-ctx.Done():
+		}
+		return ctx.Err()
+	}))
+	names, err := pgsource.Tables(t.Context(), s.config(), s.options...)
+	require.NoError(t, err)
+	require.Equal(t, []pgsource.TableName{{Schema: "public", Name: "wanted"}}, names)
+
+	s.start()
+	tables := <-seen
+	require.Len(t, tables, 1)
+	require.Equal(t, names[0], tables[0].TableName)
+	require.Equal(t, "false", db.text(created))
+	close(proceed)
+	s.settle()
+	require.Equal(t, "true", db.text(created))
+}
+
 func TestTheDatabasesOwnFormatsDoNotReachARecord(t *testing.T) {
 	t.Parallel()
 	const insert = `INSERT INTO odd VALUES (%d, '2024-02-01 10:00+00', 0.1::float8 + 0.2, '1 day', '\x41', 'é')`

@@ -271,6 +271,9 @@ func TestPathsAndPatterns(t *testing.T) {
 		r.Add("a[1].log", "literal\n")
 		r.Add("a1.log", "matched\n")
 		r.expectSet("a[1].log", []string{"literal"})
+		for name, want := range map[string]bool{"a[1].log": false, "absent": false, "a[2].log": true, "*.log": true, "a?": true, "{a,b}": true} {
+			assert.Equal(r, want, filesource.IsPattern(r.Path(name)), name)
+		}
 
 		r.Add("state/x.log", "excluded\n")
 		r.Add("debug.log", "excluded\n")
@@ -365,4 +368,22 @@ func TestLogThatWaitedForItsTurnSkipsNothingWrittenSinceTheStart(t *testing.T) {
 			assert.Equal(r, append(tc.want, "newer"), r.values(), name)
 		})
 	}
+}
+
+func TestCheckpointsAreThoseOfTheSetsPatternsAndID(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.Add("a.log", "a\n")
+		r.Add("b.txt", "b\n")
+		r.expectSet("*.log *.txt", []string{"a", "b"})
+		set, err := filesource.NewSet([]string{r.Path("*.log")}, "logs")
+		require.NoError(r, err)
+
+		own, err := set.Checkpoints(r.Context(), r.store, "files")
+		require.NoError(r, err)
+		require.Len(r, own, 1)
+		assert.Equal(r, r.Path("a.log"), own[0].Stream.Source)
+		others, err := set.Checkpoints(r.Context(), r.store, "other")
+		require.NoError(r, err)
+		assert.Empty(r, others)
+	})
 }

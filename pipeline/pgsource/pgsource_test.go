@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -166,4 +167,30 @@ func TestNewRefusesBadOptions(t *testing.T) {
 		_, err := New(config, encode, option)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestKeyChanged(t *testing.T) {
+	row := func(key, other string) Row { return Row{{Present, []byte(other)}, {Present, []byte(key)}} }
+	table := &Table{Key: []int{1}}
+	for name, c := range map[string]struct {
+		Change
+		want bool
+	}{
+		"another key":     {Change{Op: OpUpdate, Before: row("1", "a"), After: row("2", "a")}, true},
+		"another column":  {Change{Op: OpUpdate, Before: row("1", "a"), After: row("1", "b")}, false},
+		"no old row":      {Change{Op: OpUpdate, After: row("2", "a")}, false},
+		"unknown old key": {Change{Op: OpUpdate, Before: Row{{}, {Kind: Unknown}}, After: row("2", "a")}, false},
+		"a delete":        {Change{Op: OpDelete, Before: row("1", "a")}, false},
+	} {
+		c.Table = table
+		assert.Equal(t, c.want, c.KeyChanged(), name)
+	}
+}
+
+func TestScanRefusesAValueThatTheLogDoesNotHave(t *testing.T) {
+	column, text := &Column{Type: Type{OID: pgtype.TextOID}}, new("kept")
+	require.ErrorIs(t, column.Scan(Value{Kind: Unchanged}, &text), ErrNoValue)
+	require.ErrorIs(t, column.Scan(Value{Kind: Unknown}, &text), ErrNoValue)
+	require.NoError(t, column.Scan(Value{Kind: Null}, &text))
+	assert.Nil(t, text)
 }
