@@ -39,6 +39,13 @@ func (s *NonTransactionalSender) acknowledged(e *envelope.Envelope) {
 	s.wake()
 }
 
+// allMayLinger reports whether the client may be holding back every pending record. It would then
+// wait for more, while a source that has been paused waits for those. The caller holds mu.
+func (s *NonTransactionalSender) allMayLinger() bool {
+	oldest := s.ledger.Oldest()
+	return s.traits.EndLinger != nil && oldest != nil && s.now()-oldest.Item.Since < s.traits.Linger
+}
+
 // tick lets the pacer notice an outage, and has TrySend look at a new topic again.
 func (s *NonTransactionalSender) tick() {
 	s.mu.Lock()

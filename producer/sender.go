@@ -116,11 +116,15 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 	}
 	s.accepted(e, now)
 	var pause <-chan struct{}
+	var endLinger bool
 	if s.pacerFull() && !s.ledger.Refuses() {
-		pause = s.paused.wait()
+		pause, endLinger = s.paused.wait(), s.allMayLinger()
 	}
 	s.mu.Unlock()
 	e.Carrier.Submit(trace)
+	if endLinger {
+		s.traits.EndLinger()
+	}
 	if pause != nil {
 		select {
 		case <-pause:
@@ -139,6 +143,9 @@ func (s *NonTransactionalSender) awaitRoom(ctx context.Context, e *envelope.Enve
 		room = make(chan struct{}, 1)
 	}
 	e.Room = room
+	if s.allMayLinger() {
+		s.traits.EndLinger()
+	}
 	s.mu.Unlock()
 	select {
 	case <-room:

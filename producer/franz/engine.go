@@ -76,6 +76,7 @@ func opener(brokers []string, theirs []kgo.Opt) engine.Opener {
 			traits: cfg.traits(), batchBytes: cfg.batchBytes(), done: make(chan struct{}),
 			limitName: cmp.Or(s.LimitName, "kgo.ProducerBatchMaxBytes"),
 		}
+		d.traits.EndLinger = func() { d.inbox.Then(d.flush) }
 		d.valve = engine.NewValve(life, s, sink, d.batchBytes, d.probe)
 		go func() {
 			defer close(d.done)

@@ -34,6 +34,7 @@ const (
 	logBatchFailed        = "batch in a produce request failed"
 	logTopicFailed        = "new topic metadata wait failed, done retrying"
 	logRequestFailed      = "unable to issue a produce request"
+	logFlushing           = "flushing"
 
 	attentionSpan = 64
 )
@@ -53,6 +54,9 @@ func (l *logReader) Level() kgo.LogLevel {
 }
 
 func (l *logReader) Log(level kgo.LogLevel, msg string, keyvals ...any) {
+	if msg == logFlushing { // the sender's own doing, and no sign of a retry
+		return
+	}
 	if level <= kgo.LogLevelInfo && failsRecords(msg, keyvals) {
 		l.halt()
 	}

@@ -45,6 +45,8 @@ type Traits struct {
 	Paced bool
 	// Linger is how long the client may hold a record back, to fill its batch.
 	Linger time.Duration
+	// EndLinger, if set, has the client send the records that were submitted now. It never waits.
+	EndLinger func()
 }
 
 // Sink hears from an engine. Its methods are safe for concurrent use. Acked,

@@ -24,6 +24,7 @@ type Inbox struct {
 	head, tail *envelope.Envelope
 	cost       int // of the envelopes from head to tail
 	closed     bool
+	then       func() // to call after those, or nil
 }
 
 // fullRun is the cost of a run that is worth a request of its own.
@@ -69,6 +70,16 @@ func (in *Inbox) Push(e *envelope.Envelope) {
 	in.mu.Unlock()
 }
 
+// Then has Feed call fn once it has passed on the envelopes that were pushed before. Of several
+// such calls that wait together, only the last is made. It never waits.
+func (in *Inbox) Then(fn func()) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.then = fn
+	signal(in.filled)
+	signal(in.full)
+}
+
 // clockEvery is how many records share one reading of the clock.
 const clockEvery = 512
 
@@ -83,7 +94,8 @@ func (in *Inbox) Feed(life context.Context, put func(e *envelope.Envelope, now t
 		case <-life.Done():
 			return
 		}
-		for e := in.take(false); e != nil; {
+		e, then := in.take(false)
+		for e != nil {
 			now := time.Now()
 			for n := 0; e != nil && n < clockEvery; n++ {
 				next := e.Next
@@ -93,6 +105,9 @@ func (in *Inbox) Feed(life context.Context, put func(e *envelope.Envelope, now t
 				}
 				e = next
 			}
+		}
+		if then != nil {
+			then()
 		}
 		if in.gather > 0 {
 			select {
@@ -104,10 +119,10 @@ func (in *Inbox) Feed(life context.Context, put func(e *envelope.Envelope, now t
 	}
 }
 
-func (in *Inbox) take(last bool) *envelope.Envelope {
+func (in *Inbox) take(last bool) (head *envelope.Envelope, then func()) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	head := in.head
-	in.head, in.tail, in.cost, in.closed = nil, nil, 0, last
-	return head
+	head, then = in.head, in.then
+	in.head, in.tail, in.then, in.cost, in.closed = nil, nil, nil, 0, last
+	return head, then
 }
