@@ -39,7 +39,7 @@ func (s *NonTransactionalSender) unencodable(topic string, err error) *pawl.Erro
 
 // encode returns m as a record that shares m's bytes.
 func encode(m *sarama.ProducerMessage) (r Record, err error) {
-	defer usercode.Func{Name: "an encoder"}.Catch(&err)
+	defer (&usercode.Func{Name: "an encoder"}).Catch(&err)
 	r = Record{Topic: m.Topic, Timestamp: m.Timestamp, Partition: m.Partition, Metadata: m.Metadata}
 	if m.Key != nil {
 		if r.Key, err = m.Key.Encode(); err != nil {

@@ -14,9 +14,9 @@ type footprint struct {
 
 func measure(r *Record) footprint {
 	f := footprint{buffer: len(r.Key) + len(r.Value)}
-	for _, h := range r.Headers {
-		f.buffer += len(h.Value)
-		f.headerKeys += len(h.Key)
+	for i := range r.Headers {
+		f.buffer += len(r.Headers[i].Value)
+		f.headerKeys += len(r.Headers[i].Key)
 	}
 	f.headers = f.headerKeys + len(r.Headers)*headerBookkeeping
 	return f
@@ -40,9 +40,9 @@ func (f footprint) pack(e *envelope.Envelope, r *Record) *envelope.Envelope {
 	key, free := carve(e.Buffer, r.Key)
 	value, free := carve(free, r.Value)
 	e.Carrier.Load(key, value, r.Timestamp, r.Partition, len(r.Headers), f.headerKeys)
-	for _, h := range r.Headers {
-		value, free = carve(free, h.Value)
-		e.Carrier.AddHeader(h.Key, value)
+	for i := range r.Headers {
+		value, free = carve(free, r.Headers[i].Value)
+		e.Carrier.AddHeader(r.Headers[i].Key, value)
 	}
 	return e
 }

@@ -104,8 +104,8 @@ func varintSize(n int) int { return bits.Len(uint(n))/7 + 1 } //nolint:gosec // 
 // roughSize is the size of r as sarama reckons it, which is never too low.
 func roughSize(r *Record) int {
 	size := recordOverhead + len(r.Key) + len(r.Value)
-	for _, h := range r.Headers {
-		size += headerOverhead + len(h.Key) + len(h.Value)
+	for i := range r.Headers { // by index, since copying each header shows in the benchmark
+		size += headerOverhead + len(r.Headers[i].Key) + len(r.Headers[i].Value)
 	}
 	return size
 }

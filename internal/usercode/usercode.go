@@ -31,7 +31,7 @@ func (f Func) Call(fn func() error) (err error) {
 }
 
 // Catch must be deferred. It stops a panic, and puts it into err unless that is set.
-func (f Func) Catch(err *error) {
+func (f *Func) Catch(err *error) {
 	if p := recover(); p != nil && *err == nil {
 		if *err = describePanic(f.Name, p); f.FatalAs != "" {
 			*err = fault.Fatal(f.FatalAs, *err)

@@ -36,18 +36,22 @@ func (d *dialled) NewEnvelopes(n int) []*envelope.Envelope {
 	return envelopes
 }
 
-// Load implements envelope.Carrier.
+// Load implements envelope.Carrier. Like AddHeader, it writes field by field: a literal is built on
+// the stack and copied, and the processor stalls on reading what it has only just written.
 func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers, _ int) {
 	m.placement.chosen, m.placement.err = false, nil // franz-go may still be asking the context itself
-	m.native = kgo.Record{
-		Topic: m.Topic, Key: key, Value: value, Headers: envelope.Refill(m.native.Headers, headers),
-		Timestamp: timestamp, Partition: partition, Context: &m.placement,
-	}
+	n, noHeaders := &m.native, envelope.Refill(m.native.Headers, headers)
+	*n = kgo.Record{}
+	n.Topic, n.Key, n.Value, n.Headers = m.Topic, key, value, noHeaders
+	n.Timestamp, n.Partition, n.Context = timestamp, partition, &m.placement
 }
 
 // AddHeader implements envelope.Carrier.
 func (m *message) AddHeader(key string, value []byte) {
-	m.native.Headers = append(m.native.Headers, kgo.RecordHeader{Key: key, Value: value})
+	i := len(m.native.Headers)
+	m.native.Headers = m.native.Headers[:i+1]
+	h := &m.native.Headers[i]
+	h.Key, h.Value = key, value
 }
 
 // Submit implements envelope.Carrier.
