@@ -24,8 +24,16 @@ var (
 	resolveCode = usercode.Func{Name: "the stream's ResolveDestination", FatalAs: "callback_panicked"}
 )
 
-// sender is what an attempt writes through: a sender of its own, or its share of one.
-type sender interface {
+// sender is what an attempt writes through: a sender of its own, or its share of one. It is a
+// struct so that a record reaches a [producer.Sender] with no wrapper to copy it.
+type sender struct {
+	senderMethods
+	barrier func() commit.Barrier
+	// cut makes sure at once that no more of the stream's records are written.
+	cut func()
+}
+
+type senderMethods interface {
 	Send(context.Context, producer.Record) error
 	Check(producer.Record) error
 	HasInterceptors() bool
@@ -36,16 +44,13 @@ type sender interface {
 	Stats() producer.Stats
 	Traffic() producer.Traffic
 	Close(context.Context) error
-
-	barrier() commit.Barrier
-	// cut makes sure at once that no more of the stream's records are written.
-	cut()
 }
 
-type ownSender struct{ *producer.Sender }
+func ownSender(s *producer.Sender) *sender {
+	return &sender{s, func() commit.Barrier { return s.Barrier() }, func() { cutSender(s) }}
+}
 
-func (s ownSender) barrier() commit.Barrier { return s.Barrier() }
-func (s ownSender) cut()                    { _ = s.Close(endedContext()) } // its failure is known
+func cutSender(s *producer.Sender) { _ = s.Close(endedContext()) } // its failure is known
 
 func endedContext() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -102,7 +107,7 @@ type link struct {
 	partition atomic.Int32
 }
 
-func (l *link) sender() sender { return *l.present.Load() }
+func (l *link) sender() *sender { return l.present.Load() }
 
 // Level keeps the failures that a search expects out of the log.
 func (l *link) Level() slog.Level {
@@ -122,7 +127,7 @@ func (l *link) dial(waiting context.Context) error {
 	if err != nil {
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
 	}
-	l.present.Store(&s)
+	l.present.Store(s)
 	l.runner.status.showSender(s)
 	if err := l.identify(waiting); err != nil {
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
@@ -133,11 +138,15 @@ func (l *link) dial(waiting context.Context) error {
 	return s.Err()
 }
 
-func (l *link) open(waiting context.Context) (sender, error) {
+func (l *link) open(waiting context.Context) (*sender, error) {
 	r := l.runner
 	dial := r.stream.Dial
 	if l.shared {
-		return r.stream.Shared.join(waiting, r.settings, l.guard.check, l.standby)
+		m, err := r.stream.Shared.join(waiting, r.settings, l.guard.check, l.standby)
+		if err != nil {
+			return nil, err
+		}
+		return &sender{m, m.barrier, m.cut}, nil
 	} else if dial == nil {
 		dial = r.stream.Shared.dial
 	}
@@ -151,7 +160,7 @@ func (l *link) open(waiting context.Context) (sender, error) {
 	life := r.dialContexts.next(waiting)
 	defer context.AfterFunc(waiting, life.cancel)()
 	s, err := callDial(life.ctx, waiting, dial, opts)
-	return ownSender{s}, err
+	return ownSender(s), err
 }
 
 func callDial(life, waiting context.Context, dial Dialer, opts []producer.Option) (*producer.Sender, error) {
@@ -161,7 +170,7 @@ func callDial(life, waiting context.Context, dial Dialer, opts []producer.Option
 			err = fault.Fatal("invalid_option", errors.New("the stream's Dial returned no sender"))
 		}
 		return s, err
-	}, func(late *producer.Sender) { ownSender{late}.cut() })
+	}, cutSender)
 }
 
 // identify learns the stream's destination, and refuses a sender that leads elsewhere.
@@ -198,7 +207,7 @@ func (l *link) cut() { l.sender().cut() }
 // close lets go of the last sender, if there ever was one.
 func (l *link) close() {
 	if s := l.present.Load(); s != nil {
-		_ = (*s).Close(endedContext()) // what it has left unconfirmed is known
+		_ = s.Close(endedContext()) // what it has left unconfirmed is known
 		l.runner.status.showSender(nil)
 	}
 }

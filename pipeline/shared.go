@@ -79,7 +79,7 @@ type senderGroup struct {
 
 // join returns a share of the present sender, and dials one if there is none. With verify,
 // it also makes sure that a new connection has worked a moment ago.
-func (s *SharedSender) join(ctx context.Context, settings *settings, guard func() error, verify bool) (sender, error) {
+func (s *SharedSender) join(ctx context.Context, settings *settings, guard func() error, verify bool) (*sharedMember, error) {
 	s.mu.Lock()
 	if s.present == nil || s.present.life.Err() != nil {
 		s.present = s.newGroup(ctx, settings)
@@ -129,7 +129,7 @@ func (g *senderGroup) run() {
 	if close(g.dialled); g.dialErr != nil {
 		return
 	}
-	defer ownSender{g.sender}.cut()
+	defer cutSender(g.sender)
 	for g.life.Err() == nil {
 		select {
 		case <-g.news:
@@ -228,7 +228,7 @@ func (g *senderGroup) probe(ctx context.Context, timeout time.Duration) error {
 	defer cancel()
 	probe, err := callDial(ctx, ctx, g.shared.dial, g.opts)
 	if err == nil {
-		ownSender{probe}.cut()
+		cutSender(probe)
 	}
 	return err
 }

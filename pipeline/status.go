@@ -104,8 +104,8 @@ type FailureCount struct {
 // statusHolder holds a stream's status for other goroutines to read.
 type statusHolder struct {
 	mu     sync.Mutex
-	status Status // Sender and Traffic have the counts of closed senders
-	sender sender // the present one, or nil
+	status Status  // Sender and Traffic have the counts of closed senders
+	sender *sender // the present one, or nil
 }
 
 func (h *statusHolder) update(change func(*Status)) {
@@ -153,7 +153,7 @@ func (h *statusHolder) follow(m lifecycle.Status) {
 }
 
 // showSender makes sender, which may be nil, the present one. The one before is closed.
-func (h *statusHolder) showSender(sender sender) {
+func (h *statusHolder) showSender(sender *sender) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.sender != nil {

@@ -29,7 +29,7 @@ const markEveryLines, markEveryBytes = 512, 128 << 10
 // lineReader is a log or a pipe.
 type lineReader interface {
 	Next(context.Context) (*tail.Line, error)
-	Position() tail.Position
+	Position() *tail.Position
 }
 
 // emitter turns lines into records and marks, reusing one record.
@@ -66,16 +66,16 @@ func (e *emitter) emitAll(ctx context.Context, r lineReader) error {
 		line, err := r.Next(ctx)
 		if err != nil {
 			if errors.Is(err, io.EOF) {
-				return e.Idle(r.Position())
+				return e.Idle(*r.Position())
 			}
-			_ = e.Idle(r.Position()) // err came first, and decides
+			_ = e.Idle(*r.Position()) // err came first, and decides
 			return err
 		}
 		// A cancelled send would void the last mark, and the next run would repeat lines.
 		if err := e.emit(e.out.DrainContext(), line); err != nil {
 			return err
 		}
-		e.sent = r.Position()
+		e.sent = *r.Position()
 	}
 	_ = e.mark() // the cancellation came first
 	return ctx.Err()

@@ -79,7 +79,7 @@ func readLog(ctx context.Context, cfg tail.Config, from string, e *emitter) erro
 	if pos.Origin == 0 {
 		// A replay must find the origin that its headers had, and the files that were
 		// there. Otherwise a rotation during an outage at the start would leave no trace.
-		if err := e.Idle(reader.Position()); err != nil {
+		if err := e.Idle(*reader.Position()); err != nil {
 			return err
 		}
 		if err := e.out.Flush(ctx); err != nil {

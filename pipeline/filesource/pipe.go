@@ -52,6 +52,7 @@ type pipeReader struct {
 	scanner *lines.Scanner
 	ended   bool
 	line    tail.Line
+	pos     tail.Position
 }
 
 func (p *pipeReader) Next(context.Context) (_ *tail.Line, err error) {
@@ -69,7 +70,10 @@ func (p *pipeReader) Next(context.Context) (_ *tail.Line, err error) {
 	return &p.line, nil
 }
 
-func (p *pipeReader) Position() tail.Position { return tail.Position{ID: p.line.ID} }
+func (p *pipeReader) Position() *tail.Position {
+	p.pos.ID = p.line.ID
+	return &p.pos
+}
 
 // pump makes the calls that no context can interrupt: opening a named pipe, and
 // reading. It ends with the input, or at its next step once ctx has ended.

@@ -72,7 +72,7 @@ func TestLinesSeenAheadOfLine0AreALossWhenTheyAreGone(t *testing.T) {
 				reader, err := Open(f.Context(), f.cfg, Position{})
 				require.NoError(f, err)
 				reader.Close()
-				pos := f.stored(reader.Position())
+				pos := f.stored(*reader.Position())
 
 				change(f, live, "head\na\nb\n")
 				f.expect(pos, "head", "a", "b")

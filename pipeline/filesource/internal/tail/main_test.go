@@ -80,11 +80,11 @@ func (f *folder) readUntil(ctx context.Context, from Position, follow bool, watc
 		return r
 	}
 	defer reader.Close()
-	r.pos = reader.Position()
+	r.pos = *reader.Position()
 	for {
 		watch(r)
 		line, err := reader.Next(ctx)
-		if r.pos, r.err = reader.Position(), err; err != nil {
+		if r.pos, r.err = *reader.Position(), err; err != nil {
 			return r
 		}
 		r.texts, r.ids, r.positions = append(r.texts, string(line.Text)), append(r.ids, line.ID.String()), append(r.positions, r.pos)

@@ -154,8 +154,8 @@ func (r *Reader) closeFiles() {
 	r.current, r.next, r.late = nil, nil, nil
 }
 
-// Position is where a later Reader goes on after the last line returned.
-func (r *Reader) Position() Position { return r.pos }
+// Position is where a later Reader goes on after the last line returned. Next changes it in place.
+func (r *Reader) Position() *Position { return &r.pos }
 
 // Next returns the next line, or io.EOF at the end of a log that is not followed, or is gone.
 func (r *Reader) Next(ctx context.Context) (*Line, error) {
