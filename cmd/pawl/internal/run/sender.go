@@ -28,10 +28,8 @@ const (
 	defaultMaxBufferedBytes           = 32 << 20
 )
 
-// Under FullBatches, a batch may fill for fullBatchLinger, with which the sender's window grows. Records
-// without a key go to one partition for stickyBytes. That is several batches, because franz-go sends a
-// full batch without lingering only once its partition has another.
-const fullBatchLinger, stickyBytes = 6 * time.Millisecond, 4 << 20
+// fullBatchLinger is how long a batch may fill under FullBatches. The sender's window grows with it.
+const fullBatchLinger = 6 * time.Millisecond
 
 // SenderFlags are the flags that shape a sender.
 type SenderFlags struct {
@@ -89,9 +87,7 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 		if f.engine == engineFranz {
 			clientOpts := append(c.FranzOptions(), kgo.ProducerBatchMaxBytes(int32(f.MaxRecordBytes)), kgo.ProducerBatchCompression(codec.Franz))
 			if f.FullBatches {
-				// Keys are placed as by default.
-				clientOpts = append(clientOpts, kgo.ProducerLinger(min(fullBatchLinger, f.DeliveryTimeout/2)),
-					kgo.RecordPartitioner(kgo.UniformBytesPartitioner(stickyBytes, true, true, nil)))
+				clientOpts = append(clientOpts, kgo.ProducerLinger(min(fullBatchLinger, f.DeliveryTimeout/2)), kgo.RecordPartitioner(stickyPartitioner{}))
 			}
 			if f.KeepPartitions {
 				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
