@@ -39,11 +39,19 @@ func (s *NonTransactionalSender) acknowledged(e *envelope.Envelope) {
 	s.wake()
 }
 
-// allMayLinger reports whether the client may be holding back every pending record. It would then
-// wait for more, while a source that has been paused waits for those. The caller holds mu.
-func (s *NonTransactionalSender) allMayLinger() bool {
-	oldest := s.ledger.Oldest()
-	return s.traits.EndLinger != nil && oldest != nil && s.now()-oldest.Item.Since < s.traits.Linger
+// endLinger is called when the source has to wait, since no batch will fill meanwhile.
+func (s *NonTransactionalSender) endLinger() {
+	if s.traits.EndLinger != nil {
+		s.traits.EndLinger()
+	}
+}
+
+// endLingerOfAll is endLinger if the client may be holding back every pending record. It is for a
+// source that can be turned down at each record, which must not get a request each. The caller holds mu.
+func (s *NonTransactionalSender) endLingerOfAll() {
+	if oldest := s.ledger.Oldest(); oldest != nil && s.now()-oldest.Item.Since < s.traits.Linger {
+		s.endLinger()
+	}
 }
 
 // tick lets the pacer notice an outage, and has TrySend look at a new topic again.

@@ -29,6 +29,9 @@ func (s *NonTransactionalSender) TrySend(r Record) (taken bool, err error) {
 	size := measure(&r)
 	s.mu.Lock()
 	if err = s.ledger.Refusal(); err != nil || !ready || s.mustPause() || !s.ledger.HasRoom(size.cost()) {
+		if s.wanted == 0 && ready { // once for a wait, however often the host polls
+			s.endLingerOfAll()
+		}
 		s.wanted, s.unready = size.cost(), !ready
 		s.mu.Unlock()
 		return false, err

@@ -116,16 +116,13 @@ func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
 	}
 	s.accepted(e, now)
 	var pause <-chan struct{}
-	var endLinger bool
 	if s.pacerFull() && !s.ledger.Refuses() {
-		pause, endLinger = s.paused.wait(), s.allMayLinger()
+		pause = s.paused.wait()
 	}
 	s.mu.Unlock()
 	e.Carrier.Submit(trace)
-	if endLinger {
-		s.traits.EndLinger()
-	}
 	if pause != nil {
+		s.endLinger()
 		select {
 		case <-pause:
 		case <-ctx.Done():
@@ -143,9 +140,7 @@ func (s *NonTransactionalSender) awaitRoom(ctx context.Context, e *envelope.Enve
 		room = make(chan struct{}, 1)
 	}
 	e.Room = room
-	if s.allMayLinger() {
-		s.traits.EndLinger()
-	}
+	s.endLingerOfAll()
 	s.mu.Unlock()
 	select {
 	case <-room:

@@ -54,6 +54,42 @@ func TestFranzHooksAndLoggerOfTheCallerAreKept(t *testing.T) {
 	assert.Empty(t, log.With("[DEBUG]"))
 }
 
+// partitionedHook counts the records that have been put into a batch.
+type partitionedHook struct{ records atomic.Int64 }
+
+func (h *partitionedHook) OnProduceRecordPartitioned(*kgo.Record, int32) { h.records.Add(1) }
+
+func TestFranzEndsItsLingerWhenTheSourceHasToWait(t *testing.T) {
+	f := on(t, franzEngine)
+	send := func(s *producer.Sender, r producer.Record) { require.NoError(t, s.Send(f.ctx, r)) }
+	trySend := func(s *producer.Sender, r producer.Record) {
+		for {
+			taken, err := s.TrySend(r)
+			require.NoError(t, err)
+			if taken {
+				return
+			}
+			require.NoError(t, s.WaitForRoom(f.ctx))
+		}
+	}
+	for _, send := range []func(*producer.Sender, producer.Record){send, trySend} {
+		for _, buffer := range []int{30_000, 32 << 20} { // the buffer fills first, or the window
+			var hook partitionedHook
+			var log testlog.Log
+			opts := []kgo.Opt{kgo.WithHooks(&hook), kgo.WithLogger(kgo.BasicLogger(&log, kgo.LogLevelInfo, nil))}
+			s := f.dial(client{linger: time.Minute, franz: opts}, producer.WithMaxBufferedBytes(buffer))
+			send(s, numbered(single, 0))
+			f.eventually("the client knows the topic", func() bool { return hook.records.Load() > 0 })
+			for i := range 10 {
+				send(s, padded(single, i, 10_000))
+			}
+			require.NoError(t, f.ctx.Err())
+			assert.NotZero(t, s.Stats().Acknowledged)
+			assert.Empty(t, log.With("flushing"))
+		}
+	}
+}
+
 type closingMechanism struct {
 	sasl.Mechanism
 	closed atomic.Int64

@@ -47,3 +47,21 @@ func TestGatheringHoldsBackOnlyATrickle(t *testing.T) {
 		require.Zero(t, delay(100), "a quarter of the buffer")
 	})
 }
+
+func TestThenFollowsWhatWasPushedAndEndsAGathering(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in, events := NewGathering(time.Hour, 400), make(chan string)
+		go in.Feed(t.Context(), func(*envelope.Envelope, time.Time) bool {
+			events <- "put"
+			return true
+		})
+		start := time.Now()
+		for range 2 {
+			in.Push(new(envelope.Envelope))
+			in.Then(func() { events <- "then" })
+			require.Equal(t, []string{"put", "then"}, []string{<-events, <-events})
+			synctest.Wait()
+		}
+		require.Zero(t, time.Since(start))
+	})
+}
