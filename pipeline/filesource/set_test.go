@@ -387,3 +387,26 @@ func TestCheckpointsAreThoseOfTheSetsPatternsAndID(t *testing.T) {
 		assert.Empty(r, others)
 	})
 }
+
+func TestLateWriteToAFinishedFileIsSentThoughTheLiveOneIsGone(t *testing.T) {
+	for _, others := range []bool{false, true} { // an empty folder may be an unmounted volume
+		inFolder(t, func(r *rig) {
+			archive := filesource.WithRotatedDir(r.Path("old"))
+			r.Add("busy/other.log", "")
+			r.Add("logs/app.log", "a\n")
+			r.Add("old/keep", "")
+			if others {
+				r.Add("logs/keep", "")
+			}
+			r.expectSet("{busy,logs}/*.log", []string{"a"}, archive)
+			r.Rename("logs/app.log", "old/app.log.1")
+			r.Add("logs/app.log", "b\n")
+			r.expectSet("{busy,logs}/*.log", []string{"b"}, archive)
+
+			r.Remove("logs/app.log")
+			r.Add("old/app.log.1", "late\n")
+			r.expectSet("{busy,logs}/*.log", []string{"late"}, archive)
+			r.expectSet("{busy,logs}/*.log", nil, archive)
+		})
+	}
+}

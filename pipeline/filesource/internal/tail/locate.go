@@ -97,7 +97,7 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 	}
 	if rd == nil {
 		r.pos.note(func(n *notes) { n.finished = s.finished() })
-		return nil
+		return r.openLate(ctx, s, nil)
 	}
 	own.finished, own.grown = nil, false
 	if err := r.openLate(ctx, s, own); err != nil {
@@ -113,7 +113,7 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 // mayWaitForFolder reports whether one of many logs, whose position's file is absent, is left until
 // its folder is back. A run that ends must not pass for complete if there are unsent lines.
 func (r *Reader) mayWaitForFolder(s *survey) bool {
-	allSent := r.pos.Unread <= 0 && len(s.unsent(nil)) == 0
+	allSent := r.pos.Unread <= 0 && len(s.unsent(nil)) == 0 && !slices.ContainsFunc(s.rotated, func(f *logFile) bool { return f.grown })
 	return r.cfg.Set != nil && s.live == nil && r.held == nil && (r.cfg.Follow || allSent) && r.cfg.Set.IsAway()
 }
 
@@ -248,7 +248,7 @@ func (r *Reader) skipOlderFiles(ctx context.Context, s *survey, own *logFile) {
 	}
 }
 
-// openLate opens the rotated files that reading on from own would never come to.
+// openLate opens the rotated files that reading on from own, which may be nil, would never come to.
 func (r *Reader) openLate(ctx context.Context, s *survey, own *logFile) error {
 	for _, f := range s.rotated {
 		if !f.grown && (own != s.live || !slices.Contains(s.unsent(nil), f)) {
