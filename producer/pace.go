@@ -46,10 +46,12 @@ func (s *NonTransactionalSender) endLinger() {
 	}
 }
 
-// endLingerOfAll is endLinger if the client may be holding back every pending record. It is for a
-// source that can be turned down at each record, which must not get a request each. The caller holds mu.
-func (s *NonTransactionalSender) endLingerOfAll() {
-	if oldest := s.ledger.Oldest(); oldest != nil && s.now()-oldest.Item.Since < s.traits.Linger {
+// endLingerIfDue is endLinger for a source that can be turned down at each record, which must not get
+// a request each. It acts once an eighth of the pending records are new. The caller holds mu.
+func (s *NonTransactionalSender) endLingerIfDue() {
+	accepted := s.ledger.Accepted()
+	if pending, _ := s.ledger.Pending(); accepted-s.flushedAt > uint64(pending/8) { //nolint:gosec // a count
+		s.flushedAt = accepted
 		s.endLinger()
 	}
 }

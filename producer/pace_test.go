@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 
@@ -8,38 +9,71 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestPollingTrySendDoesNotStarveAPausedSend(t *testing.T) {
+var small = Record{Topic: "t", Value: make([]byte, 100)}
+
+// ackOldest acknowledges the oldest pending record, and reports whether there was one.
+func (e *instant) ackOldest(s *Sender) bool {
+	s.mu.Lock()
+	oldest := s.ledger.Oldest()
+	s.mu.Unlock()
+	if oldest != nil {
+		e.sink.Acked(oldest.Item, 0, 0)
+	}
+	return oldest != nil
+}
+
+// fill calls TrySend until it is turned down, and returns how many records were taken.
+func fill(t *testing.T, s *Sender) (n int) {
+	for ; ; n++ {
+		taken, err := s.TrySend(small)
+		require.NoError(t, err)
+		if !taken {
+			return n
+		}
+	}
+}
+
+func TestABusySendAndAPollingTrySendBothGetRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := &instant{hold: true, paced: true}
-		s, r := e.sender(t), Record{Topic: "t", Value: make([]byte, 100)}
-		var pending []*instantMessage
-		poll := func() {
-			for {
-				taken, err := s.TrySend(r)
-				require.NoError(t, err)
-				if !taken {
-					return
-				}
-				pending = append(pending, e.last)
+		s := e.sender(t)
+		window := fill(t, s)
+		ctx, stop := context.WithCancel(t.Context())
+		go func() {
+			for ctx.Err() == nil {
+				assert.NoError(t, s.Send(ctx, small))
 			}
-		}
-		poll()
-		window := len(pending)
-		returned := make(chan error, 1)
-		go func() { returned <- s.Send(t.Context(), r) }()
-		synctest.Wait()
-		pending = append(pending, e.last)
-
-		acknowledged := 0
-		for ; len(returned) == 0 && acknowledged < window/2; acknowledged++ {
-			e.sink.Acked(&pending[acknowledged].Envelope, 0, 0)
+		}()
+		polled := 0
+		for range window / 2 {
 			synctest.Wait()
-			poll()
+			e.ackOldest(s)
+			synctest.Wait()
+			polled += fill(t, s)
 		}
-		assert.Len(t, returned, 1, "Send is still paused")
-		for _, m := range pending[acknowledged:] {
-			e.sink.Acked(&m.Envelope, 0, 0)
+		synctest.Wait()
+		stop()
+		assert.Greater(t, polled, window/8)
+		assert.Greater(t, int(s.Stats().Accepted)-window-polled, window/8, "by Send")
+		for e.ackOldest(s) {
+			synctest.Wait()
 		}
-		require.NoError(t, s.WaitForRoom(t.Context()))
+	})
+}
+
+func TestASourceThatIsTurnedDownAtEachRecordSeldomEndsTheLinger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := &instant{hold: true, paced: true}
+		s := e.sender(t)
+		window := fill(t, s)
+		assert.Equal(t, 1, e.flushes)
+		for range window - 1 {
+			e.ackOldest(s)
+			fill(t, s)
+		}
+		assert.InDelta(t, 8, e.flushes, 1)
+		for e.ackOldest(s) {
+			synctest.Wait()
+		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,11 +17,14 @@ import (
 
 // instant is an engine with no client, which leaves the sender's own costs.
 type instant struct {
-	life  context.Context
-	sink  engine.Sink
-	hold  bool // never answer
-	paced bool
-	last  *instantMessage
+	life    context.Context
+	sink    engine.Sink
+	hold    bool // never answer
+	paced   bool
+	flushes int
+
+	submitting sync.Mutex
+	last       *instantMessage
 }
 
 type instantMessage struct {
@@ -35,6 +39,8 @@ func (m *instantMessage) Load(key, value []byte, _ time.Time, _ int32, _, _ int)
 func (m *instantMessage) AddHeader(string, []byte) {}
 
 func (m *instantMessage) Submit(context.Context) {
+	m.engine.submitting.Lock()
+	defer m.engine.submitting.Unlock()
 	if m.engine.last = m; !m.engine.hold {
 		m.engine.sink.Acked(&m.Envelope, 0, 0)
 	}
@@ -49,7 +55,7 @@ func (e *instant) NewEnvelopes(n int) []*envelope.Envelope {
 	return envelopes
 }
 func (e *instant) Traits() engine.Traits {
-	return engine.Traits{MaxRecordBytes: 1 << 20, Owned: true, Paced: e.paced}
+	return engine.Traits{MaxRecordBytes: 1 << 20, Owned: true, Paced: e.paced, EndLinger: func() { e.flushes++ }}
 }
 func (e *instant) Done() <-chan struct{} { return e.life.Done() }
 

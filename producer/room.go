@@ -28,9 +28,9 @@ func (s *NonTransactionalSender) TrySend(r Record) (taken bool, err error) {
 	}
 	size := measure(&r)
 	s.mu.Lock()
-	if err = s.ledger.Refusal(); err != nil || !ready || s.mustPause() || !s.ledger.HasRoom(size.cost()) {
-		if s.wanted == 0 && ready { // once for a wait, however often the host polls
-			s.endLingerOfAll()
+	if err = s.ledger.Refusal(); err != nil || !ready || s.pacerFull() || !s.ledger.HasRoom(size.cost()) {
+		if ready {
+			s.endLingerIfDue()
 		}
 		s.wanted, s.unready = size.cost(), !ready
 		s.mu.Unlock()
@@ -41,6 +41,7 @@ func (s *NonTransactionalSender) TrySend(r Record) (taken bool, err error) {
 	_ = s.ledger.Offer(&e.Entry) // there is room, and no refusal
 	s.wanted = 0
 	s.accepted(e, e.Since)
+	s.paused.fire() // or a host that polls would keep the window from ever easing for a paused Send
 	s.mu.Unlock()
 	e.Carrier.Submit(trace)
 	return true, nil
@@ -79,12 +80,8 @@ func (s *NonTransactionalSender) WaitForRoom(ctx context.Context) error {
 
 func (s *NonTransactionalSender) pacerFull() bool { return s.traits.Paced && s.pacer.Full() }
 
-// mustPause also holds while a Send is paused. Otherwise a TrySend that polls would take all the room
-// that acknowledgements make, and that Send would never go on.
-func (s *NonTransactionalSender) mustPause() bool { return s.paused != nil || s.pacerFull() }
-
 func (s *NonTransactionalSender) hasRoom() bool {
-	return s.ledger.Refuses() || !s.unready && !s.mustPause() && s.ledger.HasRoom(s.wanted)
+	return s.ledger.Refuses() || !s.unready && !s.pacerFull() && s.ledger.HasRoom(s.wanted)
 }
 
 // wake frees those whose wait is over.

@@ -44,6 +44,8 @@ type NonTransactionalSender struct {
 	pacer  pace.Pacer
 	tally  tally
 	clock  time.Duration // its last reading under mu
+	// flushedAt is how many records had been accepted when endLingerIfDue last acted.
+	flushedAt uint64
 
 	paused   signal // for the calls of Send that the pacer holds
 	progress signal // for an engine that waits for an acknowledgement
@@ -140,7 +142,7 @@ func (s *NonTransactionalSender) awaitRoom(ctx context.Context, e *envelope.Enve
 		room = make(chan struct{}, 1)
 	}
 	e.Room = room
-	s.endLingerOfAll()
+	s.endLingerIfDue()
 	s.mu.Unlock()
 	select {
 	case <-room:

@@ -54,6 +54,30 @@ func TestFranzHooksAndLoggerOfTheCallerAreKept(t *testing.T) {
 	assert.Empty(t, log.With("[DEBUG]"))
 }
 
+// defaultHeaders gives one slice to all records that have no headers.
+type defaultHeaders []kgo.RecordHeader
+
+func (h defaultHeaders) OnProduceRecordBuffered(r *kgo.Record) {
+	if len(r.Headers) == 0 {
+		r.Headers = h
+	}
+}
+
+func TestFranzReusesNoSliceOfAHook(t *testing.T) {
+	f := on(t, franzEngine)
+	hook := defaultHeaders{{Key: "default"}}
+	s := f.dial(client{franz: []kgo.Opt{kgo.WithHooks(hook)}})
+	for _, headers := range [][]producer.Header{nil, {{Key: "own"}}} {
+		for i := range 1000 {
+			r := numbered(single, i)
+			r.Headers = headers
+			require.NoError(t, s.Send(f.ctx, r))
+		}
+		require.NoError(t, s.SnapshotState(f.ctx))
+	}
+	assert.Equal(t, "default", hook[0].Key)
+}
+
 // partitionedHook counts the records that have been put into a batch.
 type partitionedHook struct{ records atomic.Int64 }
 

@@ -35,6 +35,7 @@ const (
 	logTopicFailed        = "new topic metadata wait failed, done retrying"
 	logRequestFailed      = "unable to issue a produce request"
 	logFlushing           = "flushing"
+	logFlushed            = "flushed"
 
 	attentionSpan = 64
 )
@@ -54,7 +55,7 @@ func (l *logReader) Level() kgo.LogLevel {
 }
 
 func (l *logReader) Log(level kgo.LogLevel, msg string, keyvals ...any) {
-	if msg == logFlushing { // the sender's own doing, and no sign of a retry
+	if msg == logFlushing || msg == logFlushed { // the sender's own doing, and no sign of a retry
 		return
 	}
 	if level <= kgo.LogLevelInfo && failsRecords(msg, keyvals) {

@@ -20,6 +20,7 @@ import (
 type message struct {
 	envelope.Envelope
 	native    kgo.Record
+	headers   []kgo.RecordHeader // for native's, which a hook may replace with a slice of its own
 	placement placement
 	engine    *dialled
 	promise   func(*kgo.Record, error) // settle, bound once
@@ -40,9 +41,10 @@ func (d *dialled) NewEnvelopes(n int) []*envelope.Envelope {
 // the stack and copied, and the processor stalls on reading what it has only just written.
 func (m *message) Load(key, value []byte, timestamp time.Time, partition int32, headers, _ int) {
 	m.placement.chosen, m.placement.err = false, nil // franz-go may still be asking the context itself
-	n, noHeaders := &m.native, envelope.Refill(m.native.Headers, headers)
+	m.headers = envelope.Refill(m.headers, headers)
+	n := &m.native
 	*n = kgo.Record{}
-	n.Topic, n.Key, n.Value, n.Headers = m.Topic, key, value, noHeaders
+	n.Topic, n.Key, n.Value, n.Headers = m.Topic, key, value, m.headers
 	n.Timestamp, n.Partition, n.Context = timestamp, partition, &m.placement
 }
 

@@ -2,10 +2,13 @@ package run
 
 import "github.com/twmb/franz-go/pkg/kgo"
 
-// Records without a key go to one partition until their values add up to stickyBytes, or
+// Records without a key go to one partition until they add up to stickyBytes, or
 // stickySeconds have passed. The first is several batches, because franz-go sends a full batch
 // without lingering only once its partition has another. The second spreads a quiet log too.
-const stickyBytes, stickySeconds = 3 << 20, 10
+const stickyBytes, stickySeconds = 4 << 20, 10
+
+// besideValue is about what a line's headers and the batch add to it.
+const besideValue = 80
 
 // stickyPartitioner places keys as franz-go does by default. It asks franz-go for the other
 // records' partition too, which prefers those with little backlog, but only once for a run of them.
@@ -30,6 +33,6 @@ func (t *stickyTopic) PartitionByBackup(r *kgo.Record, n int, backup kgo.TopicBa
 		t.partition = t.TopicBackupPartitioner.PartitionByBackup(r, n, backup)
 		t.bytesLeft, t.until = stickyBytes, now+stickySeconds
 	}
-	t.bytesLeft -= len(r.Value)
+	t.bytesLeft -= len(r.Value) + besideValue
 	return t.partition
 }
