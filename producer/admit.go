@@ -23,8 +23,11 @@ const currentFor = time.Second
 // admit returns the failure for which Send must refuse r, if any. It waits for the
 // settings of a topic that is new to the sender.
 func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) *pawl.Error {
-	if err := s.check(r); err != nil {
-		return err
+	ordinary := s.isOrdinary(r)
+	if !ordinary {
+		if err := s.check(r); err != nil {
+			return err
+		}
 	}
 	d := &s.settings.Destination
 	if d.WriteGuard != nil && d.Probe == nil { // the engine has no connections of its own to guard
@@ -36,6 +39,9 @@ func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) *pawl.Err
 		if err := s.awaitDurable(ctx, r.Topic); err != nil {
 			return err
 		}
+	}
+	if ordinary {
+		return nil
 	}
 	return s.checkForTopic(ctx, r)
 }

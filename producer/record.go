@@ -34,6 +34,8 @@ type Record struct {
 	// Context, if set, is where tracing finds the record's span, in place of the context of
 	// Send. Only its values are read: it cancels nothing.
 	Context context.Context
+
+	_ [8]byte // a size that is a multiple of 16 is copied faster on amd64, which shows in the relay's speed
 }
 
 // Header is one header of a record. Keys may repeat.
@@ -75,6 +77,9 @@ var minTimestamp, maxTimestamp = time.Unix(0, 0), time.Unix(0, math.MaxInt64)
 // without a key for a compacted topic. Check and Send wait for these settings, for 3
 // seconds at most, at a topic's first record and before they refuse one on their account.
 func (s *NonTransactionalSender) Check(r Record) error {
+	if s.isOrdinary(&r) {
+		return nil
+	}
 	err := s.check(&r)
 	if err == nil {
 		err = s.checkForTopic(context.Background(), &r)
@@ -108,6 +113,14 @@ func roughSize(r *Record) int {
 		size += headerOverhead + len(r.Headers[i].Key) + len(r.Headers[i].Value)
 	}
 	return size
+}
+
+// isOrdinary is the quick way to pass check and checkForTopic, which a pipeline asks twice for each
+// record. False decides nothing. The cache hears only of topics that have passed check.
+func (s *NonTransactionalSender) isOrdinary(r *Record) bool {
+	topic, size := s.settings.Destination.Topics.Current(r.Topic), roughSize(r)
+	return topic != nil && size <= s.traits.MaxRecordBytes && size+batchHeader <= topic.MaxMessageBytes &&
+		(r.Key != nil || !topic.Compacted) && r.Timestamp.IsZero() && !s.traits.NoHeaders
 }
 
 // check is the part of Check that needs no broker.

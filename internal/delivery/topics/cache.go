@@ -92,6 +92,19 @@ func (c *Cache) Known(topic string) *Settings {
 	return nil
 }
 
+// Current is Known if topic is the one that the cache was last asked about, and otherwise nil.
+func (c *Cache) Current(topic string) *Settings {
+	if c == nil {
+		return nil
+	}
+	if e := c.last.Load(); e != nil && e.name == topic {
+		if a := e.answer.Load(); a != nil {
+			return &a.Settings
+		}
+	}
+	return nil
+}
+
 // MaxMessageBytes returns topic's limit on a batch, or 0 if that is not known.
 func (c *Cache) MaxMessageBytes(topic string) int {
 	if s := c.Known(topic); s != nil {
