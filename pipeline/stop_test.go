@@ -216,7 +216,7 @@ func TestDrainContextOutlastsReadsByTheGracePeriod(t *testing.T) {
 			return ctx.Err()
 		}, pipeline.WithGracePeriod(7*time.Second))
 		cancel()
-		<-done
+		assert.Equal(t, context.Canceled, <-done)
 		assert.Equal(t, 7*time.Second, <-outlasted)
 		assert.Equal(t, "1", r.info().Position)
 	})
