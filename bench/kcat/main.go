@@ -33,7 +33,7 @@ const (
 
 var (
 	lines  = flag.Int64("lines", 2_000_000, "lines in the file")
-	rounds = flag.Int("rounds", 7, "timed runs of each contestant")
+	rounds = flag.Int("rounds", 21, "timed runs of each contestant")
 	also   = flag.String("also", "--engine sarama", "more contestants: the relay's `FLAGS` for each, with commas between contestants")
 )
 
