@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/internal/delivery/engine"
@@ -29,6 +30,7 @@ func TestNoRecordIsOrdinaryThatTheFullChecksRefuse(t *testing.T) {
 	for range 5000 {
 		s := &Sender{settings: &engine.Settings{}, traits: engine.Traits{MaxRecordBytes: 300, NoHeaders: rng.IntN(8) == 0}}
 		s.settings.Destination.Topics = cache
+		s.settings.Destination.ClientError = func(int16) error { return assert.AnError }
 		r := Record{
 			Topic: names[rng.IntN(len(names))], Key: [][]byte{nil, {}}[rng.IntN(2)], Value: make([]byte, rng.IntN(320)),
 			Headers: make([]Header, rng.IntN(2)), Timestamp: []time.Time{{}, {}, time.Unix(-1, 0)}[rng.IntN(3)],
