@@ -410,3 +410,51 @@ func TestLateWriteToAFinishedFileIsSentThoughTheLiveOneIsGone(t *testing.T) {
 		})
 	}
 }
+
+func TestLateWriteIsFollowedInALogThatHasNoLiveFile(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.Add("logs/app.log", "a\n")
+		r.expectSet("logs/*.log", []string{"a"})
+		r.Rename("logs/app.log", "logs/app.log.1")
+		r.Add("logs/app.log", "b\n")
+		r.expectSet("logs/*.log", []string{"b"})
+		r.Remove("logs/app.log")
+
+		stop := r.followSet("logs/*.log")
+		for _, line := range []string{"late\n", "later\n"} {
+			r.pass(10 * time.Second)
+			r.Add("logs/app.log.1", line)
+		}
+		r.pass(time.Minute)
+		assert.Equal(r, []string{"a", "b", "late", "later"}, r.values())
+		require.ErrorIs(r, stop(), context.Canceled)
+	})
+}
+
+func TestLateWriteKeepsThePositionOfALogWhoseVolumeIsAway(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		const pattern = "{busy,logs}/*.log"
+		archive := filesource.WithRotatedDir(r.Path("old"))
+		r.Add("busy/other.log", "")
+		r.Add("old/keep", "")
+		r.Add("logs/app.log", "a\n")
+		r.expectSet(pattern, []string{"a"}, archive)
+		r.Rename("logs/app.log", "old/app.log.1")
+		r.Add("logs/app.log", "b\n")
+		r.expectSet(pattern, []string{"b"}, archive)
+		r.Rename("old/app.log.1", "old/app.log.2")
+		r.Rename("logs/app.log", "logs/app.log.1")
+		r.Add("logs/app.log", "c\n")
+		r.expectSet(pattern, []string{"c"}, archive)
+
+		require.NoError(r, os.Rename(r.Path("logs"), r.Path("away")))
+		require.NoError(r, os.Mkdir(r.Path("logs"), 0o755))
+		r.Add("old/app.log.2", "late\n")
+		r.expectSet(pattern, []string{"late"}, archive)
+
+		require.NoError(r, os.Remove(r.Path("logs")))
+		require.NoError(r, os.Rename(r.Path("away"), r.Path("logs")))
+		r.Add("logs/app.log", "d\n")
+		r.expectSet(pattern, []string{"d"}, archive)
+	})
+}

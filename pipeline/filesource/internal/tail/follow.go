@@ -57,10 +57,13 @@ func (r *Reader) atEnd(ctx context.Context) error {
 	default:
 		r.setWaiting("")
 	}
-	if err := r.pause(ctx, isLive); err != nil || !isLive || !r.needsSurvey() {
+	if err := r.pause(ctx, isLive); err != nil {
 		return err
 	}
-	return r.seek(ctx)
+	if isLive && r.needsSurvey() || r.current == nil && r.watch.previousHasGrown(r.cfg.RotationWait) {
+		return r.seek(ctx)
+	}
+	return nil
 }
 
 // noteEnd notes in the position that no whole line follows it.

@@ -83,6 +83,9 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 	own, rd, err := r.find(ctx, s)
 	if rd == nil && err == nil && r.mayWaitForFolder(s) {
 		r.pos.noteRotated(true) // so a new file under its name is no surprise
+		if !r.cfg.Follow && slices.ContainsFunc(s.rotated, func(f *logFile) bool { return f.grown }) {
+			return r.openLate(ctx, s, nil)
+		}
 		return permanent{cmp.Or(r.idle(), io.EOF)}
 	}
 	if rd == nil && (err == nil || errors.Is(err, unpack.ErrDamaged)) && (r.pos.Line > 0 || r.pos.Unread > 0) {
@@ -97,6 +100,7 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 	}
 	if rd == nil {
 		r.pos.note(func(n *notes) { n.finished = s.finished() })
+		r.watch.afterSurvey(s, r.pos.Offset)
 		return r.openLate(ctx, s, nil)
 	}
 	own.finished, own.grown = nil, false
@@ -113,7 +117,7 @@ func (r *Reader) openPosition(ctx context.Context, s *survey, overdue bool) erro
 // mayWaitForFolder reports whether one of many logs, whose position's file is absent, is left until
 // its folder is back. A run that ends must not pass for complete if there are unsent lines.
 func (r *Reader) mayWaitForFolder(s *survey) bool {
-	allSent := r.pos.Unread <= 0 && len(s.unsent(nil)) == 0 && !slices.ContainsFunc(s.rotated, func(f *logFile) bool { return f.grown })
+	allSent := r.pos.Unread <= 0 && len(s.unsent(nil)) == 0
 	return r.cfg.Set != nil && s.live == nil && r.held == nil && (r.cfg.Follow || allSent) && r.cfg.Set.IsAway()
 }
 

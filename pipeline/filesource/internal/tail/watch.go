@@ -71,16 +71,24 @@ func (w *watch) afterSurvey(s *survey, offset int64) {
 	}
 }
 
+// previousHasGrown reports whether the newest finished file has been written to, and then been quiet for wait.
+func (w *watch) previousHasGrown(wait time.Duration) bool {
+	if w.previous == nil {
+		return false
+	}
+	now := stampAt(w.previous.path)
+	if now.inode != inodeOf(w.previous.info) {
+		w.previous = nil
+		return false
+	}
+	return now != stampOf(w.previous.info) && w.previousQuiet.observe(now) >= wait
+}
+
 // needsSurvey reports whether something has happened that reading on in the live file would miss.
 func (r *Reader) needsSurvey() bool {
 	w, f := &r.watch, r.current.file
-	if p := w.previous; p != nil {
-		switch now := stampAt(p.path); {
-		case now.inode != inodeOf(p.info):
-			w.previous = nil
-		case now != stampOf(p.info) && w.previousQuiet.observe(now) >= r.cfg.RotationWait:
-			return true
-		}
+	if w.previousHasGrown(r.cfg.RotationWait) {
+		return true
 	}
 	if others := w.othersStamp(&r.cfg); others != w.others && w.othersQuiet.observe(others) >= r.cfg.RotationWait {
 		return true
