@@ -86,7 +86,9 @@ type stream struct {
 	steady     bool          // the pace is the same in every attempt
 	endless    bool          // the source waits at the end of its input
 	hasConfirm bool
+	hasSlot    bool
 
+	slot  *source // whose connection holds it
 	topic topic
 	entry entry
 	// safe says of each record whether its acknowledgement has reached a sender, or it is a dead letter.
@@ -126,7 +128,7 @@ func (w *world) newStream(id string) *stream {
 		id: id, input: make([]record, 4+w.rng.IntN(16)), markEvery: pick(w, 1, 1, 3, 100), endless: w.oneIn(2), hasConfirm: w.oneIn(2),
 		pace: w.pace(), entry: entry{writers: map[int]string{}},
 	}
-	s.steady = w.oneIn(2)
+	s.steady, s.hasSlot = w.oneIn(2), s.hasConfirm && w.oneIn(2)
 	flawed := w.oneIn(2)
 	for i := range s.input {
 		if s.input[i].key = w.rng.IntN(4); flawed && w.oneIn(8) {

@@ -60,6 +60,7 @@ func TestSchedules(t *testing.T) {
 		for _, name := range faultNames {
 			assert.Positive(t, seen["fault: "+name], "never happened: %s", name)
 		}
+		assert.Positive(t, seen[takenFromSilentHolder], "never happened: %s", takenFromSilentHolder)
 	}
 }
 

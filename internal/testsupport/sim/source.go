@@ -35,7 +35,7 @@ func newSource(a *attempt, from string) *source {
 		s.pace = a.w.pace()
 	}
 	s.next, _ = strconv.Atoi(from)
-	s.work(pick(a.w, 0, 0, 0, 1500*time.Millisecond), func() { s.connected = true })
+	s.work(pick(a.w, 0, 0, 0, 1500*time.Millisecond), s.connect)
 	return s
 }
 
@@ -52,6 +52,7 @@ func (s *source) work(d time.Duration, done func()) {
 func (s *source) interrupted() bool { return s.stopped || s.p.cancelled }
 
 func (s *source) finish(err error) {
+	s.releaseSlot()
 	s.returned, s.refusal = true, cmp.Or(s.refusal, errClosed)
 	s.report(lifecycle.SourceReturned{Err: err, Interrupted: s.interrupted(), Echo: errors.Is(err, context.Canceled)})
 }
