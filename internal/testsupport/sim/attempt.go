@@ -117,6 +117,10 @@ func (a *attempt) perform(action lifecycle.Action) {
 }
 
 func (a *attempt) read(do lifecycle.Read) {
+	if a.sender == nil {
+		a.w.violate("a stream is read by an attempt whose dial has not succeeded")
+		return
+	}
 	a.epoch, a.plan = int(a.machine.Status().Epoch), do.Plan
 	if do.Plan.Needed() {
 		a.search = &searcher{attempt: a, core: search.New[int](do.Plan, do.From), active: true}
