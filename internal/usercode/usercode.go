@@ -13,6 +13,10 @@ import (
 	"github.com/pawl/pawl/internal/fault"
 )
 
+// Waits is the number of equal waits, one after another, that make up the time which the user's code has
+// to return. A freeze of the whole process then uses up only one, and does not make that code look stuck.
+const Waits = 10
+
 // Func describes a function of the user's.
 type Func struct {
 	// Name is the subject of "... panicked", such as "the store".
@@ -85,11 +89,11 @@ func Await[T any](ctx context.Context, f Func, fn func() (T, error), discard fun
 		return value, err
 	case <-ctx.Done():
 	}
-	if f.Linger > 0 {
+	for i := 0; i < Waits && f.Linger > 0; i++ {
 		select {
 		case err := <-answer:
 			return value, err
-		case <-time.After(f.Linger):
+		case <-time.After(f.Linger / Waits):
 		}
 	}
 	close(abandoned)

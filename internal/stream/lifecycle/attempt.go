@@ -10,6 +10,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
 const (
@@ -31,6 +32,7 @@ type attempt struct {
 
 	stopped, dropped, aborted bool // StopReading, DropHeld and Abort have been given
 	graceEnd                  Time // set with stopped
+	waits                     int  // for the source, begun since Abort
 
 	failure error // the first, cancellations apart
 	// cutShort is the first wait that a context ended. It is the failure only if nothing
@@ -125,7 +127,10 @@ func (m *Machine) advanceRunning() {
 		m.due(a.rejoinAt)
 	case !a.aborted && m.due(a.graceEnd):
 		m.abort()
-	case m.phase == reading && m.due(m.deadline):
+	case m.phase != reading || !m.due(m.deadline):
+	case a.waits < usercode.Waits:
+		m.waitForSource()
+	default:
 		a.stuck = fault.Fatal("source_stuck", fmt.Errorf("the source did not return within %v of its context's end", m.cfg.Grace))
 		m.fail(a.stuck)
 		m.drain()
@@ -134,8 +139,17 @@ func (m *Machine) advanceRunning() {
 
 func (m *Machine) abort() {
 	if !m.attempt.aborted {
-		m.attempt.aborted, m.deadline = true, m.after(sourceTimeout)
+		m.attempt.aborted = true
+		m.waitForSource()
 		m.do(Abort{})
+	}
+}
+
+func (m *Machine) waitForSource() {
+	m.attempt.waits++
+	m.deadline = m.after(sourceTimeout / usercode.Waits)
+	if m.phase == reading {
+		m.due(m.deadline)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/pawl/pawl/internal/positions/commit"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/internal/stream/search"
+	"github.com/pawl/pawl/internal/usercode"
 )
 
 var (
@@ -270,14 +271,19 @@ func (a *attempt) dispose() {
 		_ = a.sender.cut()
 		disposed.Acknowledged = !a.searching() && a.sender.acknowledged() > 0
 	}
-	var linger time.Duration
-	if a.search != nil && a.search.stuck {
-		linger = 900 * time.Millisecond
-	}
-	a.p.after(linger, func() {
+	a.awaitHandler(usercode.Waits, func() {
 		if a.search != nil {
 			disposed.Plan, disposed.HandlerStuck = a.search.core.Plan(), a.search.stuck
 		}
 		a.report(disposed)
 	})
+}
+
+// awaitHandler runs done once a search's dead-letter handler has returned, or has had its time.
+func (a *attempt) awaitHandler(waits int, done func()) {
+	if waits == 0 || a.search == nil || !a.search.stuck {
+		a.p.after(0, done)
+		return
+	}
+	a.p.after(900*time.Millisecond/usercode.Waits, func() { a.awaitHandler(waits-1, done) })
 }
