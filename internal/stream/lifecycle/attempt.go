@@ -16,7 +16,7 @@ import (
 const (
 	// DialTimeout is for a Dial that hangs. A sender's own limit is normally far shorter.
 	DialTimeout = 5 * time.Minute
-	// sourceTimeout is how long a source has to return once its waits have been aborted.
+	// sourceTimeout is how long a source has to return after Abort. It is spent in [usercode.Waits] parts.
 	sourceTimeout = 200 * time.Millisecond
 )
 
@@ -32,7 +32,7 @@ type attempt struct {
 
 	stopped, dropped, aborted bool // StopReading, DropHeld and Abort have been given
 	graceEnd                  Time // set with stopped
-	waits                     int  // for the source, begun since Abort
+	waits                     int  // how many waits for the source have begun since Abort
 
 	failure error // the first, cancellations apart
 	// cutShort is the first wait that a context ended. It is the failure only if nothing
@@ -130,6 +130,7 @@ func (m *Machine) advanceRunning() {
 	case m.phase != reading || !m.due(m.deadline):
 	case a.waits < usercode.Waits:
 		m.waitForSource()
+		m.due(m.deadline)
 	default:
 		a.stuck = fault.Fatal("source_stuck", fmt.Errorf("the source did not return within %v of its context's end", m.cfg.Grace))
 		m.fail(a.stuck)
@@ -148,9 +149,6 @@ func (m *Machine) abort() {
 func (m *Machine) waitForSource() {
 	m.attempt.waits++
 	m.deadline = m.after(sourceTimeout / usercode.Waits)
-	if m.phase == reading {
-		m.due(m.deadline)
-	}
 }
 
 func (e SourceReturned) applyTo(m *Machine) {
