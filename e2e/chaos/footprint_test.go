@@ -23,7 +23,8 @@ import (
 type footprint struct{ goroutines, descriptors, heapMiB float64 }
 
 // allowance is how much the footprint of each process may grow. Clients connect to a broker
-// only when they need it, and a zstd encoder that happens to be kept takes 3 MiB.
+// only when they need it, and a zstd encoder that happens to be kept takes 3 MiB. There is no
+// allowance for the 16 MiB that each of sarama's encoders adds at its first large batch.
 var allowance = footprint{goroutines: 12, descriptors: 8, heapMiB: 6}
 
 func (s *stream) assertFlat(t assert.TestingT) {
