@@ -43,7 +43,7 @@ type attempt struct {
 
 // newAttempt starts to dial.
 func newAttempt(ctx context.Context, r *runner, do lifecycle.Dial) *attempt {
-	a := &attempt{runner: r, guard: new(writeGuard), streamCtx: ctx, stopReading: func() {}, commitDone: make(chan error, 1)}
+	a := &attempt{runner: r, guard: &writeGuard{wallClock: time.Now}, streamCtx: ctx, stopReading: func() {}, commitDone: make(chan error, 1)}
 	a.drainCtx, a.abort = context.WithCancel(context.WithoutCancel(ctx))
 	a.link = &link{runner: r, guard: a.guard, shared: do.Shared, standby: do.Standby, needsPartitions: do.Plan.TryUnclear}
 	a.link.searching.Store(do.Plan.Needed())

@@ -12,6 +12,8 @@ import (
 // socket, so a process that was frozen past its lease writes nothing when it wakes, even before
 // any timer has fired.
 type writeGuard struct {
+	wallClock func() time.Time
+
 	mu     sync.Mutex
 	err    error     // final
 	expiry time.Time // zero without a lease
@@ -50,7 +52,7 @@ func (g *writeGuard) check() error {
 	switch {
 	case err != nil:
 		return err
-	case !expiry.IsZero() && hasPassed(expiry):
+	case !expiry.IsZero() && g.hasPassed(expiry):
 		return lifecycle.ErrLeaseExpired
 	case source != nil:
 		return usercode.Func{Name: "the source's write guard"}.Call(source)
@@ -60,7 +62,6 @@ func (g *writeGuard) check() error {
 
 // hasPassed asks the wall clock too, since the monotonic one stands still while a machine is
 // suspended. If the wall clock jumps ahead, that only costs a restart.
-func hasPassed(t time.Time) bool {
-	now := time.Now()
-	return !now.Before(t) || !now.Round(0).Before(t.Round(0))
+func (g *writeGuard) hasPassed(t time.Time) bool {
+	return !time.Now().Before(t) || g.wallClock().UnixNano() >= t.UnixNano()
 }

@@ -12,7 +12,7 @@ import (
 
 func TestFrozenProcessMayNotWritePastItsLeaseThoughNoTimerHasFired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var g writeGuard
+		g := writeGuard{wallClock: time.Now}
 		born := time.Now()
 		g.setLease(born, born, lifecycle.Never)
 		time.Sleep(time.Hour)
@@ -24,4 +24,14 @@ func TestFrozenProcessMayNotWritePastItsLeaseThoughNoTimerHasFired(t *testing.T)
 		time.Sleep(time.Nanosecond)
 		assert.ErrorIs(t, g.check(), lifecycle.ErrLeaseExpired)
 	})
+}
+
+func TestSuspendedMachineMayNotWritePastItsLeaseThoughItsMonotonicClockStoodStill(t *testing.T) {
+	var suspended time.Duration
+	g := writeGuard{wallClock: func() time.Time { return time.Now().Round(0).Add(suspended) }}
+	born := time.Now()
+	g.setLease(born, born, time.Hour)
+	assert.NoError(t, g.check())
+	suspended = time.Hour
+	assert.ErrorIs(t, g.check(), lifecycle.ErrLeaseExpired)
 }

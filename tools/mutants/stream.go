@@ -61,4 +61,24 @@ var _ = add([]mutant{
 		"case !expiry.IsZero() &&", "case false && !expiry.IsZero() &&",
 		"./pipeline", "Frozen",
 	},
+	{
+		"lease: the write guard ignores the wall clock", "pipeline/guard.go",
+		" || g.wallClock().UnixNano() >= t.UnixNano()", "",
+		"./pipeline", "Suspended",
+	},
+	{
+		"lease: a standby waits out its own, and not the holder's", "internal/stream/lifecycle/standby.go",
+		"cmp.Or(seen.Lease, m.cfg.Lease)", "cmp.Or(m.cfg.Lease, seen.Lease)",
+		"./pipeline", "HoldersLease",
+	},
+	{
+		"lease: two terms with one epoch count as one", "internal/positions/registry/entry.go",
+		"term{e.epoch, e.token}", "term{epoch: e.epoch}",
+		"./internal/positions/registry", "SameEpoch",
+	},
+	{
+		"the runner accepts an old attempt's events", "pipeline/runner.go",
+		"l.from != nil && l.from != r.attempt || ", "",
+		"./pipeline", "OutlivesItsAttempt",
+	},
 })
