@@ -2,9 +2,10 @@
 // whether a retry can help.
 //
 // It knows sarama, franz-go, the network and TLS, OAuth 2, Kerberos, schema
-// registries, AWS, gRPC and gax, Pulsar, ClickHouse and PostgreSQL. It imports
-// only sarama: the others are recognised by their methods, or by package path
-// and type name. [New] adds rules for further SDKs.
+// registries, AWS, gRPC and gax, Pulsar, ClickHouse, MySQL and PostgreSQL. It
+// imports only sarama: the others are recognised by their methods, or by package
+// path and type name. [WithVerdict] decides one error, and [New] adds rules for
+// further SDKs.
 //
 // # How an error is read
 //

@@ -20,10 +20,10 @@ type Evidence struct {
 	Credential Credential `json:"credential,omitzero"`
 	// Code is a code that the client saw and left out of its error, spelt as
 	// in a verdict: http_403, kafka_33, oauth_invalid_client, kerberos_24,
-	// aws_AccessDenied, grpc_7, pulsar_AuthenticationError, clickhouse_516 or
-	// postgres_28P01. It decides unless a source rule beneath it does. Other
-	// codes are only passed to users' rules. It has at most 64 letters, digits
-	// and "_.-".
+	// aws_AccessDenied, grpc_7, pulsar_AuthenticationError, clickhouse_516,
+	// mysql_1045 or postgres_28P01. It decides unless a source rule beneath it
+	// does. Other codes are only passed to users' rules. It has at most 64
+	// letters, digits and "_.-".
 	Code string `json:"code,omitzero"`
 	// Target is the broker, topic or host that was called: at most 300 bytes,
 	// without spaces. Of a URL only the host and port are kept.
@@ -119,6 +119,8 @@ func evidenceRule(n *node) decision {
 		return grpcCode(number, n.evidence.Credential)
 	case "clickhouse":
 		return clickhouseCode(number, "")
+	case "mysql":
+		return mysqlCode(number, "")
 	}
 	return undecided
 }

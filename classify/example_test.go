@@ -1,6 +1,7 @@
 package classify_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -51,4 +52,17 @@ func ExampleNew() {
 	}))
 	fmt.Println(classifier.Classify(fmt.Errorf("polling: %w", quotaError{})))
 	// Output: SOURCE_READ RETRIABLE (acme_quota)
+}
+
+func ExampleWithVerdict() {
+	err := classify.WithVerdict(context.DeadlineExceeded, classify.Verdict{Disposition: classify.Fatal, Code: "export_expired"})
+	fmt.Println(classify.Classify(fmt.Errorf("reading: %w", err)))
+	fmt.Println(err, errors.Is(err, context.DeadlineExceeded))
+	fmt.Println(classify.Classify(classify.WithVerdict(err, classify.Verdict{Disposition: classify.Retriable})))
+	fmt.Println(classify.WithVerdict(nil, classify.Verdict{Disposition: classify.Fatal}))
+	// Output:
+	// UNCLASSIFIED FATAL (export_expired)
+	// context deadline exceeded true
+	// UNCLASSIFIED RETRIABLE (custom)
+	// <nil>
 }

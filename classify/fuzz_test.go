@@ -21,7 +21,7 @@ func FuzzText(f *testing.F) {
 	for _, text := range []string{"Too many connects", "Signature expired", "failed to refresh cached credentials", "kafka_-1", "28P01"} {
 		f.Add(text)
 	}
-	label := regexp.MustCompile(`^(unknown|(kafka|http|oauth|kerberos|aws|grpc|pulsar|clickhouse|postgres)_[\w-]{1,50})$`)
+	label := regexp.MustCompile(`^(unknown|(kafka|http|oauth|kerberos|aws|grpc|pulsar|clickhouse|postgres|mysql)_[\w-]{1,50})$`)
 	f.Fuzz(func(t *testing.T, text string) {
 		const secret = "\x00hunter2"
 		for _, text := range []string{text, text + secret} {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"database/sql/driver"
 	"io"
 	"io/fs"
 	"net"
@@ -50,6 +51,8 @@ func genericRule(n *node) decision {
 		return oursUnknown.as("deadline_exceeded")
 	case net.ErrClosed:
 		return oursUnknown.as("socket_closed")
+	case driver.ErrBadConn:
+		return readRetriable.as("sql_connection_lost")
 	case os.ErrDeadlineExceeded:
 		return readRetriable.as("timeout")
 	case io.EOF, io.ErrUnexpectedEOF:

@@ -1,8 +1,6 @@
 //nolint:errorlint // A rule reads one error; the walk does the unwrapping.
 package classify
 
-import "database/sql/driver"
-
 const postgresPackage = "github.com/jackc/pgx/v5/pgconn"
 
 var (
@@ -34,7 +32,7 @@ func postgresRule(n *node) decision {
 	switch {
 	case n.typ == postgresConfigError:
 		return oursFatal.as("postgres_configuration")
-	case n.err == driver.ErrBadConn, n.text == "conn closed": // the latter is pgconn.ErrConnClosed
+	case n.text == "conn closed": // pgconn.ErrConnClosed
 		return readRetriable.as("postgres_connection_lost")
 	}
 	return undecided

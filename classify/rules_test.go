@@ -202,7 +202,7 @@ func TestPostgres(t *testing.T) {
 		}
 	}
 	check(t, nil, []fixture{
-		{"bad connection", driver.ErrBadConn, readRetry, "postgres_connection_lost"},
+		{"bad connection", driver.ErrBadConn, readRetry, "sql_connection_lost"},
 		{"no rows", sql.ErrNoRows, oursUnknown, "unknown"},
 		{"no state", &pgError{link{dial(io.EOF)}, ""}, readRetry, "eof"},
 	})
@@ -218,6 +218,9 @@ var textFixtures = []struct{ text, want, code string }{
 	{"client closed", oursFatal, "kafka_client_closed"},
 	{"client closed the door", oursUnknown, "unknown"},
 	{"conn closed", readRetry, "postgres_connection_lost"},
+	{"invalid connection", readRetry, "mysql_connection_lost"},
+	{"invalid connection string", oursUnknown, "unknown"},
+	{"invalid DSN: missing the slash separating the database name", oursFatal, "mysql_configuration"},
 
 	{`oauth2: cannot fetch token: Post "http://idp": dial tcp 127.0.0.1:1: connect: connection refused`, readRetry, "oauth_unreachable"},
 	{`oauth2: cannot fetch token: Post "http://idp": read tcp a->b: read: connection reset by peer`, readRetry, "oauth_unreachable"},

@@ -1,12 +1,15 @@
 package classify
 
 import (
+	"cmp"
 	"log/slog"
 	"strings"
 )
 
-// codeUnknown is the code of a failure that no rule decided.
-const codeUnknown = "unknown"
+const (
+	codeUnknown = "unknown" // no rule decided
+	codeCustom  = "custom"  // a user decided, and gave no usable code
+)
 
 // Verdict is the classification of an error. The zero Verdict is that of nil.
 // Verdicts cannot be compared with ==; compare their fields.
@@ -33,6 +36,29 @@ type Verdict struct {
 	// another may have given the Disposition.
 	Err error `json:"-"`
 }
+
+// WithVerdict returns err with the verdict v, whatever the rules would say of
+// it. Return it from a source to stop its stream for good, or to have it
+// restarted. An empty Code becomes "custom". The text of err, errors.Is and
+// errors.As are unchanged. A nil err stays nil.
+func WithVerdict(err error, v Verdict) error {
+	if err == nil {
+		return nil
+	}
+	if v.Err == nil {
+		v.Err = err
+	}
+	v.Code = cmp.Or(v.Code, codeCustom)
+	return &verdictError{err, v}
+}
+
+type verdictError struct {
+	error
+	verdict Verdict
+}
+
+func (e *verdictError) Unwrap() error    { return e.error }
+func (e *verdictError) Verdict() Verdict { return e.verdict }
 
 // Decided reports whether a rule knew the error. It is false for the verdict on nil too.
 func (v Verdict) Decided() bool { return v.Code != "" && v.Code != codeUnknown }
@@ -95,7 +121,7 @@ func (v Verdict) bounded() Verdict {
 		v.Reason = Unspecified
 	}
 	if !isLabel(v.Code) {
-		v.Code = "custom"
+		v.Code = codeCustom
 	}
 	v.Target = cleanTarget(v.Target)
 	v.Evidence = v.Evidence.bounded()

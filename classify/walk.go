@@ -20,7 +20,7 @@ const shortChain = 16
 // sourceRules each know one SDK. No two of them decide the same typed error.
 var sourceRules = [...]func(*node) decision{
 	evidenceRule, saramaRule, franzRule, oauthRule, kerberosRule, registryRule,
-	awsRule, grpcRule, pulsarRule, clickhouseRule, postgresRule,
+	awsRule, grpcRule, pulsarRule, clickhouseRule, postgresRule, mysqlRule,
 }
 
 // wrapperRules take their place for a fmt.Errorf with one %w. Most of a chain

@@ -69,17 +69,11 @@ func split(position string) (tx, id, system string) {
 	return tx, id, system
 }
 
-// restoredError is FATAL: new rows would get ids below the position, and be pruned unsent.
-type restoredError struct{}
-
-func (restoredError) Error() string {
-	return "the outbox or its checkpoint has transaction ids from another server, as after a dump and restore; " +
-		"run UPDATE outbox SET tx = '1'; and then pawl streams reset outbox --state URL"
-}
-
-func (restoredError) Verdict() classify.Verdict {
-	return classify.Verdict{Disposition: classify.Fatal, Code: "outbox_restored"}
-}
+// errRestored is FATAL: new rows would get ids below the position, and be pruned unsent.
+var errRestored = classify.WithVerdict(
+	errors.New("the outbox or its checkpoint has transaction ids from another server, as after a dump and restore; "+
+		"run UPDATE outbox SET tx = '1'; and then pawl streams reset outbox --state URL"),
+	classify.Verdict{Disposition: classify.Fatal, Code: "outbox_restored"})
 
 // identify returns the server's identifier, if the position and the rows can be its own.
 func identify(ctx context.Context, conn *sql.Conn, position string) (system string, err error) {
@@ -89,7 +83,7 @@ func identify(ctx context.Context, conn *sql.Conn, position string) (system stri
 		greatest($1::text::xid8, (SELECT max(tx) FROM outbox)) >= pg_snapshot_xmax(pg_current_snapshot())
 		FROM pg_control_system()`, tx).Scan(&system, &future)
 	if err == nil && (future || was != "" && was != system) {
-		err = restoredError{}
+		err = errRestored
 	}
 	return system, err
 }

@@ -131,7 +131,7 @@ func TestARestoredDumpIsRefusedUntilItIsRenumbered(t *testing.T) {
 
 	for range 2 { // the second time, the new server's ids have passed the checkpoint
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-		require.ErrorIs(t, relay(ctx, restored, cluster.Dial), restoredError{})
+		require.ErrorIs(t, relay(ctx, restored, cluster.Dial), errRestored)
 		cancel()
 		run(restored, spendIDs)
 	}

@@ -24,23 +24,8 @@ func WithCode(code pawl.Code, err error) *pawl.Error {
 	return Wrap(code, err)
 }
 
-// pinned is an error whose verdict is already decided.
-type pinned struct {
-	error
-	verdict classify.Verdict
-}
-
-func (p *pinned) Unwrap() error             { return p.error }
-func (p *pinned) Verdict() classify.Verdict { return p.verdict }
-
-// Pin returns err with the verdict v. Its text, errors.Is and errors.As are
-// unchanged.
-func Pin(err error, v classify.Verdict) error {
-	if v.Err == nil {
-		v.Err = err
-	}
-	return &pinned{err, v}
-}
+// Pin returns err with the verdict v.
+func Pin(err error, v classify.Verdict) error { return classify.WithVerdict(err, v) }
 
 // Fatal marks err as ours, and as the same on every attempt.
 func Fatal(code string, err error) error {
