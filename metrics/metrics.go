@@ -14,11 +14,22 @@ import (
 	"github.com/pawl/pawl/producer"
 )
 
-// NewSenderCollector reports on a sender that runs outside a pipeline, under the
-// label stream=name. Unregister it when the sender is replaced.
-func NewSenderCollector(name string, sender *producer.NonTransactionalSender) prometheus.Collector {
-	return newCollector(series.Sender, series.OfSender(name, sender))
+// SenderCollector reports on a sender that runs outside a pipeline, and on those that replace it.
+type SenderCollector struct {
+	prometheus.Collector
+	senders *series.Senders
 }
+
+// NewSenderCollector reports under the label stream=name. sender may be nil until the first dial.
+func NewSenderCollector(name string, sender *producer.NonTransactionalSender) *SenderCollector {
+	senders := series.NewSenders(name, sender)
+	return &SenderCollector{newCollector(series.Sender, senders.Read), senders}
+}
+
+// Follow reports on sender from now on. Call it after each new dial, and send no more through the
+// sender before. Counters go on from where they were, so a failure shows even if no scrape fell
+// between it and the new dial. A nil sender changes nothing.
+func (c *SenderCollector) Follow(sender *producer.NonTransactionalSender) { c.senders.Follow(sender) }
 
 // NewPipelineCollector reports on every stream that p has at each scrape. It describes only those
 // that p has now, so for a pedantic registry, make it before adding streams to a dynamic pipeline.

@@ -76,6 +76,41 @@ func TestSenderCollectorShowsPendingRecordsAndTheLatch(t *testing.T) {
 	})
 }
 
+func TestSenderCollectorsCountersOutlastARedial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		collector := metrics.NewSenderCollector("a", nil)
+		assert.Subset(t, scrape(t, collector), map[string]float64{"pawl_records_total acknowledged a": 0})
+		redial := func() *mocks.Producer {
+			sender, held := mocks.NewProducer(t, producer.WithLogger(discard))
+			collector.Follow(sender)
+			collector.Follow(sender)
+			for range 2 {
+				require.NoError(t, sender.Send(t.Context(), producer.Record{Topic: "t", Value: []byte("12345")}))
+			}
+			return held
+		}
+		for range 2 {
+			held := redial()
+			held.Ack(0)
+			held.Fail(1, sarama.ErrTopicAuthorizationFailed)
+		}
+		collector.Follow(nil)
+		assert.Subset(t, scrape(t, collector), map[string]float64{"pawl_failed a": 1})
+
+		third := redial()
+		assert.Subset(t, scrape(t, collector), map[string]float64{
+			"pawl_records_total acknowledged a": 2, "pawl_records_total failed a": 2, "pawl_failures_total AUTH PRODUCE_DATA_FAILED FATAL a": 2,
+			"pawl_pending_records a": 2, "pawl_failed a": 0, "pawl_auth_failing a": 1,
+		})
+		redial().Ack(0, 1)
+		third.Ack(0, 1) // it was replaced before it had drained
+		assert.Subset(t, scrape(t, collector), map[string]float64{
+			"pawl_records_total acknowledged a": 6, "pawl_sent_bytes_total a": 30, "pawl_ack_latency_seconds a": 6,
+			"pawl_failures_total AUTH PRODUCE_DATA_FAILED FATAL a": 2, "pawl_auth_failing a": 0,
+		})
+	})
+}
+
 func TestSampledLatenciesKeepTheCountAndTheShares(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sender, held := mocks.NewProducer(t)

@@ -24,11 +24,22 @@ func NewPipelineProducer(p *pipeline.Pipeline) metric.Producer {
 	return collector{series.Pipeline, p.Status}
 }
 
-// NewSenderProducer is [NewPipelineProducer] for a sender outside a pipeline. Its series have the
-// attribute stream=name.
-func NewSenderProducer(name string, sender *producer.NonTransactionalSender) metric.Producer {
-	return collector{series.Sender, series.OfSender(name, sender)}
+// SenderProducer reports on a sender that runs outside a pipeline, and on those that replace it.
+type SenderProducer struct {
+	metric.Producer
+	senders *series.Senders
 }
+
+// NewSenderProducer is [NewPipelineProducer] for a sender outside a pipeline, which may be nil
+// until the first dial. Its series have the attribute stream=name.
+func NewSenderProducer(name string, sender *producer.NonTransactionalSender) *SenderProducer {
+	senders := series.NewSenders(name, sender)
+	return &SenderProducer{collector{series.Sender, senders.Read}, senders}
+}
+
+// Follow reports on sender from now on, and counters go on from where they were. Call it after
+// each new dial, and send no more through the sender before. A nil sender changes nothing.
+func (p *SenderProducer) Follow(sender *producer.NonTransactionalSender) { p.senders.Follow(sender) }
 
 // collector is a Producer because a Meter has no instrument for a histogram that is counted already.
 type collector struct {

@@ -10,6 +10,7 @@ import (
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/latency"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
+	"github.com/pawl/pawl/internal/totals"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -124,8 +125,8 @@ func (h *statusHolder) read() Status {
 	}
 	if h.sender != nil {
 		st.Sender = h.sender.Stats()
-		addCounts(&st.Sender, h.status.Sender)
-		addTraffic(&st.Traffic, h.sender.Traffic())
+		totals.AddStats(&st.Sender, h.status.Sender)
+		totals.AddTraffic(&st.Traffic, h.sender.Traffic())
 		st.WeakTopics = h.weakTopics()
 	}
 	return st
@@ -157,8 +158,8 @@ func (h *statusHolder) showSender(sender *sender) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.sender != nil {
-		addCounts(&h.status.Sender, h.sender.Stats())
-		addTraffic(&h.status.Traffic, h.sender.Traffic())
+		totals.AddStats(&h.status.Sender, h.sender.Stats())
+		totals.AddTraffic(&h.status.Traffic, h.sender.Traffic())
 		h.status.WeakTopics = h.weakTopics()
 	}
 	h.sender = sender
@@ -170,19 +171,6 @@ func (h *statusHolder) weakTopics() []producer.WeakTopic {
 		return weak
 	}
 	return slices.Clone(h.status.WeakTopics)
-}
-
-func addCounts(to *producer.Stats, more producer.Stats) {
-	to.Accepted += more.Accepted
-	to.Acknowledged += more.Acknowledged
-	to.Failed += more.Failed
-	to.Aborted += more.Aborted
-	to.ThrottledTime += more.ThrottledTime
-}
-
-func addTraffic(to *producer.Traffic, more producer.Traffic) {
-	to.Bytes += more.Bytes
-	(*latency.Histogram)(&to.Latency).Add(latency.Histogram(more.Latency))
 }
 
 func (h *statusHolder) committed(took time.Duration) {

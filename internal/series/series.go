@@ -3,12 +3,10 @@
 package series
 
 import (
-	"errors"
 	"math"
 	"slices"
 	"time"
 
-	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
@@ -51,20 +49,6 @@ func gauge(name, help string, values func(*status, emit), labels ...string) Seri
 
 func histogram(name, help string, durations func(*status) producer.Histogram) Series {
 	return Series{Name: name, Help: help, Kind: Histogram, Durations: durations}
-}
-
-// OfSender returns a function that reads a sender outside a pipeline as if it were a stream.
-func OfSender(name string, sender *producer.Sender) func() []pipeline.Status {
-	added := time.Now()
-	return func() []pipeline.Status {
-		st := status{Stream: name, Added: added, Sender: sender.Stats(), Traffic: sender.Traffic(), WeakTopics: sender.WeakTopics()}
-		if failure, ok := errors.AsType[*pawl.Error](sender.Err()); ok {
-			v := failure.Verdict()
-			st.State, st.LastFailure, st.Failing = pipeline.StateFailed, failure, true
-			st.Failures = []pipeline.FailureCount{{Code: failure.Code, Category: v.Category, Disposition: v.Disposition, Count: 1}}
-		}
-		return []status{st}
-	}
 }
 
 func one(b bool) float64 {
