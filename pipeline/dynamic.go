@@ -52,12 +52,10 @@ func (p *Pipeline) remove(ctx context.Context, id string, forget bool) error {
 	}
 	gone := false
 	defer func() { p.endRemoval(e, gone, draining) }()
+	if e.stop != nil && !e.await(ctx) { // nothing starts it while it is being removed
+		return fault.Wrap(pawl.CodeSourceFailed, fmt.Errorf("stopped waiting for stream %q to drain: %w", id, ctx.Err()))
+	}
 	if draining {
-		select {
-		case <-e.ended:
-		case <-ctx.Done():
-			return fault.Wrap(pawl.CodeSourceFailed, fmt.Errorf("stopped waiting for stream %q to drain: %w", id, ctx.Err()))
-		}
 		if draining = false; e.failure != nil {
 			gone = !forget
 			return e.failure
@@ -90,7 +88,7 @@ func (p *Pipeline) beginRemoval(id string) (e *entry, draining bool, err error) 
 	if e.removing = true; e.stop == nil {
 		return e, false, nil // it has not started
 	}
-	draining = e.draining || !e.hasEnded()
+	draining = e.draining || !e.isOver()
 	e.stop()
 	return e, draining, nil
 }
@@ -103,5 +101,19 @@ func (p *Pipeline) endRemoval(e *entry, gone, draining bool) {
 		p.unlist(e)
 	case e.stop == nil && p.ctx != nil && p.ctx.Err() == nil: // Run began meanwhile
 		p.start(e)
+	}
+}
+
+// await reports whether the stream has ended by the time that ctx does.
+func (e *entry) await(ctx context.Context) bool {
+	select {
+	case <-e.ended:
+	case <-ctx.Done():
+	}
+	select {
+	case <-e.ended:
+		return true
+	default:
+		return false
 	}
 }

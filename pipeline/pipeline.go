@@ -41,13 +41,11 @@ type entry struct {
 	draining bool // a removal has stopped it, and has yet to report how that went
 }
 
-// hasEnded goes by the status, which callers can see a moment before ended closes.
-func (e *entry) hasEnded() bool {
-	if state := e.runner.status.read().State; state != StateFailed && state != StateFinished && state != StateStopped {
-		return false
-	}
-	<-e.ended
-	return true
+// isOver goes by the status, which is final before ended closes: the source's Watch has yet to
+// return. That can take the grace period, so nobody waits for ended under the pipeline's lock.
+func (e *entry) isOver() bool {
+	state := e.runner.status.read().State
+	return state == StateFailed || state == StateFinished || state == StateStopped
 }
 
 // Run runs one stream: see [Pipeline.Run].
@@ -89,13 +87,14 @@ func (p *Pipeline) add(s Stream) error {
 	if err := s.check(p.settings); err != nil {
 		return err
 	}
+	ended := p.awaitEnded(s.ID)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.byID[s.ID]
 	switch {
 	case p.ctx != nil && p.ctx.Err() != nil:
 		return fault.Wrap(pawl.CodeSourceFailed, fmt.Errorf("stream %q: the pipeline has been stopped: %w", s.ID, p.ctx.Err()))
-	case old != nil && (old.removing || !old.hasEnded()):
+	case old != nil && (old.removing || old != ended):
 		return fault.Wrap(pawl.CodeCheckpointFailed,
 			fault.Fatal("invalid_option", fmt.Errorf("stream %q %w: another stream has this ID", s.ID, checkpoint.ErrExists)))
 	case old != nil:
@@ -107,6 +106,18 @@ func (p *Pipeline) add(s Stream) error {
 		p.start(e)
 	}
 	return nil
+}
+
+// awaitEnded returns the stream with this id if it is over, once its goroutines are too.
+func (p *Pipeline) awaitEnded(id string) *entry {
+	p.mu.Lock()
+	e := p.byID[id]
+	p.mu.Unlock()
+	if e == nil || !e.isOver() {
+		return nil
+	}
+	<-e.ended
+	return e
 }
 
 // unlist and start need the lock.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -78,5 +79,36 @@ func TestARedactedPositionIsStoredWholeAndShownInPart(t *testing.T) {
 		assert.Equal(t, "7", p.Status()[0].Position)
 		assert.Contains(t, log.String(), "position=7 ")
 		assert.NotContains(t, log.String(), "secret")
+	}
+}
+
+// It runs on the real clock, since a wait for a mutex would stop a bubble's.
+func TestSlowWatchHoldsUpOnlyTheCallsAboutItsOwnStream(t *testing.T) {
+	for name, call := range map[string]func(*pipeline.Pipeline, pipeline.Stream) error{
+		"Remove": func(p *pipeline.Pipeline, s pipeline.Stream) error { return p.Remove(context.Background(), s.ID) },
+		"Add":    (*pipeline.Pipeline).Add,
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, release := newRig(t, "orders"), make(chan struct{})
+			r.Source.Read, r.Source.Watch = count(1, 1), func(context.Context, func(pipeline.SourceStatus)) { <-release }
+			p, err := pipeline.NewDynamic(pipeline.WithLogger(r.log.Logger()), pipeline.WithGracePeriod(time.Minute))
+			require.NoError(t, err)
+			require.NoError(t, p.Add(r.Stream))
+			ctx, cancel := context.WithCancel(t.Context())
+			ran, called := make(chan error), make(chan error, 1)
+			go func() { ran <- p.Run(ctx) }()
+			require.Eventually(t, func() bool { return p.Status()[0].State == pipeline.StateFinished }, time.Minute, time.Millisecond)
+
+			go func() { called <- call(p, r.Stream) }()
+			for range 20 {
+				time.Sleep(time.Millisecond)
+				assert.HTTPSuccess(t, p.ServeHTTP, http.MethodGet, "/healthz", nil)
+			}
+			assert.Empty(t, called, "the call waits for Watch, and /healthz has answered meanwhile")
+			close(release)
+			assert.NoError(t, <-called)
+			cancel()
+			assert.Equal(t, context.Canceled, <-ran)
+		})
 	}
 }

@@ -13,7 +13,8 @@ import (
 // Task is the slow work that turns one piece of a source's input into records.
 type Task struct {
 	// Key names what the work is about, such as a row's primary key. Tasks with the same
-	// key run one at a time, in order. A task with a nil key waits for no other.
+	// key run one at a time, in order, and none runs after one that has failed. A task with a
+	// nil key waits for no other.
 	Key []byte
 	// Run makes the records. It runs on a worker, must not use the Output, and must return
 	// soon after ctx ends. A [*RejectError] makes the input a dead letter. Any other error,

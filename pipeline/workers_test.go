@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -98,4 +99,29 @@ func TestWorkersRejectBadInput(t *testing.T) {
 		assert.Equal(t, []string{"row 999: {"}, letters)
 		assert.Equal(t, "1000", position)
 	})
+}
+
+func TestKeysNextTaskRunsAfterADeadLetterButNotAfterAFailure(t *testing.T) {
+	for outcome, want := range map[error]int32{errOdd: 1, &pipeline.RejectError{Err: errOdd}: 3} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			r.keepDeadLetters()
+			var runs atomic.Int32
+			slow := pipeline.Task{Run: func(context.Context) ([]producer.Record, error) { time.Sleep(time.Minute); return nil, nil }}
+			keyed := pipeline.Task{Key: []byte("k"), Run: func(context.Context) ([]producer.Record, error) {
+				if time.Sleep(time.Second); runs.Add(1) == 1 {
+					return nil, outcome
+				}
+				return nil, nil
+			}}
+			err := r.run(func(ctx context.Context, _ string, out *pipeline.Output) error {
+				return out.RunWorkers(ctx, 4, func(_ context.Context, w *pipeline.Workers) error {
+					err := errors.Join(w.Submit(slow), w.Submit(keyed), w.Submit(keyed))
+					time.Sleep(10 * time.Second) // the next one comes when the failure has yet to be reported
+					return errors.Join(err, w.Submit(keyed))
+				})
+			}, pipeline.WithMaxRestarts(0))
+			assert.Equal(t, want, runs.Load())
+			assert.Equal(t, want == 1, errors.Is(err, errOdd))
+		})
+	}
 }

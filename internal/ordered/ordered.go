@@ -55,8 +55,8 @@ type Queue struct {
 }
 
 type task struct {
-	worked chan struct{} // closed when its work has returned or will never start
-	ended  chan struct{} // closed when it is delivered or dropped
+	released chan struct{} // closed when the next task of its key may start
+	ended    chan struct{} // closed when it is delivered or dropped
 	// err is set before ended is closed. It is nil if this task and all before it are delivered.
 	err error
 }
@@ -83,13 +83,14 @@ func (p *Pool) Run(ctx context.Context, submit func(context.Context, *Queue) err
 
 // Submit adds a task, and waits while the backlog is full. work runs on a worker, after the
 // earlier work with the same key has returned; a nil key waits for nothing. deliver then gets
-// its error, after every earlier task of the queue has been delivered.
+// its error, after every earlier task of the queue has been delivered. Work that fails holds its
+// key until then, so the key's next task runs only if deliver has got past the failure.
 func (q *Queue) Submit(key []byte, work func(context.Context) error, deliver func(error) error) error {
 	room, err := q.waitForRoom()
 	if err != nil {
 		return err
 	}
-	t := &task{worked: make(chan struct{}), ended: make(chan struct{})}
+	t := &task{released: make(chan struct{}), ended: make(chan struct{})}
 	q.mu.Lock()
 	previous := q.last
 	q.last = t
@@ -99,7 +100,7 @@ func (q *Queue) Submit(key []byte, work func(context.Context) error, deliver fun
 
 	q.pool.code.Go(func() error {
 		if sameKey != nil {
-			<-sameKey.worked
+			<-sameKey.released
 		}
 		q.pool.workers <- struct{}{}
 		if q.ctx.Err() != nil {
@@ -111,8 +112,11 @@ func (q *Queue) Submit(key []byte, work func(context.Context) error, deliver fun
 		// Work that was cut short may have returned half a result.
 		t.err = context.Cause(q.ctx)
 		<-q.pool.workers
-		releaseKey()
-		close(t.worked)
+		if workErr == nil {
+			releaseKey()
+		} else {
+			defer releaseKey() // only its delivery shows whether the failure stops the queue
+		}
 
 		if previous != nil {
 			if <-previous.ended; previous.err != nil {
@@ -155,6 +159,7 @@ func (p *Pool) takeKey(key []byte, t *task) (before *task, release func()) {
 	defer p.mu.Unlock()
 	before, p.newest[name] = p.newest[name], t
 	return before, func() {
+		close(t.released)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.newest[name] == t {
