@@ -58,7 +58,13 @@ type Change struct {
 	// is the commit's position there.
 	Origin    string
 	OriginLSN uint64
+
+	rejected error
 }
+
+// Reject makes bad records of all that the encoder sends for c from now on. It is for a value
+// that the format cannot hold. cause must not quote the value.
+func (c *Change) Reject(cause error) { c.rejected = cause }
 
 // KeyChanged reports whether c is an update that gave its row another key.
 func (c *Change) KeyChanged() bool {
@@ -82,8 +88,13 @@ type Table struct {
 	Columns []Column
 	// Key holds the indexes in Columns of the primary key, in the key's order. If the
 	// replica identity is an index that lacks part of that key, it holds that index's
-	// columns. It is empty for a table with neither.
+	// columns. A table with neither has those of a unique index without nulls, or no key.
 	Key []int
+	// PrimaryKey holds the primary key's columns, whether or not they are the Key. Without one, UniqueKey
+	// holds those of the first unique index by name that has only plain columns, even if they can be null.
+	PrimaryKey, UniqueKey []int
+	// FullIdentity says that updates and deletes have the whole old row.
+	FullIdentity bool
 }
 
 // Column is one column of a table. The log does not record NotNull and Default, so they
@@ -99,7 +110,9 @@ type Column struct {
 type Type struct {
 	OID  uint32
 	Name string // as in pg_type, such as "int4"
-	// Modifier is PostgreSQL's typmod, which holds a length or precision, or -1.
+	// Modifier is PostgreSQL's typmod, which holds a length or precision, or -1. For money it is
+	// the number of decimals in the database's currency; the text of money always has two, so its
+	// digits count the smallest unit.
 	Modifier int32
 	// Element is set for an array, whose text separates the elements with Delimiter.
 	Element   *Type

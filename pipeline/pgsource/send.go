@@ -26,7 +26,7 @@ type sender struct {
 	id      []byte // of the change in hand
 	records uint64 // that it has made so far
 	at      pipeline.Locator
-	bad     error // why its records are rejected, if they are
+	change  *Change
 	err     error // the first from sendRecord, in case the encoder drops it
 	headers []producer.Header
 }
@@ -64,8 +64,8 @@ func appendID(to []byte, parts ...uint64) []byte {
 
 func (s *sender) run(c *Change) error {
 	s.records, s.at = 0, pipeline.Locator{Name: "lsn", Number: int64(c.LSN)}
-	if s.checkText {
-		s.bad = cmp.Or(checkUTF8(c.Table, c.Before), checkUTF8(c.Table, c.After))
+	if s.change, c.rejected = c, nil; s.checkText {
+		c.rejected = cmp.Or(checkUTF8(c.Table, c.Before), checkUTF8(c.Table, c.After))
 	}
 	if err := s.encode(s.ctx, c, s.send); err != nil && s.err == nil {
 		return fmt.Errorf("table %s: %w", c.Table.display(), err)
@@ -78,8 +78,8 @@ func (s *sender) sendRecord(r producer.Record) error {
 		s.headers = append(append(s.headers[:0], r.Headers...), producer.Header{Key: HeaderID, Value: strconv.AppendUint(s.id, s.records, 16)})
 		s.records++
 		r.Headers = s.headers
-		if s.bad != nil {
-			s.err = s.out.Reject(s.ctx, r, s.at, s.bad)
+		if s.change.rejected != nil {
+			s.err = s.out.Reject(s.ctx, r, s.at, s.change.rejected)
 		} else {
 			s.err = s.out.SendAt(s.ctx, r, s.at)
 		}
