@@ -81,6 +81,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'Stream {{ $labels.stream }} went on past input that was gone. Its log says which.'
+      - alert: PawlTableOutOfSync
+        # The window bridges a restart or a takeover, before which the new process knows of no table.
+        expr: max by (namespace, job, stream) (max_over_time(pawl_source_tables_out_of_sync[2m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: 'Stream {{ $labels.stream }} has tables whose topics do not match them. /status says which, and what mends them.'
       - alert: PawlDeadLetters
         expr: increase(pawl_dead_letters_total[15m]) > 0 or (pawl_dead_letters_total > 0 and pawl_uptime_seconds < 900)
         labels: {severity: warning}

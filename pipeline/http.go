@@ -16,8 +16,8 @@ import (
 
 // ServeHTTP answers paths that end in /status, with every stream's status as JSON; in /healthz,
 // with 200 unless a stream has failed for good; and in /readyz, with 200 if every stream is
-// running, has finished or is a standby that could take over. Otherwise those two answer 503.
-// It has no authentication, and shows positions and error texts.
+// running, has finished or is a standby that could take over, and no table is out of sync.
+// Otherwise those two answer 503. It has no authentication, and shows positions and error texts.
 func (p *Pipeline) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	route := path.Base(r.URL.Path)
 	switch {
@@ -32,7 +32,8 @@ func (p *Pipeline) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.serveCheck(w, "failed", func(st *Status) bool { return st.State != StateFailed })
 	default:
 		p.serveCheck(w, "not ready", func(st *Status) bool {
-			return st.State == StateRunning || st.State == StateFinished || st.State == StateStandby && !st.Failing
+			working := st.State == StateRunning || st.State == StateFinished || st.State == StateStandby && !st.Failing
+			return working && len(st.Source.OutOfSync) == 0
 		})
 	}
 }
@@ -81,14 +82,15 @@ type (
 		WeakTopics         []producer.WeakTopic `json:"weak_topics,omitempty"`
 	}
 	sourceJSON struct {
-		Waiting            string  `json:"waiting,omitempty"`
-		LagBytes           int64   `json:"lag_bytes,omitempty"`
-		LagRecords         int64   `json:"lag_records,omitempty"`
-		LagSeconds         float64 `json:"lag_seconds,omitempty"`
-		RetainedBytes      int64   `json:"retained_bytes,omitempty"`
-		SnapshotRows       int64   `json:"snapshot_rows,omitempty"`
-		SnapshotTablesLeft int     `json:"snapshot_tables_left,omitempty"`
-		Losses             int64   `json:"losses,omitempty"`
+		Waiting            string      `json:"waiting,omitempty"`
+		LagBytes           int64       `json:"lag_bytes,omitempty"`
+		LagRecords         int64       `json:"lag_records,omitempty"`
+		LagSeconds         float64     `json:"lag_seconds,omitempty"`
+		RetainedBytes      int64       `json:"retained_bytes,omitempty"`
+		SnapshotRows       int64       `json:"snapshot_rows,omitempty"`
+		SnapshotTablesLeft int         `json:"snapshot_tables_left,omitempty"`
+		Losses             int64       `json:"losses,omitempty"`
+		OutOfSync          []OutOfSync `json:"out_of_sync,omitempty"`
 	}
 	failureJSON struct {
 		Code    pawl.Code        `json:"code"`
@@ -128,6 +130,9 @@ func toJSON(st Status) streamJSON {
 			RetainedBytes: st.Source.RetainedBytes, SnapshotRows: st.Source.SnapshotRows, SnapshotTablesLeft: st.Source.SnapshotTablesLeft,
 			Losses: st.Source.Losses,
 		},
+	}
+	if len(st.Source.OutOfSync) > 0 { // an empty list would keep an empty source from being left out
+		j.Source.OutOfSync = st.Source.OutOfSync
 	}
 	if !st.UpdatedAt.IsZero() {
 		j.PositionAgeSeconds = new(time.Since(st.UpdatedAt).Seconds())

@@ -1,6 +1,7 @@
 package pipeline_test
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -39,5 +40,29 @@ func TestStatusShowsWhatHoldsTheCheckpointBackAndHealthFailsOnceTerminal(t *test
 			r.request(http.MethodGet, "/status").Body.String())
 		assert.Equal(t, http.StatusNotFound, r.request(http.MethodGet, "/").Code)
 		assert.Equal(t, http.StatusMethodNotAllowed, r.request(http.MethodPost, "/status").Code)
+	})
+}
+
+func TestATableOutOfSyncFailsReadinessUntilItIsMended(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		ctx, stop := context.WithCancel(t.Context())
+		done := r.start(ctx, func(ctx context.Context, _ string, out *pipeline.Output) error {
+			out.Report(pipeline.SourceStatus{OutOfSync: []pipeline.OutOfSync{{Table: "public.log", Code: "no_key", Reason: "add a key"}}})
+			time.Sleep(time.Minute)
+			out.Report(pipeline.SourceStatus{OutOfSync: []pipeline.OutOfSync{}})
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		time.Sleep(30 * time.Second)
+		assert.Equal(t, http.StatusServiceUnavailable, r.request(http.MethodGet, "/readyz").Code)
+		assert.Equal(t, http.StatusOK, r.request(http.MethodGet, "/healthz").Code)
+		assert.Regexp(t, `(?s)"out_of_sync": .*"table": "public.log",\s*"code": "no_key",\s*"reason": "add a key"`,
+			r.request(http.MethodGet, "/status").Body.String())
+
+		time.Sleep(time.Minute)
+		assert.Equal(t, http.StatusOK, r.request(http.MethodGet, "/readyz").Code)
+		assert.NotContains(t, r.request(http.MethodGet, "/status").Body.String(), `"source"`)
+		stop()
+		<-done
 	})
 }

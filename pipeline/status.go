@@ -92,6 +92,17 @@ type SourceStatus struct {
 
 	// Losses counts the times that the source went on past input that was gone.
 	Losses int64
+
+	// OutOfSync has the tables whose topics no longer match them. While there is one, /readyz fails.
+	// The slice must not be changed once it is reported.
+	OutOfSync []OutOfSync
+}
+
+// OutOfSync is a table whose topic its source cannot keep equal to it.
+type OutOfSync struct {
+	Table  string `json:"table"`
+	Code   string `json:"code"`   // the kind of cause, for programs
+	Reason string `json:"reason"` // the cause and what mends it, for people
 }
 
 // FailureCount is how many attempts ended in one kind of failure.
@@ -120,6 +131,7 @@ func (h *statusHolder) read() Status {
 	defer h.mu.Unlock()
 	st := h.status
 	st.Failures, st.WeakTopics = slices.Clone(st.Failures), slices.Clone(st.WeakTopics)
+	st.Source.OutOfSync = slices.Clone(st.Source.OutOfSync)
 	if err := st.Source.Retrying; err != nil && st.State == StateRunning {
 		st.Failing, st.LastFailure = true, fault.WithCode(pawl.CodeSourceFailed, err)
 	}

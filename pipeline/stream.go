@@ -53,7 +53,7 @@ type Source struct {
 
 	// Watch, if set, runs for as long as the stream does, and must return when ctx ends. Its
 	// report is Output.Report for the times when Read is not running, such as a Kafka outage,
-	// and does nothing at other times.
+	// and does nothing at other times. It leaves OutOfSync as Read last reported it.
 	Watch func(ctx context.Context, report func(SourceStatus))
 
 	// Redact, if set, returns what the status and the log may show of a position that holds

@@ -16,6 +16,7 @@ func (r *runner) startWatch(ctx context.Context) (stop func()) {
 	report := func(source SourceStatus) {
 		r.status.update(func(st *Status) {
 			if st.State != StateRunning && ctx.Err() == nil {
+				source.OutOfSync = st.Source.OutOfSync // only Read knows, and an outage mends no table
 				st.Source = source
 			}
 		})

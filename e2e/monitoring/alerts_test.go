@@ -144,6 +144,13 @@ var scenarios = map[string]scenario{
 	"input was lost before the first scrape": {func(w *world) {
 		w.start(reporting(pipeline.SourceStatus{Losses: 1}, steady))
 	}, map[string]span{"PawlInputLost": {0, 14 * minute, 16 * minute}}},
+	"a table is out of sync for ten minutes": {func(w *world) {
+		w.start(reading(func(ctx context.Context, from string, out *pipeline.Output) error {
+			out.Report(pipeline.SourceStatus{OutOfSync: []pipeline.OutOfSync{{Table: "public.log", Code: "no_key"}}})
+			defer time.AfterFunc(10*minute, func() { out.Report(pipeline.SourceStatus{}) }).Stop()
+			return steady(ctx, from, out)
+		}))
+	}, map[string]span{"PawlTableOutOfSync": {0, 10 * minute, 13 * minute}}},
 	"a dead letter before the first scrape": {func(w *world) { rejectOne(w, 0) }, map[string]span{"PawlDeadLetters": {0, 14 * minute, 16 * minute}}},
 	"a later dead letter":                   {func(w *world) { rejectOne(w, 20*minute) }, map[string]span{"PawlDeadLetters": from(21 * minute)}},
 

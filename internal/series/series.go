@@ -170,6 +170,9 @@ var Pipeline = append(slices.Clip(Sender),
 	gauge("pawl_source_snapshot_tables_left", "Tables that a snapshot has yet to finish.", func(st *status, emit emit) {
 		emit(float64(st.Source.SnapshotTablesLeft))
 	}),
+	gauge("pawl_source_tables_out_of_sync", "Tables whose topics no longer match them.", func(st *status, emit emit) {
+		emit(float64(len(st.Source.OutOfSync)))
+	}),
 	counter("pawl_source_losses_total", "Times that the source went on past input that was gone.", func(st *status, emit emit) {
 		emit(float64(st.Source.Losses))
 	}),

@@ -108,6 +108,9 @@ func progressLine(status pipeline.Status, elapsed time.Duration) string {
 		line += fmt.Sprintf(", the oldest for %v", sent.OldestPendingAge.Round(time.Second))
 	}
 	source := status.Source
+	if n := len(source.OutOfSync); n > 0 {
+		line += fmt.Sprintf(", %s OUT OF SYNC", CountOf(int64(n), "table"))
+	}
 	if source.SnapshotTablesLeft > 0 {
 		line += fmt.Sprintf(", snapshot: %s, %s left", CountOf(source.SnapshotRows, "row"), CountOf(int64(source.SnapshotTablesLeft), "table"))
 	}
@@ -145,6 +148,9 @@ func (r *Run) summarize(status pipeline.Status, topic string, elapsed time.Durat
 	recovered := status.State == pipeline.StateFinished || status.State == pipeline.StateStopped && !status.Failing
 	if n := sent.Accepted - sent.Acknowledged; n > 0 && !recovered {
 		parts = append(parts, fmt.Sprintf("%d unconfirmed", n))
+	}
+	if n := len(status.Source.OutOfSync); n > 0 {
+		parts = append(parts, CountOf(int64(n), "table")+" out of sync")
 	}
 	if status.Restarts > 0 {
 		parts = append(parts, CountOf(status.Restarts, "restart"))
