@@ -38,8 +38,7 @@ var knownDifferences = map[string]string{
 	"types that Debezium drops are strings":          `^t_(composite|jsonpath|lsn|multirange|tsquery|xid8) .*\.(optional|required|list): absent / `,
 	"arrays that Debezium drops or nulls are sent":   `^t_\w+ .* (payload.*\.list: (absent|null) / (\[|null)|schema.*\.list: absent / )|^t_bits? .* schema.*\.list\.`,
 	"elements of an array may be null":               `^t_(enum|tsvector) .*\.list.items.optional: false / true`,
-	"an array of arrays is flattened":                `^matrices .*\.m: \[null,null\] / \[1,2,3,4\]`,
-	"NaN and infinite decimals are null":             `^t_(decimal {"id":1?10}|numeric {"id":(10)?[789]}) . event: absent / `,
+	"an array of arrays is kept, or is a bad record": `^matrices .*(\.m: \[null,null\] / \[\[1,2\],\[3,4\]\]|event: .* / absent)`,
 	"a negative scale is kept":                       `^t_rounded `,
 	"a name is never emptied":                        `^t_name .* payload.after.*: (null|"") / "a name"`,
 	"an hstore keeps PostgreSQL's order":             `^t_hstore {"id":(10)?3} . payload.after.`,
@@ -67,9 +66,10 @@ func TestEventsEqualDebeziums(t *testing.T) {
 			"table.include.list": "public.outbox", "key.converter": text, "value.converter": text,
 			"transforms": "box", "transforms.box.type": "io.debezium.transforms.outbox.EventRouter"}))))
 	args := []string{"cdc", "--postgres", db.url, "--brokers", brokers[0], "--create-topics"}
+	bareLetters, fullLetters := filepath.Join(t.TempDir(), "dead"), filepath.Join(t.TempDir(), "dead")
 	processes := []*pawltest.Process{
-		pawl.Start(nil, append(args, "--topic-prefix", "pawl_bare")...),
-		pawl.Start(nil, append(args, "--topic-prefix", "pawl_full", "--format", "debezium-schema", "--send-truncates")...),
+		pawl.Start(nil, append(args, "--topic-prefix", "pawl_bare", "--dead-letter", bareLetters)...),
+		pawl.Start(nil, append(args, "--topic-prefix", "pawl_full", "--dead-letter", fullLetters, "--format", "debezium-schema", "--send-truncates")...),
 		pawl.Start(nil, append(args, "--outbox", "outbox")...),
 	}
 
@@ -90,6 +90,12 @@ func TestEventsEqualDebeziums(t *testing.T) {
 		p.Stop()
 	}
 	topics.drain()
+	for path, matrices := range map[string]int{bareLetters: 0, fullLetters: 2} {
+		letters, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.Equal(t, 8, bytes.Count(letters, []byte("NaN or infinite")))
+		assert.Equal(t, matrices, bytes.Count(letters, []byte("an array of arrays")))
+	}
 
 	var differences []string
 	compared := 0

@@ -1,8 +1,10 @@
 package pgformat
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,18 +23,84 @@ func Debezium(prefix string) pgsource.Encoder { return newDebezium(prefix, false
 // DebeziumWithSchema is [Debezium] with Connect's schema around each key and value.
 func DebeziumWithSchema(prefix string) pgsource.Encoder { return newDebezium(prefix, true).encode }
 
+// DebeziumFormat is [Debezium], with what the source needs to repair and verify its topics.
+func DebeziumFormat(prefix string) pgsource.Format { return newDebezium(prefix, false).format() }
+
+// DebeziumWithSchemaFormat is the same for [DebeziumWithSchema].
+func DebeziumWithSchemaFormat(prefix string) pgsource.Format {
+	return newDebezium(prefix, true).format()
+}
+
+func (d *debezium) format() pgsource.Format {
+	return pgsource.Format{
+		Encode: d.encode, Parse: d.parse, Delete: d.delete,
+		Route: func(t *pgsource.Table) (pgsource.Route, error) {
+			// A key's bytes include its schema.
+			l := d.layouts.of(t)
+			return pgsource.Route{Topic: l.topic, Settings: "debezium" + l.keyHead}, nil
+		},
+		Key: func(_ context.Context, t *pgsource.Table, key []byte) ([][]byte, bool) {
+			_, key = unwrap(key)
+			return d.layouts.of(t).readKey(key)
+		},
+	}
+}
+
+func (d *debezium) parse(_ context.Context, r *producer.Record) (p pgsource.Parsed, _ error) {
+	_, payload := unwrap(r.Value)
+	rest, found := bytes.CutPrefix(payload, []byte(`{"before":`))
+	if found {
+		rest, found = bytes.CutPrefix(rest[valueEnd(rest):], []byte(`,"after":`))
+	}
+	if !found {
+		return p, errForeignRecord
+	}
+	d.row = appendKnown(reusable(d.row), rest)
+	if at := bytes.LastIndex(rest, []byte(`,"lsn":`)); at >= 0 {
+		lsn, _ := leadingInt(rest[at+len(`,"lsn":`):])
+		p.LSN = uint64(lsn)
+	}
+	p.Deleted, p.Row = !isObject(rest), d.row
+	return p, nil
+}
+
+func (d *debezium) delete(_ context.Context, c *pgsource.Change, last *producer.Record, send func(producer.Record) error) error {
+	l := d.layouts.of(c.Table)
+	schema, key := unwrap(last.Key)
+	before := slices.Repeat(pgsource.Row{{Kind: pgsource.Unknown}}, len(l.columns))
+	if values, ok := l.readKey(key); ok {
+		for i, column := range c.Table.Key {
+			before[column] = pgsource.Value{Kind: pgsource.Present, Text: values[i]}
+		}
+	} else {
+		// The key is not one of today's table, so the old row is the key's members alone.
+		old := *l
+		l, old.columns, before = &old, nil, pgsource.Row{}
+		for label, value := range members(key) {
+			old.columns = append(old.columns, column{label: string(label), append: appendVerbatim})
+			before = append(before, pgsource.Value{Kind: pgsource.Present, Text: value})
+		}
+		if fields := member(schema, `"fields":`); d.withSchema && len(fields) > 1 {
+			old.valueHead = `{"schema":` + envelopeSchema(l.topic, []string{string(fields[1 : len(fields)-1])}) + `,"payload":`
+		} else if d.withSchema {
+			return send(producer.Record{Topic: l.topic, Key: last.Key})
+		}
+	}
+	return d.event(l, c, pgsource.OpDelete, last.Key, before, nil, nil, send)
+}
+
 type debezium struct {
 	prefix     string
 	withSchema bool
 	layouts    layouts
 	sourceHead string
 
-	key, otherKey, value []byte
-	header               [1]producer.Header
-	committed, now       stamps
-	previous             number
-	xid                  number
-	lsn                  number
+	key, otherKey, value, row []byte
+	header                    [1]producer.Header
+	committed, now            stamps
+	previous                  number
+	xid                       number
+	lsn                       number
 }
 
 func newDebezium(prefix string, withSchema bool) *debezium {
@@ -49,13 +117,19 @@ func (d *debezium) layout(t *pgsource.Table) *layout {
 		names:    `,"schema":` + quote(t.Schema) + `,"table":` + quote(t.Name) + `,"txId":`,
 	}
 	var fields, keyFields []string
-	for _, c := range t.Columns {
+	for i, c := range t.Columns {
 		m := debeziumMapping(c.Type)
 		defaultValue, unknown := m.defaultOf(c), "null"
 		if c.NotNull {
 			unknown = cmp.Or(defaultValue, m.zero)
 		}
-		l.columns = append(l.columns, column{quote(c.Name) + ":", m.append, cmp.Or(m.unavailable, quote(Unavailable)), unknown})
+		if d.withSchema && c.Type.Element != nil {
+			m.check = checkFlat(m.check)
+		}
+		if m.check != nil {
+			l.checked = append(l.checked, i)
+		}
+		l.columns = append(l.columns, column{quote(c.Name) + ":", m.append, m.read, m.check, cmp.Or(m.unavailable, m.zero), unknown})
 		fields = append(fields, m.schema(!c.NotNull || m.optional, defaultValue, c.Name))
 	}
 	if d.withSchema {
@@ -70,27 +144,28 @@ func (d *debezium) layout(t *pgsource.Table) *layout {
 
 func (d *debezium) encode(_ context.Context, c *pgsource.Change, send func(producer.Record) error) error {
 	l := d.layouts.of(c.Table)
+	before := l.screen(c)
 	if !c.KeyChanged() {
-		return d.event(l, c, c.Op, c.Before, c.After, nil, send)
+		return d.event(l, c, c.Op, nil, before, c.After, nil, send)
 	}
 	d.otherKey = l.appendKey(d.otherKey[:0], c.After)
 	d.header[0] = producer.Header{Key: "__debezium.newkey", Value: d.otherKey}
-	if err := d.event(l, c, pgsource.OpDelete, c.Before, nil, d.header[:], send); err != nil {
+	if err := d.event(l, c, pgsource.OpDelete, nil, before, nil, d.header[:], send); err != nil {
 		return err
 	}
 	d.otherKey = l.appendKey(d.otherKey[:0], c.Before)
 	d.header[0] = producer.Header{Key: "__debezium.oldkey", Value: d.otherKey}
-	return d.event(l, c, pgsource.OpInsert, nil, c.After, d.header[:], send)
+	return d.event(l, c, pgsource.OpInsert, nil, nil, c.After, d.header[:], send)
 }
 
-// event sends one event and, after a delete, its tombstone.
-func (d *debezium) event(l *layout, c *pgsource.Change, op pgsource.Op, before, after pgsource.Row, headers []producer.Header, send func(producer.Record) error) error {
-	r := producer.Record{Topic: l.topic, Headers: headers}
+// event sends one event and, after a delete, its tombstone. A nil key means that of the row.
+func (d *debezium) event(l *layout, c *pgsource.Change, op pgsource.Op, key []byte, before, after pgsource.Row, headers []producer.Header, send func(producer.Record) error) error {
+	r := producer.Record{Topic: l.topic, Key: key, Headers: headers}
 	keyed := after
 	if keyed == nil {
 		keyed = before
 	}
-	if keyed != nil && len(l.table.Key) > 0 {
+	if key == nil && keyed != nil && len(l.table.Key) > 0 {
 		d.key = d.closeWrapper(l.appendKey(append(d.key[:0], l.keyHead...), keyed))
 		r.Key = d.key
 	}

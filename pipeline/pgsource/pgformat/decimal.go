@@ -14,11 +14,12 @@ func decimalModifier(modifier int32) (precision, scale int) {
 	return int(modifier >> 16), int(modifier&0x7ff^1024) - 1024
 }
 
-// fixedDecimal returns the appender for Connect's Decimal, which has no NaN.
+// fixedDecimal returns the appender for Connect's Decimal, which has no NaN. That is
+// written as text, for the bad record.
 func fixedDecimal(scale int) appender {
 	return func(to, text []byte) []byte {
 		if isSpecial(text) {
-			return append(to, "null"...)
+			return appendString(to, text)
 		}
 		return appendUnscaled(to, text, scale)
 	}
@@ -26,7 +27,7 @@ func fixedDecimal(scale int) appender {
 
 func appendVariableDecimal(to, text []byte) []byte {
 	if isSpecial(text) {
-		return append(to, "null"...)
+		return appendString(to, text)
 	}
 	_, fraction, _ := bytes.Cut(text, []byte("."))
 	scale := len(bytes.TrimRight(fraction, "0"))
@@ -76,14 +77,42 @@ func appendUnscaled(to, text []byte, scale int) []byte {
 	return appendBase64(to, data)
 }
 
-// appendMoney appends -$1,234.50 as -1234.50.
-func appendMoney(to, text []byte) []byte {
-	for _, c := range text {
-		if c != '$' && c != ',' {
-			to = append(to, c)
-		}
+// checkFinite takes a decimal, or an array of them.
+func checkFinite(text []byte) string {
+	if bytes.IndexByte(text, 'a') >= 0 || bytes.IndexByte(text, 'y') >= 0 {
+		return "a decimal that is NaN or infinite"
 	}
-	return to
+	return ""
+}
+
+// moneyScale returns how many decimals a currency has.
+func moneyScale(modifier int32) int {
+	if modifier < 0 {
+		return 2
+	}
+	return int(modifier)
+}
+
+// moneyNumber returns the appender that writes -$1,234.50 as -1234.50, or as -123450 if the scale is 0.
+func moneyNumber(scale int) appender {
+	return func(to, text []byte) []byte {
+		if len(text) > 0 && text[0] == '-' {
+			to = append(to, '-')
+		}
+		start := len(to)
+		for _, c := range text {
+			if c-'0' <= 9 && (c != '0' || len(to) > start) {
+				to = append(to, c)
+			}
+		}
+		for len(to)-start <= scale {
+			to = slices.Insert(to, start, '0')
+		}
+		if scale > 0 {
+			to = slices.Insert(to, len(to)-scale, '.')
+		}
+		return to
+	}
 }
 
 // appendBits appends a bit string as a little-endian number with no high zero bytes.

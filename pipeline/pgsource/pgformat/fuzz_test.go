@@ -30,7 +30,8 @@ func FuzzEveryType(f *testing.F) {
 			}
 			scalar := builtin(name, modifier)
 			for _, of := range []pgsource.Type{scalar, {Element: &scalar, Delimiter: ','}} {
-				appenders, columns = append(appenders, debeziumMapping(of).append, plainAppender(of)), append(columns, pgsource.Column{Type: of})
+				plain, _ := plainMapping(of)
+				appenders, columns = append(appenders, debeziumMapping(of).append, plain), append(columns, pgsource.Column{Type: of})
 			}
 		}
 	}
@@ -54,7 +55,7 @@ func FuzzTextComesBack(f *testing.F) {
 			return
 		}
 		var list []*string
-		require.NoError(t, json.Unmarshal(arrayOf(appendString, ',', false)(nil, []byte("{{"+quoted(a)+"},{NULL},{"+quoted(b)+"}}")), &list))
+		require.NoError(t, json.Unmarshal(arrayOf(appendString, ',')(nil, []byte("{"+quoted(a)+",NULL,"+quoted(b)+"}")), &list))
 		assert.Equal(t, []*string{&a, nil, &b}, list)
 		var pairs map[string]string
 		require.NoError(t, json.Unmarshal(appendHstore(nil, []byte(quoted(a)+"=>"+quoted(b))), &pairs))

@@ -152,23 +152,17 @@ func unquote(buffer, text []byte) (value, rest []byte) {
 	return value, nil
 }
 
-// arrayOf returns the appender for arrays. Unless nested, it joins all dimensions into one.
-func arrayOf(element appender, delimiter byte, nested bool) appender {
+// arrayOf returns the appender for arrays.
+func arrayOf(element appender, delimiter byte) appender {
 	var buffer []byte
 	return func(to, text []byte) []byte {
 		text = text[max(0, bytes.IndexByte(text, '{')):] // after the bounds, as in [0:1]={1,2}
-		for depth := 0; len(text) > 0; {
+		for len(text) > 0 {
 			switch c := text[0]; c {
 			case '{':
-				if depth++; nested || depth == 1 {
-					to = append(to, '[')
-				}
-				text = text[1:]
+				to, text = append(to, '['), text[1:]
 			case '}':
-				if depth--; nested || depth == 0 {
-					to = append(to, ']')
-				}
-				text = text[1:]
+				to, text = append(to, ']'), text[1:]
 			case delimiter:
 				to, text = append(to, ','), text[1:]
 			case '"':
@@ -220,4 +214,17 @@ func reusable(buffer []byte) []byte {
 		return nil
 	}
 	return buffer[:0]
+}
+
+// checkFlat adds to the check of an array's elements that it has one dimension, as its schema says.
+func checkFlat(elements func([]byte) string) func([]byte) string {
+	return func(text []byte) string {
+		if bytes.HasPrefix(text[bytes.IndexByte(text, '{')+1:], []byte("{")) {
+			return "an array of arrays"
+		}
+		if elements == nil {
+			return ""
+		}
+		return elements(text)
+	}
 }

@@ -1,10 +1,13 @@
 package pgformat
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf16"
 
 	"github.com/pawl/pawl/pipeline/pgsource"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 )
 
 // Topic returns a table's topic, PREFIX.SCHEMA.TABLE, with _ for each character that a
@@ -25,6 +28,7 @@ type layout struct {
 	table   *pgsource.Table
 	topic   string
 	columns []column
+	checked []int // the columns that have a check
 
 	// For Debezium: what comes before a key and a value, and the parts of "source" that
 	// stand on either side of its times.
@@ -35,6 +39,8 @@ type layout struct {
 type column struct {
 	label  string // "name":
 	append appender
+	read   reader
+	check  func(text []byte) string
 	// The JSON for a value that is Unchanged or Unknown. A column with no unknown is left out.
 	unchanged, unknown string
 }
@@ -61,6 +67,29 @@ func (ls *layouts) of(t *pgsource.Table) *layout {
 		ls.byName[t.TableName] = ls.last
 	}
 	return ls.last
+}
+
+// screen rejects a change with a value that the format cannot hold, and returns its old row. In
+// the old row of a table with a key such a value is only unknown, or the row could never be corrected.
+func (l *layout) screen(c *pgsource.Change) (before pgsource.Row) {
+	before = c.Before
+	for _, i := range l.checked {
+		var flaw string
+		if before != nil {
+			if flaw = l.columns[i].check(before[i].Text); flaw != "" && len(l.table.Key) > 0 && !slices.Contains(l.table.Key, i) {
+				flaw, before = "", slices.Clone(before)
+				before[i] = pgsource.Value{Kind: pgsource.Unknown}
+			}
+		}
+		if c.After != nil && flaw == "" {
+			flaw = l.columns[i].check(c.After[i].Text)
+		}
+		if flaw != "" {
+			c.Reject(fmt.Errorf("column %s has %s, which this format cannot hold; correct the row, leave the column out, or use the plain format",
+				sqlname.Display(l.table.Schema, l.table.Name, l.table.Columns[i].Name), flaw))
+		}
+	}
+	return before
 }
 
 // appendRow appends an object, or null for no row.

@@ -47,6 +47,26 @@ func NewOutbox(table string, others pgsource.Encoder, logger *slog.Logger) (*Out
 	return &Outbox{name: name, others: others, logger: cmp.Or(logger, slog.Default())}, nil
 }
 
+// OutboxFormat is [NewOutbox] for formats. If others is nil, every table counts as an outbox.
+func OutboxFormat(table string, others *pgsource.Format, logger *slog.Logger) (pgsource.Format, error) {
+	var f pgsource.Format
+	if others != nil {
+		f = *others
+	}
+	o, err := NewOutbox(table, f.Encode, logger)
+	if err != nil {
+		return pgsource.Format{}, err
+	}
+	route := f.Route
+	f.Encode, f.Route = o.Encode, func(t *pgsource.Table) (pgsource.Route, error) {
+		if isOutbox, err := o.Routes(t); isOutbox {
+			return pgsource.Route{Events: true, Limit: "its rows are events", Settings: "outbox"}, err
+		}
+		return route(t)
+	}
+	return f, nil
+}
+
 // Routes reports whether t is the outbox. Its error, which is FATAL and matches
 // [pgsource.ErrSetup], says that the outbox lacks a column. Call it from a
 // [pgsource.WithStartHook] to learn of that before the first row.

@@ -87,13 +87,12 @@ func TestValuesThatDebeziumCannotJudge(t *testing.T) {
 		text, want string
 	}{
 		{builtin("numeric", 5<<16|2046+4), "12300", `"ew=="`}, // numeric(5,-2)
-		{builtin("numeric", -1), "NaN", "null"},
 		{builtin("interval", -1), "infinity", "9223372036854775807"},
 		{builtin("interval", -1), "-178000000 years", "-9223372036854775808"},
 		{builtin("timestamp", -1), "294276-12-31 23:59:59", "9223372036854775807"},
 		{builtin("timestamptz", 0), "0001-01-01 00:00:00+00 BC", `"0000-01-01T00:00:00Z"`},
 		{pgsource.Type{OID: 20000, Name: "date"}, "(a,b)", `"(a,b)"`},
-		{pgsource.Type{Element: new(builtin("text", -1)), Delimiter: ','}, `[0:1][0:1]={{"a\"",NULL},{"NULL",""}}`, `["a\"",null,"NULL",""]`},
+		{pgsource.Type{Element: new(builtin("text", -1)), Delimiter: ','}, `[0:1][0:1]={{"a\"",NULL},{"NULL",""}}`, `[["a\"",null],["NULL",""]]`},
 	} {
 		assert.Equal(t, c.want, string(debeziumMapping(c.of).append(nil, []byte(c.text))), c.text)
 	}

@@ -2,6 +2,7 @@ package pgformat
 
 import (
 	"context"
+	"slices"
 
 	"github.com/pawl/pawl/pipeline/pgsource"
 	"github.com/pawl/pawl/producer"
@@ -15,23 +16,49 @@ const HeaderOp = "pawl-op"
 //
 // A delete is a tombstone, and a change of key is a delete and an insert. In a table with no
 // key, a delete has the old row as its value. A TRUNCATE has no key, and the value {}.
-func Plain(prefix string) pgsource.Encoder {
+func Plain(prefix string) pgsource.Encoder { return PlainFormat(prefix).Encode }
+
+// PlainFormat is [Plain], with what the source needs to repair and verify its topics.
+func PlainFormat(prefix string) pgsource.Format {
 	p := new(plain)
 	p.layouts.build = func(t *pgsource.Table) *layout {
 		l := &layout{table: t, topic: Topic(prefix, t.TableName)}
 		for _, c := range t.Columns {
-			l.columns = append(l.columns, column{label: quote(c.Name) + ":", append: plainAppender(c.Type), unchanged: quote(Unavailable)})
+			write, read := plainMapping(c.Type)
+			l.columns = append(l.columns, column{label: quote(c.Name) + ":", append: write, read: read, unchanged: quote(Unavailable)})
 		}
 		return l
 	}
-	return p.encode
+	return pgsource.Format{
+		Encode: p.encode, Parse: p.parse,
+		Route: func(t *pgsource.Table) (pgsource.Route, error) {
+			return pgsource.Route{Topic: Topic(prefix, t.TableName), Settings: "plain"}, nil
+		},
+		Delete: func(_ context.Context, c *pgsource.Change, last *producer.Record, send func(producer.Record) error) error {
+			r := p.record(p.layouts.of(c.Table), pgsource.OpDelete, nil)
+			r.Key, r.Value = last.Key, nil
+			return send(r)
+		},
+		Key: func(_ context.Context, t *pgsource.Table, key []byte) ([][]byte, bool) {
+			return p.layouts.of(t).readKey(key)
+		},
+	}
+}
+
+func (p *plain) parse(_ context.Context, r *producer.Record) (pgsource.Parsed, error) {
+	if !isObject(r.Value) {
+		return pgsource.Parsed{}, errForeignRecord
+	}
+	p.row = appendKnown(reusable(p.row), r.Value)
+	deleted := slices.ContainsFunc(r.Headers, func(h producer.Header) bool { return h.Key == HeaderOp && string(h.Value) == "d" })
+	return pgsource.Parsed{Deleted: deleted, Row: p.row}, nil
 }
 
 type plain struct {
-	layouts    layouts
-	key, value []byte
-	op         [1]byte
-	header     [1]producer.Header
+	layouts         layouts
+	key, value, row []byte
+	op              [1]byte
+	header          [1]producer.Header
 }
 
 func (p *plain) encode(_ context.Context, c *pgsource.Change, send func(producer.Record) error) error {

@@ -1,6 +1,8 @@
 package pgformat
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"math"
 	"regexp"
@@ -15,6 +17,9 @@ const Unavailable = "__debezium_unavailable_value"
 // mapping is how Debezium sends one type.
 type mapping struct {
 	append appender
+	read   reader
+	// check, if set, describes a value that the type cannot hold, and returns "" for any other.
+	check func(text []byte) string
 	// kind is the Connect type and whatever its schema has before "optional", and details is
 	// whatever comes after.
 	kind, details string
@@ -36,11 +41,11 @@ func named(name string, parameters ...string) string {
 }
 
 func stringMapping(f appender, details string) mapping {
-	return mapping{append: f, kind: `"string"`, details: details, zero: `""`, unavailable: quote(Unavailable)}
+	return mapping{append: f, read: textOf, kind: `"string"`, details: details, zero: `""`, unavailable: quote(Unavailable)}
 }
 
 func numberMapping(f appender, kind, details string) mapping {
-	return mapping{append: f, kind: quote(kind), details: details, zero: "0", generated: "0"}
+	return mapping{append: f, read: readInteger, kind: quote(kind), details: details, zero: "0", generated: "0"}
 }
 
 var unavailableBytes = string(appendBase64(nil, []byte(Unavailable)))
@@ -71,7 +76,7 @@ func debeziumMapping(t pgsource.Type) mapping {
 	case t.Labels != nil:
 		return stringMapping(appendString, named("io.debezium.data.Enum", `"allowed":`+quote(strings.Join(t.Labels, ","))))
 	case name == "bool", name == "bit" && t.Modifier == 1:
-		return mapping{append: appendBool, kind: `"boolean"`, zero: "false"}
+		return mapping{append: appendBool, read: readBool, kind: `"boolean"`, zero: "false"}
 	}
 	for _, family := range []func(name string, modifier int32) (mapping, bool){numericMapping, temporalMapping, geometricMapping} {
 		if m, found := family(builtinName(t), t.Modifier); found {
@@ -80,7 +85,9 @@ func debeziumMapping(t pgsource.Type) mapping {
 	}
 	switch builtinName(t) {
 	case "bytea":
-		return bytesMapping(appendBytea, "", `""`)
+		m := bytesMapping(appendBytea, "", `""`)
+		m.read = readBytea
+		return m
 	case "bit", "varbit":
 		length := t.Modifier
 		if length < 0 {
@@ -89,7 +96,7 @@ func debeziumMapping(t pgsource.Type) mapping {
 		return bytesMapping(appendBits, named("io.debezium.data.Bits", fmt.Sprintf(`"length":"%d"`, length)), `""`)
 	case "hstore":
 		m := stringMapping(func(to, text []byte) []byte { return appendString(to, appendHstore(nil, text)) }, named("io.debezium.data.Json"))
-		m.zero = `"{}"`
+		m.zero, m.read = `"{}"`, nil
 		return m
 	case "uuid":
 		m := stringMapping(appendString, named("io.debezium.data.Uuid"))
@@ -105,8 +112,8 @@ func debeziumMapping(t pgsource.Type) mapping {
 
 func arrayMapping(t pgsource.Type) mapping {
 	element := debeziumMapping(*t.Element)
-	m := mapping{append: arrayOf(element.append, t.Delimiter, false), kind: `"array","items":` + element.schema(true, "", ""), zero: "[]"}
-	if m.unavailable = "[" + element.unavailable + "]"; element.unavailable == "" {
+	m := mapping{append: arrayOf(element.append, t.Delimiter), check: element.check, kind: `"array","items":` + element.schema(true, "", ""), zero: "[]"}
+	if m.unavailable = "[" + cmp.Or(element.unavailable, "null") + "]"; element.zero == "0" || element.zero == "0.0" {
 		m.unavailable = strings.ReplaceAll(fmt.Sprint([]byte(Unavailable)), " ", ",") //nolint:staticcheck // the numbers are wanted
 	}
 	return m
@@ -122,18 +129,20 @@ func numericMapping(name string, modifier int32) (m mapping, found bool) {
 	case name == "int8", name == "oid":
 		m = numberMapping(appendVerbatim, "int64", "")
 	case name == "float4":
-		m = mapping{append: javaFloat(32), kind: `"float"`, zero: "0.0"}
+		m = mapping{append: javaFloat(32), read: textOf, kind: `"float"`, zero: "0.0"}
 	case name == "float8":
-		m = mapping{append: javaFloat(64), kind: `"double"`, zero: "0.0"}
+		m = mapping{append: javaFloat(64), read: textOf, kind: `"double"`, zero: "0.0"}
 	case name == "money":
-		m = bytesMapping(fixedDecimal(2), named(decimal, `"scale":"2"`), `"AA=="`)
+		m = bytesMapping(fixedDecimal(2), named(decimal, fmt.Sprintf(`"scale":"%d"`, moneyScale(modifier))), `"AA=="`)
 	case name == "numeric" && modifier >= 0:
 		precision, scale := decimalModifier(modifier)
 		m = bytesMapping(fixedDecimal(scale), named(decimal, fmt.Sprintf(`"scale":"%d","connect.decimal.precision":"%d"`, scale, precision)), `"AA=="`)
+		m.read, m.check = readDecimal(scale), checkFinite
 	case name == "numeric":
 		m = structMapping(appendVariableDecimal, field("int32", false, "scale")+","+field("bytes", false, "value"),
 			named("io.debezium.data.VariableScaleDecimal")+`,"doc":"Variable scaled decimal"`, "0")
 		m.unavailable = `{"scale":0,"value":` + unavailableBytes + "}"
+		m.read, m.check = readVariableDecimal, checkFinite
 	default:
 		return m, false
 	}
@@ -145,30 +154,32 @@ func temporalMapping(name string, digits int32) (m mapping, found bool) {
 	if digits < 0 {
 		digits = 6
 	}
-	count := func(kind, logical string, infinite infinities, f func([]byte) int64, epoch string) mapping {
+	count := func(kind, logical string, infinite infinities, f func([]byte) int64, unit int64, layout, epoch string) mapping {
 		m := numberMapping(counter(infinite, f), kind, named("io.debezium.time."+logical))
-		m.generated = epoch
+		m.read, m.generated = readCount(infinite, unit, layout), epoch
 		return m
 	}
 	switch {
 	case name == "date":
-		m = count("int32", "Date", infiniteDays, countDays, "1970-01-01")
+		m = count("int32", "Date", infiniteDays, countDays, microsPerDay, dateLayout, "1970-01-01")
 	case name == "time" && digits <= 3:
-		m = count("int32", "Time", infinities{}, countClock(1000), "00:00:00")
+		m = count("int32", "Time", infinities{}, countClock(1000), 1000, "15:04:05.999999", "00:00:00")
 	case name == "time":
-		m = count("int64", "MicroTime", infinities{}, countClock(1), "00:00:00")
+		m = count("int64", "MicroTime", infinities{}, countClock(1), 1, "15:04:05.999999", "00:00:00")
 	case name == "timestamp" && digits <= 3:
-		m = count("int64", "Timestamp", infiniteMillis, countTimestamp(1000), "1970-01-01 00:00:00")
+		m = count("int64", "Timestamp", infiniteMillis, countTimestamp(1000), 1000, timestampLayout, "1970-01-01 00:00:00")
 	case name == "timestamp":
-		m = count("int64", "MicroTimestamp", infiniteMicros, countTimestamp(1), "1970-01-01 00:00:00")
+		m = count("int64", "MicroTimestamp", infiniteMicros, countTimestamp(1), 1, timestampLayout, "1970-01-01 00:00:00")
 	case name == "interval":
-		m = count("int64", "MicroDuration", infiniteMicros, countInterval, "00:00:00")
+		m = count("int64", "MicroDuration", infiniteMicros, countInterval, 1, "", "00:00:00")
+		m.read = nil
 	case name == "timestamptz":
 		m = stringMapping(zonedTimestamp(int(digits)), named("io.debezium.time.ZonedTimestamp"))
 		m.zero, m.generated = `"1970-01-01T00:00:00Z"`, "1970-01-01 00:00:00+00"
+		m.read = readZonedTimestamp
 	case name == "timetz":
 		m = stringMapping(appendZonedTime, named("io.debezium.time.ZonedTime"))
-		m.zero, m.generated = `"00:00:00Z"`, "00:00:00+00"
+		m.zero, m.generated, m.read = `"00:00:00Z"`, "00:00:00+00", nil
 	default:
 		return m, false
 	}
@@ -249,24 +260,27 @@ func (m mapping) defaultOf(c pgsource.Column) string {
 	return m.zero
 }
 
-// plainAppender follows PostgreSQL's to_json.
-func plainAppender(t pgsource.Type) appender {
+// plainMapping follows PostgreSQL's to_json.
+func plainMapping(t pgsource.Type) (appender, reader) {
 	if t.Element != nil {
-		return arrayOf(plainAppender(*t.Element), t.Delimiter, true)
+		element, _ := plainMapping(*t.Element)
+		return arrayOf(element, t.Delimiter), nil
 	}
 	switch builtinName(t) {
 	case "bool":
-		return appendBool
-	case "int2", "int4", "int8", "json", "jsonb":
-		return appendVerbatim
+		return appendBool, readBool
+	case "int2", "int4", "int8":
+		return appendVerbatim, readInteger
+	case "json", "jsonb":
+		return appendVerbatim, bytes.Clone
 	case "float4", "float8", "numeric":
-		return appendNumber
+		return appendNumber, readNumber
 	case "money":
-		return appendMoney
+		return moneyNumber(moneyScale(t.Modifier)), nil
 	case "timestamp", "timestamptz":
-		return appendISOTimestamp
+		return appendISOTimestamp, readISOTimestamp
 	case "hstore":
-		return appendHstore
+		return appendHstore, nil
 	}
-	return appendString
+	return appendString, textOf
 }
