@@ -100,7 +100,8 @@ func WithDestination(name func(ctx context.Context, topic string) (string, error
 // WithDiscovery reads the topics that list returns, beside any that were given to [NewSource].
 // list is called at the start of each attempt, and then at every interval. When its answer
 // changes, the member drains and joins again. An error at the start fails the attempt. A later
-// one is only logged, unless it is FATAL.
+// one shows in the stream's status while list is retried, unless it is FATAL. See also
+// [ErrTopicsLeftOut].
 func WithDiscovery(interval time.Duration, list func(context.Context) ([]string, error)) Option {
 	return func(s *settings) { s.discoveryInterval, s.discover = interval, list }
 }

@@ -2,6 +2,7 @@ package group
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -18,7 +19,7 @@ import (
 const reportInterval = 500 * time.Millisecond
 
 // retrying has the last error of each kind of request, from its failure until one succeeds.
-type retrying struct{ join, heartbeat, commit atomic.Pointer[error] }
+type retrying struct{ join, heartbeat, commit, discovery atomic.Pointer[error] }
 
 // reportStatus keeps the status current while the member runs. It asks no broker, so that it
 // goes on when they are silent.
@@ -29,6 +30,12 @@ func (m *member) reportStatus() {
 			status.Waiting, status.Retrying = err.Error(), fault.JudgeEOF(nil, err)
 		} else if err := m.retrying.commit.Load(); err != nil {
 			status.Retrying = fault.Wrap(pawl.CodeCheckpointFailed, fault.JudgeEOF(nil, *err))
+		}
+		if err := m.retrying.discovery.Load(); err != nil {
+			status.Retrying = cmp.Or(status.Retrying, fault.JudgeEOF(nil, *err))
+			if errors.Is(*err, ErrTopicsLeftOut) {
+				status.Waiting, status.Incomplete = (*err).Error(), true
+			}
 		}
 		m.out.Report(status)
 	}

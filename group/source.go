@@ -23,6 +23,11 @@ import (
 // stops for good.
 var ErrBadMessage = errors.New("bad message")
 
+// ErrTopicsLeftOut marks an error that the function of [WithDiscovery] returns beside its topics.
+// It says that there are more, which cannot be read for now. The member reads those that were
+// returned. Its stream shows the error, and is not ready, until a later call returns none.
+var ErrTopicsLeftOut = errors.New("some topics are left out")
+
 // Transform makes the records for one message. With none, the message is filtered
 // out, and its offset still advances. Calls are serial within a partition and
 // concurrent across partitions, unless [WithWorkers] is given. After a failure a message

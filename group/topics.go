@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -83,13 +84,9 @@ func (s *session) watchTopics() {
 func (m *member) findTopics(ctx context.Context) ([]string, error) {
 	topics := slices.Clone(m.givenTopics)
 	if m.discover != nil {
-		found, err := usercode.Await(ctx, usercode.Func{Name: "the function of WithDiscovery"},
-			func() ([]string, error) { return m.discover(ctx) }, nil)
-		if err == nil {
-			err = checkTopics(found)
-		}
+		found, err := m.discoverTopics(ctx)
 		if err != nil {
-			return nil, fmt.Errorf("finding the topics to read: %w", err)
+			return nil, err
 		}
 		topics = append(topics, found...)
 	}
@@ -103,8 +100,39 @@ func (m *member) findTopics(ctx context.Context) ([]string, error) {
 	return topics, nil
 }
 
+// discoverTopics calls the user's function, and keeps its error for the status.
+func (m *member) discoverTopics(ctx context.Context) ([]string, error) {
+	found, err := usercode.Await(ctx, usercode.Func{Name: "the function of WithDiscovery"},
+		func() ([]string, error) { return m.discover(ctx) }, nil)
+	switch {
+	case err == nil:
+		m.retrying.discovery.Store(nil)
+	case errors.Is(err, ErrTopicsLeftOut):
+		if before := m.retrying.discovery.Swap(&err); before == nil || (*before).Error() != err.Error() {
+			m.log.Warn("reading only some of the topics", "error", err.Error())
+		}
+	default:
+		err = fmt.Errorf("finding the topics to read: %w", err)
+		if ctx.Err() == nil {
+			m.retrying.discovery.Store(&err)
+		}
+		return nil, err
+	}
+	return found, checkTopics(found)
+}
+
+// discoveryRetry is the longest pause after an error, so that the status soon shows when it has passed.
+const discoveryRetry = 5 * time.Second
+
 func (s *session) watchDiscovery() {
-	for s.discover != nil && wait.Sleep(s.readCtx, s.discoveryInterval) {
+	for s.discover != nil {
+		pause := s.discoveryInterval
+		if s.retrying.discovery.Load() != nil {
+			pause = min(pause, discoveryRetry)
+		}
+		if !wait.Sleep(s.readCtx, pause) {
+			return
+		}
 		s.rediscover()
 	}
 }

@@ -16,8 +16,9 @@ import (
 
 // ServeHTTP answers paths that end in /status, with every stream's status as JSON; in /healthz,
 // with 200 unless a stream has failed for good; and in /readyz, with 200 if every stream is
-// running, has finished or is a standby that could take over, and no table is out of sync.
-// Otherwise those two answer 503. It has no authentication, and shows positions and error texts.
+// running on all of its input, has finished or is a standby that could take over, and no table is
+// out of sync. Otherwise those two answer 503. It has no authentication, and shows positions and
+// error texts.
 func (p *Pipeline) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	route := path.Base(r.URL.Path)
 	switch {
@@ -33,7 +34,7 @@ func (p *Pipeline) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		p.serveCheck(w, "not ready", func(st *Status) bool {
 			working := st.State == StateRunning || st.State == StateFinished || st.State == StateStandby && !st.Failing
-			return working && len(st.Source.OutOfSync) == 0
+			return working && !st.Source.Incomplete && len(st.Source.OutOfSync) == 0
 		})
 	}
 }
@@ -42,7 +43,11 @@ func (p *Pipeline) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (p *Pipeline) serveCheck(w http.ResponseWriter, complaint string, ok func(*Status) bool) {
 	var others []string
 	for _, st := range p.Status() {
-		if !ok(&st) {
+		switch {
+		case ok(&st):
+		case st.Source.Incomplete:
+			others = append(others, st.Stream+" ("+st.Source.Waiting+")")
+		default:
 			others = append(others, st.Stream)
 		}
 	}

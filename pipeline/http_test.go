@@ -30,7 +30,11 @@ func TestStatusShowsWhatHoldsTheCheckpointBackAndHealthFailsOnceTerminal(t *test
 		assert.JSONEq(t, `{"streams": [{
 			"stream": "orders", "state": "running", "position": "2", "position_age_seconds": 30,
 			"acknowledged_records": 0, "pending_records": 1, "pending_bytes": 576,
-			"dead_letters": 0, "restarts": 0, "restarts_left": 0, "failing": false,
+			"dead_letters": 0, "restarts": 0, "restarts_left": 0, "failing": true,
+			"last_failure": {
+				"code": "PRODUCE_DATA_FAILED", "error": "PRODUCE_DATA_FAILED: topic \"orders\": a record has waited for 30s",
+				"verdict": {"category": "SOURCE_READ", "disposition": "RETRIABLE", "code": "delivery_stalled", "target": "orders"}
+			},
 			"held_back_by": {"topic": "orders", "oldest_pending_seconds": 30}
 		}]}`, r.request(http.MethodGet, "/status").Body.String())
 

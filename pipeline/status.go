@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -54,7 +55,8 @@ type Status struct {
 	RestartsLeft int    // -1 if there is no limit
 
 	// LastFailure is the *pawl.Error that ended the last attempt that failed, or nil.
-	// Failing says that the stream has made no progress since. See also [SourceStatus.Retrying].
+	// Failing says that the stream has made no progress since. Both also show trouble that a running
+	// stream is riding out: a record that has waited for 10 seconds, or [SourceStatus.Retrying].
 	LastFailure error
 	Failing     bool
 	Failures    []FailureCount
@@ -75,6 +77,9 @@ type Status struct {
 type SourceStatus struct {
 	// Waiting says why the source cannot read for now, such as a file that is missing.
 	Waiting string
+	// Incomplete says that the source is leaving out a part of its input, which Waiting names, until
+	// someone acts. The stream is then not ready.
+	Incomplete bool
 	// Retrying is an error that the source keeps retrying, such as that of a server that is down.
 	// While it is set, the stream is Failing, with this as its LastFailure.
 	Retrying error
@@ -132,16 +137,34 @@ func (h *statusHolder) read() Status {
 	st := h.status
 	st.Failures, st.WeakTopics = slices.Clone(st.Failures), slices.Clone(st.WeakTopics)
 	st.Source.OutOfSync = slices.Clone(st.Source.OutOfSync)
-	if err := st.Source.Retrying; err != nil && st.State == StateRunning {
-		st.Failing, st.LastFailure = true, fault.WithCode(pawl.CodeSourceFailed, err)
-	}
 	if h.sender != nil {
 		st.Sender = h.sender.Stats()
 		totals.AddStats(&st.Sender, h.status.Sender)
 		totals.AddTraffic(&st.Traffic, h.sender.Traffic())
 		st.WeakTopics = h.weakTopics()
 	}
+	if err := retrying(&st); err != nil && st.State == StateRunning {
+		st.Failing, st.LastFailure = true, err
+	}
 	return st
+}
+
+// failingAge is the age at which a pending record makes its stream show as failing.
+const failingAge = 10 * time.Second
+
+// retrying returns the trouble that the sender or the source is riding out, or nil.
+func retrying(st *Status) *pawl.Error {
+	switch sender := &st.Sender; {
+	case sender.OldestPendingAge >= failingAge && !sender.Throttled:
+		cause := fmt.Errorf("a record has waited for %v", sender.OldestPendingAge.Round(time.Second))
+		if sender.LastCause != nil {
+			cause = fmt.Errorf("%w; last seen: %w", cause, sender.LastCause)
+		}
+		return &pawl.Error{Code: pawl.CodeProduceDataFailed, Topic: sender.OldestPendingTopic, Partition: -1, Err: fault.Unavailable("delivery_stalled", cause)}
+	case st.Source.Retrying != nil:
+		return fault.WithCode(pawl.CodeSourceFailed, st.Source.Retrying)
+	}
+	return nil
 }
 
 // follow copies the machine's part of the status.
@@ -160,7 +183,7 @@ func (h *statusHolder) follow(m lifecycle.Status) {
 			st.LastFailure = m.LastFailure
 		}
 		if m.State != lifecycle.Running {
-			st.Source.Waiting, st.Source.Retrying = "", nil
+			st.Source.Waiting, st.Source.Incomplete, st.Source.Retrying = "", false, nil
 		}
 	})
 }

@@ -109,3 +109,16 @@ func TestUnlimitedRestartsWaitForTheTopic(t *testing.T) {
 	require.NoError(t, broker.CreateTopic("late", 1, nil))
 	relay.until("it has finished", func() bool { return len(relay.log.With("in finished: 1 record")) > 0 })
 }
+
+func TestFollowingRelayHasNoLimitOnRestartsUnlessOneIsGiven(t *testing.T) {
+	_, flags := newBroker(t, "a\n")
+	for limit, want := range map[string]string{"": `"restarts_left": -1`, "--max-restarts 10": `"restarts_left": 10`} {
+		relay := startPawl(t, "relay in --follow --listen 127.0.0.1:0"+flags+limit)
+		relay.until(want, func() bool {
+			_, status := relay.get("/status")
+			return strings.Contains(status, want)
+		})
+		relay.cancel()
+		<-relay.ended
+	}
+}

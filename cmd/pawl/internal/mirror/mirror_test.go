@@ -216,7 +216,7 @@ func TestMirrorFindsTopicsThatComeLater(t *testing.T) {
 		if c.count("copy.shop.old", 0) == 2 {
 			addInput()
 		}
-		if len(log.With("create its output")) == 0 {
+		if len(log.With("create the output")) == 0 {
 			return false
 		}
 		addOutput()
@@ -279,6 +279,7 @@ func TestMirrorRefusals(t *testing.T) {
 		{"--from-pattern ( --topic b", exit.Usage, "--from-pattern: "},
 		{"--from-pattern .* --topic copy.{topic}", exit.Failure, "copied into itself"},
 		{"--from-pattern z.* --topic b", exit.Failure, "no topic that matches"},
+		{"--from-pattern a --topic copy.{topic}", exit.Failure, `create the output "copy.a" for "a"`},
 		{"--from-topic a --topic narrow --from-topic wide --keep-partitions", exit.Failure, "add partitions"},
 		{"--from-topic misspelt --topic b", exit.Failure, `"misspelt" does not exist`},
 	} {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"regexp"
 	"slices"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/group"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -81,7 +81,6 @@ type router struct {
 	topics         *topicFlags
 	from, to       *connect.Cluster
 	keepPartitions bool
-	logger         *slog.Logger
 	// started is set after the first good answer. From then on a missing topic is no mistake
 	// in the flags, and brokers that are starting up may not know it yet.
 	started atomic.Bool
@@ -93,7 +92,7 @@ func (r *router) inputs(ctx context.Context) ([]string, error) {
 	if r.started.Load() && (errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, errNoMatch)) {
 		return nil, fault.Unavailable("missing_topic", err)
 	}
-	if err == nil {
+	if len(inputs) > 0 {
 		r.started.Store(true)
 	}
 	return inputs, err
@@ -108,8 +107,9 @@ func (r *router) find(ctx context.Context) (inputs []string, _ error) {
 	}
 	to, err := r.describe(ctx, r.to, r.topics.namedOutputs())
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the output: %w", err)
 	}
+	var leftOut []string
 	for input, partitions := range from.Partitions {
 		output := r.topics.outputOf(input)
 		room, exists := to.Partitions[output]
@@ -119,7 +119,7 @@ func (r *router) find(ctx context.Context) (inputs []string, _ error) {
 			return nil, fault.Fatal("mirror_loop", fmt.Errorf(
 				"the input and the output are both in cluster %q, and topic %q is among both, so it would be copied into itself without end", to.ID, output))
 		case !exists:
-			r.logger.Warn("a topic is not being copied; create its output", "topic", input, "output", output)
+			leftOut = append(leftOut, fmt.Sprintf("%q for %q", output, input))
 		case r.keepPartitions && 0 < room && room < partitions:
 			return nil, fault.Fatal("too_few_partitions", fmt.Errorf(
 				"--keep-partitions: the input %q has %d partitions, and its output %q only %d; add partitions to the output", input, partitions, output, room))
@@ -127,10 +127,24 @@ func (r *router) find(ctx context.Context) (inputs []string, _ error) {
 			inputs = append(inputs, input)
 		}
 	}
-	if len(inputs) == 0 {
+	switch {
+	case len(inputs) == 0 && len(leftOut) == 0:
 		return nil, fault.Fatal("missing_topic", errNoMatch)
+	case len(inputs) == 0:
+		return nil, fault.Fatal("missing_topic", fmt.Errorf("%w; create the output %s", errNoMatch, listOf(leftOut)))
+	case len(leftOut) > 0:
+		return inputs, fault.Unavailable("missing_topic", fmt.Errorf("%w; create the output %s, or narrow --from-pattern", group.ErrTopicsLeftOut, listOf(leftOut)))
 	}
 	return inputs, nil
+}
+
+// listOf sorts names, and joins as many as a message can take.
+func listOf(names []string) string {
+	const most = 20
+	if slices.Sort(names); len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }
 
 // describe checks the topics that must exist. With a pattern, it returns all the others too.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -45,7 +46,8 @@ key, value, headers and timestamp of its original.
 It checks the records that the input still has. Use --last if the output keeps
 records for less time, or if the mirror began with --start newest.
 
-Exit status: 0 no record is missing; 2 usage; 3 records are missing, or it could not check.`,
+Exit status: 0 no record is missing; 2 usage; 3 records are missing, a topic that
+matches the pattern is not being copied, or it could not check.`,
 		Example: `  pawl verify mirror --brokers east:9092 --from-topic orders --to-brokers west:9092 --topic orders --group to-west --last 1h`,
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.verify(cmd) },
@@ -88,6 +90,7 @@ func (f *verifyOptions) verify(cmd *cobra.Command) (err error) {
 	if err := deadletters.ReadExcused(f.deadLetter, func(l deadletter.Letter) { c.dead[deadRecordOf(l)] = true }); err != nil {
 		return err
 	}
+	leftOut := f.checkAllCopied(cmd.Context(), c.from, offsets)
 	inputsOf := map[string][]string{}
 	for _, input := range slices.Sorted(maps.Keys(offsets)) {
 		output := f.topics.outputOf(input)
@@ -103,9 +106,28 @@ func (f *verifyOptions) verify(cmd *cobra.Command) (err error) {
 	}
 	if err := errors.Join(missing...); err != nil {
 		return fmt.Errorf("%w\nThe output's retention or compaction, --start newest, a reset or a dead-letter file not given here can cause that. "+
-			"To copy all of the input again, mirror it under a new --group", err)
+			"To copy all of the input again, mirror it under a new --group", errors.Join(err, leftOut))
 	}
-	return nil
+	return leftOut
+}
+
+// checkAllCopied names the topics that match the pattern, and that the group has never read.
+func (f *verifyOptions) checkAllCopied(ctx context.Context, from *connect.Cluster, offsets kadm.OffsetResponses) error {
+	if f.topics.matcher == nil {
+		return nil
+	}
+	all, err := from.DescribeAll(ctx)
+	var leftOut []string
+	for topic := range all.Partitions {
+		if f.topics.isInput(topic) && len(offsets[topic]) == 0 {
+			leftOut = append(leftOut, strconv.Quote(topic))
+		}
+	}
+	if len(leftOut) == 0 {
+		return err
+	}
+	return fmt.Errorf("--from-pattern matches %s, of which group %q has copied nothing; check that the output exists and that the mirror is running",
+		listOf(leftOut), f.group)
 }
 
 // committed returns the group's offsets for the inputs, after checking that they belong to these topics.

@@ -97,6 +97,7 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 	if j.Cluster, err = f.realCluster(); err != nil {
 		return err
 	}
+	f.run.RestartForever = f.follow
 	r := f.run.Start(cmd)
 	defer r.Stop()
 

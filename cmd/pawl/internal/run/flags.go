@@ -20,7 +20,8 @@ const defaultRestarts, unlimitedRestarts = 10, -1
 
 // Flags are the flags of every command that runs a stream.
 type Flags struct {
-	// RestartForever, if set before Register, makes -1 the default of --max-restarts.
+	// RestartForever lifts the default limit on restarts. It is for a run that has no end, which
+	// must outlast an outage. Set it before Register or, if another flag decides, before Start.
 	RestartForever bool
 
 	SenderFlags
@@ -43,7 +44,7 @@ func (f *Flags) Register(cmd *cobra.Command) {
 	f.SenderFlags.Register(cmd)
 	flags.DurationVar(&f.checkpointInterval, "checkpoint-interval", time.Second, "least time between two checkpoints")
 	flags.DurationVar(&f.gracePeriod, "grace-period", 20*time.Second, "how long to drain and checkpoint after a signal")
-	flags.IntVar(&f.maxRestarts, "max-restarts", restarts, "restarts without progress before giving up, or -1 for no limit")
+	flags.IntVar(&f.maxRestarts, "max-restarts", restarts, "restarts without progress before giving up, or -1 for no limit, which is the default for a run that has no end")
 	flags.StringVar(&f.DeadLetter, "dead-letter", "", "keep bad records in this JSON Lines `FILE` and go on, instead of stopping")
 	flags.IntVar(&f.maxDeadLetters, "max-dead-letters", 100, "dead letters in a row before giving up")
 	flags.StringVar(&f.listen, "listen", "", "serve /status, /healthz, /readyz and /metrics on `HOST:PORT`")

@@ -38,6 +38,8 @@ type SenderFlags struct {
 	DefaultCompression string
 	// KeepPartitions sends each record to the partition that it names.
 	KeepPartitions bool
+	// KeepKeylessOrder sends the records that have no key, and name the same partition, to one partition.
+	KeepKeylessOrder bool
 	// FullBatches has franz-go give up a little latency for full batches, which cost it and the brokers less.
 	FullBatches bool
 
@@ -89,6 +91,9 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 			if f.FullBatches {
 				clientOpts = append(clientOpts, kgo.ProducerLinger(min(fullBatchLinger, f.DeliveryTimeout/2)), kgo.RecordPartitioner(stickyPartitioner{}))
 			}
+			if f.KeepKeylessOrder {
+				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(franzByOrigin)))
+			}
 			if f.KeepPartitions {
 				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 			}
@@ -96,6 +101,9 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 		}
 		config := c.SaramaConfig()
 		config.Producer.MaxMessageBytes, config.Producer.Compression = f.MaxRecordBytes, codec.Sarama
+		if f.KeepKeylessOrder {
+			config.Producer.Partitioner = newSaramaByOrigin
+		}
 		if f.KeepPartitions {
 			config.Producer.Partitioner = sarama.NewManualPartitioner
 		}

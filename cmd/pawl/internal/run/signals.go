@@ -52,7 +52,12 @@ func (e signalError) Error() string {
 }
 
 // Start takes over the signals until the run's Stop is called, once.
-func (f *Flags) Start(cmd *cobra.Command) *Run { return f.startIgnoringSignals(cmd, 0) }
+func (f *Flags) Start(cmd *cobra.Command) *Run {
+	if f.RestartForever && !cmd.Flags().Changed("max-restarts") {
+		f.maxRestarts = unlimitedRestarts
+	}
+	return f.startIgnoringSignals(cmd, 0)
+}
 
 // Next starts a run that follows r, and that an echo of r's signal does not end.
 func (r *Run) Next(cmd *cobra.Command) *Run {
