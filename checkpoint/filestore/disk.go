@@ -7,11 +7,12 @@ import (
 	"time"
 )
 
-// Files are readable by all, less the umask, so that one rewritten under
-// sudo can still be read, and replaced, by the service that owns the folder.
+// A position can hold a row's key, so it is for its owner alone. A lock file holds nothing, and
+// one that was made under sudo must not keep out the service that owns the folder.
 const (
-	fileMode = 0o644
-	dirMode  = 0o755
+	fileMode = 0o600
+	dirMode  = 0o700
+	lockMode = 0o644
 )
 
 // disk is every step by which a save changes the file system. Tests put
@@ -37,7 +38,12 @@ func (osDisk) Rename(from, to string) error      { return rename(from, to) }
 func (osDisk) Remove(path string) error          { return os.Remove(path) }
 
 func (osDisk) Create(path string) (file, error) {
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	giveToFolderOwner(f)
+	return f, nil
 }
 
 // whileBusy repeats op, for up to two seconds, while it fails because another

@@ -40,3 +40,6 @@ func longPath(path string) (*uint16, error) {
 func isBusy(err error) bool {
 	return errors.Is(err, windows.ERROR_SHARING_VIOLATION) || errors.Is(err, windows.ERROR_ACCESS_DENIED)
 }
+
+// giveToFolderOwner has nothing to do: a file inherits its folder's access rules.
+func giveToFolderOwner(*os.File) {}

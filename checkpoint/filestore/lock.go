@@ -39,7 +39,7 @@ func (s *Store) tempName(key, unique string) string { return s.name(key, "."+uni
 
 // lock takes key's lock, for the save whose temporary file is temp.
 func (s *Store) lock(ctx context.Context, key, temp string, patience time.Duration) (*flock.Flock, error) {
-	lock := flock.New(s.name(key, lockSuffix), flock.SetPermissions(fileMode))
+	lock := flock.New(s.name(key, lockSuffix), flock.SetPermissions(lockMode))
 	for {
 		waiting, cancel := context.WithTimeout(ctx, patience)
 		locked, err := lock.TryLockContext(waiting, lockPoll)

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -121,6 +122,7 @@ func (s *Store) prepare() error {
 		return err
 	}
 	s.sweep()
+	s.makePrivate()
 	s.prepared.Store(true)
 	return nil
 }
@@ -162,5 +164,20 @@ func (s *Store) sweep() {
 		if info, err := file.Info(); err == nil && time.Since(info.ModTime()) > orphanAge {
 			_ = s.disk.Remove(filepath.Join(s.dir, file.Name()))
 		}
+	}
+}
+
+// makePrivate closes a folder that was made for the store alone to other users. One that holds
+// anything else, or that others may write to, is not the store's to close. Each file is private
+// from its next save on in any case, so a failure is ignored.
+func (s *Store) makePrivate() {
+	const othersWrite = 0o022
+	folder, err := os.Stat(s.dir)
+	if err != nil || folder.Mode()&othersWrite != 0 {
+		return
+	}
+	files, err := os.ReadDir(s.dir)
+	if err == nil && !slices.ContainsFunc(files, func(f fs.DirEntry) bool { return !strings.HasPrefix(f.Name(), filePrefix) }) {
+		_ = os.Chmod(s.dir, dirMode)
 	}
 }

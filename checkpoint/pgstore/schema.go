@@ -29,6 +29,7 @@ const createSchema = `DO $$ BEGIN
 		value   bytea NOT NULL,
 		version text NOT NULL CHECK (version <> '')
 	);
+	REVOKE ALL ON {schema}.checkpoints FROM PUBLIC; -- default privileges may have granted it
 END $$`
 
 // ensureSchema creates the tables if need be, and checks their format. Once

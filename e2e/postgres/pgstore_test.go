@@ -247,3 +247,13 @@ func TestCommitSurvivesACrashWithSynchronousCommitOff(t *testing.T) {
 	server.Restart(t)
 	require.Equal(t, "10", storedPosition(t, open(t, database), "orders"))
 }
+
+func TestDefaultPrivilegesDoNotOpenTheCheckpointsToEveryRole(t *testing.T) {
+	url := shared.NewDatabase(t)
+	db := pgtest.Connect(t, url)
+	execSQL(t, db, `ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC; ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO PUBLIC`)
+	open(t, url)
+	var readable bool
+	require.NoError(t, db.QueryRowContext(t.Context(), `SELECT has_table_privilege('public', 'pawl.checkpoints', 'SELECT')`).Scan(&readable))
+	assert.False(t, readable)
+}
