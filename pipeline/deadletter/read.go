@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -39,13 +40,12 @@ func Read(file io.Reader) iter.Seq2[Letter, error] {
 	return func(yield func(Letter, error) bool) {
 		lines := bufio.NewReader(file)
 		for number, last := int64(1), false; !last; number++ {
-			text, err := lines.ReadBytes('\n')
+			text, err := readLine(lines)
 			if last = errors.Is(err, io.EOF); err != nil && !last {
-				yield(Letter{}, err)
+				yield(Letter{Line: number}, fmt.Errorf("line %d: %w", number, err))
 				return
 			}
-			// A crash can leave NUL bytes where the end of a line should be.
-			if text = bytes.Trim(text, "\ufeff\x00 \t\r\n"); len(text) == 0 {
+			if len(text) == 0 {
 				continue
 			}
 			letter, err := parseLine(text)
@@ -55,6 +55,32 @@ func Read(file io.Reader) iter.Seq2[Letter, error] {
 			if !yield(letter, err) || err != nil && !errors.Is(err, ErrCutShort) {
 				return
 			}
+		}
+	}
+}
+
+// A letter is as long as its record needs, so a line has no limit. But one that does not begin like
+// a letter is given up after longLine bytes, and a file of another kind is never read whole.
+const longLine = 4 << 20
+
+var letterStart = regexp.MustCompile(`^\{\s*"version"\s*:\s*\d+\s*,\s*"time"\s*:`)
+
+// padding may surround a line. A crash can leave NUL bytes where the end of one should be.
+const padding = "\ufeff\x00 \t\r\n"
+
+func readLine(lines *bufio.Reader) (text []byte, _ error) {
+	for checked := false; ; {
+		part, err := lines.ReadSlice('\n')
+		if len(text) == 0 {
+			part = bytes.TrimLeft(part, padding)
+		}
+		if text = append(text, part...); !checked && len(text) > longLine {
+			if checked = letterStart.Match(text); !checked {
+				return nil, fault.Fatal("not_a_dead_letter", fmt.Errorf(`it is not a dead letter: one of over %d MiB must begin with "version" and "time"`, longLine>>20))
+			}
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
+			return bytes.TrimRight(text, padding), err
 		}
 	}
 }

@@ -1,10 +1,13 @@
 package deadletter_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -106,6 +109,27 @@ func TestFromRecordGivesBackTheRecordsOfATopic(t *testing.T) {
 	assert.Equal(t, awkwardRecords, records)
 	_, err := deadletter.FromRecord(awkwardRecords[1])
 	assert.ErrorContains(t, err, "not a dead letter")
+}
+
+func TestLongLineIsReadWholeOnlyIfItIsALetter(t *testing.T) {
+	big := deadletter.Letter{Record: producer.Record{Topic: "t", Value: bytes.Repeat([]byte("x"), 5<<20)}}
+	line, err := json.Marshal(big)
+	require.NoError(t, err)
+	letters := 0
+	for letter, err := range deadletter.Read(bytes.NewReader(slices.Concat(make([]byte, 5<<20), line))) {
+		require.NoError(t, err)
+		assert.True(t, bytes.Equal(big.Record.Value, letter.Record.Value))
+		letters++
+	}
+	assert.Equal(t, 1, letters)
+
+	for _, start := range []string{"", `[{"id":"`, `{"version":3,"mappings":"`} {
+		rest, failure := bytes.NewReader(big.Record.Value), error(nil)
+		for _, failure = range deadletter.Read(io.MultiReader(strings.NewReader(start), rest)) {
+			assert.NotZero(t, rest.Len())
+		}
+		assert.ErrorContains(t, failure, "line 1: it is not a dead letter")
+	}
 }
 
 // A line that is read as a letter is written and read back as the same one, and no prefix of

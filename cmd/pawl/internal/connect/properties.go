@@ -36,7 +36,7 @@ func (s *secretFiles) readProperties() (*clientProperties, error) {
 	if p.get("config.providers") != "" {
 		return nil, p.errorf("config.providers is not supported: write the values into the file, or give them as flags")
 	}
-	return p, nil
+	return p, p.checkSpelling()
 }
 
 // get returns the value of the first key that is present. Later keys are librdkafka's names.
@@ -91,32 +91,4 @@ func (p *clientProperties) warnings() (warnings []string) {
 		}
 	}
 	return warnings
-}
-
-const jaasOption = `([^\s=;]+)\s*=\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s;"']+)`
-
-var (
-	jaasLine    = regexp.MustCompile(`^[\w.$]+\s+(?i:required|requisite|sufficient|optional)((?:\s+` + jaasOption + `)*)\s*;?$`)
-	jaasOptions = regexp.MustCompile(jaasOption)
-	jaasEscape  = regexp.MustCompile(`\\(.)`)
-)
-
-// jaas returns the options of the login module in sasl.jaas.config.
-func (p *clientProperties) jaas() (map[string]string, error) {
-	options, text := map[string]string{}, p.get("sasl.jaas.config")
-	if text == "" {
-		return options, nil
-	}
-	line := jaasLine.FindStringSubmatch(text)
-	if line == nil {
-		return nil, p.errorf(`sasl.jaas.config is not of the form MODULE required name="value" ...; (end a line with a backslash to continue it)`)
-	}
-	for _, option := range jaasOptions.FindAllStringSubmatch(line[1], -1) {
-		value := option[2]
-		if value[0] == '"' || value[0] == '\'' {
-			value = jaasEscape.ReplaceAllString(value[1:len(value)-1], "$1")
-		}
-		options[option[1]] = value
-	}
-	return options, nil
 }

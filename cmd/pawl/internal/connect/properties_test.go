@@ -50,11 +50,15 @@ func TestPropertiesAsPeopleSaveThem(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(usualProperties)
 	require.NoError(t, err)
 	for name, text := range map[string]string{
-		"clean":            usualProperties,
-		"Windows":          "\ufeff" + strings.ReplaceAll(usualProperties, "\n", "\r\n"),
-		"UTF-16":           utf16,
-		"no final newline": strings.TrimSpace(usualProperties),
-		"trailing spaces":  strings.NewReplacer("lz4\n", "lz4  \n", "512\n", "512\t\n").Replace(usualProperties),
+		"clean":                       usualProperties,
+		"Windows":                     "\ufeff" + strings.ReplaceAll(usualProperties, "\n", "\r\n"),
+		"UTF-16":                      utf16,
+		"no final newline":            strings.TrimSpace(usualProperties),
+		"no space before a backslash": strings.Replace(usualProperties, "'app' \\", "'app'\\", 1),
+		"a comment at the end":        strings.Replace(usualProperties, "\";\n", "\"; // was password=\"old\";\n", 1),
+		"comments inside":             strings.Replace(usualProperties, "'app' ", `'app' /* username="old" */ // username="older" \n`, 1),
+		"Kafka Connect's":             usualProperties + "producer.security.protocol=SASL_SSL\nschema.registry.ssl.truststore.location=absent\n",
+		"trailing spaces":             strings.NewReplacer("lz4\n", "lz4  \n", "512\n", "512\t\n").Replace(usualProperties),
 	} {
 		c, err := clusterFrom(t, text)
 		require.NoError(t, err, name)
@@ -97,7 +101,20 @@ func TestPropertiesThatCannotBeHonouredAreRefused(t *testing.T) {
 	const tls, sasl = "security.protocol=SSL\n", "security.protocol=SASL_SSL\n"
 	const plain = sasl + "sasl.mechanism=PLAIN\n"
 	for text, want := range map[string]string{
-		"security.protocol=TLS":                   "security.protocol must be",
+		"security.protocol=TLS":                                           "security.protocol must be",
+		"Security.Protocol=SSL":                                           `"Security.Protocol" would be ignored; write security.protocol`,
+		"security_protocol=SSL":                                           "write security.protocol",
+		"security.protocl=SSL":                                            "write security.protocol",
+		"secuirty.protocol=SSL":                                           "write security.protocol",
+		"security.protocol\u00a0=SSL":                                     "write security.protocol",
+		`"security.protocol": "SSL",`:                                     "write security.protocol",
+		"producer.security.protocol=SSL":                                  "write security.protocol",
+		"export KAFKA_SECURITY_PROTOCOL=SSL":                              "write security.protocol",
+		tls + "ssl.trustore.location=s3cret":                              "write ssl.truststore.location",
+		tls + "ssl.key.location=s3cret":                                   "the key: cannot open the file",
+		tls + "ssl.ca.location=.":                                         "no file in the folder",
+		tls + `ssl.keystore.location=-----BEGIN PRIVATE KEY-----\ns3cret`: "PEM text was given in place of",
+		sasl + "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.extensions=a=s3cret\\u0001auth=x": "each must be NAME=VALUE",
 		"compression.type=zip":                    "compression.type must be",
 		"config.providers=file":                   "config.providers",
 		`ssl.key.password=s3cret\user`:            "not a properties file",
@@ -105,7 +122,7 @@ func TestPropertiesThatCannotBeHonouredAreRefused(t *testing.T) {
 		tls + "ssl.cipher.suites=TLS_AES_128":     "ssl.cipher.suites",
 		tls + "ssl.enabled.protocols=TLSv1.1":     "ssl.enabled.protocols",
 		tls + "ssl.truststore.location=trust.jks": "keytool -importkeystore",
-		tls + "ssl.keystore.location=absent":      "the key store: open absent",
+		tls + "ssl.keystore.location=absent":      "the key store: cannot open the file",
 		sasl:                                      "Kerberos",
 		sasl + "sasl.mechanism=AWS_MSK_IAM":       "--sasl-token-command",
 		sasl + "sasl.mechanism=OAUTHBEARER":       "needs --sasl-token-url",
@@ -119,6 +136,39 @@ func TestPropertiesThatCannotBeHonouredAreRefused(t *testing.T) {
 		if assert.ErrorContains(t, err, want, text) {
 			assert.NotContains(t, err.Error(), "s3cret")
 		}
+	}
+}
+
+func TestSecretInPlaceOfAPathIsNotRepeated(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, secret := range []string{"s3cret", "MIIE/s3cret+" + strings.Repeat("A", 2000)} {
+		for _, flags := range []string{
+			"--client-properties", "--tls-ca", "--tls-key key --tls-cert", "--sasl-token-file", "--sasl-token-command",
+			"--sasl-mechanism PLAIN --sasl-user u --sasl-password-file",
+		} {
+			_, err := clusterFrom(t, "", append(strings.Fields("--brokers 127.0.0.1:1 "+flags), secret)...)
+			require.Error(t, err, flags)
+			assert.NotContains(t, err.Error(), "s3cret", flags)
+		}
+	}
+}
+
+func TestHugeFileIsRefused(t *testing.T) {
+	t.Chdir(t.TempDir())
+	writeFile(t, "huge", "")
+	require.NoError(t, os.Truncate("huge", 600<<20))
+	for _, flag := range []string{"--client-properties", "--tls-ca", "--sasl-token-file"} {
+		_, err := clusterFrom(t, "", "--brokers", "127.0.0.1:1", flag, "huge")
+		assert.ErrorContains(t, err, "huge has more than 4 MiB", flag)
+	}
+}
+
+func TestRealKeysOfOtherClientsAreNotTakenForMistakes(t *testing.T) {
+	for key := range strings.FieldsSeq(`ssl.keystore.type ssl.truststore.type ssl.provider ssl.providers security.providers
+		ssl.engine.location ssl.ca.certificate.stores ssl.curves.list ssl.sigalgs.list ssl_ca ssl_key ssl_certificate
+		https.ca.location https.ca.pem sasl.oauthbearer.config sasl.oauthbearer.method sasl.oauthbearer.scope.claim.name
+		sasl.oauthbearer.jwks.endpoint.url sasl.kerberos.service.name group.protocol security.inter.broker.protocol`) {
+		assert.Empty(t, nearestSecurityKey(key), key)
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
+	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -33,7 +35,7 @@ func (s *secretFiles) read(path string) ([]byte, error) {
 	if info, err := os.Stat(path); seen && (err != nil || !info.Mode().IsRegular()) {
 		return before, nil //nolint:nilerr // a rotation may remove the file for a moment
 	}
-	content, err := os.ReadFile(path)
+	content, err := readSmallFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -42,6 +44,30 @@ func (s *secretFiles) read(path string) ([]byte, error) {
 	}
 	s.contents[path] = content
 	return content, nil
+}
+
+// maxFileBytes is many times the size of a system's bundle of authorities.
+const maxFileBytes = 4 << 20
+
+// readSmallFile names path in an error only if there is such a file. What was given in its place
+// may be the secret itself.
+func readSmallFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if _, absent := os.Lstat(path); err != nil && absent != nil {
+		if isPEM([]byte(path)) {
+			return nil, errors.New("PEM text was given in place of a file's path; save it in a file")
+		}
+		return nil, fmt.Errorf("cannot open the file (its path is not shown, in case a secret was given in its place): %w", errors.Unwrap(err))
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if len(content) > maxFileBytes {
+		return nil, fmt.Errorf("%s has more than %d MiB, so it cannot be the right file", path, maxFileBytes>>20)
+	}
+	return content, err
 }
 
 func (s *secretFiles) readText(path string) (string, error) {
@@ -59,7 +85,7 @@ func (s *secretFiles) readSecurity(p *clientProperties) (settings security, err 
 	}
 	f := s.flags
 	if f.wantsTLS() || strings.HasSuffix(protocol, "SSL") && !f.changed(f.prefix+"tls") {
-		settings.tls, err = s.readTLS(p)
+		settings.tls, err = s.readTLS(f, p)
 	}
 	if err == nil && (f.wantsSASL() || strings.HasPrefix(protocol, "SASL")) {
 		settings.sasl, err = s.readCredentials(p)

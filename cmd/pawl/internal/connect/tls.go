@@ -8,19 +8,21 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 
 	"github.com/youmark/pkcs8"
-	pkcs12 "software.sslmate.com/src/go-pkcs12"
 )
 
-func (s *secretFiles) readTLS(p *clientProperties) (_ *tls.Config, err error) {
+// readTLS reads the settings for one kind of server. The flags f win over p.
+func (s *secretFiles) readTLS(f *Flags, p *clientProperties) (_ *tls.Config, err error) {
 	if err := p.refuse("ssl.cipher.suites", "ssl.engine.factory.class", "ssl.provider", "security.providers", "ssl.crl.location"); err != nil {
 		return nil, err
 	}
 	p.get("ssl.truststore.type", "ssl.keystore.type") // a store's content tells its type
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: s.flags.server}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: f.server}
 	switch versions := p.get("ssl.enabled.protocols", "ssl.protocol"); {
 	case versions == "" || versions == "TLS" || strings.Contains(versions, "TLSv1.2"):
 	case !strings.Contains(versions, "TLSv1.3"):
@@ -28,10 +30,10 @@ func (s *secretFiles) readTLS(p *clientProperties) (_ *tls.Config, err error) {
 	case p.get("ssl.enabled.protocols") != "": // ssl.protocol=TLSv1.3 alone allows 1.2 as well
 		config.MinVersion = tls.VersionTLS13
 	}
-	if config.RootCAs, err = s.readAuthorities(p); err != nil {
+	if config.RootCAs, err = s.readAuthorities(f, p); err != nil {
 		return nil, err
 	}
-	if config.Certificates, err = s.readClientCertificate(p); err != nil {
+	if config.Certificates, err = s.readClientCertificate(f, p); err != nil {
 		return nil, err
 	}
 	const nameCheck = "ssl.endpoint.identification.algorithm"
@@ -48,7 +50,7 @@ func (s *secretFiles) readTLS(p *clientProperties) (_ *tls.Config, err error) {
 func (c *Cluster) withCurrentCertificates(config *tls.Config) *tls.Config {
 	config = config.Clone()
 	config.InsecureSkipVerify = true
-	config.VerifyConnection = func(state tls.ConnectionState) error { return verifyBroker(c.currentSecurity().tls, state) }
+	config.VerifyConnection = func(state tls.ConnectionState) error { return verifyServer(c.currentSecurity().tls, state) }
 	if len(config.Certificates) > 0 {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			if current := c.currentSecurity().tls.Certificates; len(current) > 0 {
@@ -60,9 +62,9 @@ func (c *Cluster) withCurrentCertificates(config *tls.Config) *tls.Config {
 	return config
 }
 
-// verifyBroker checks a broker's certificate chain against the authorities of config, and also
+// verifyServer checks a server's certificate chain against the authorities of config, and also
 // its name unless config.InsecureSkipVerify is set.
-func verifyBroker(config *tls.Config, state tls.ConnectionState) error {
+func verifyServer(config *tls.Config, state tls.ConnectionState) error {
 	options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
 	if !config.InsecureSkipVerify {
 		if options.DNSName = state.ServerName; options.DNSName == "" {
@@ -78,12 +80,18 @@ func verifyBroker(config *tls.Config, state tls.ConnectionState) error {
 	return nil
 }
 
+// systemAuthorities is librdkafka's word for them in ssl.ca.location.
+const systemAuthorities = "probe"
+
 // readAuthorities returns nil for the system's.
-func (s *secretFiles) readAuthorities(p *clientProperties) (_ *x509.CertPool, err error) {
-	path, origin := s.flags.caFile, s.flags.flag("tls-ca")
+func (s *secretFiles) readAuthorities(f *Flags, p *clientProperties) (_ *x509.CertPool, err error) {
+	path, origin := f.caFile, f.flag("tls-ca")
 	store, password := inlinePEM(p.get("ssl.truststore.certificates", "ssl.ca.pem")), p.get("ssl.truststore.password")
-	if location := p.get("ssl.truststore.location", "ssl.ca.location"); path == "" {
+	if location := p.get("ssl.truststore.location", "ssl.ca.location"); path == "" && location != systemAuthorities {
 		path, origin = location, p.origin+": the trust store"
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return s.readAuthorityFolder(path, origin)
 	}
 	if path != "" {
 		if store, err = s.readStore(path); err != nil {
@@ -93,13 +101,13 @@ func (s *secretFiles) readAuthorities(p *clientProperties) (_ *x509.CertPool, er
 		return nil, nil
 	}
 	pool := x509.NewCertPool()
-	if isPEM(store) || s.flags.caFile != "" {
+	if isPEM(store) || f.caFile != "" {
 		if !pool.AppendCertsFromPEM(store) {
 			return nil, fmt.Errorf("%s: %s holds no PEM certificate", origin, cmp.Or(path, "it"))
 		}
 		return pool, nil
 	}
-	certificates, err := pkcs12.DecodeTrustStore(store, password)
+	certificates, err := decodeTrustStore(store, password)
 	if err != nil {
 		return nil, fmt.Errorf("%s is not PEM, and cannot be opened as PKCS#12 with ssl.truststore.password: %w", origin, err)
 	}
@@ -109,9 +117,30 @@ func (s *secretFiles) readAuthorities(p *clientProperties) (_ *x509.CertPool, er
 	return pool, nil
 }
 
+// readAuthorityFolder passes over whatever in a folder is no PEM certificate, as OpenSSL does.
+func (s *secretFiles) readAuthorityFolder(folder, origin string) (*x509.CertPool, error) {
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", origin, err)
+	}
+	pool, found := x509.NewCertPool(), false
+	for _, entry := range entries {
+		path := filepath.Join(folder, entry.Name())
+		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		if text, err := s.readStore(path); err == nil && pool.AppendCertsFromPEM(text) {
+			found = true
+		}
+	}
+	if !found {
+		return nil, fmt.Errorf("%s: no file in the folder %s has a PEM certificate that pawl can read", origin, folder)
+	}
+	return pool, nil
+}
+
 // readClientCertificate returns none or one.
-func (s *secretFiles) readClientCertificate(p *clientProperties) (_ []tls.Certificate, err error) {
-	f := s.flags
+func (s *secretFiles) readClientCertificate(f *Flags, p *clientProperties) (_ []tls.Certificate, err error) {
 	if (f.certFile == "") != (f.keyFile == "") {
 		return nil, fmt.Errorf("%s and %s go together", f.flag("tls-cert"), f.flag("tls-key"))
 	}
@@ -126,7 +155,9 @@ func (s *secretFiles) readClientCertificate(p *clientProperties) (_ []tls.Certif
 		chain, err = s.readStore(chainPath)
 	}
 	if keyPath != "" && err == nil {
-		key, err = s.readStore(keyPath)
+		if key, err = s.readStore(keyPath); err != nil {
+			err = fmt.Errorf("the key: %w", err)
+		}
 	}
 	var pair tls.Certificate
 	switch {
@@ -134,7 +165,7 @@ func (s *secretFiles) readClientCertificate(p *clientProperties) (_ []tls.Certif
 	case len(chain)+len(key) == 0 && chainPath+keyPath == "":
 		return nil, nil
 	case chainPath != "" && !isPEM(chain) && f.certFile == "":
-		pair, err = decodePKCS12(chain, storePassword)
+		pair, err = decodeKeyStore(chain, storePassword)
 	default:
 		if key, err = decryptKey(key, keyPassword); err == nil {
 			pair, err = tls.X509KeyPair(chain, key)
@@ -161,18 +192,6 @@ var pemBoundary = regexp.MustCompile(`-----(BEGIN|END) [A-Z0-9 ]+-----`)
 
 // inlinePEM puts back the line breaks that a property's continued lines have lost.
 func inlinePEM(value string) []byte { return []byte(pemBoundary.ReplaceAllString(value, "\n$0\n")) }
-
-func decodePKCS12(store []byte, password string) (tls.Certificate, error) {
-	key, leaf, rest, err := pkcs12.DecodeChain(store, password)
-	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("it is not PEM, and cannot be opened as PKCS#12 with ssl.keystore.password: %w", err)
-	}
-	pair := tls.Certificate{PrivateKey: key, Leaf: leaf, Certificate: [][]byte{leaf.Raw}}
-	for _, certificate := range rest {
-		pair.Certificate = append(pair.Certificate, certificate.Raw)
-	}
-	return pair, nil
-}
 
 // decryptKey returns the PEM text's encrypted PKCS#8 key in clear, or the text if it has none.
 func decryptKey(text []byte, password string) ([]byte, error) {

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -52,17 +53,30 @@ func TestEveryKindOfStoreConnects(t *testing.T) {
 	for name, content := range map[string][]byte{"trust.p12": trust, "keys.p12": keys, "ca.pem": a.RootPEM, "leaf.pem": a.LeafPEM, "sealed.pem": slices.Concat(sealed, leaf)} {
 		writeFile(t, name, content)
 	}
+	require.NoError(t, os.MkdirAll("authorities/..data", 0o700))
+	writeFile(t, "authorities/README", "not a certificate")
+	writeFile(t, "authorities/other.pem", newAuthority(t).RootPEM)
+	require.NoError(t, os.Symlink("../ca.pem", "authorities/5a1b2c3d.0"))
+	unrelated := newAuthority(t).Leaf.Leaf
+	both, err := pkcs12.Modern.Encode(a.Leaf.PrivateKey, root, []*x509.Certificate{unrelated, a.Leaf.Leaf, root}, "pw")
+	require.NoError(t, err)
+	writeFile(t, "both.p12", both)
+	pair, err := decodeKeyStore(both, "pw")
+	require.NoError(t, err)
+	assert.Equal(t, [][]byte{a.Leaf.Leaf.Raw, root.Raw}, pair.Certificate)
 	inline := func(text []byte) string {
 		return strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", " \\\n  ") + "\n"
 	}
 
 	common := "security.protocol=SSL\nbootstrap.servers=" + mutualTLSBroker(t, a, a) + "\n"
 	for name, text := range map[string]string{
-		"PKCS#12":       "ssl.truststore.location=trust.p12\nssl.truststore.password=trust-pw\nssl.keystore.location=keys.p12\nssl.keystore.password=keys-pw",
-		"PEM":           "ssl.truststore.type=PEM\nssl.truststore.location=ca.pem\nssl.keystore.type=PEM\nssl.keystore.location=leaf.pem",
-		"encrypted PEM": "ssl.truststore.location=ca.pem\nssl.keystore.location=sealed.pem\nssl.key.password=key-pw",
-		"inline PEM":    "ssl.truststore.certificates=" + inline(a.RootPEM) + "ssl.keystore.certificate.chain=" + inline(leaf) + "ssl.keystore.key=" + inline(sealed) + "ssl.key.password=key-pw",
-		"librdkafka":    "ssl.ca.location=ca.pem\nssl.certificate.location=leaf.pem\nssl.key.location=leaf.pem",
+		"PKCS#12":                             "ssl.truststore.location=trust.p12\nssl.truststore.password=trust-pw\nssl.keystore.location=keys.p12\nssl.keystore.password=keys-pw",
+		"PEM":                                 "ssl.truststore.type=PEM\nssl.truststore.location=ca.pem\nssl.keystore.type=PEM\nssl.keystore.location=leaf.pem",
+		"encrypted PEM":                       "ssl.truststore.location=ca.pem\nssl.keystore.location=sealed.pem\nssl.key.password=key-pw",
+		"inline PEM":                          "ssl.truststore.certificates=" + inline(a.RootPEM) + "ssl.keystore.certificate.chain=" + inline(leaf) + "ssl.keystore.key=" + inline(sealed) + "ssl.key.password=key-pw",
+		"one store, with the authority first": "ssl.truststore.location=both.p12\nssl.truststore.password=pw\nssl.keystore.location=both.p12\nssl.keystore.password=pw",
+		"a folder of authorities":             "ssl.ca.location=authorities\nssl.keystore.location=leaf.pem",
+		"librdkafka":                          "ssl.ca.location=ca.pem\nssl.certificate.location=leaf.pem\nssl.key.location=leaf.pem",
 	} {
 		c, err := clusterFrom(t, common+text)
 		require.NoError(t, err, name)

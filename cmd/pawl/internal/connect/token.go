@@ -3,8 +3,11 @@ package connect
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"os/exec"
@@ -33,17 +36,16 @@ type tokenSource struct {
 	fixed                        string // a token file's content
 	command                      string
 	url, clientID, secret, scope string
+	tls                          *tls.Config // for url
 }
 
 // bearerToken is the form that RFC 7628 allows.
 var bearerToken = regexp.MustCompile(`^[\w.~+/-]+=*$`)
 
 func (s *secretFiles) readTokenSource(p *clientProperties, c *credentials, jaas map[string]string) error {
-	c.extensions = map[string]string{}
-	for name, value := range jaas {
-		if extension, ok := strings.CutPrefix(name, "extension_"); ok {
-			c.extensions[extension] = value
-		}
+	var err error
+	if c.extensions, err = readExtensions(p, jaas); err != nil {
+		return err
 	}
 	f := s.flags
 	path, endpoint, origin := f.tokenFile, f.tokenURL, f.flag("sasl-token-url")
@@ -74,8 +76,50 @@ func (s *secretFiles) readTokenSource(p *clientProperties, c *credentials, jaas 
 		return fmt.Errorf("%s must be a URL that starts with https://", origin)
 	default:
 		c.tokens = tokenSource{url: endpoint, clientID: c.user, secret: c.password, scope: cmp.Or(f.scope, jaas["scope"], p.get("sasl.oauthbearer.scope"))}
+		c.tokens.tls, err = s.readEndpointTLS(p, jaas)
+		return err
 	}
 	return nil
+}
+
+// extensionForm is what RFC 7628 allows. Any other byte could end the extension, and begin another.
+var extensionForm = regexp.MustCompile(`^[A-Za-z]+=[\x20-\x7e\t\r\n]*$`)
+
+// readExtensions reads Java's way to write them, and librdkafka's.
+func readExtensions(p *clientProperties, jaas map[string]string) (map[string]string, error) {
+	pairs := strings.Split(p.get("sasl.oauthbearer.extensions"), ",")
+	for option, value := range jaas {
+		if name, ok := strings.CutPrefix(option, "extension_"); ok {
+			pairs = append(pairs, name+"="+value)
+		}
+	}
+	extensions := map[string]string{}
+	for _, pair := range pairs {
+		pair = strings.TrimSpace(pair)
+		switch name, value, _ := strings.Cut(pair, "="); {
+		case pair == "":
+		case !extensionForm.MatchString(pair) || name == "auth":
+			return nil, p.errorf("sasl.oauthbearer.extensions or an extension_ option: each must be NAME=VALUE in ASCII, with a name of letters other than auth")
+		default:
+			extensions[name] = value
+		}
+	}
+	return extensions, nil
+}
+
+// readEndpointTLS reads the token endpoint's own settings: Java's ssl.* options in the JAAS line,
+// or librdkafka's https.ca.*. Those for the brokers do not apply to it.
+func (s *secretFiles) readEndpointTLS(p *clientProperties, jaas map[string]string) (*tls.Config, error) {
+	options := &clientProperties{
+		origin: p.origin + ": for the token endpoint", used: map[string]bool{},
+		values: map[string]string{"ssl.ca.location": p.get("https.ca.location"), "ssl.ca.pem": p.get("https.ca.pem")},
+	}
+	maps.Copy(options.values, jaas)
+	config, err := s.readTLS(new(Flags), options)
+	if err == nil && config.InsecureSkipVerify { // only the name goes unchecked
+		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyServer(config, state) }
+	}
+	return config, err
 }
 
 func tokenCommand(ctx context.Context, line string) (*exec.Cmd, error) {
@@ -86,8 +130,10 @@ func tokenCommand(ctx context.Context, line string) (*exec.Cmd, error) {
 	}
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	cmd.WaitDelay = time.Second
-	_, err = exec.LookPath(words[0])
-	return cmd, err
+	if _, err := exec.LookPath(words[0]); err != nil { // its text has the word, which may be a token
+		return nil, errors.New("the program was not found, or may not be run")
+	}
+	return cmd, nil
 }
 
 // tokenCache fetches one token at a time, and keeps the last.
@@ -113,7 +159,9 @@ func (c *tokenCache) get(ctx context.Context, source tokenSource) (string, error
 	case <-ctx.Done():
 		return "", fault.Unavailable("token_timeout", fmt.Errorf("wait for a token: %w", ctx.Err()))
 	}
-	if c.source == source && time.Now().Before(c.until) {
+	identity := source
+	identity.tls = nil // it is made anew whenever the files are read
+	if c.source == identity && time.Now().Before(c.until) {
 		return c.token, nil
 	}
 	fetch := source.fromEndpoint
@@ -122,7 +170,7 @@ func (c *tokenCache) get(ctx context.Context, source tokenSource) (string, error
 	}
 	token, reuse, err := fetch(ctx)
 	if err == nil {
-		c.source, c.token, c.until = source, token, time.Now().Add(reuse)
+		c.source, c.token, c.until = identity, token, time.Now().Add(reuse)
 	}
 	return token, err
 }
@@ -130,21 +178,36 @@ func (c *tokenCache) get(ctx context.Context, source tokenSource) (string, error
 // fromCommand keeps the command's output out of its errors, since that may hold credentials.
 func (s tokenSource) fromCommand(ctx context.Context) (token string, reuse time.Duration, _ error) {
 	cmd, err := tokenCommand(ctx, s.command)
-	var output []byte
+	var output tokenBuffer
 	if err == nil {
-		output, err = cmd.Output()
+		cmd.Stdout = &output
+		err = cmd.Run()
 	}
-	if err != nil {
+	if err != nil && !output.overflowed {
 		return "", 0, fault.Unavailable("token_command", fmt.Errorf("the token command failed; run it by hand to see why: %w", err))
 	}
-	if token = strings.TrimSpace(string(output)); !bearerToken.MatchString(token) {
+	if token = strings.TrimSpace(string(output.text)); output.overflowed || !bearerToken.MatchString(token) {
 		return "", 0, fault.Fatal("token_command", errors.New("the token command must print one token and nothing else"))
 	}
 	return token, tokenReuse, nil
 }
 
+// tokenBuffer takes as much as a token's file may have.
+type tokenBuffer struct {
+	text       []byte
+	overflowed bool
+}
+
+func (b *tokenBuffer) Write(p []byte) (int, error) {
+	if b.overflowed = len(b.text)+len(p) > maxFileBytes; b.overflowed {
+		return 0, io.ErrShortBuffer
+	}
+	b.text = append(b.text, p...)
+	return len(p), nil
+}
+
 func (s tokenSource) fromEndpoint(ctx context.Context) (token string, reuse time.Duration, _ error) {
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: s.tls}
 	defer transport.CloseIdleConnections()
 	config := clientcredentials.Config{TokenURL: s.url, ClientID: s.clientID, ClientSecret: s.secret, Scopes: strings.Fields(s.scope)}
 	reply, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, &http.Client{Transport: transport}))

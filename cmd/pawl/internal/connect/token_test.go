@@ -3,7 +3,10 @@
 package connect
 
 import (
+	"crypto/tls"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -68,11 +71,50 @@ func TestTokenEndpoint(t *testing.T) {
 	}
 }
 
+func TestTokenEndpointHasTLSSettingsOfItsOwn(t *testing.T) {
+	t.Chdir(t.TempDir())
+	a := newAuthority(t)
+	writeFile(t, "ca.pem", a.RootPEM)
+	writeFile(t, "other.pem", newAuthority(t).RootPEM)
+	writeFile(t, "leaf.pem", a.LeafPEM)
+	endpoint := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"access_token":"certificates%d"}`, len(r.TLS.PeerCertificates))
+	}))
+	endpoint.Config.ErrorLog = log.New(io.Discard, "", 0)
+	endpoint.TLS = &tls.Config{Certificates: []tls.Certificate{a.Leaf}, ClientCAs: a.Roots, ClientAuth: tls.VerifyClientCertIfGiven}
+	endpoint.StartTLS()
+	defer endpoint.Close()
+
+	const java = `sasl.jaas.config=OAuthBearerLoginModule required clientId="app" clientSecret="pw" extension_logicalCluster="lkc-1" extension_pool="a=b" `
+	const librdkafka = "sasl.oauthbearer.client.id=app\nsasl.oauthbearer.client.secret=pw\nsasl.oauthbearer.extensions=logicalCluster=lkc-1, pool=a=b\n"
+	for text, want := range map[string]string{
+		java + `ssl.truststore.location="ca.pem";`:                                             "certificates0",
+		java + `ssl.truststore.location="ca.pem" ssl.keystore.location="leaf.pem";`:            "certificates1",
+		java + `ssl.truststore.location="other.pem" ssl.endpoint.identification.algorithm="";`: "",
+		java + ";\nssl.truststore.location=ca.pem":                                             "",
+		librdkafka + "https.ca.location=ca.pem":                                                "certificates0",
+	} {
+		c, err := clusterFrom(t, "bootstrap.servers=127.0.0.1:1\nsecurity.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n"+
+			"sasl.oauthbearer.token.endpoint.url="+endpoint.URL+"\n"+text)
+		require.NoError(t, err, text)
+		assert.Empty(t, c.warnings, text)
+		token, err := c.SaramaConfig().Net.SASL.TokenProvider.Token()
+		if want == "" {
+			assert.ErrorContains(t, err, "unknown authority", text)
+			continue
+		}
+		require.NoError(t, err, text)
+		assert.Equal(t, &sarama.AccessToken{Token: want, Extensions: map[string]string{"logicalCluster": "lkc-1", "pool": "a=b"}}, token, text)
+	}
+}
+
 func TestTokenCommand(t *testing.T) {
 	for command, want := range map[string]string{
 		`echo " a.b-c "`:                  "a.b-c",
 		`sh -c 'echo s3cret >&2; exit 1'`: "RETRIABLE",
 		`echo "Your token is s3cret"`:     "FATAL",
+		`yes a`:                           "FATAL",
 		`echo a | tr a b`:                 "write sh -c",
 		`no-such-token-program`:           "not found",
 	} {

@@ -2,10 +2,10 @@ package deadletters
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"github.com/pawl/pawl/pipeline/deadletter"
@@ -21,18 +21,18 @@ func ReadExcused(path string, fn func(deadletter.Letter)) error {
 		return fmt.Errorf("--dead-letter: %w", err)
 	}
 	defer file.Close()
-	// Each line is read alone, so that a damaged one hides no others. Its record then counts as missing.
+	// A damaged line ends a read, and the next one goes on behind it, from the same buffer. The
+	// damaged line's record then counts as missing.
 	for lines := bufio.NewReader(file); ; {
-		line, err := lines.ReadBytes('\n')
-		for letter, err := range deadletter.Read(bytes.NewReader(line)) {
-			if err == nil {
+		if _, err := lines.Peek(1); errors.Is(err, io.EOF) {
+			return nil
+		}
+		for letter, err := range deadletter.Read(lines) {
+			if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+				return fmt.Errorf("--dead-letter: %w", err)
+			} else if err == nil {
 				fn(letter)
 			}
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("--dead-letter: %w", err)
 		}
 	}
 }
