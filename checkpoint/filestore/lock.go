@@ -55,24 +55,17 @@ func (s *Store) lock(ctx context.Context, key, temp string, patience time.Durati
 		case !errors.Is(err, context.DeadlineExceeded):
 			return nil, fmt.Errorf("lock %s: %w", lock.Path(), err)
 		}
-		s.replaceLock(key, temp)
+		s.replaceLock(key)
 	}
 }
 
 // replaceLock puts a lock file that is not empty in the place of key's. If that fails, as it does
 // on Windows while the old one is open, the wait just goes on.
-func (s *Store) replaceLock(key, temp string) {
+func (s *Store) replaceLock(key string) {
 	fresh := s.tempName(key, rand.Text())
 	defer func() { _ = s.disk.Remove(fresh) }() // unless it has been renamed
-	if s.writeFile(fresh, []byte("replaced\n")) != nil {
-		return
-	}
-	// A save of an earlier release would revoke nothing, so it is kept out until that is done.
-	// Without O_CREATE, a file that has been revoked meanwhile cannot come back empty.
-	lock := flock.New(fresh, flock.SetFlag(os.O_RDWR))
-	defer lock.Close()
-	if locked, _ := lock.TryLock(); locked && s.disk.Rename(fresh, s.name(key, lockSuffix)) == nil {
-		_ = s.revokeOthers(key, temp) // or else the next holder does
+	if s.writeFile(fresh, []byte("replaced\n")) == nil {
+		_ = s.disk.Rename(fresh, s.name(key, lockSuffix))
 	}
 }
 

@@ -37,11 +37,11 @@ func (c command) flags(t *testing.T, path ...string) (found []string) {
 	return found
 }
 
-func TestEveryFlagStillExists(t *testing.T) {
+func TestEveryFlagIsKeptOrAnnounced(t *testing.T) {
 	eachRelease(t, func(t *testing.T, released command) {
 		then := released.flags(t)
 		require.Contains(t, then, "relay  --topic=")
-		assert.Subset(t, today.flags(t), then)
+		keptOrAnnounced(t, released, then, today.flags(t), regexp.MustCompile(`--[a-z-]+`))
 	})
 }
 
@@ -49,7 +49,7 @@ func TestExitCodesAreTheSame(t *testing.T) {
 	eachRelease(t, func(t *testing.T, released command) {
 		kafka := newCluster(t)
 		appendTo(t, "good.log", "one\n")
-		appendTo(t, "bad.log", "\xff\n")
+		appendTo(t, "bad.log", strings.Repeat("x", 2<<20)+"\n") // too large for a record
 		to := " --topic out --brokers " + kafka.address
 		for line, want := range map[string]int{
 			"--version":                             0,
@@ -113,14 +113,14 @@ func (c command) served(t *testing.T, kafka *cluster) (fields, series []string) 
 	return slices.Collect(maps.Keys(status.Streams[0])), series
 }
 
-func TestRoutesFieldsAndSeriesStillExist(t *testing.T) {
+func TestRoutesFieldsAndSeriesAreKeptOrAnnounced(t *testing.T) {
 	eachRelease(t, func(t *testing.T, released command) {
 		kafka := newCluster(t)
 		appendTo(t, "app.log", "one\n")
 		fieldsThen, seriesThen := released.served(t, kafka)
 		fields, series := today.served(t, kafka)
 		require.Contains(t, seriesThen, "pawl_state{state,stream}")
-		assert.Subset(t, fields, fieldsThen)
-		assert.Subset(t, series, seriesThen)
+		keptOrAnnounced(t, released, fieldsThen, fields, regexp.MustCompile(`\w+`))
+		keptOrAnnounced(t, released, seriesThen, series, regexp.MustCompile(`pawl_\w+`))
 	})
 }

@@ -27,7 +27,7 @@ const (
 	Histogram
 )
 
-// Series is one metric family. Names and labels are kept for good.
+// Series is one metric family. Users' rules and dashboards depend on its name and labels.
 type Series struct {
 	Name, Help string // as Prometheus has them
 	Kind       Kind

@@ -23,15 +23,8 @@ import (
 type File struct {
 	path string
 	turn chan struct{} // full during a write
-	disk syncer
+	sync func(*os.File) error
 }
-
-// syncer is what makes a file durable. A func field would keep File from being comparable.
-type syncer interface{ sync(*os.File) error }
-
-type fsync struct{}
-
-func (fsync) sync(file *os.File) error { return file.Sync() }
 
 // line is version 1 of the format. Fields may be added, and no more.
 type line struct {
@@ -58,7 +51,7 @@ type header struct {
 // A new one is readable by its owner alone, since it holds records.
 func OpenFile(path string) (*File, error) {
 	path, err := filepath.Abs(path)
-	f := &File{path: path, turn: make(chan struct{}, 1), disk: fsync{}}
+	f := &File{path: path, turn: make(chan struct{}, 1), sync: (*os.File).Sync}
 	if err == nil {
 		err = f.appendLine(nil)
 	}
@@ -95,7 +88,7 @@ func (f *File) appendLine(data []byte) (err error) {
 	if _, err := file.Write(data); err != nil {
 		return err
 	}
-	return errors.Join(f.disk.sync(file), f.syncDir())
+	return errors.Join(f.sync(file), f.syncDir())
 }
 
 func (f *File) syncDir() error {
@@ -106,7 +99,7 @@ func (f *File) syncDir() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.disk.sync(dir), dir.Close())
+	return errors.Join(f.sync(dir), dir.Close())
 }
 
 // Write returns nil once d is on disk. It is a [pipeline.DeadLetterFunc].

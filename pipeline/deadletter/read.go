@@ -72,7 +72,7 @@ func readLine(lines *bufio.Reader) (text []byte, _ error) {
 	for checked := false; ; {
 		part, err := lines.ReadSlice('\n')
 		if len(text) == 0 {
-			part = bytes.TrimLeft(part, padding)
+			part = bytes.TrimLeft(bytes.TrimLeft(part, "\x00"), padding) // the first is far faster on a hole
 		}
 		if text = append(text, part...); !checked && len(text) > longLine {
 			if checked = letterStart.Match(text); !checked {

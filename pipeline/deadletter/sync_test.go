@@ -13,10 +13,6 @@ import (
 	"github.com/pawl/pawl/pipeline"
 )
 
-type syncFunc func(*os.File) error
-
-func (f syncFunc) sync(file *os.File) error { return f(file) }
-
 func TestWriteSucceedsOnlyOnceTheLineAndTheNameAreSynced(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "dead.jsonl")
@@ -27,7 +23,7 @@ func TestWriteSucceedsOnlyOnceTheLineAndTheNameAreSynced(t *testing.T) {
 	for _, failing := range places {
 		f, err := OpenFile(path)
 		require.NoError(t, err)
-		f.disk = syncFunc(func(file *os.File) error {
+		f.sync = func(file *os.File) error {
 			data, err := os.ReadFile(path)
 			assert.NoError(t, err)
 			assert.Contains(t, string(data), `"stream":"orders"`, "the line is written before the sync")
@@ -35,7 +31,7 @@ func TestWriteSucceedsOnlyOnceTheLineAndTheNameAreSynced(t *testing.T) {
 				return syscall.EIO
 			}
 			return nil
-		})
+		}
 		assert.ErrorIs(t, f.Write(t.Context(), pipeline.DeadLetter{Stream: "orders"}), syscall.EIO, failing)
 	}
 }

@@ -38,7 +38,7 @@ var _ = add([]mutant{
 	},
 	{
 		"no fsync of a dead letter", "pipeline/deadletter/file.go",
-		"f.disk.sync(file), ", "",
+		"f.sync(file), ", "",
 		"./pipeline/deadletter", "Synced",
 	},
 	{

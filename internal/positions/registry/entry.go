@@ -36,8 +36,7 @@ type entry struct {
 	holder    holder // zero unless a pipeline has opened the stream in this term
 }
 
-// holder is what a pipeline says about itself. A release that does not know it drops it
-// when it writes, and a standby then waits as it does for any holder.
+// holder is what a pipeline says about itself.
 type holder struct {
 	Name string `json:"name"`
 	// LeaseMillis, if not zero, promises that the holder starts no write to Kafka later

@@ -115,6 +115,7 @@ func TestPropertiesThatCannotBeHonouredAreRefused(t *testing.T) {
 		tls + "ssl.ca.location=.":                                         "no file in the folder",
 		tls + `ssl.keystore.location=-----BEGIN PRIVATE KEY-----\ns3cret`: "PEM text was given in place of",
 		sasl + "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.extensions=a=s3cret\\u0001auth=x": "each must be NAME=VALUE",
+		`bootstrap.servers="127.0.0.1:1"`:         "takes no quotes",
 		"compression.type=zip":                    "compression.type must be",
 		"config.providers=file":                   "config.providers",
 		`ssl.key.password=s3cret\user`:            "not a properties file",

@@ -22,6 +22,8 @@ var securityKeys = strings.Fields(`security.protocol
 
 var (
 	notInName = regexp.MustCompile(`[^a-z0-9]+`)
+	// A password may really begin with a quote, and these values cannot.
+	neverQuoted = regexp.MustCompile(`^(bootstrap\.servers|security\.protocol|compression\.type|sasl\.(mechanisms?|jaas\.config)|ssl\.\w+\.location)$`)
 	// Kafka Connect, Spring, Flink and container images put these before a client's keys.
 	keyPrefix = regexp.MustCompile(`^(spring|connect|kafka|cfg|producer|consumer|admin|override|properties)+`)
 )
@@ -30,9 +32,13 @@ var (
 const mostTypos = 2
 
 // checkSpelling refuses a key that is nearly a security key, unless the file has that one too.
-// Ignoring it, as Java does, could send records or a password in clear.
+// Ignoring it, as Java does, could send records or a password in clear. It also refuses quotes that
+// would become part of a value.
 func (p *clientProperties) checkSpelling() error {
 	for _, key := range slices.Sorted(maps.Keys(p.values)) {
+		if neverQuoted.MatchString(key) && strings.IndexAny(p.values[key], `"'`) == 0 {
+			return p.errorf("%s: a properties file takes no quotes around a value; remove them", key)
+		}
 		if key == "export" { // a shell's "export NAME=VALUE"
 			key, _, _ = strings.Cut(p.values[key], "=")
 		}
