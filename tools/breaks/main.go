@@ -77,6 +77,7 @@ func readManual(release fs.FS) (string, error) {
 var (
 	// No program can name a type under internal/, so it may move from one such package to another.
 	internalPackage = regexp.MustCompile(`/internal/[a-z/]+\.`)
+	plainWord       = regexp.MustCompile(`^[A-Z][a-z]*$`)
 	identifier      = regexp.MustCompile(`\w+`)
 )
 
@@ -116,5 +117,9 @@ func lookUp(subject, change, manual string) (name string, shown bool) {
 	if change == "added" && len(words) > 1 { // a method that users' types must now have
 		name = words[len(words)-2]
 	}
-	return name, regexp.MustCompile("[.`]" + name + `\b|\b` + name + ": ").MatchString(manual)
+	use := `\b` + name + `\b`
+	if plainWord.MatchString(name) { // it could begin a sentence, so it counts only where it looks like code
+		use = "[.`]" + name + `\b|\b` + name + `[:({]`
+	}
+	return name, regexp.MustCompile(use).MatchString(manual)
 }

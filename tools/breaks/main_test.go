@@ -11,7 +11,7 @@ import (
 
 func TestOnlyWhatTheManualShowsNeedsAnUpgradeStep(t *testing.T) {
 	const manual = "Call `producer.Dial`, `Barrier` and sender.Close(ctx), with pipeline.Stream{Store: s}. Implement `checkpoint.Store`.\n" +
-		"See `WithOld`, `WithOlder` and `mocks.NewCluster`. A Room is no code."
+		"See `WithOld`, `WithOlder` and `mocks.NewCluster`. A Room is no code. // or NewCollector"
 	const changelog = "## Since bbb\n`producer.WithOld` is gone. Barrier is no code, and `DialAll` is another name.\n" +
 		"## From aaa to bbb\n`WithOlder` is gone.\n"
 	changes, err := releases.ChangesSince("bbb", changelog)
@@ -24,6 +24,7 @@ func TestOnlyWhatTheManualShowsNeedsAnUpgradeStep(t *testing.T) {
 		"- ./pipeline.Stream.Store: changed from int to string":            true,
 		"- ./checkpoint.Store.Watch: added":                                true,
 		"- package example.com/pawl/mocks: removed":                        true,
+		"- ./metrics.NewCollector: removed":                                true,
 		"- ./producer.WithOlder: removed":                                  true,
 		"- ./producer.WithOld: removed":                                    false,
 		"- ./producer.(*Sender).Room: removed":                             false,
