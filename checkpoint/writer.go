@@ -7,6 +7,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/producer"
 )
@@ -20,11 +21,13 @@ type Writer struct {
 	lease     *registry.Lease
 	committer *commit.Committer
 	prefix    *commit.Prefix
+	senders   fence.Senders
 }
 
 // Open takes over stream, and adds it to store if it is new. It fails with
 // [ErrMismatch] if the stream is stored with another source or destination, and with the
-// sender's failure if it has one.
+// sender's failure if it has one. It also refuses a sender for another cluster than the last one's, and
+// has the sender fence those that did not end cleanly. So open the stream before you send.
 //
 // All of the stream's records must go through sender. Give each stream a sender
 // of its own, so that one stream's failure does not hold another back. The
@@ -41,10 +44,13 @@ func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonT
 	case sender.Err() != nil: // it must not fence a writer that can still write
 		return nil, sender.Err()
 	}
-	lease, err := registry.New(store, s.storeTimeout).Acquire(ctx, registry.Stream(stream))
+	var senders fence.Senders
+	senders.Dialled(sender.ClusterID(), sender.ProducerID())
+	lease, _, err := registry.New(store, s.storeTimeout).Claim(ctx, registry.Stream(stream), registry.Claim{Senders: senders})
 	if err != nil {
 		return nil, err
 	}
+	lease.Senders().Apply(sender.Fence)
 	c := commit.Start(commit.Config{
 		Interval: s.interval,
 		Store:    func(ctx context.Context, m commit.Mark) error { return lease.Save(ctx, m.Position) },
@@ -52,7 +58,7 @@ func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonT
 	})
 	uncounted := func() uint64 { return 0 }
 	mark := func(position string, _ uint64) error { return c.Mark(position, 0, sender.Barrier()) }
-	return &Writer{sender, lease, c, commit.NewPrefix(uncounted, mark)}, nil
+	return &Writer{sender, lease, c, commit.NewPrefix(uncounted, mark), senders}, nil
 }
 
 func misuse(why string) error {
@@ -93,7 +99,15 @@ func (w *Writer) Flush(ctx context.Context) error { return w.committer.Flush(ctx
 // Close flushes and stops the writer. If ctx ends first, an earlier position stays
 // stored; so after a cancellation, pass one that has not ended, such as
 // [context.WithoutCancel]. Close may be called twice, and before or after the sender's.
-func (w *Writer) Close(ctx context.Context) error { return w.committer.Close(ctx) }
+func (w *Writer) Close(ctx context.Context) error {
+	err := w.committer.Close(ctx)
+	senders := w.senders
+	senders.Ended(w.sender.InDoubt())
+	if stored := w.lease.Senders(); !stored.Close(senders, false).Equal(stored) {
+		_ = w.lease.Release(ctx, senders, false) // without this, the next sender only writes a few duplicates
+	}
+	return err
+}
 
 // Err returns why the writer has stopped storing positions, or nil.
 func (w *Writer) Err() error { return w.committer.Err() }

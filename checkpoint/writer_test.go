@@ -96,7 +96,7 @@ func TestMarkAfterAnIgnoredSendErrorIsNeverStored(t *testing.T) {
 		_ = r.Mark("2")
 		r.held.Ack(0)
 
-		assert.ErrorIs(t, r.Close(t.Context()), context.Canceled)
+		assert.ErrorIs(t, r.Close(t.Context()), producer.ErrSendCancelled)
 		assert.Equal(t, "1", r.stored())
 	})
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/connections/probe"
-	"github.com/pawl/pawl/internal/delivery/saramaengine"
+	"github.com/pawl/pawl/internal/delivery/saramaclient"
 	"github.com/pawl/pawl/internal/wait"
 )
 
@@ -36,7 +36,7 @@ func (s *source) newClient(connCtx context.Context) (*client, error) {
 		cfg.Net.TLS, cfg.Net.SASL = updated.Net.TLS, safeConfig(updated).Net.SASL
 	}
 	connCtx, disconnect := context.WithCancel(connCtx)
-	saramaengine.Tether(connCtx, &cfg, func(error) {}) // the call that fails returns the same error
+	saramaclient.Tether(connCtx, &cfg)
 	ports := probe.Client{SASL: cfg.Net.SASL.Enable}
 	if tethered, ok := cfg.Net.Proxy.Dialer.(*dialer.Dialer); ok {
 		ports.Open = tethered.Open

@@ -7,7 +7,6 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/delivery/saramaengine"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -39,7 +38,7 @@ func (c *Cluster) Dial(_ context.Context, opts ...producer.Option) (*producer.No
 		// As with a dialled sender, nothing lands behind a record that has failed.
 		failed = failed || !c.receive(f, m)
 	})
-	return dial(f, saramaengine.AdoptMock(f, producer.NewConfig()), opts)
+	return wrap(standIn{AsyncProducer: f}, opts)
 }
 
 // FailDials makes Dial return err. Nil heals it.

@@ -11,7 +11,6 @@ import (
 	"github.com/IBM/sarama"
 	saramamocks "github.com/IBM/sarama/mocks"
 
-	"github.com/pawl/pawl/internal/delivery/saramaengine"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -33,8 +32,7 @@ func adopt(t testing.TB, p sarama.AsyncProducer, patience time.Duration, opts []
 	if patience == 0 {
 		over = t.Context().Done() // only the test itself answers
 	}
-	open := answerLate(saramaengine.AdoptMock(p, producer.NewConfig()), over)
-	sender, err := dial(p, open, append([]producer.Option{logger}, opts...))
+	sender, err := wrap(standIn{p, lateAnswers, over}, append([]producer.Option{logger}, opts...))
 	t.Cleanup(func() {
 		defer out.close()
 		if err == nil {

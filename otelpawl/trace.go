@@ -21,7 +21,6 @@ import (
 
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/group"
-	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -71,22 +70,20 @@ func newSettings(opts []Option) settings {
 // headers, such as one at the size limit.
 func WithTracing(opts ...Option) producer.Option {
 	propagator := newSettings(opts).propagator
-	return func(s *engine.Settings) {
-		s.TraceHeaders = func(ctx context.Context) []engine.Header {
-			fields := propagation.MapCarrier{}
-			if propagator.Inject(ctx, fields); len(fields) == 0 {
-				return nil
-			}
-			headers := make([]engine.Header, 0, len(fields)+1)
-			for _, key := range slices.Sorted(maps.Keys(fields)) {
-				headers = append(headers, engine.Header{Key: key, Value: []byte(fields[key])})
-			}
-			if fields[traceParent] != "" && fields[traceState] == "" {
-				headers = append(headers, engine.Header{Key: traceState}) // one that is there belongs to another span
-			}
-			return headers
+	return producer.WithTraceHeaders(func(ctx context.Context) []producer.Header {
+		fields := propagation.MapCarrier{}
+		if propagator.Inject(ctx, fields); len(fields) == 0 {
+			return nil
 		}
-	}
+		headers := make([]producer.Header, 0, len(fields)+1)
+		for _, key := range slices.Sorted(maps.Keys(fields)) {
+			headers = append(headers, producer.Header{Key: key, Value: []byte(fields[key])})
+		}
+		if fields[traceParent] != "" && fields[traceState] == "" {
+			headers = append(headers, producer.Header{Key: traceState}) // one that is there belongs to another span
+		}
+		return headers
+	})
 }
 
 // Transform runs transform in a span for each message. The span is a child of the one in the

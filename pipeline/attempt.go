@@ -35,6 +35,8 @@ type attempt struct {
 	drainCtx context.Context
 	abort    context.CancelFunc
 	tasks    sync.WaitGroup // each ends soon after Abort, whatever the user's code does
+	// settingAside is held while the sender waits for the dead-letter handler.
+	settingAside sync.Mutex
 
 	plan           search.Plan
 	commitDone     chan error
@@ -45,7 +47,7 @@ type attempt struct {
 func newAttempt(ctx context.Context, r *runner, do lifecycle.Dial) *attempt {
 	a := &attempt{runner: r, guard: &writeGuard{wallClock: time.Now}, streamCtx: ctx, stopReading: func() {}, commitDone: make(chan error, 1)}
 	a.drainCtx, a.abort = context.WithCancel(context.WithoutCancel(ctx))
-	a.link = &link{runner: r, guard: a.guard, shared: do.Shared, standby: do.Standby, needsPartitions: do.Plan.TryUnclear}
+	a.link = &link{attempt: a, standby: do.Standby, needsPartitions: do.Plan.TryUnclear}
 	a.link.searching.Store(do.Plan.Needed())
 	a.start(func() lifecycle.Event { return lifecycle.Dialled{Err: a.link.dial(a.drainCtx)} })
 	return a
@@ -91,7 +93,8 @@ func (a *attempt) read(do lifecycle.Read) {
 	ctx, stop := context.WithCancel(a.streamCtx)
 	a.stopReading, a.plan = stop, do.Plan
 	out := newOutput(a, do)
-	a.out = out
+	a.out, a.link.senders = out, a.runner.stored
+	a.link.senders.Apply(a.link.sender().Fence)
 	if out.search != nil {
 		a.start(out.search.run)
 	}
@@ -144,7 +147,7 @@ func (a *attempt) closeSender() lifecycle.Event {
 	err := sender.Close(a.drainCtx)
 	st := sender.Stats()
 	closed := lifecycle.SenderClosed{Unconfirmed: st.Accepted - st.Acknowledged}
-	if closed.Unconfirmed == 0 || a.link.searching.Load() { // a search reports its own failures
+	if err == nil || closed.Unconfirmed == 0 || a.link.searching.Load() { // a search reports its own failures
 		return closed
 	}
 	// Close joins all that went wrong, and the one that latched is wanted.
@@ -161,13 +164,17 @@ func (a *attempt) closeSender() lifecycle.Event {
 func (a *attempt) dispose() lifecycle.Disposed {
 	a.tasks.Wait()
 	a.link.close()
-	a.guard.forbid(errOutputClosed) // for a sender that a Dial which was given up may yet return
+	if a.link.root == nil { // a shared client would take it for a lost lease, and cut the others' requests
+		a.guard.forbid(errOutputClosed) // for a sender that a Dial which was given up may yet return
+	}
+	a.settingAside.Lock() // that ends soon after Abort
+	defer a.settingAside.Unlock()
 	if a.out == nil {
 		return lifecycle.Disposed{}
 	}
 	disposed := lifecycle.Disposed{
 		Handled: a.out.handled.Load(), Marked: a.out.marked.Load(), Plan: a.plan, HandlerStuck: len(a.runner.handlerTurn) > 0,
-		Acknowledged: !a.link.searching.Load() && a.link.sender().Stats().Acknowledged > 0,
+		InDoubt: a.link.inDoubt, Acknowledged: !a.link.searching.Load() && a.link.sender().Stats().Acknowledged > 0,
 	}
 	if a.out.search != nil {
 		disposed.Plan = a.out.search.plan()
@@ -185,7 +192,7 @@ func (a *attempt) tick() lifecycle.Tick {
 		patience = min(patience, refill/2)
 	}
 	sender := a.link.sender() // one that has just timed out has nothing pending either
-	return lifecycle.Tick{Healthy: sender.Stats().OldestPendingAge < patience && sender.Err() == nil, Searching: a.link.searching.Load()}
+	return lifecycle.Tick{Healthy: sender.Stats().OldestPendingAge < patience && sender.Err() == nil}
 }
 
 // senderFailed lets the runner interrupt a source that is not sending when its sender fails.

@@ -17,7 +17,7 @@ import (
 // that is merely too big never makes one.
 type DeadLetter struct {
 	Stream string
-	// Record is as the source gave it. Its bytes are valid only during the call.
+	// Record is as the source gave it, but see [producer.BadRecord]. Its bytes are valid only during the call.
 	Record producer.Record
 	At     Locator
 	// Err is a *pawl.Error that says what is wrong with the record.
@@ -51,8 +51,18 @@ func (o *Output) reject(ctx context.Context, d DeadLetter) error {
 	return nil
 }
 
-// deadLetterHeld is deadLetter for a search, which must end with its attempt. The record is the
-// search's own copy, so the handler can be left running with it.
+// badRecord is the sender's handler for the record that a broker has refused.
+func (a *attempt) badRecord(bad producer.BadRecord) error {
+	if a.link.searching.Load() {
+		return bad.Err // the search does its own counting
+	}
+	a.settingAside.Lock()
+	defer a.settingAside.Unlock()
+	return a.out.deadLetterHeld(DeadLetter{Record: bad.Record, At: Locator(bad.At), Err: bad.Err}, bad.Streak)
+}
+
+// deadLetterHeld is deadLetter for a sender or a search, which must end with its attempt. The record is
+// their own copy, so the handler can be left running with it.
 func (o *Output) deadLetterHeld(d DeadLetter, streak int) error {
 	return usercode.Func{Name: "the dead-letter handler", Linger: handlerTimeout}.Await(o.drainCtx, func() error { return o.deadLetter(d, streak) })
 }

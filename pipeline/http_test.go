@@ -29,7 +29,7 @@ func TestStatusShowsWhatHoldsTheCheckpointBackAndHealthFailsOnceTerminal(t *test
 		assert.Equal(t, http.StatusOK, r.request(http.MethodGet, "/healthz").Code)
 		assert.JSONEq(t, `{"streams": [{
 			"stream": "orders", "state": "running", "position": "2", "position_age_seconds": 30,
-			"acknowledged_records": 0, "pending_records": 1, "pending_bytes": 576,
+			"acknowledged_records": 0, "pending_records": 1, "pending_bytes": 583,
 			"dead_letters": 0, "restarts": 0, "restarts_left": 0, "failing": true,
 			"last_failure": {
 				"code": "PRODUCE_DATA_FAILED", "error": "PRODUCE_DATA_FAILED: topic \"orders\": a record has waited for 30s",

@@ -69,25 +69,6 @@ func TestManyStalledTopicsHoldTheOthersBackForSeconds(t *testing.T) {
 	})
 }
 
-func TestStalledTopicIsEvictedUnderAShortDeliveryTimeout(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *rig) {
-		heal := make(chan struct{})
-		r.cluster.FailRecords(func(record producer.Record) error {
-			if record.Topic == "s0" && number(record) == 1 {
-				<-heal
-			}
-			return nil
-		})
-		stop := r.share([]producer.Option{producer.WithDeliveryTimeout(5 * time.Second)}, time.Second, 100*time.Millisecond)
-		time.Sleep(30 * time.Second)
-		assert.True(t, r.pipeline.Status()[0].Isolated)
-		assert.Zero(t, r.restarts()[1])
-		close(heal)
-		time.Sleep(time.Second)
-		_ = stop()
-	})
-}
-
 func TestStandbyOnASharedSenderSaysThatItCannotDial(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		holder := r.rival()

@@ -12,7 +12,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/usercode"
 	"github.com/pawl/pawl/producer"
@@ -23,32 +23,6 @@ var (
 	dialCode    = usercode.Func{Name: "the stream's Dial", FatalAs: "callback_panicked", Linger: 700 * time.Millisecond}
 	resolveCode = usercode.Func{Name: "the stream's ResolveDestination", FatalAs: "callback_panicked"}
 )
-
-// sender is what an attempt writes through: a sender of its own, or its share of one. It is a
-// struct so that a record reaches a [producer.Sender] with no wrapper to copy it.
-type sender struct {
-	senderMethods
-	barrier func() commit.Barrier
-	// cut makes sure at once that no more of the stream's records are written.
-	cut func()
-}
-
-type senderMethods interface {
-	Send(context.Context, producer.Record) error
-	Check(producer.Record) error
-	HasInterceptors() bool
-	ClusterID() string
-	WeakTopics() []producer.WeakTopic
-	Failed() <-chan struct{}
-	Err() error
-	Stats() producer.Stats
-	Traffic() producer.Traffic
-	Close(context.Context) error
-}
-
-func ownSender(s *producer.Sender) *sender {
-	return &sender{s, func() commit.Barrier { return s.Barrier() }, func() { cutSender(s) }}
-}
 
 func cutSender(s *producer.Sender) { _ = s.Close(endedContext()) } // its failure is known
 
@@ -94,20 +68,27 @@ func (d *dialContexts) end() {
 
 // link is an attempt's connection to Kafka. It has one sender at a time; a search replaces it.
 type link struct {
-	runner          *runner
-	guard           *writeGuard
-	shared, standby bool
+	attempt *attempt
+	standby bool
 	// needsPartitions says that the search must know where its records land.
 	needsPartitions bool
 
-	present atomic.Pointer[sender]
+	// root, if set, is shared for each sender, with rootOpts. All then write under the producer id that the
+	// store knows of. release lets go of it.
+	root     *producer.Sender
+	rootOpts []producer.Option
+	release  func()
+	senders  fence.Log // whose other writers each sender fences
+	inDoubt  bool      // a sender that was replaced may have a request in the network
+
+	present atomic.Pointer[producer.Sender]
 	// searching says that records go through a search. It is cleared under the search's lock.
 	searching atomic.Bool
 	// partition is where the last record of a search was acknowledged.
 	partition atomic.Int32
 }
 
-func (l *link) sender() *sender { return l.present.Load() }
+func (l *link) sender() *producer.Sender { return l.present.Load() }
 
 // Level keeps the failures that a search expects out of the log.
 func (l *link) Level() slog.Level {
@@ -120,47 +101,59 @@ func (l *link) Level() slog.Level {
 // dial makes a new sender the present one. The user's Dial is abandoned when waiting ends.
 func (l *link) dial(waiting context.Context) error {
 	// A stream that has lost its checkpoint, even during the dial, must not write again.
-	if err := l.guard.check(); err != nil {
+	if err := l.attempt.guard.check(); err != nil {
 		return err
 	}
 	s, err := l.open(waiting)
 	if err != nil {
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
 	}
+	l.senders.Apply(s.Fence)
 	l.present.Store(s)
-	l.runner.status.showSender(s)
+	l.attempt.runner.status.showSender(s)
 	if err := l.identify(waiting); err != nil {
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
 	}
-	if err := l.guard.check(); err != nil {
+	if err := l.attempt.guard.check(); err != nil {
 		return err
 	}
 	return s.Err()
 }
 
-func (l *link) open(waiting context.Context) (*sender, error) {
-	r := l.runner
-	dial := r.stream.Dial
-	if l.shared {
-		m, err := r.stream.Shared.join(waiting, r.settings, l.guard.check, l.standby)
-		if err != nil {
-			return nil, err
-		}
-		return &sender{m, m.barrier, m.cut}, nil
-	} else if dial == nil {
-		dial = r.stream.Shared.dial
+func (l *link) open(waiting context.Context) (*producer.Sender, error) {
+	if l.root != nil {
+		return l.root.Share(l.rootOpts...)
 	}
-	opts := []producer.Option{
-		producer.WithLogger(r.log), producer.WithClassifier(r.settings.classifier),
-		producer.WithFailureLogLevel(l), producer.WithWriteGuard(l.guard.check),
-	}
+	r := l.attempt.runner
+	opts := []producer.Option{producer.WithWriteGuard(l.attempt.guard.check), producer.WithBadRecordHandler(l.attempt.badRecord)}
 	if l.needsPartitions {
 		opts = append(opts, producer.WithResultObserver(func(r producer.Result) { l.partition.Store(r.Partition) }))
 	}
+	dial := r.stream.Dial
+	if shared := r.stream.Shared; shared != nil {
+		if dial = shared.dial; l.release == nil {
+			c, err := shared.join(waiting, r.settings, l.standby)
+			if err != nil {
+				return nil, err
+			}
+			l.release = c.leave
+			if s, err := c.root.Share(opts...); !notShareable(err) {
+				l.root, l.rootOpts = c.root, opts
+				return s, err
+			}
+		}
+	}
+	opts = append(opts, producer.WithLogger(r.log), producer.WithClassifier(r.settings.classifier), producer.WithFailureLogLevel(l))
 	life := r.dialContexts.next(waiting)
 	defer context.AfterFunc(waiting, life.cancel)()
 	s, err := callDial(life.ctx, waiting, dial, opts)
-	return ownSender(s), err
+	if err == nil && l.searching.Load() && l.release == nil {
+		if share, err := s.Share(); err == nil {
+			l.root, l.release = s, func() { cutSender(s) }
+			return share, nil
+		}
+	}
+	return s, err
 }
 
 func callDial(life, waiting context.Context, dial Dialer, opts []producer.Option) (*producer.Sender, error) {
@@ -175,7 +168,7 @@ func callDial(life, waiting context.Context, dial Dialer, opts []producer.Option
 
 // identify learns the stream's destination, and refuses a sender that leads elsewhere.
 func (l *link) identify(ctx context.Context) error {
-	stream, known := &l.runner.stream, &l.runner.destination
+	stream, known := &l.attempt.runner.stream, &l.attempt.runner.destination
 	id := l.sender().ClusterID()
 	if known.clusterID = cmp.Or(known.clusterID, id); id != "" && id != known.clusterID {
 		return kafkaconn.ClusterChanged(known.clusterID, id)
@@ -202,12 +195,31 @@ func (l *link) identify(ctx context.Context) error {
 	return nil
 }
 
-func (l *link) cut() { l.sender().cut() }
+func (l *link) cut() { cutSender(l.sender()) }
+
+// redial replaces a sender that has latched.
+func (l *link) redial(waiting context.Context) error {
+	l.cut()
+	l.inDoubt = l.inDoubt || l.sender().InDoubt()
+	return l.dial(waiting)
+}
 
 // close lets go of the last sender, if there ever was one.
 func (l *link) close() {
-	if s := l.present.Load(); s != nil {
-		_ = s.Close(endedContext()) // what it has left unconfirmed is known
-		l.runner.status.showSender(nil)
+	if s := l.sender(); s != nil {
+		cutSender(s)
+		l.inDoubt = l.inDoubt || s.InDoubt()
+		l.attempt.runner.status.showSender(nil)
 	}
+	if l.release != nil {
+		l.release()
+	}
+}
+
+// firstCause returns the sender's failure behind the error of a record that was only cut off.
+func firstCause(err error) error {
+	if cut, ok := errors.AsType[*producer.CutOffError](err); ok {
+		return cut.First
+	}
+	return err
 }

@@ -83,9 +83,9 @@ func (o *Output) SendAt(ctx context.Context, r producer.Record, at Locator) erro
 	if refusal := o.refusal.Load(); refusal != nil {
 		return *refusal
 	}
-	// Finding a bad record now spares a latch and a search.
+	// Finding a bad record now spares a request.
 	sender := o.link.sender()
-	if err := sender.Check(r); err != nil && errors.Is(err, producer.ErrInvalidRecord) && !sender.HasInterceptors() {
+	if err := sender.CheckContext(ctx, r); err != nil && errors.Is(err, producer.ErrInvalidRecord) && !sender.HasInterceptors() {
 		return o.dropped(o.reject(ctx, DeadLetter{Record: r, At: at, Err: err}))
 	}
 	var held bool
@@ -97,10 +97,10 @@ func (o *Output) SendAt(ctx context.Context, r producer.Record, at Locator) erro
 		sender = o.link.sender() // the search may have replaced it
 	}
 	if !held && err == nil {
-		err = sender.Send(ctx, r)
+		err = sender.SendAt(ctx, r, producer.Locator(at))
 	}
 	if err != nil {
-		return o.dropped(err)
+		return o.dropped(firstCause(err))
 	}
 	o.handled.Add(1)
 	if o.rejected.Load() != 0 {
@@ -199,7 +199,7 @@ func (o *Output) mark(position string, records uint64) error {
 	if o.link.searching.Load() && o.search.holdMark(m) {
 		return nil
 	}
-	return o.commit(m, o.link.sender().barrier())
+	return o.commit(m, o.link.sender().Barrier())
 }
 
 func (o *Output) commit(m search.Mark, barrier commit.Barrier) error {

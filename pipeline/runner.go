@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/keeper"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
+	"github.com/pawl/pawl/producer"
 )
 
 // runner runs one stream. It decides nothing: its one goroutine feeds events to a lifecycle
@@ -37,6 +39,8 @@ type runner struct {
 	born        time.Time // zero of the machine's clock
 	keeper      *keeper.Keeper
 	identity    registry.Stream
+	senders     fence.Senders // this process's
+	stored      fence.Log     // as the store has it, or for want of a store the only copy
 	cancelStore context.CancelFunc
 	storeAsked  time.Time
 	attempt     *attempt // nil between attempts
@@ -50,7 +54,7 @@ func newRunner(stream Stream, s *settings) *runner {
 		mailbox: mailbox{filled: make(chan struct{}, 1)}, handlerTurn: make(chan struct{}, 1),
 	}
 	cfg := lifecycle.Config{
-		HasStore: stream.Store != nil, HasConfirm: stream.Source.Confirm != nil, OneShot: stream.Source.OneShot, Shared: stream.Shared != nil,
+		HasStore: stream.Store != nil, HasConfirm: stream.Source.Confirm != nil, OneShot: stream.Source.OneShot,
 		Grace: s.grace, MaxRestarts: s.maxRestarts, MinBackoff: s.minBackoff, MaxBackoff: s.maxBackoff, HealthyRefill: s.healthyRefill,
 		Jitter: func(limit time.Duration) time.Duration { return rand.N(limit + 1) },
 	}
@@ -112,12 +116,24 @@ func (r *runner) receive(ctx context.Context, l letter) {
 	switch e := l.event.(type) {
 	case lifecycle.Dialled:
 		if e.Err == nil {
-			r.identity.Destination = r.destination.name
+			r.dialled(r.attempt.link.sender())
+		}
+	case lifecycle.StoreAnswered:
+		if e.Err == nil && e.Entry.Epoch > 0 {
+			r.stored = e.Senders
 		}
 	case lifecycle.Disposed:
 		r.attempt = nil
+		r.senders.Ended(e.InDoubt)
 	}
 	r.step(ctx, l.event)
+}
+
+func (r *runner) dialled(s *producer.Sender) {
+	r.identity.Destination = r.destination.name
+	if r.senders.Dialled(s.ClusterID(), s.ProducerID()); r.stream.Store == nil {
+		r.stored, _ = r.stored.Open(r.senders, time.Now()) // the dial has checked the cluster
+	}
 }
 
 // stopCause returns why the stream is being stopped, or nil. A context ends a moment before those
@@ -167,10 +183,10 @@ func (r *runner) perform(ctx context.Context, action lifecycle.Action) {
 func (r *runner) useStore(ctx context.Context, u lifecycle.UseStore) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	r.cancelStore, r.storeAsked = cancel, time.Now()
-	go func(stream registry.Stream) {
+	go func(stream registry.Stream, senders fence.Senders) {
 		defer cancel()
-		r.mailbox.post(nil, r.keeper.Do(ctx, stream, u))
-	}(r.identity)
+		r.mailbox.post(nil, r.keeper.Do(ctx, stream, senders, u))
+	}(r.identity, r.senders)
 }
 
 // mailbox takes events for the runner without ever blocking. It stays short, since nearly every

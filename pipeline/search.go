@@ -187,10 +187,9 @@ func (s *searcher) perform(step search.Step[heldRecord]) {
 	case search.Send:
 		outcome = s.send(step.Items)
 	case search.Redial:
-		link.cut()
 		ctx, cancel := context.WithTimeout(s.dialCtx, lifecycle.DialTimeout)
 		defer cancel()
-		outcome.Err = link.dial(ctx)
+		outcome.Err = link.redial(ctx)
 	default:
 		culprit := &step.Items[0].Record
 		outcome.Err = s.out.deadLetterHeld(DeadLetter{Record: culprit.record, At: culprit.at, Err: step.Err}, before.Streak+1)
@@ -213,10 +212,10 @@ func (s *searcher) send(items []search.Item[heldRecord]) search.Outcome {
 		if r.Context == nil {
 			r.Context = items[i].Record.sent
 		}
-		err = sender.Send(ctx, r)
+		err = firstCause(sender.Send(ctx, r))
 	}
 	if err == nil {
-		err = sender.barrier().Wait(ctx)
+		err = sender.SnapshotState(ctx)
 	}
 	if failure, ok := errors.AsType[*pawl.Error](err); ok {
 		return search.Outcome{Err: err, Refusal: refusalOf(err), Partition: failure.Partition}

@@ -66,7 +66,7 @@ type Status struct {
 	Holding bool
 	Holder  string
 	Epoch   uint64
-	// Isolated says that a stream with a shared sender has one of its own for now.
+	// Isolated is always false, since no stream has to leave its shared sender.
 	Isolated bool
 
 	Source SourceStatus
@@ -121,8 +121,8 @@ type FailureCount struct {
 // statusHolder holds a stream's status for other goroutines to read.
 type statusHolder struct {
 	mu     sync.Mutex
-	status Status  // Sender and Traffic have the counts of closed senders
-	sender *sender // the present one, or nil
+	status Status           // Sender and Traffic have the counts of closed senders
+	sender *producer.Sender // the present one, or nil
 }
 
 func (h *statusHolder) update(change func(*Status)) {
@@ -175,7 +175,7 @@ func (h *statusHolder) follow(m lifecycle.Status) {
 		}
 		st.State, st.Position, st.UpdatedAt = State(m.State), m.Position, m.UpdatedAt
 		st.Restarts, st.RestartsLeft, st.Failing = m.Restarts, m.RestartsLeft, m.Failing
-		st.Holding, st.Holder, st.Epoch, st.Isolated = m.Holding, m.Holder, m.Epoch, m.Isolated
+		st.Holding, st.Holder, st.Epoch = m.Holding, m.Holder, m.Epoch
 		if st.Added.IsZero() {
 			st.Added = time.Now()
 		}
@@ -189,7 +189,7 @@ func (h *statusHolder) follow(m lifecycle.Status) {
 }
 
 // showSender makes sender, which may be nil, the present one. The one before is closed.
-func (h *statusHolder) showSender(sender *sender) {
+func (h *statusHolder) showSender(sender *producer.Sender) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.sender != nil {

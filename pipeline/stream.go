@@ -47,8 +47,7 @@ type Source struct {
 	Confirm func(ctx context.Context, position string) error
 
 	// OneShot says that the input cannot be read again, as with a pipe. The stream
-	// then needs no store, and every failure is terminal. A batch that Kafka refuses
-	// is not searched for the record at fault.
+	// then needs no store, and every failure is terminal.
 	OneShot bool
 
 	// Watch, if set, runs for as long as the stream does, and must return when ctx ends. Its
@@ -127,7 +126,7 @@ func (s *Stream) check(settings *settings) error {
 	case s.Destination != "" && s.ResolveDestination != nil:
 		return s.invalid(pawl.CodeProduceDataFailed, "set either Destination or ResolveDestination")
 	case s.Shared != nil && s.Source.OneShot:
-		return s.invalid(pawl.CodeProduceDataFailed, "a OneShot source cannot share a sender, since it could not replay after another stream's failure")
+		return s.invalid(pawl.CodeProduceDataFailed, "a OneShot source cannot share a sender, since it could not replay after a failure of the shared connections")
 	case settings.standby && (s.Store == nil || s.Source.OneShot):
 		return s.invalid(pawl.CodeCheckpointFailed, "WithStandby needs a Store, and a source that can be read again")
 	case s.Store == nil && s.Source.Confirm == nil && !s.Source.OneShot:

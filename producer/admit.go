@@ -11,6 +11,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/connections/kafkaconn"
+	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/topics"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/wait"
@@ -20,44 +21,39 @@ import (
 // Whoever has just raised a limit must not see records refused under the old one.
 const currentFor = time.Second
 
-// admit returns the failure for which Send must refuse r, if any. It waits for the
-// settings of a topic that is new to the sender.
-func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) *pawl.Error {
-	ordinary := s.isOrdinary(r)
-	if !ordinary {
-		if err := s.check(r); err != nil {
-			return err
-		}
+// admit returns the route of r's topic, which is nil for a wrapped producer, or the failure for
+// which r must be refused. It waits for the settings of a topic that is new to the sender.
+func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) (*route, *pawl.Error) {
+	route := s.ordinary(r)
+	if route != nil && !s.settings.durableOnly {
+		return route, nil
 	}
-	d := &s.settings.Destination
-	if d.WriteGuard != nil && d.Probe == nil { // the engine has no connections of its own to guard
-		if err := d.WriteGuard(); err != nil {
-			return s.judge(r.Topic, -1, err)
-		}
+	if err := s.check(r); err != nil {
+		return nil, err
 	}
-	if d.DurableOnly {
+	if s.wrapped != nil {
+		if guard := s.settings.guard; guard != nil { // it has no sockets to watch
+			if err := guard(); err != nil {
+				return nil, s.judge(r.Topic, -1, err)
+			}
+		}
+		return nil, nil
+	}
+	if s.settings.durableOnly {
 		if err := s.awaitDurable(ctx, r.Topic); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	if ordinary {
-		return nil
-	}
-	return s.checkForTopic(ctx, r)
+	return s.route(r.Topic), s.checkForTopic(ctx, r)
 }
 
-// admitNow is admit for a caller that must not wait. It reports false while the topic's
-// settings, which it has asked for, stand in the way of an answer.
-func (s *NonTransactionalSender) admitNow(r *Record) (ready bool, err *pawl.Error) {
-	if s.settings.Destination.DurableOnly && s.check(r) == nil {
-		if decided, _ := s.durability(noWait, r.Topic); !decided {
-			if s.settings.OnUnready != nil {
-				s.settings.OnUnready()
-			}
-			return false, nil
-		}
+// undecided reports whether admit would have to wait for the topic's settings, and asks for them.
+func (s *NonTransactionalSender) undecided(r *Record) bool {
+	if !s.settings.durableOnly || s.check(r) != nil {
+		return false
 	}
-	return true, s.admit(noWait, r)
+	decided, _ := s.durability(noWait, r.Topic)
+	return !decided
 }
 
 // noWait is a context that has ended.
@@ -69,11 +65,10 @@ var noWait = func() context.Context {
 
 // checkForTopic refuses r if its topic's settings make it certain that a broker would.
 func (s *NonTransactionalSender) checkForTopic(ctx context.Context, r *Record) *pawl.Error {
-	cache := s.settings.Destination.Topics
-	if cache == nil {
+	if s.client == nil {
 		return nil
 	}
-	if known := cache.Known(r.Topic); known != nil && s.misfit(r, known) == nil {
+	if known := s.route(r.Topic).settings.Load(); known != nil && s.misfit(r, known) == nil {
 		return nil
 	}
 	// The settings are a help, and not worth a Send that fails for its deadline.
@@ -82,27 +77,23 @@ func (s *NonTransactionalSender) checkForTopic(ctx context.Context, r *Record) *
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
-	if current := cache.Recent(ctx, r.Topic, currentFor); current != nil && current.Err == nil {
+	if current := s.client.topics.Recent(ctx, r.Topic, currentFor); current != nil && current.Err == nil {
 		return s.misfit(r, current)
 	}
 	return nil
 }
 
 func (s *NonTransactionalSender) misfit(r *Record, topic *topics.Settings) *pawl.Error {
-	d := &s.settings.Destination
-	if d.Rewrites {
-		return nil
-	}
 	if topic.Compacted && r.Key == nil {
 		return invalid(r.Topic, "key_required", foreseen{
-			"it has no key, and this topic needs keys because it is compacted", d.ClientError(int16(sarama.ErrInvalidRecord)),
+			"it has no key, and this topic needs keys because it is compacted", s.client.Error(int16(sarama.ErrInvalidRecord)),
 		})
 	}
-	if limit := topic.MaxMessageBytes; limit > 0 && !d.Compresses && roughSize(r)+batchHeader > limit {
-		if size := batchSize(r); size > limit {
+	if limit := topic.MaxMessageBytes; limit > 0 && !s.limits.Compresses && roughSize(r)+batch.HeaderSize > limit {
+		if size := batch.Alone(batch.Body(r.Key, r.Value, r.Headers)); size > limit {
 			return invalid(r.Topic, "record_too_large", foreseen{
 				fmt.Sprintf("it takes %d bytes and the topic's max.message.bytes allows %d; raise that, or send less", size, limit),
-				d.ClientError(int16(sarama.ErrMessageSizeTooLarge)),
+				s.client.Error(int16(sarama.ErrMessageSizeTooLarge)),
 			})
 		}
 	}
@@ -140,10 +131,7 @@ func (s *NonTransactionalSender) awaitDurable(ctx context.Context, topic string)
 // durability reports whether it is settled that topic may be written to under
 // WithDurableTopicsOnly, and the failure if it may not. It waits for one lookup at most.
 func (s *NonTransactionalSender) durability(ctx context.Context, topic string) (decided bool, err *pawl.Error) {
-	cache := s.settings.Destination.Topics
-	if cache == nil {
-		return true, failure(topic, -1, fault.Fatal("invalid_option", errors.New("WithDurableTopicsOnly needs a sender from Dial, and on sarama a Config.Version of 0.11 or later")))
-	}
+	cache := s.client.topics
 	known := cache.Known(topic)
 	var current *topics.Settings
 	if known == nil || !known.Read {
@@ -161,9 +149,9 @@ func (s *NonTransactionalSender) durability(ctx context.Context, topic string) (
 		return true, nil
 	case current != nil && current.Missing != nil: // it may have been created since an older answer
 		return true, s.judge(topic, -1, current.Missing)
-	case cache.Age(topic) >= s.settings.DeliveryTimeout:
+	case cache.Age(topic) >= s.settings.deliveryTimeout:
 		return true, failure(topic, -1, fault.Unavailable("delivery_timeout", fmt.Errorf(
-			"%w: the topic's settings could not be read within %v; last seen: %w", ErrDeliveryTimeout, s.settings.DeliveryTimeout, known.Err)))
+			"%w: the topic's settings could not be read within %v; last seen: %w", ErrDeliveryTimeout, s.settings.deliveryTimeout, known.Err)))
 	}
 	return false, nil
 }

@@ -30,16 +30,25 @@ func (s *NonTransactionalSender) SnapshotState(ctx context.Context) error {
 }
 
 // Wait returns nil once the barrier has passed, and the sender's failure if it
-// never will. If ctx ends first, the error matches ctx.Err() and nothing changes:
+// never will. Records that linger are sent at once. If ctx ends first, the error matches ctx.Err() and nothing changes:
 // the records may still arrive, and Wait may be called again.
 func (b *Barrier) Wait(ctx context.Context) error {
-	select {
-	case <-b.Done():
-	case <-ctx.Done():
+	s := b.sender
+	s.mu.Lock()
+	done := s.ledger.Watch(b.at)
+	if done != nil {
+		s.flush()
 	}
-	b.sender.mu.Lock()
-	decided, err := b.sender.ledger.Outcome(b.at)
-	b.sender.mu.Unlock()
+	s.mu.Unlock()
+	if done != nil {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+	s.mu.Lock()
+	decided, err := s.ledger.Outcome(b.at)
+	s.mu.Unlock()
 	if !decided {
 		return failure("", -1, fmt.Errorf("stopped waiting for acknowledgements: %w", ctx.Err()))
 	}

@@ -86,9 +86,10 @@ func TestCancelledSendLeavesAHole(t *testing.T) {
 
 				assert.NoError(t, before.Wait(t.Context()))
 				assert.True(t, isClosed(s.Failed()))
-				requireLatched(t, s.SnapshotState(t.Context()), context.Canceled)
-				requireLatched(t, s.Send(t.Context(), record(2)), context.Canceled)
-				requireLatched(t, s.Close(t.Context()), context.Canceled)
+				for _, others := range []error{s.Err(), s.SnapshotState(t.Context()), s.Send(t.Context(), record(2)), s.Close(t.Context())} {
+					requireLatched(t, others, producer.ErrSendCancelled)
+					assert.NotErrorIs(t, others, context.Canceled)
+				}
 				assert.Equal(t, producer.Stats{Accepted: 1, Acknowledged: 1}, s.Stats())
 			})
 		})
@@ -104,7 +105,7 @@ func TestFailureAfterAHoleFailsEarlierBarriersWithItsOwnCause(t *testing.T) {
 		held.Fail(0, io.EOF)
 
 		requireLatched(t, before.Wait(t.Context()), io.EOF)
-		requireLatched(t, s.Err(), context.Canceled)
+		requireLatched(t, s.Err(), producer.ErrSendCancelled)
 		requireLatched(t, s.Close(t.Context()), io.EOF)
 	})
 }

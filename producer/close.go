@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"go.uber.org/multierr"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/logqueue"
 )
@@ -18,6 +20,14 @@ const logGrace = 200 * time.Millisecond
 
 // ErrClosed is the cause when a record is sent after Close.
 var ErrClosed = errors.New("the sender is closed")
+
+// These are the cause of a sender's failure when one caller's context has ended: in Send, or in Close with
+// records pending. Only the error of that call matches the context's, so that no other caller takes
+// it for the end of its own.
+var (
+	ErrSendCancelled = fault.ErrSendCancelled
+	ErrAborted       = fault.ErrAborted
+)
 
 // A stopped client is gone within milliseconds, unless it was taken over and
 // cannot be cut off, or the result callback is stuck. Close waits for it this
@@ -31,7 +41,8 @@ const (
 // it aborts them and returns within a second. So to drain after a cancellation, pass
 // [context.WithoutCancel]: the delivery timeout still bounds the wait.
 //
-// Nil means that every accepted record was acknowledged. Otherwise the error
+// Nil means that every accepted record was acknowledged, or set aside by a
+// [WithBadRecordHandler]. Otherwise the error
 // joins the latched failure, the first few distinct failures that were
 // suppressed, and the number of unconfirmed records. Close may be called twice,
 // and beside any other call.
@@ -40,19 +51,22 @@ func (s *NonTransactionalSender) Close(ctx context.Context) error {
 	s.ledger.Close(failure("", -1, fault.Fatal("closed", ErrClosed)))
 	s.stopIfDrained()
 	s.wake()
+	s.flush()
 	s.mu.Unlock()
 
+	var aborted error
 	select {
 	case <-s.stopping:
 	case <-ctx.Done():
-		s.abort(ctx.Err())
+		aborted = s.abort(ctx.Err())
 	}
 	s.awaitStop(ctx)
-	logqueue.Flush(s.settings.Logger, logGrace)
-	return s.outcome()
+	s.logSuppressedCount()
+	logqueue.Flush(s.settings.logger, logGrace)
+	return s.outcome(aborted)
 }
 
-// stopIfDrained ends the engine's life once Close has nothing left to wait for.
+// stopIfDrained stops the sender once Close has nothing left to wait for.
 // Closing a client is no way to flush it. The caller holds mu.
 func (s *NonTransactionalSender) stopIfDrained() {
 	if s.ledger.Drained() {
@@ -60,21 +74,28 @@ func (s *NonTransactionalSender) stopIfDrained() {
 	}
 }
 
-func (s *NonTransactionalSender) abort(why error) {
-	err := failure("", -1, fmt.Errorf("closed before Kafka had answered: %w", why))
+// abort gives up what is pending. If that is what latches, it returns the latch as the caller of
+// Close is to see it. For nobody else does it match the end of that caller's context.
+func (s *NonTransactionalSender) abort(why error) error {
+	err := failure("", -1, fault.Pin(fmt.Errorf("%w: %s", fault.ErrAborted, why.Error()), classify.Classify(why)))
 	s.mu.Lock()
 	first := !s.ledger.Drained() && s.latch(err)
 	s.stop()
 	s.mu.Unlock()
-	if first {
-		s.logLatched(err)
+	if !first {
+		return nil
 	}
+	s.logLatched(err)
+	return failure("", -1, fmt.Errorf("%w: %w", fault.ErrAborted, why))
 }
 
 func (s *NonTransactionalSender) awaitStop(ctx context.Context) {
 	timer := time.NewTimer(stopLimit)
 	defer timer.Stop()
-	swept, done, ended := s.swept, s.engine.Done(), ctx.Done()
+	swept, done, ended := s.swept, s.done, ctx.Done()
+	if s.life.Err() == nil {
+		done = nil // other senders still have the connections
+	}
 	for swept != nil || done != nil {
 		select {
 		case <-swept:
@@ -90,18 +111,19 @@ func (s *NonTransactionalSender) awaitStop(ctx context.Context) {
 	}
 }
 
-func (s *NonTransactionalSender) outcome() error {
+func (s *NonTransactionalSender) outcome(aborted error) error {
 	s.mu.Lock()
 	first, latch := s.ledger.Err(), s.ledger.Latched()
 	causes := s.tally.causes
-	unconfirmed := s.ledger.Accepted() - s.tally.acknowledged
+	unconfirmed := s.ledger.Accepted() - s.tally.acknowledged - s.tally.setAside
 	s.mu.Unlock()
 
-	err := first
+	var err error
+	if latch != first { //nolint:errorlint // identity: a cancelled Send may have come before the latch
+		err = first
+	}
 	if latched, ok := errors.AsType[*pawl.Error](latch); ok {
-		if latch != first { //nolint:errorlint // identity: a cancelled Send may have come before the latch
-			err = multierr.Append(err, latch)
-		}
+		err = multierr.Append(err, cmp.Or(aborted, latch))
 		text := latched.Err.Error()
 		for _, c := range causes {
 			if c.text != text {

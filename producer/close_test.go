@@ -65,12 +65,16 @@ func TestCloseAbortsWhenItsContextEndsAndFailsWaitingBarriers(t *testing.T) {
 		assert.Less(t, time.Since(start), 2*time.Second)
 		requireLatched(t, err, context.DeadlineExceeded)
 		assert.ErrorContains(t, err, "unconfirmed records: 2")
-		requireLatched(t, <-waiting, context.DeadlineExceeded)
+		others := <-waiting
+		requireLatched(t, others, producer.ErrAborted)
+		assert.NotErrorIs(t, others, context.DeadlineExceeded)
 
 		require.Len(t, results, 3)
 		assert.Equal(t, producer.Result{Metadata: 1, Topic: "orders"}, results[0])
 		for i, metadata := range []int{0, 2} {
-			assert.Equal(t, producer.Result{Metadata: metadata, Topic: "orders", Partition: -1, Offset: -1, Err: s.Err()}, results[i+1])
+			got := results[i+1]
+			requireLatched(t, got.Err, s.Err())
+			assert.Equal(t, producer.Result{Metadata: metadata, Topic: "orders", Partition: -1, Offset: -1, Err: got.Err}, got)
 		}
 	})
 }

@@ -1,12 +1,9 @@
 package producer
 
 import (
-	"context"
-	"maps"
+	"cmp"
 	"slices"
 
-	"github.com/pawl/pawl/internal/connections/dialer"
-	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/usercode"
 )
 
@@ -18,12 +15,12 @@ import (
 // guard is called from many goroutines, and must return at once. A sender from
 // [NewNonTransactionalSender] or package mocks has no sockets to watch, and asks in Send instead.
 func WithWriteGuard(guard func() error) Option {
-	return func(s *engine.Settings) {
+	return func(s *settings) {
 		if guard == nil {
 			return
 		}
-		earlier := s.Destination.WriteGuard
-		s.Destination.WriteGuard = func() error {
+		earlier := s.guard
+		s.guard = func() error {
 			if earlier != nil {
 				if err := earlier(); err != nil {
 					return err
@@ -39,7 +36,7 @@ func WithWriteGuard(guard func() error) Option {
 // the failure is FATAL. Without this option a weak topic only gets a warning.
 // It needs a sender from Dial, and topics that exist already.
 func WithDurableTopicsOnly() Option {
-	return func(s *engine.Settings) { s.Destination.DurableOnly = true }
+	return func(s *settings) { s.durableOnly = true }
 }
 
 // WeakTopic is a topic where the failure of one broker can lose acknowledged records: it
@@ -49,31 +46,64 @@ type WeakTopic struct {
 	Reason string `json:"reason"` // for people, such as "min.insync.replicas is 1"
 }
 
+// WithWeakTopicHandler has fn called in place of the warning when a topic is found to be weak. It must return at once.
+func WithWeakTopicHandler(fn func(WeakTopic)) Option { return func(s *settings) { s.onWeakTopic = fn } }
+
 // WeakTopics returns the weak ones among the topics that the sender has been given, by
 // name. It never blocks. Without the DescribeConfigs permission on a topic, the sender
 // sees only its number of replicas.
 func (s *NonTransactionalSender) WeakTopics() []WeakTopic {
 	var weak []WeakTopic
-	reasons := s.settings.Destination.Topics.Weak()
-	for _, topic := range slices.Sorted(maps.Keys(reasons)) {
-		weak = append(weak, WeakTopic{Topic: topic, Reason: reasons[topic]})
+	for _, known := range s.routes.Range {
+		route, _ := known.(*route)
+		if topic := route.settings.Load(); topic != nil && topic.Weakness != "" {
+			weak = append(weak, WeakTopic{Topic: route.topic.Name, Reason: topic.Weakness})
+		}
 	}
+	slices.SortFunc(weak, func(a, b WeakTopic) int { return cmp.Compare(a.Topic, b.Topic) })
 	return weak
 }
 
 // ClusterID returns the id of the cluster that Dial reached. The sender asks each new
 // connection for its id before it writes a record there, and latches if it is another.
 //
-// It is empty for a sender from [NewNonTransactionalSender], for a Config.Version before
-// 0.11, and for brokers that give none.
-func (s *NonTransactionalSender) ClusterID() string { return s.settings.Destination.Gate.ClusterID() }
+// It is empty for a sender from [NewNonTransactionalSender], and for brokers that give none.
+func (s *NonTransactionalSender) ClusterID() string {
+	if s.client == nil {
+		return ""
+	}
+	return s.client.gate.ClusterID()
+}
 
-// newGate returns the gate for the engine's connections.
-func (s *NonTransactionalSender) newGate(life context.Context) *dialer.Gate {
-	return &dialer.Gate{Guard: s.settings.Destination.WriteGuard, Timeout: s.settings.RequestTimeout(), Refuse: func(err error) {
-		if life.Err() == nil {
-			s.fail(s.judge("", -1, err))
-			s.stop() // the latch does not, while the engine is starting
-		}
-	}}
+// ProducerID returns the id under which the sender writes, for a later sender's
+// [NonTransactionalSender.Fence]. It is -1 without idempotence, and for a sender that is not from Dial.
+func (s *NonTransactionalSender) ProducerID() int64 {
+	if s.client == nil {
+		return -1
+	}
+	return s.client.producerID
+}
+
+// Fence keeps a request of an earlier sender, which may still be in the network, from landing behind the
+// records that are sent from now on. It costs a duplicate for each partition: the first record there is
+// also written under the old id, with an epoch that makes the broker refuse that id's older batches.
+// Pipelines and package checkpoint do this for you.
+//
+// The id must be of this cluster. round is 1 for the first sender that fences it, and one more for each
+// after that. Store the id before its sender writes, and the round before you call Fence. A sender whose
+// own ProducerID is -1 cannot fence.
+func (s *NonTransactionalSender) Fence(producerID int64, round int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.flow != nil {
+		s.client.core.Fence(s.flow, producerID, round)
+	}
+}
+
+// InDoubt reports whether a request with one of the sender's records may yet land: a record is pending,
+// or was given up without an answer. After a sender that has ended in doubt, the next should fence it.
+func (s *NonTransactionalSender) InDoubt() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.flow != nil && s.flow.InDoubt()
 }

@@ -2,10 +2,13 @@ package producer
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/delivery/refusal"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -19,21 +22,66 @@ func failure(topic string, partition int32, cause error) *pawl.Error {
 }
 
 // judge returns a client's error as a failure with its verdict.
-func (s *NonTransactionalSender) judge(topic string, partition int32, cause error) *pawl.Error {
-	return failure(topic, partition, fault.Judge(s.settings.Classifier, fault.JudgeEOF(s.settings.Classifier, cause)))
+func (s *settings) judge(topic string, partition int32, cause error) *pawl.Error {
+	return failure(topic, partition, fault.Judge(s.classifier, fault.JudgeEOF(s.classifier, cause)))
 }
 
-// refuse latches a record that is refused for what it is, unless the sender
+// CutOffError is the cause for a record that was not delivered only because the sender had failed
+// for another reason. The record may be in Kafka all the same. If that reason is another record's
+// fault, errors.Is and errors.As do not reach it, so that this record is not taken for the bad one.
+type CutOffError struct {
+	// First is the sender's failure.
+	First error
+}
+
+func (e *CutOffError) Error() string { return "cut off by an earlier failure: " + e.First.Error() }
+
+// Unwrap returns First, unless that is a record's fault.
+func (e *CutOffError) Unwrap() error {
+	if blamesRecord(e.First) {
+		return nil
+	}
+	return e.First
+}
+
+func blamesRecord(err error) bool {
+	kind := refusal.Of(err)
+	return errors.Is(err, ErrInvalidRecord) || kind == refusal.Size || kind == refusal.Content
+}
+
+// cutOff returns the failure of a record of topic that shares the fate of first.
+func cutOff(topic string, first error) error {
+	var cause error = &CutOffError{first}
+	if blamesRecord(first) {
+		cause = fault.Pin(cause, classify.Verdict{Disposition: classify.Retriable, Code: "cut_off"})
+	}
+	return failure(topic, -1, cause)
+}
+
+// turnedAway returns what Send returns for a record of topic, which the ledger refuses with err.
+func turnedAway(topic string, err error) error {
+	if err != nil && blamesRecord(err) {
+		return cutOff(topic, err)
+	}
+	return err
+}
+
+// refusal returns why a record of topic is turned away whatever it is, or nil.
+func (s *NonTransactionalSender) refusal(topic string) error {
+	s.mu.Lock()
+	err := s.ledger.Refusal()
+	s.mu.Unlock()
+	return turnedAway(topic, err)
+}
+
+// refuse latches the failure of a record that is not accepted, unless the sender
 // turns every record away already, and returns what Send is to return.
 func (s *NonTransactionalSender) refuse(err *pawl.Error) error {
-	s.mu.Lock()
-	refusal := s.ledger.Refusal()
-	s.mu.Unlock()
-	if refusal != nil {
+	if refusal := s.refusal(err.Topic); refusal != nil {
 		return refusal
 	}
 	s.fail(err)
-	return s.Err()
+	return err
 }
 
 // fail latches err, or suppresses it if it is not the first.
@@ -50,14 +98,15 @@ func (s *NonTransactionalSender) fail(err *pawl.Error) {
 
 // latch reports whether err is the first to latch. The caller holds mu.
 func (s *NonTransactionalSender) latch(err *pawl.Error) bool {
-	if s.traits.Owned {
-		s.stop() // before anyone can see the latch, so that no write starts after it
-	}
 	if s.ledger.Err() == nil {
 		close(s.failed)
 	}
-	defer s.wake()
-	return s.ledger.Latch(err)
+	first := s.ledger.Latch(err)
+	if s.wrapped == nil || s.wrapped.standIn != nil {
+		s.stop() // before anyone can see the latch, so that no write starts after it
+	}
+	s.wake()
+	return first
 }
 
 func (s *NonTransactionalSender) logLatched(err *pawl.Error) {
@@ -95,8 +144,19 @@ func (s *NonTransactionalSender) logSuppressedCount() {
 }
 
 func (s *NonTransactionalSender) logFailure(level slog.Level, msg string, args ...any) {
-	if most := s.settings.FailureLevel; most != nil {
+	if most := s.settings.failureLevel; most != nil {
 		level = min(level, most.Level())
 	}
-	s.settings.Logger.Log(context.Background(), level, msg, args...)
+	s.settings.logger.Log(context.Background(), level, msg, args...)
+}
+
+// failUnlessStopped is fail for a cause that says nothing new to a sender that has stopped.
+func (s *NonTransactionalSender) failUnlessStopped(err *pawl.Error) {
+	s.mu.Lock()
+	_, running := s.senders[s]
+	first := running && s.latch(err)
+	s.mu.Unlock()
+	if first {
+		s.logLatched(err)
+	}
 }

@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/delivery/refusal"
+	"github.com/pawl/pawl/internal/delivery/transport"
 	"github.com/pawl/pawl/internal/usercode"
 )
 
@@ -23,7 +26,7 @@ func (s *NonTransactionalSender) SendMessage(ctx context.Context, m *sarama.Prod
 	}
 	r, err := encode(m)
 	if err != nil {
-		return s.refuse(s.unencodable(m.Topic, err))
+		return s.reject(r, Locator{}, s.unencodable(m.Topic, err))
 	}
 	return s.Send(ctx, r)
 }
@@ -31,7 +34,7 @@ func (s *NonTransactionalSender) SendMessage(ctx context.Context, m *sarama.Prod
 // unencodable blames the record for an encoder's error, unless that error points
 // elsewhere: an encoder may ask a schema registry, which can be down.
 func (s *NonTransactionalSender) unencodable(topic string, err error) *pawl.Error {
-	if !refusal.BlamesRecord(s.settings.Classifier.Classify(err)) {
+	if !refusal.BlamesRecord(s.settings.classifier.Classify(err)) {
 		return s.judge(topic, -1, err)
 	}
 	return invalid(topic, "encoding_failed", err)
@@ -60,41 +63,90 @@ func encode(m *sarama.ProducerMessage) (r Record, err error) {
 	return r, nil
 }
 
-// HasInterceptors reports whether Send passes records through interceptors. They may
+// HasInterceptors reports whether Send passes records through interceptors or hooks. They may
 // change a record, so [NonTransactionalSender.Check] cannot tell what becomes of it.
-func (s *NonTransactionalSender) HasInterceptors() bool { return len(s.interceptors) > 0 }
-
-// intercepted returns what the interceptors make of r. sarama would run them
-// again on every retry.
-func (s *NonTransactionalSender) intercepted(r Record) (Record, error) {
-	m := &sarama.ProducerMessage{Topic: r.Topic, Timestamp: r.Timestamp, Partition: r.Partition, Metadata: r.Metadata}
-	if r.Key != nil {
-		m.Key = sarama.ByteEncoder(bytes.Clone(r.Key))
-	}
-	if r.Value != nil {
-		m.Value = sarama.ByteEncoder(bytes.Clone(r.Value))
-	}
-	for _, h := range r.Headers {
-		m.Headers = append(m.Headers, sarama.RecordHeader{Key: []byte(h.Key), Value: bytes.Clone(h.Value)})
-	}
-	if err := s.intercept(m); err != nil {
-		return r, s.refuse(failure(r.Topic, -1, err))
-	}
-	changed, err := encode(m)
-	if err != nil {
-		return r, s.refuse(s.unencodable(r.Topic, err))
-	}
-	changed.Metadata, changed.Context = r.Metadata, r.Context
-	return changed, nil
+func (s *NonTransactionalSender) HasInterceptors() bool {
+	return s.client != nil && s.client.Intercept != nil
 }
 
-func (s *NonTransactionalSender) intercept(m *sarama.ProducerMessage) error {
-	s.intercepting.Lock()
-	defer s.intercepting.Unlock()
-	return usercode.Func{Name: "an interceptor", FatalAs: "interceptor_panicked"}.Call(func() error {
-		for _, interceptor := range s.interceptors {
+// unencoded is the error of an encoder that an interceptor has put into a message.
+type unencoded struct{ error }
+
+// interceptWith returns what passes a copy of a record through interceptors, or nil if there are none.
+func interceptWith(interceptors []sarama.ProducerInterceptor) func(context.Context, Record) (Record, transport.Done, error) {
+	if len(interceptors) == 0 {
+		return nil
+	}
+	var turn sync.Mutex // sarama never runs interceptors side by side, so neither do we
+	return func(_ context.Context, r Record) (_ Record, _ transport.Done, err error) {
+		m := toMessage(r.clone())
+		turn.Lock()
+		defer turn.Unlock()
+		defer (&usercode.Func{Name: "an interceptor", FatalAs: "interceptor_panicked"}).Catch(&err)
+		for _, interceptor := range interceptors {
 			interceptor.OnSend(m)
 		}
-		return nil
-	})
+		changed, err := encode(m)
+		if err != nil {
+			return r, nil, unencoded{err}
+		}
+		changed.Metadata, changed.Context = r.Metadata, r.Context
+		return changed, nil, nil
+	}
+}
+
+// clone returns a copy of r that shares no bytes with it.
+func (r Record) clone() Record {
+	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
+	for i := range r.Headers {
+		r.Headers[i].Value = bytes.Clone(r.Headers[i].Value)
+	}
+	return r
+}
+
+// toMessage returns r as a message that shares r's bytes. A nil ByteEncoder would count as a key.
+func toMessage(r Record) *sarama.ProducerMessage {
+	m := &sarama.ProducerMessage{Topic: r.Topic, Timestamp: r.Timestamp, Partition: r.Partition, Metadata: r.Metadata, Offset: -1}
+	if r.Key != nil {
+		m.Key = sarama.ByteEncoder(r.Key)
+	}
+	if r.Value != nil {
+		m.Value = sarama.ByteEncoder(r.Value)
+	}
+	for _, h := range r.Headers {
+		m.Headers = append(m.Headers, sarama.RecordHeader{Key: []byte(h.Key), Value: h.Value})
+	}
+	return m
+}
+
+// saramaPartitioner asks one of sarama's, about a message that it reuses.
+type saramaPartitioner struct {
+	inner      sarama.Partitioner
+	message    sarama.ProducerMessage
+	key, value sarama.ByteEncoder // pointers to these spare two allocations
+}
+
+func (p *saramaPartitioner) Partition(r *Record, l *transport.Layout) (int32, error) {
+	m := &p.message
+	m.Topic, m.Key, m.Value, m.Timestamp, m.Partition, m.Metadata = r.Topic, nil, nil, r.Timestamp, r.Partition, r.Metadata
+	if p.key = r.Key; r.Key != nil {
+		m.Key = &p.key
+	}
+	if p.value = r.Value; r.Value != nil {
+		m.Value = &p.value
+	}
+	m.Headers = slices.Grow(m.Headers[:0], len(r.Headers))[:len(r.Headers)]
+	for i, h := range r.Headers {
+		m.Headers[i].Key, m.Headers[i].Value = append(m.Headers[i].Key[:0], h.Key...), h.Value
+	}
+	choices := l.All
+	if len(l.Writable) < len(choices) {
+		dynamic, ok := p.inner.(sarama.DynamicConsistencyPartitioner)
+		choices = l.Choices(ok && dynamic.MessageRequiresConsistency(m) || !ok && p.inner.RequiresConsistency())
+	}
+	choice, err := p.inner.Partition(m, int32(len(choices))) //nolint:gosec // a count of partitions
+	if err != nil {
+		return -1, err
+	}
+	return transport.Chosen(choices, int(choice))
 }

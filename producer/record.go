@@ -6,16 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/bits"
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/fault"
 )
 
-// ErrInvalidRecord is among the causes when the sender refuses a record for what
+// ErrInvalidRecord is among the causes when a record is refused for what
 // it is: too large, without a legal topic, without a key for a compacted topic, with
-// a timestamp that Kafka cannot hold, or failing to encode. Its verdict is FATAL.
+// a timestamp that Kafka cannot hold, or failing to encode. A sender from Dial also gives it to
+// the one record for which a broker refuses a batch. Its verdict is FATAL.
 var ErrInvalidRecord = errors.New("invalid record")
 
 // Record is one record for Kafka.
@@ -52,7 +53,8 @@ type Result struct {
 	// Offset is -1 after a failure. Kafka can acknowledge a retried record
 	// without its offset, so never measure progress by it.
 	Offset int64
-	Err    error // nil, or a *pawl.Error
+	// Err is nil, or a *pawl.Error. For a record that only shares another's fate, it holds a [*CutOffError].
+	Err error
 }
 
 // What sarama adds to a record, and to each header, when it checks the size.
@@ -60,9 +62,6 @@ const (
 	recordOverhead = 36
 	headerOverhead = 10
 )
-
-// batchHeader is what a batch takes beside its records.
-const batchHeader = 61
 
 const maxTopicLength = 249
 
@@ -77,34 +76,23 @@ var minTimestamp, maxTimestamp = time.Unix(0, 0), time.Unix(0, math.MaxInt64)
 // without a key for a compacted topic. Check and Send wait for these settings, for 3
 // seconds at most, at a topic's first record and before they refuse one on their account.
 func (s *NonTransactionalSender) Check(r Record) error {
-	if s.isOrdinary(&r) {
+	return s.CheckContext(context.Background(), r)
+}
+
+// CheckContext is Check, but waits no longer than ctx lasts. It then checks what it can without the brokers.
+func (s *NonTransactionalSender) CheckContext(ctx context.Context, r Record) error {
+	if s.ordinary(&r) != nil {
 		return nil
 	}
 	err := s.check(&r)
 	if err == nil {
-		err = s.checkForTopic(context.Background(), &r)
+		err = s.checkForTopic(ctx, &r)
 	}
 	if err != nil {
 		return err
 	}
 	return nil
 }
-
-// batchSize is the size of a batch that holds only r, uncompressed, as a broker measures it.
-func batchSize(r *Record) int {
-	const fixedFields = 3 // the attributes, and two deltas of zero
-	size := fixedFields + sized(len(r.Key)) + sized(len(r.Value)) + varintSize(len(r.Headers))
-	for _, h := range r.Headers {
-		size += sized(len(h.Key)) + sized(len(h.Value))
-	}
-	return batchHeader + sized(size)
-}
-
-// sized is the size of n bytes behind their length. Null takes as much as empty.
-func sized(n int) int { return varintSize(n) + n }
-
-// varintSize is the size of n, which is not negative, in Kafka's zigzag encoding.
-func varintSize(n int) int { return bits.Len(uint(n))/7 + 1 } //nolint:gosec // a length
 
 // roughSize is the size of r as sarama reckons it, which is never too low.
 func roughSize(r *Record) int {
@@ -115,12 +103,23 @@ func roughSize(r *Record) int {
 	return size
 }
 
-// isOrdinary is the quick way to pass check and checkForTopic, which a pipeline asks twice for each
-// record. False decides nothing. The cache hears only of topics that have passed check.
-func (s *NonTransactionalSender) isOrdinary(r *Record) bool {
-	topic, size := s.settings.Destination.Topics.Current(r.Topic), roughSize(r)
-	return topic != nil && size <= s.traits.MaxRecordBytes && size+batchHeader <= topic.MaxMessageBytes &&
-		(r.Key != nil || !topic.Compacted) && r.Timestamp.IsZero() && !s.traits.NoHeaders
+// ordinary is the quick way to pass check and checkForTopic. It returns the route of r's topic, or nil,
+// which decides nothing. Only a topic that has passed check has a route.
+func (s *NonTransactionalSender) ordinary(r *Record) *route {
+	route := s.knownRoute(r.Topic)
+	if route == nil {
+		return nil
+	}
+	topic, size := route.settings.Load(), roughSize(r)
+	if topic != nil && size <= s.limits.RecordBytes && (topic.MaxMessageBytes == 0 || size+batch.HeaderSize <= topic.MaxMessageBytes) &&
+		(r.Key != nil || !topic.Compacted) && legalTime(r.Timestamp) {
+		return route
+	}
+	return nil
+}
+
+func legalTime(t time.Time) bool {
+	return t.IsZero() || !t.Before(minTimestamp) && !t.After(maxTimestamp)
 }
 
 // check is the part of Check that needs no broker.
@@ -132,14 +131,14 @@ func (s *NonTransactionalSender) check(r *Record) *pawl.Error {
 	case !legalTopic(r.Topic):
 		return invalid(r.Topic[:min(len(r.Topic), maxTopicLength)], "invalid_topic",
 			fmt.Errorf("a topic's name has up to %d letters, digits, '.', '_' and '-'", maxTopicLength))
-	case size > s.traits.MaxRecordBytes:
+	case size > s.limits.RecordBytes:
 		return invalid(r.Topic, "record_too_large",
 			fmt.Errorf("it takes %d bytes and %s allows %d; raise that and the topic's max.message.bytes, or send less",
-				size, cmp.Or(s.settings.LimitName, s.traits.LimitName), s.traits.MaxRecordBytes))
-	case !r.Timestamp.IsZero() && (r.Timestamp.Before(minTimestamp) || r.Timestamp.After(maxTimestamp)):
+				size, cmp.Or(s.settings.limitName, s.limits.LimitName), s.limits.RecordBytes))
+	case !legalTime(r.Timestamp):
 		return invalid(r.Topic, "invalid_timestamp",
 			fmt.Errorf("its timestamp, in the year %d, is not between 1970 and 2262", r.Timestamp.UTC().Year()))
-	case len(r.Headers) > 0 && s.traits.NoHeaders:
+	case len(r.Headers) > 0 && s.wrapped != nil && s.wrapped.noHeaders:
 		// The config is at fault, and not the record.
 		return failure(r.Topic, -1, fault.Fatal("headers_unsupported", errors.New("headers need a Config.Version of 0.11 or later")))
 	}

@@ -1,92 +1,101 @@
 package producer
 
 import (
-	"github.com/pawl/pawl/internal/delivery/engine"
-	"github.com/pawl/pawl/internal/delivery/envelope"
+	"time"
+
+	"github.com/pawl/pawl/internal/delivery/core"
+	"github.com/pawl/pawl/internal/delivery/ledger"
+	"github.com/pawl/pawl/internal/latency"
 	"github.com/pawl/pawl/internal/usercode"
 )
 
-// sink is the sender as its engine sees it.
-type sink struct{ *NonTransactionalSender }
+// result is what became of the records of one entry of the ledger.
+type result struct {
+	entry     *ledger.Entry
+	notes     []core.Note // one for each record, if anybody listens
+	payload   int
+	partition int32
+	offset    int64 // of the first record, or -1
+	err       error
+	count     *uint64 // in the sender's tally
+}
 
-func (s sink) Acked(e *envelope.Envelope, partition int32, offset int64) {
-	if len(s.settings.Observers) > 0 {
-		s.report(e, partition, offset, nil)
+// original is the Metadata of a note whose record the interceptors may have changed.
+type original struct{ *Record }
+
+// listens reports whether the sender has a callback for results.
+func (s *settings) listens() bool { return s.onResult != nil || len(s.observers) > 0 }
+
+// finish settles r once the callbacks have had it. They run on another goroutine, in the order of these
+// calls. The caller holds mu, and calls wakeAll.
+func (s *NonTransactionalSender) finish(r result) {
+	if len(r.notes) == 0 && len(s.results) == 0 {
+		s.settle(r)
+	} else if s.results = append(s.results, r); len(s.results) == 1 {
+		go s.reportAll() // Close waits for swept
 	}
+}
+
+func (s *NonTransactionalSender) reportAll() {
 	s.mu.Lock()
-	if s.ledger.Ack(&e.Entry) {
-		s.tally.acknowledged++
-		s.countTraffic(e)
-		s.acknowledged(e)
-		s.stopIfDrained()
-		if s.traits.Owned && !s.sweeping {
-			s.envelopes.Put(e)
+	defer s.mu.Unlock()
+	for len(s.results) > 0 {
+		r := s.results[0]
+		s.mu.Unlock()
+		s.report(r)
+		s.mu.Lock()
+		s.results[0], s.results = result{}, s.results[1:]
+		s.settle(r)
+		s.wakeAll()
+	}
+}
+
+// report calls the callbacks.
+func (s *NonTransactionalSender) report(r result) {
+	for i, note := range r.notes {
+		heard := Result{Metadata: note.Metadata, Topic: r.entry.Topic, Partition: r.partition, Offset: r.offset, Err: r.err}
+		if o, ok := note.Metadata.(original); ok {
+			heard.Metadata = o.Metadata
 		}
-	}
-	s.mu.Unlock()
-}
-
-func (s sink) Failed(e *envelope.Envelope, partition int32, cause error) {
-	err := s.judge(e.Topic, partition, s.blame(e, cause))
-	s.fail(err)
-	s.lose(e, partition, err, &s.tally.failed)
-}
-
-func (s sink) Aborted(e *envelope.Envelope) {
-	s.mu.Lock()
-	err := s.ledger.Latched()
-	s.mu.Unlock()
-	// The engine is stopped only when the sender has latched or has nothing pending.
-	if err != nil {
-		s.lose(e, -1, err, &s.tally.aborted)
+		if r.offset >= 0 {
+			heard.Offset += int64(i)
+		}
+		s.call(heard.Topic, func() {
+			if note.Done != nil {
+				note.Done(heard.Partition, heard.Offset, heard.Err)
+			}
+			for _, observe := range s.settings.observers {
+				observe(heard)
+			}
+			if s.settings.onResult != nil {
+				s.settings.onResult(heard)
+			}
+		})
 	}
 }
 
-func (s sink) Broken(topic string, partition int32, cause error) {
-	s.fail(s.judge(topic, partition, cause))
-}
-
-func (s sink) Stopped(cause error) {
-	s.Broken("", -1, cause)
-	s.stop()
-}
-
-func (s sink) Retrying(cause error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.tally.cause, s.tally.causeAt = cause, s.now()
-}
-
-func (s sink) Pending() int { return s.Stats().PendingRecords }
-
-// lose settles e as unconfirmed, and counts it. The sender has latched.
-func (s *NonTransactionalSender) lose(e *envelope.Envelope, partition int32, err error, count *uint64) {
-	if len(s.settings.Observers) > 0 {
-		s.report(e, partition, -1, err)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ledger.Fail(&e.Entry, err) {
-		*count++
-		s.stopIfDrained()
-	}
-}
-
-// report gives e's first result to the callback.
-func (s *NonTransactionalSender) report(e *envelope.Envelope, partition int32, offset int64, err error) {
+// call runs a result callback, and latches if it panics.
+func (s *NonTransactionalSender) call(topic string, callback func()) {
 	s.reporting.Lock()
 	defer s.reporting.Unlock()
-	if e.Reported {
-		return
+	if err := (usercode.Func{Name: "the result callback", FatalAs: "callback_panicked"}).Call(func() error { callback(); return nil }); err != nil {
+		s.fail(failure(topic, -1, err))
 	}
-	e.Reported = true
-	panicked := usercode.Func{Name: "the result callback", FatalAs: "callback_panicked"}.Call(func() error {
-		for _, observe := range s.settings.Observers {
-			observe(engine.Result{Metadata: e.Metadata, Topic: e.Topic, Partition: partition, Offset: offset, Err: err})
-		}
-		return nil
-	})
-	if panicked != nil {
-		s.fail(failure(e.Topic, partition, panicked))
+}
+
+// settle lets barriers pass r's records, unless the sender has latched. The caller holds mu, and calls wakeAll.
+func (s *NonTransactionalSender) settle(r result) {
+	_, before := s.ledger.Pending()
+	records := uint64(s.ledger.Settle(r.entry)) //nolint:gosec // a count
+	_, after := s.ledger.Pending()
+	s.buffered -= before - after
+	if *r.count += records; r.err == nil {
+		s.tally.traffic.Bytes += uint64(r.payload) //nolint:gosec // a length
+		(*latency.Histogram)(&s.tally.traffic.Latency).ObserveMany(max(s.clock-r.entry.Since, time.Duration(0)), records)
+	}
+	if _, running := s.senders[s]; running {
+		s.stopIfDrained()
+	} else if s.ledger.Oldest() == nil {
+		close(s.swept)
 	}
 }

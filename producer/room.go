@@ -2,7 +2,11 @@ package producer
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+
+	"github.com/pawl/pawl/internal/fault"
 )
 
 // TrySend is Send for a host that must not block. If Send would have to wait, it reports
@@ -11,41 +15,13 @@ import (
 //
 // Interceptors run again for a record that is tried again.
 func (s *NonTransactionalSender) TrySend(r Record) (taken bool, err error) {
-	if len(s.interceptors) > 0 {
-		if r, err = s.intercepted(r); err != nil {
-			return false, err
-		}
+	if err = s.send(context.Background(), &r, &sending{}); err == errNoRoom { //nolint:errorlint // it is never wrapped
+		return false, nil
 	}
-	ready, refused := s.admitNow(&r)
-	if refused != nil {
-		return false, s.refuse(refused)
-	}
-	trace := traceContext(context.Background(), &r)
-	if s.settings.TraceHeaders != nil {
-		if err := s.addTraceHeaders(trace, &r); err != nil {
-			return false, err
-		}
-	}
-	size := measure(&r)
-	s.mu.Lock()
-	if err = s.ledger.Refusal(); err != nil || !ready || s.pacerFull() || !s.ledger.HasRoom(size.cost()) {
-		if ready {
-			s.endLingerIfDue()
-		}
-		s.wanted, s.unready = size.cost(), !ready
-		s.mu.Unlock()
-		return false, err
-	}
-	e := size.pack(s.envelopes.Get(size.buffer, size.small()), &r)
-	e.Since = s.sendTime()
-	_ = s.ledger.Offer(&e.Entry) // there is room, and no refusal
-	s.wanted = 0
-	s.accepted(e, e.Since)
-	s.paused.fire() // or a host that polls would keep the window from ever easing for a paused Send
-	s.mu.Unlock()
-	e.Carrier.Submit(trace)
-	return true, nil
+	return err == nil, err
 }
+
+var errNoRoom = errors.New("the sender had no room for the record")
 
 // Room returns a channel that closes when TrySend is worth calling: there is room for the
 // record that it last turned down, or the sender has failed or been closed. Another
@@ -56,6 +32,7 @@ func (s *NonTransactionalSender) Room() <-chan struct{} {
 	if s.hasRoom() {
 		return decided
 	}
+	s.waiters[s] = struct{}{}
 	return s.room.wait()
 }
 
@@ -78,22 +55,98 @@ func (s *NonTransactionalSender) WaitForRoom(ctx context.Context) error {
 
 // The caller of each of the following holds mu.
 
-func (s *NonTransactionalSender) pacerFull() bool { return s.traits.Paced && s.pacer.Full() }
+// blocked is a call of Send that waits for room.
+type blocked struct {
+	cost  int
+	woken signal
+}
+
+// reserve returns nil once the sender can accept a record that takes about cost bytes. It releases
+// mu while it waits. It needs no timer: some pending record is older, and its timeout wakes everyone.
+func (s *NonTransactionalSender) reserve(ctx context.Context, topic string, cost int, o *sending) error {
+	if records, _ := s.ledger.Pending(); records < sampleFrom || s.ledger.Accepted()%sampleEvery == 0 {
+		s.readClock()
+	}
+	if err := s.ledger.Refusal(); err != nil {
+		return turnedAway(topic, err)
+	}
+	if o.since = s.clock; len(s.blocked) == 0 && s.fits(cost) && (o.waits || !s.pacing()) {
+		return nil
+	}
+	if !s.fits(cost) {
+		s.flush() // no batch fills while the source waits
+	}
+	if !o.waits {
+		s.wanted = cost
+		return errNoRoom
+	}
+	b := &blocked{cost: cost}
+	s.blocked = append(s.blocked, b)
+	for !s.ledger.Refuses() && ctx.Err() == nil && (s.blocked[0] != b || !s.fits(cost)) {
+		s.await(ctx, &b.woken)
+	}
+	s.blocked = slices.DeleteFunc(s.blocked, func(other *blocked) bool { return other == b })
+	s.readClock()
+	s.wake() // the next in line looks again once this record is accepted
+	if ctx.Err() != nil {
+		return s.giveUp(ctx, topic)
+	}
+	return turnedAway(topic, s.ledger.Refusal())
+}
+
+// await waits for event or for the end of ctx, and releases mu meanwhile.
+func (s *NonTransactionalSender) await(ctx context.Context, event *signal) {
+	fired := event.wait()
+	s.waiters[s] = struct{}{}
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	select {
+	case <-fired:
+	case <-ctx.Done():
+	}
+}
+
+// giveUp leaves a hole for a Send whose context has ended. Only that call's error matches the context's.
+func (s *NonTransactionalSender) giveUp(ctx context.Context, topic string) error {
+	if err := s.ledger.Refusal(); err != nil {
+		return turnedAway(topic, err)
+	}
+	s.ledger.Hole(fault.SendCancelled(topic, errors.New(ctx.Err().Error())))
+	close(s.failed)
+	s.wake()
+	return fault.SendCancelled(topic, ctx.Err())
+}
+
+// fits reports whether the buffer has room for cost bytes. A sender that shares it takes no more than
+// it leaves free, so those whose topics have stalled never fill it.
+func (s *NonTransactionalSender) fits(cost int) bool {
+	records, own := s.ledger.Pending()
+	if len(s.senders) > 1 {
+		own += s.buffered
+	}
+	return records == 0 || own+cost <= s.settings.maxBufferedBytes
+}
+
+// pacing reports whether the source should wait for a broker to catch up.
+func (s *NonTransactionalSender) pacing() bool { return s.flow != nil && s.client.core.Paused(s.flow) }
 
 func (s *NonTransactionalSender) hasRoom() bool {
-	return s.ledger.Refuses() || !s.unready && !s.pacerFull() && s.ledger.HasRoom(s.wanted)
+	return s.ledger.Refuses() || !s.unready && len(s.blocked) == 0 && s.fits(s.wanted) && !s.pacing()
 }
 
 // wake frees those whose wait is over.
 func (s *NonTransactionalSender) wake() {
-	if s.paused == nil && s.room == nil {
-		return
+	if len(s.blocked) > 0 && (s.ledger.Refuses() || s.fits(s.blocked[0].cost)) {
+		s.blocked[0].woken.fire()
 	}
-	if s.ledger.Refuses() || !s.traits.Paced || s.pacer.Eased() {
+	if s.paused != nil && (s.ledger.Refuses() || !s.pacing()) {
 		s.paused.fire()
-		if s.room != nil && s.hasRoom() {
-			s.room.fire()
-		}
+	}
+	if s.room != nil && s.hasRoom() {
+		s.room.fire()
+	}
+	if len(s.blocked) == 0 && s.paused == nil && s.room == nil {
+		delete(s.waiters, s)
 	}
 }
 

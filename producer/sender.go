@@ -2,16 +2,15 @@ package producer
 
 import (
 	"context"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/IBM/sarama"
-
-	"github.com/pawl/pawl/internal/delivery/engine"
-	"github.com/pawl/pawl/internal/delivery/envelope"
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/delivery/core"
 	"github.com/pawl/pawl/internal/delivery/ledger"
-	"github.com/pawl/pawl/internal/delivery/pace"
-	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/delivery/transport"
 )
 
 // NonTransactionalSender writes records to Kafka at least once. Its first
@@ -22,39 +21,31 @@ import (
 // each, through retries. If the sender is from Dial, none lands behind one that
 // has failed, so a replay brings no record for the first time out of order.
 type NonTransactionalSender struct {
-	settings *engine.Settings
-	engine   engine.Engine
-	traits   engine.Traits
-	born     time.Time // zero of the sender's clock
+	*hub
+	settings *settings
+	// A sender has either a flow in its client's core, or a producer that it wraps.
+	flow    *core.Flow
+	wrapped *wrapped
 
-	stop     context.CancelFunc // ends the engine's life: only when latched or drained
-	stopping <-chan struct{}    // closed by stop
-	failed   chan struct{}      // closed once the ledger has an error
-	swept    chan struct{}      // closed after stop, once every record has its result
+	stopping chan struct{} // closed once it has latched or drained, and writes no more
+	swept    chan struct{} // closed after that, once every record has its result
+	failed   chan struct{} // closed once the ledger has an error
 
-	envelopes *envelope.Pool // under mu, but for Single
-	rooms     sync.Pool      // of the channels on which Send waits
+	routes    sync.Map // of the topics that it has been given, by name
+	lastRoute atomic.Pointer[route]
+	handling  sync.Mutex // serialises the handler of bad records
 
-	interceptors []sarama.ProducerInterceptor
-	intercepting sync.Mutex // sarama never runs interceptors side by side, so neither do we
-	reporting    sync.Mutex // serialises the result callback, and guards Envelope.Reported
+	// The rest is under mu.
+	ledger   *ledger.Ledger
+	tally    tally
+	results  []result // that wait for the callbacks; the first is being reported
+	rejected int      // records in a row that Send has found bad
 
-	mu     sync.Mutex // guards the rest; never held over the user's code, loggers included
-	ledger *ledger.Ledger[*envelope.Envelope]
-	pacer  pace.Pacer
-	tally  tally
-	clock  time.Duration // its last reading under mu
-	// flushedAt is how many records had been accepted when endLingerIfDue last acted.
-	flushedAt uint64
-
-	paused   signal // for the calls of Send that the pacer holds
-	progress signal // for an engine that waits for an acknowledgement
-	room     signal // for Room
-	wanted   int    // the cost of the record that TrySend last turned down
-	unready  bool   // it did so for want of the topic's settings
-
-	// sweeping ends the reuse of envelopes: the sweep holds them outside the lock.
-	sweeping bool
+	blocked []*blocked // served in order
+	paused  signal     // for the calls of Send that wait for a broker to catch up
+	room    signal     // for Room
+	wanted  int        // the cost of the record that TrySend last turned down
+	unready bool       // it did so for want of the topic's settings
 }
 
 // Sender is a shorter name for the same type.
@@ -72,105 +63,91 @@ type Sender = NonTransactionalSender
 // cannot lose a record. If the cause is ctx, records that were accepted before
 // still drain, and earlier barriers may pass.
 func (s *NonTransactionalSender) Send(ctx context.Context, r Record) error {
-	if len(s.interceptors) > 0 {
-		var err error
-		if r, err = s.intercepted(r); err != nil {
-			return err
-		}
-	}
-	return s.send(ctx, &r)
+	return s.send(ctx, &r, &sending{waits: true})
 }
 
-func (s *NonTransactionalSender) send(ctx context.Context, r *Record) error {
-	if err := s.admit(ctx, r); err != nil {
-		return s.refuse(err)
+// SendAt is Send with the place to report to a [WithBadRecordHandler] if the record proves to be bad.
+func (s *NonTransactionalSender) SendAt(ctx context.Context, r Record, at Locator) error {
+	return s.send(ctx, &r, &sending{waits: true, at: at})
+}
+
+// sending is what goes with a record through Send.
+type sending struct {
+	waits    bool // it is not TrySend
+	at       Locator
+	since    time.Duration
+	original *Record        // a copy of what the interceptors were given, for the handler of bad records
+	done     transport.Done // or nil
+}
+
+func (s *NonTransactionalSender) send(ctx context.Context, r *Record, o *sending) error {
+	if s.HasInterceptors() {
+		return s.intercept(ctx, r, o)
+	}
+	refused, err := s.offer(ctx, r, o)
+	if refused != nil {
+		return s.reject(*r, o.at, refused)
+	}
+	return err
+}
+
+// intercept sends what the interceptors make of r.
+func (s *NonTransactionalSender) intercept(ctx context.Context, r *Record, o *sending) error {
+	changed, done, err := s.client.Intercept(traceContext(ctx, r), *r)
+	if bad, ok := errors.AsType[unencoded](err); ok {
+		return s.reject(*r, o.at, s.unencodable(r.Topic, bad.error))
+	} else if err != nil {
+		return s.refuse(failure(r.Topic, -1, err))
+	}
+	if o.done = done; s.settings.onBadRecord != nil {
+		o.original = new(r.clone())
+	}
+	refused, err := s.offer(ctx, &changed, o)
+	if refused != nil {
+		err = refused
+	}
+	if err != nil && done != nil {
+		s.call(r.Topic, func() { done(-1, -1, err) })
+	}
+	if refused != nil {
+		return s.reject(*r, o.at, refused)
+	}
+	return err
+}
+
+// offer accepts r, unless it is refused for what it is or there is another error.
+func (s *NonTransactionalSender) offer(ctx context.Context, r *Record, o *sending) (refused *pawl.Error, err error) {
+	patience := ctx
+	if !o.waits {
+		if patience = noWait; s.undecided(r) {
+			s.mu.Lock()
+			s.unready = true
+			s.mu.Unlock()
+			if err := s.refusal(r.Topic); err != nil {
+				return nil, err
+			}
+			return nil, errNoRoom
+		}
+	}
+	route, refused := s.admit(patience, r)
+	if refused != nil {
+		return refused, nil
 	}
 	if ctx.Err() != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return s.giveUp(ctx, r.Topic)
+		return nil, s.giveUp(ctx, r.Topic)
 	}
-	trace := traceContext(ctx, r)
-	if s.settings.TraceHeaders != nil {
-		if err := s.addTraceHeaders(trace, r); err != nil {
-			return err
+	if s.settings.traceHeaders != nil {
+		r = new(*r)
+		if err := s.addTraceHeaders(traceContext(ctx, r), r); err != nil {
+			return nil, err
 		}
 	}
-	size := measure(r)
-
-	var e *envelope.Envelope
-	if !size.small() {
-		e = size.pack(s.envelopes.Single(size.buffer), r)
+	if route == nil {
+		return nil, s.wrapped.accept(ctx, r, o)
 	}
-	s.mu.Lock()
-	if e == nil {
-		e = size.pack(s.envelopes.Small(size.buffer), r)
-	}
-	now := s.sendTime()
-	e.Since = now
-	err := s.ledger.Offer(&e.Entry)
-	if err == nil && e.State() == ledger.Waiting {
-		err, now = s.awaitRoom(ctx, e), s.now()
-	}
-	if err != nil {
-		s.mu.Unlock()
-		return err
-	}
-	s.accepted(e, now)
-	var pause <-chan struct{}
-	if s.pacerFull() && !s.ledger.Refuses() {
-		pause = s.paused.wait()
-	}
-	s.mu.Unlock()
-	e.Carrier.Submit(trace)
-	if pause != nil {
-		s.endLinger()
-		select {
-		case <-pause:
-		case <-ctx.Done():
-		}
-	}
-	return nil
-}
-
-// awaitRoom waits until the ledger accepts e or turns it away. It needs no timer:
-// some pending record is older than e, and its timeout wakes everyone.
-// The caller holds mu, which is released meanwhile.
-func (s *NonTransactionalSender) awaitRoom(ctx context.Context, e *envelope.Envelope) error {
-	room, ok := s.rooms.Get().(chan struct{})
-	if !ok {
-		room = make(chan struct{}, 1)
-	}
-	e.Room = room
-	s.endLingerIfDue()
-	s.mu.Unlock()
-	select {
-	case <-room:
-		s.mu.Lock()
-	case <-ctx.Done():
-		s.mu.Lock()
-		if e.State() == ledger.Waiting {
-			_ = s.giveUp(ctx, e.Topic) // returned below
-		}
-		<-room // whichever way e left the queue, it was woken
-	}
-	e.Room = nil
-	s.rooms.Put(room)
-	if e.State() == ledger.Refused {
-		return s.ledger.Refusal()
-	}
-	return nil
-}
-
-// giveUp leaves a hole for a Send whose context has ended. The caller holds mu.
-func (s *NonTransactionalSender) giveUp(ctx context.Context, topic string) error {
-	if err := s.ledger.Refusal(); err != nil {
-		return err
-	}
-	s.ledger.Hole(fault.SendCancelled(topic, ctx.Err()))
-	close(s.failed)
-	s.wake()
-	return s.ledger.Err()
+	return nil, s.accept(ctx, route, r, o)
 }
 
 // Err returns the failure that the sender has latched, or nil. Reading it does
@@ -184,4 +161,6 @@ func (s *NonTransactionalSender) Err() error {
 // Failed returns a channel that closes when Err becomes non-nil.
 func (s *NonTransactionalSender) Failed() <-chan struct{} { return s.failed }
 
-func (s *NonTransactionalSender) now() time.Duration { return time.Since(s.born) }
+func (s *NonTransactionalSender) judge(topic string, partition int32, cause error) *pawl.Error {
+	return s.settings.judge(topic, partition, cause)
+}

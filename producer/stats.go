@@ -11,7 +11,7 @@ import (
 type Stats struct {
 	Accepted     uint64
 	Acknowledged uint64
-	Failed       uint64 // the client gave up on them
+	Failed       uint64 // refused, or given up by the client
 	Aborted      uint64 // cut off by the latch or by Close
 
 	PendingRecords int
@@ -34,13 +34,10 @@ type Stats struct {
 // tally is what the sender counts beside its ledger.
 type tally struct {
 	acknowledged, failed, aborted uint64
+	setAside                      uint64 // those of failed that the handler of bad records took
 
-	traffic trafficTally
-
-	cause   error // the last that the engine was retrying
-	causeAt time.Duration
-
-	nextThrottleLog time.Duration
+	traffic         Traffic
+	throttledBefore time.Duration // the connections' total when the sender was made
 
 	suppressed     uint64
 	unlogged       uint64      // suppressed failures that await the next count
@@ -57,23 +54,31 @@ type cause struct {
 func (s *NonTransactionalSender) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := s.now()
-	st := Stats{
-		Accepted:     s.ledger.Accepted(),
-		Acknowledged: s.tally.acknowledged,
-		Failed:       s.tally.failed,
-		Aborted:      s.tally.aborted,
+	return s.stats(s.now())
+}
 
-		Throttled:     s.pacer.Throttled(now, throttleLingers),
-		ThrottledTime: s.pacer.ThrottledTime(now),
-	}
+// throttleLingers is how long a quota counts as in force after a pause, since it lets bursts through
+// between them. That is Kafka's default quota window.
+const throttleLingers = 11 * time.Second
+
+// stats needs mu.
+func (s *NonTransactionalSender) stats(now time.Duration) Stats {
+	st := Stats{Accepted: s.ledger.Accepted(), Acknowledged: s.tally.acknowledged, Failed: s.tally.failed, Aborted: s.tally.aborted}
 	st.PendingRecords, st.PendingBytes = s.ledger.Pending()
-	if oldest := s.ledger.Oldest(); oldest != nil {
-		st.OldestPendingAge, st.OldestPendingTopic = now-oldest.Item.Since, oldest.Item.Topic
-		if s.pacer.Throttled(now, 0) { // a timeout meanwhile is only its effect
-			st.LastCause = errThrottled
-		} else if s.tally.causeAt >= oldest.Item.Since {
-			st.LastCause = s.tally.cause
+	oldest := s.ledger.Oldest()
+	if oldest != nil {
+		st.OldestPendingAge, st.OldestPendingTopic = now-oldest.Since, oldest.Topic
+	}
+	if s.client == nil {
+		return st
+	}
+	until, total := s.client.core.Throttled(now)
+	st.Throttled, st.ThrottledTime = until > 0 && now < until+throttleLingers, total-s.tally.throttledBefore
+	if oldest != nil {
+		if route := s.client.routes[oldest.Topic]; until > 0 && (now < until || until >= oldest.Since && until > route.causeAt) {
+			st.LastCause = errThrottled // a timeout meanwhile is only its effect
+		} else if route.causeAt >= oldest.Since {
+			st.LastCause = route.cause
 		}
 	}
 	return st

@@ -4,9 +4,15 @@ import (
 	"context"
 	"slices"
 
-	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/usercode"
 )
+
+// WithTraceHeaders has fn asked for the headers that carry a record's trace. It gets the record's
+// Context, or else that of Send. Each header replaces the record's own of that key, and one with a
+// nil value only removes them. Package otelpawl has this for OpenTelemetry.
+func WithTraceHeaders(fn func(context.Context) []Header) Option {
+	return func(s *settings) { s.traceHeaders = fn }
+}
 
 // traceContext returns the context that holds r's span. sent is the one that it was sent with.
 func traceContext(sent context.Context, r *Record) context.Context {
@@ -19,9 +25,9 @@ func traceContext(sent context.Context, r *Record) context.Context {
 // addTraceHeaders gives r, which has been admitted, a new slice of headers with its trace. If
 // the sender would refuse it with them, r stays as it is: a trace is not worth a record.
 func (s *NonTransactionalSender) addTraceHeaders(ctx context.Context, r *Record) error {
-	var trace []engine.Header
+	var trace []Header
 	if err := (usercode.Func{Name: "the trace propagator", FatalAs: "callback_panicked"}).Call(func() error {
-		trace = s.settings.TraceHeaders(ctx)
+		trace = s.settings.traceHeaders(ctx)
 		return nil
 	}); err != nil {
 		return s.refuse(failure(r.Topic, -1, err))
@@ -32,20 +38,20 @@ func (s *NonTransactionalSender) addTraceHeaders(ctx context.Context, r *Record)
 	traced := *r
 	traced.Headers = make([]Header, 0, len(r.Headers)+len(trace))
 	for _, h := range r.Headers {
-		if !slices.ContainsFunc(trace, func(t engine.Header) bool { return t.Key == h.Key }) {
+		if !slices.ContainsFunc(trace, func(t Header) bool { return t.Key == h.Key }) {
 			traced.Headers = append(traced.Headers, h)
 		}
 	}
 	for _, h := range trace {
 		if h.Value != nil {
-			traced.Headers = append(traced.Headers, Header(h))
+			traced.Headers = append(traced.Headers, h)
 		}
 	}
 	if s.check(&traced) != nil {
 		return nil //nolint:nilerr // the record goes without its trace
 	}
-	if cache := s.settings.Destination.Topics; cache != nil {
-		if known := cache.Known(r.Topic); known != nil && s.misfit(&traced, known) != nil {
+	if s.client != nil {
+		if known := s.route(r.Topic).settings.Load(); known != nil && s.misfit(&traced, known) != nil {
 			return nil //nolint:nilerr // the record goes without its trace
 		}
 	}

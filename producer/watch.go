@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/fault"
 )
 
@@ -24,75 +23,75 @@ const (
 	stallWithoutCause = 5 * time.Second
 )
 
-// watch is the sender's one goroutine. It enforces the delivery timeout and
-// reports stalls until the engine is stopped, and then settles what is left.
-func (s *NonTransactionalSender) watch() {
-	defer close(s.swept)
+// watch enforces the delivery timeout and reports stalls, for all of h's senders.
+func (h *hub) watch(every time.Duration) {
 	var stall stallLog
 	nextCount := logEvery
-	timeout := s.settings.DeliveryTimeout
-	timer := time.NewTimer(min(watchEvery, timeout))
+	timer := time.NewTimer(every)
 	defer timer.Stop()
 	for {
 		select {
-		case <-s.stopping:
-			s.sweep()
-			s.logSuppressedCount()
+		case <-h.life.Done():
 			return
 		case <-timer.C:
 		}
-		s.tick()
-		st := s.Stats()
-		if st.OldestPendingAge >= timeout {
-			s.timeOut(st)
-			continue
+		wait, count := every, h.now() >= nextCount
+		var worst *NonTransactionalSender
+		var worstStats Stats
+		for _, s := range h.tick(count) {
+			st := s.Stats()
+			if left := s.settings.deliveryTimeout - st.OldestPendingAge; left <= 0 {
+				s.timeOut(st)
+			} else if wait = min(wait, left); worst == nil || st.OldestPendingAge > worstStats.OldestPendingAge {
+				worst, worstStats = s, st
+			}
+			if count {
+				s.logSuppressedCount()
+			}
 		}
-		timer.Reset(min(watchEvery, timeout-st.OldestPendingAge))
-		stall.observe(s, st)
-		if now := s.now(); now >= nextCount {
-			nextCount = now + logEvery
-			s.logSuppressedCount()
+		if timer.Reset(wait); count {
+			nextCount = h.now() + logEvery
 		}
+		stall.observe(worst, worstStats)
 	}
 }
 
+// tick lets the pacers notice an outage, and has TrySend look at a new topic again. It returns all the
+// senders, or those with a pending record.
+func (h *hub) tick(all bool) (senders []*NonTransactionalSender) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.readClock(); h.client != nil {
+		h.client.core.Tick(h.clock)
+	}
+	for s := range h.senders {
+		if s.unready = false; all || s.ledger.Oldest() != nil {
+			senders = append(senders, s)
+		}
+	}
+	h.wakeAll()
+	return senders
+}
+
 func (s *NonTransactionalSender) timeOut(st Stats) {
-	cause := fmt.Errorf("%w: no acknowledgement within %v", ErrDeliveryTimeout, s.settings.DeliveryTimeout)
+	cause := fmt.Errorf("%w: no acknowledgement within %v", ErrDeliveryTimeout, s.settings.deliveryTimeout)
 	if st.LastCause != nil {
 		cause = fmt.Errorf("%w; last seen: %w", cause, st.LastCause)
 	}
 	s.fail(failure(st.OldestPendingTopic, -1, fault.Unavailable("delivery_timeout", cause)))
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.stop()
-}
-
-// sweep settles the records that the stopped engine does not report in time.
-func (s *NonTransactionalSender) sweep() {
-	timer := time.NewTimer(engine.LateResults)
-	defer timer.Stop()
-	select {
-	case <-s.engine.Done():
-	case <-timer.C:
-	}
-	for {
-		s.mu.Lock()
-		s.sweeping = true
-		oldest := s.ledger.Oldest()
-		s.mu.Unlock()
-		if oldest == nil {
-			return
-		}
-		sink{s}.Aborted(oldest.Item)
-	}
 }
 
 // stallLog warns while records are stuck, and says when they move again.
 type stallLog struct {
-	stalled  bool
+	stalled  *NonTransactionalSender // or nil
 	nextWarn time.Duration
 }
 
+// observe takes the sender with the oldest pending record, which is nil if there is none.
 func (l *stallLog) observe(s *NonTransactionalSender, st Stats) {
-	log, now := s.settings.Logger, s.now()
 	if st.Throttled && errors.Is(st.LastCause, ErrThrottled) {
 		return // that has its own line, and is no stall
 	}
@@ -100,19 +99,20 @@ func (l *stallLog) observe(s *NonTransactionalSender, st Stats) {
 	if st.LastCause != nil {
 		patience = stallWithCause
 	}
-	if st.OldestPendingAge < min(patience, s.settings.DeliveryTimeout/2) {
-		if l.stalled && s.Err() == nil {
-			log.Info("delivery has resumed")
+	if s == nil || st.OldestPendingAge < min(patience, s.settings.deliveryTimeout/2) {
+		if l.stalled != nil && l.stalled.Err() == nil {
+			l.stalled.settings.logger.Info("delivery has resumed")
 		}
 		*l = stallLog{}
 		return
 	}
+	now := s.now()
 	if now < l.nextWarn {
 		return
 	}
-	l.stalled, l.nextWarn = true, now+logEvery
-	log = log.With("topic", st.OldestPendingTopic, "oldest_pending", st.OldestPendingAge.Round(time.Millisecond),
-		"pending_records", st.PendingRecords, "delivery_timeout", s.settings.DeliveryTimeout)
+	l.stalled, l.nextWarn = s, now+logEvery
+	log := s.settings.logger.With("topic", st.OldestPendingTopic, "oldest_pending", st.OldestPendingAge.Round(time.Millisecond),
+		"pending_records", st.PendingRecords, "delivery_timeout", s.settings.deliveryTimeout)
 	if st.LastCause == nil {
 		log.Warn("delivery has stalled; still waiting", "cause", "no answer from the broker")
 		return

@@ -12,10 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/producer"
 )
@@ -89,30 +87,4 @@ func TestAnyClusterRefusesSaramasSequenceWrap(t *testing.T) {
 	ends, err := c.EndOffsets(ctx, topic)
 	require.NoError(t, err)
 	assert.EqualValues(t, 1+(2+1)+(5+1), ends[0], "a refused batch is not written")
-}
-
-func TestProducerRenewalsLoseRepeatAndReorderNothing(t *testing.T) {
-	const renewAfter = 500
-	c, ctx := cluster(t), testContext(t)
-	topic := newTopic(t, c, kafkatest.Topic{Partitions: 3})
-	j := newJob(t, c, saramaEngine, topic, endless, func(s *engine.Settings) { s.RenewAfter = renewAfter })
-	j.client.addrs = c.Addrs(kafkatest.Proxied)
-	j.start()
-	for round := range int32(9) {
-		j.advance()
-		require.NoError(t, c.MoveLeader(ctx, topic, round%3, round/3))
-		c.CutConnections()
-	}
-	j.finishUnharmed()
-
-	written := map[int64]int{} // by producer ID
-	require.NoError(t, c.ReadTopic(ctx, topic, func(r *kgo.Record) error {
-		written[r.ProducerID]++
-		return nil
-	}))
-	t.Logf("%d producers", len(written))
-	assert.Greater(t, len(written), 2)
-	for id, n := range written {
-		assert.LessOrEqual(t, n, renewAfter, "producer %d", id)
-	}
 }

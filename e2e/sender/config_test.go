@@ -96,7 +96,6 @@ func TestPartitionerThatFailsLatches(t *testing.T) {
 					}
 					return 0
 				}}
-				// franz-go places a topic's first records on its own goroutine, and the rest in Send.
 				for _, warm := range []int{0, 1} {
 					s := f.dial(c)
 					f.deliver(s, topic, 0, warm)
@@ -106,7 +105,7 @@ func TestPartitionerThatFailsLatches(t *testing.T) {
 					assert.EqualValues(t, -1, failure.Partition)
 					assert.NotContains(t, err.Error(), "secret")
 					require.Error(t, s.Close(f.ctx))
-					assert.EqualValues(t, 1, s.Stats().Failed)
+					assert.EqualValues(t, warm, s.Stats().Accepted)
 				}
 			})
 		})

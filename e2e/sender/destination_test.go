@@ -3,8 +3,10 @@ package sender
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -101,12 +103,13 @@ func TestSenderBelongsToOneCluster(t *testing.T) {
 func TestWeakTopicIsWarnedOfOnce(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		f.createTopic("sound", 1, map[string]string{"min.insync.replicas": "2"})
-		s := f.dial(client{})
+		s := f.dial(client{}, producer.WithFailureLogLevel(slog.LevelDebug)) // as the command has it
 		f.deliver(s, "sound", 0, 10)
 		f.deliver(s, topic, 0, 100)
 		f.eventually("the topic is known", func() bool { return len(s.WeakTopics()) > 0 })
 		assert.Equal(t, []producer.WeakTopic{{Topic: topic, Reason: "min.insync.replicas is 1"}}, s.WeakTopics())
-		assert.Len(t, f.log.With("can lose acknowledged records"), 1)
+		f.eventually("the warning is logged", func() bool { return f.logged() != "" })
+		assert.Regexp(t, `^[^\n]*level=WARN[^\n]*can lose acknowledged records[^\n]*$`, strings.TrimSpace(f.logged()))
 	})
 }
 

@@ -37,7 +37,7 @@ func TestFranzHooksAndLoggerOfTheCallerAreKept(t *testing.T) {
 	f := on(t, franzEngine)
 	var hook tracingHook
 	var log testlog.Log
-	s := f.dial(client{manual: true, franz: []kgo.Opt{kgo.WithHooks(&hook), kgo.WithLogger(kgo.BasicLogger(&log, kgo.LogLevelInfo, nil))}})
+	s := f.dial(client{manual: true, franz: []kgo.Opt{kgo.WithHooks(&hook), kgo.WithLogger(kgo.BasicLogger(&log, kgo.LogLevelDebug, nil))}})
 	f.refuse(topic, kerr.NotEnoughReplicas, 3)
 	for i := range 10 {
 		require.NoError(t, f.attempt(s, at(0, i)))
@@ -50,8 +50,7 @@ func TestFranzHooksAndLoggerOfTheCallerAreKept(t *testing.T) {
 	}
 	assert.EqualValues(t, 1, hook.clients.Load())
 	assert.EqualValues(t, 1, hook.closed.Load())
-	assert.NotEmpty(t, log.With("[INFO]"))
-	assert.Empty(t, log.With("[DEBUG]"))
+	assert.NotEmpty(t, log.With("wrote Produce"))
 }
 
 // defaultHeaders gives one slice to all records that have no headers.
@@ -78,13 +77,27 @@ func TestFranzReusesNoSliceOfAHook(t *testing.T) {
 	assert.Equal(t, "default", hook[0].Key)
 }
 
-// partitionedHook counts the records that have been put into a batch.
-type partitionedHook struct{ records atomic.Int64 }
+// writtenHook counts the records of the batches that brokers have taken, as metrics plugins do.
+type writtenHook struct{ records atomic.Int64 }
 
-func (h *partitionedHook) OnProduceRecordPartitioned(*kgo.Record, int32) { h.records.Add(1) }
+func (h *writtenHook) OnProduceBatchWritten(broker kgo.BrokerMetadata, _ string, _ int32, m kgo.ProduceBatchMetrics) {
+	if broker.Host != "" && m.UncompressedBytes > 0 {
+		h.records.Add(int64(m.NumRecords))
+	}
+}
 
-func TestFranzEndsItsLingerWhenTheSourceHasToWait(t *testing.T) {
+func TestFranzHookHearsOfEachBatch(t *testing.T) {
 	f := on(t, franzEngine)
+	var hook writtenHook
+	f.deliver(f.dial(client{franz: []kgo.Opt{kgo.WithHooks(&hook)}}), topic, 0, 100)
+	assert.EqualValues(t, 100, hook.records.Load())
+}
+
+func TestLingerEndsWhenTheSourceHasToWait(t *testing.T) {
+	eachEngine(t, lingerEnds)
+}
+
+func lingerEnds(t *testing.T, f *fixture) {
 	send := func(s *producer.Sender, r producer.Record) { require.NoError(t, s.Send(f.ctx, r)) }
 	trySend := func(s *producer.Sender, r producer.Record) {
 		for {
@@ -98,18 +111,16 @@ func TestFranzEndsItsLingerWhenTheSourceHasToWait(t *testing.T) {
 	}
 	for _, send := range []func(*producer.Sender, producer.Record){send, trySend} {
 		for _, buffer := range []int{30_000, 32 << 20} { // the buffer fills first, or the window
-			var hook partitionedHook
-			var log testlog.Log
-			opts := []kgo.Opt{kgo.WithHooks(&hook), kgo.WithLogger(kgo.BasicLogger(&log, kgo.LogLevelInfo, nil))}
-			s := f.dial(client{linger: time.Minute, franz: opts}, producer.WithMaxBufferedBytes(buffer))
+			s := f.dial(client{linger: time.Minute}, producer.WithMaxBufferedBytes(buffer))
 			send(s, numbered(single, 0))
-			f.eventually("the client knows the topic", func() bool { return hook.records.Load() > 0 })
+			time.Sleep(5 * tick)
+			assert.Zero(t, s.Stats().Acknowledged, "it lingers")
 			for i := range 10 {
 				send(s, padded(single, i, 10_000))
 			}
 			require.NoError(t, f.ctx.Err())
 			assert.NotZero(t, s.Stats().Acknowledged)
-			assert.Empty(t, log.With("flushing"))
+			require.NoError(t, s.SnapshotState(f.ctx))
 		}
 	}
 }

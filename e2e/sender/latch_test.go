@@ -46,10 +46,10 @@ func TestLatchWakesBlockedCallers(t *testing.T) {
 		woken := make(chan error)
 		go func() { woken <- s.Send(f.ctx, numbered(single, 1)) }()
 		go func() { woken <- s.SnapshotState(f.ctx) }()
-		f.refuse(single, kerr.InvalidRecord, 1)
+		f.refuse(single, kerr.TopicAuthorizationFailed, 1)
 		release()
 		for range 2 {
-			requireFailure(t, <-woken, classify.Unclassified, classify.Fatal, "kafka_87")
+			requireFailure(t, <-woken, classify.Auth, classify.Fatal, "kafka_29")
 		}
 	})
 }
@@ -75,26 +75,43 @@ func TestLastRecordFailingAsTheBarrierIsTakenFailsIt(t *testing.T) {
 	})
 }
 
-func TestLaterFailuresAreSuppressed(t *testing.T) {
-	eachEngine(t, func(t *testing.T, f *fixture) {
-		const n = 30
-		var heard results
-		s := f.dial(client{linger: time.Second}, heard.option()) // one batch
-		f.refuse(single, kerr.InvalidRecord, -1)
-		f.send(s, single, 0, n)
-		err := s.Close(f.ctx)
+func TestOnlyTheBadRecordIsCalledInvalid(t *testing.T) {
+	t.Parallel()
+	for name, size := range map[string]int{"refused by the broker": 3000, "refused by Send": 2 << 20} {
+		t.Run(name, func(t *testing.T) {
+			eachEngine(t, func(t *testing.T, f *fixture) {
+				const n, bad = 300, 225
+				f.hideSettings()
+				f.createTopic("tight", 1, map[string]string{"max.message.bytes": "2000"})
+				errs := make([]error, n)
+				s := f.dial(client{linger: time.Second}, producer.WithResultCallback(func(r producer.Result) { errs[r.Metadata.(int)] = r.Err }))
+				for i := range n {
+					r := numbered("tight", i)
+					if i == bad {
+						r.Value = make([]byte, size)
+					}
+					if err := s.Send(f.ctx, r); err != nil {
+						errs[i] = err
+					}
+				}
+				require.ErrorIs(t, s.Close(f.ctx), producer.ErrInvalidRecord)
 
-		requireFailure(t, err, classify.Unclassified, classify.Fatal, "kafka_87")
-		assert.ErrorContains(t, err, "unconfirmed records: 30")
-		assert.Equal(t, producer.Stats{Accepted: n, Failed: n}, s.Stats())
-		for _, r := range heard.byNumber(t, n) {
-			assert.True(t, f.engine.has(r.Err, kerr.InvalidRecord))
-		}
-		log := f.logged()
-		assert.Equal(t, 1, strings.Count(log, "has latched"))
-		assert.Equal(t, 10, strings.Count(log, "suppressed a later failure"))
-		assert.Contains(t, log, "count=19")
-	})
+				require.ErrorIs(t, errs[bad], producer.ErrInvalidRecord)
+				require.Error(t, errs[n-1])
+				for i, err := range errs {
+					if i != bad && err != nil {
+						var cut *producer.CutOffError
+						require.ErrorAs(t, err, &cut, "record %d", i)
+						require.ErrorIs(t, cut.First, producer.ErrInvalidRecord)
+						require.NotErrorIs(t, err, producer.ErrInvalidRecord)
+						require.NotEqual(t, classify.Fatal, classify.Classify(err).Disposition)
+					}
+				}
+				assert.Equal(t, 1, strings.Count(f.logged(), "has latched"))
+				assert.NotContains(t, f.logged(), "suppressed")
+			})
+		})
+	}
 }
 
 func TestBarrierCoversExactlyTheEarlierRecords(t *testing.T) {
@@ -153,8 +170,8 @@ func TestCancelledSendLeavesAHoleWhileTheRestDrains(t *testing.T) {
 		release()
 
 		assert.NoError(t, earlier.Wait(f.ctx))
-		assert.ErrorIs(t, s.Send(f.ctx, numbered(single, 2)), context.DeadlineExceeded)
-		assert.ErrorIs(t, s.SnapshotState(f.ctx), context.DeadlineExceeded)
+		assert.ErrorIs(t, s.Send(f.ctx, numbered(single, 2)), producer.ErrSendCancelled)
+		assert.ErrorIs(t, s.SnapshotState(f.ctx), producer.ErrSendCancelled)
 		assert.Error(t, s.Close(f.ctx))
 		assert.Equal(t, []string{"0"}, f.values(single))
 	})

@@ -1,7 +1,6 @@
 package sender
 
 import (
-	"context"
 	"fmt"
 	"strconv"
 	"sync"
@@ -15,50 +14,23 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pawl/pawl/internal/delivery/engine"
-	"github.com/pawl/pawl/internal/delivery/envelope"
-	"github.com/pawl/pawl/internal/delivery/saramaengine"
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/producer"
 )
 
 // latchDelay is the time between a client's failure and the latch. A busy machine has some too.
 const latchDelay = 300 * time.Millisecond
 
-// slowSink is slow to hear of the first failure.
-type slowSink struct {
-	engine.Sink
-	once *sync.Once
-}
-
-func (s slowSink) Failed(e *envelope.Envelope, partition int32, err error) {
-	s.once.Do(func() { time.Sleep(latchDelay) })
-	s.Sink.Failed(e, partition, err)
-}
-
 // failAfter delivers some records, calls breakNext, and sends on in small batches until
 // the sender has latched, which it is slow to do. It returns the failure.
 func (f *fixture) failAfter(delivered int, c client, breakNext func()) error {
-	const decoy = "decoy"
-	f.createTopic(decoy, 1, nil)
-	inCallback := make(chan struct{})
-	s := f.dial(c,
-		func(s *engine.Settings) { // franz.Dial replaces this
-			s.Open = func(ctx, life context.Context, s *engine.Settings, sink engine.Sink) (engine.Engine, error) {
-				return saramaengine.Dial(f.ListenAddrs(), c.saramaConfig())(ctx, life, s, slowSink{sink, new(sync.Once)})
-			}
-		},
-		producer.WithResultCallback(func(r producer.Result) { // franz-go's failures wait behind this
-			if r.Topic == decoy {
-				close(inCallback)
-				time.Sleep(latchDelay)
-			}
-		}))
+	delay := sync.OnceFunc(func() { time.Sleep(latchDelay) })
+	slow := classify.New(classify.WithSourceRule(func(error, classify.Evidence) (classify.Verdict, bool) {
+		delay()
+		return classify.Verdict{}, false
+	}))
+	s := f.dial(c, producer.WithClassifier(slow))
 	f.deliver(s, single, 0, delivered)
-	require.NoError(f.t, s.Send(f.ctx, numbered(decoy, 0)))
-	f.await("the callback runs", inCallback)
-	if f.engine.name == saramaEngine.name {
-		require.NoError(f.t, s.SnapshotState(f.ctx))
-	}
 	breakNext()
 	for i := delivered; s.Send(f.ctx, numbered(single, i)) == nil; i++ {
 		time.Sleep(time.Millisecond)
@@ -72,7 +44,7 @@ func TestNothingLandsBehindAFailedBatch(t *testing.T) {
 	t.Parallel()
 	// With no batch stored, a broker has no state for the producer, and takes any sequence number.
 	for _, before := range []int{0, 5} {
-		for _, code := range []*kerr.Error{kerr.UnknownServerError, kerr.InvalidRecord, kerr.OutOfOrderSequenceNumber} {
+		for _, code := range []*kerr.Error{kerr.UnknownServerError, kerr.TopicAuthorizationFailed, kerr.OutOfOrderSequenceNumber, kerr.DuplicateSequenceNumber} {
 			t.Run(fmt.Sprint(code.Message, " after ", before), func(t *testing.T) {
 				eachEngine(t, func(t *testing.T, f *fixture) {
 					err := f.failAfter(before, client{}, func() { f.refuse(single, code, 1) })

@@ -267,9 +267,7 @@ func TestProgressIgnoresOffsets(t *testing.T) {
 		f.deliver(s, single, 0, 10)
 		f.answer(func(p *kmsg.ProduceResponseTopicPartition) { p.BaseOffset = 0 })
 		f.deliver(s, single, 10, 11)
-		f.answer(func(p *kmsg.ProduceResponseTopicPartition) {
-			p.ErrorCode, p.BaseOffset = kerr.DuplicateSequenceNumber.Code, -1
-		})
+		f.answer(func(p *kmsg.ProduceResponseTopicPartition) { p.BaseOffset = -1 })
 		f.deliver(s, single, 11, 12)
 
 		f.answer(func(p *kmsg.ProduceResponseTopicPartition) { p.ErrorCode, p.BaseOffset = kerr.InvalidRecord.Code, 1000 })

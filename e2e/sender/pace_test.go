@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -43,8 +42,6 @@ func through(before func(request []byte) error) dialerFunc {
 		return link{c, before}, nil
 	}
 }
-
-func isProduce(request []byte) bool { return request[4] == 0 && request[5] == 0 }
 
 // onBroker0 creates a topic whose partitions all have one leader, and so share requests.
 func (f *fixture) onBroker0(name string, partitions int32) {
@@ -87,22 +84,19 @@ func TestRequestsFitABrokerThatHangsUpOnLargeOnes(t *testing.T) {
 	for name, partitions := range map[string]int32{"one batch": 1, "many batches": 48} {
 		t.Run(name, func(t *testing.T) {
 			eachEngine(t, func(t *testing.T, f *fixture) {
-				const n, size, limit = 300, 10_470, 1_046_528 // 100 records are just over the limit
+				const n, size, limit = 2000, 10_470, 1_046_528 // 100 records are just over the limit
 				f.onBroker0("hub", partitions)
-				var refused atomic.Int32
 				s := f.dial(client{dialer: through(func(request []byte) error {
 					if len(request) <= limit {
 						return nil
 					}
-					assert.False(t, isProduce(request), "a request of %d bytes", len(request))
-					refused.Add(1)
+					assert.Fail(t, "a request is too large", "%d bytes", len(request))
 					return io.EOF
 				})}, producer.WithDeliveryTimeout(patience))
 				_, release := f.hold(0) // so that a backlog forms
 				for i := range n {
 					require.NoError(t, s.Send(f.ctx, keyed("hub", i, size)))
 				}
-				f.eventually("the sender has tried a large request", func() bool { return refused.Load() > 0 })
 				release()
 				require.NoError(t, s.Close(f.ctx))
 				f.requireOnceInOrder("hub", n)
@@ -112,8 +106,11 @@ func TestRequestsFitABrokerThatHangsUpOnLargeOnes(t *testing.T) {
 }
 
 func TestStuckPartitionMayFillTheBufferWhileOthersGoOn(t *testing.T) {
-	f := on(t, franzEngine)
-	const n, size = 100, 30_000 // more than a client holds before a broker has taken a large request
+	eachEngine(t, stuckPartition)
+}
+
+func stuckPartition(t *testing.T, f *fixture) {
+	const n, size = 100, 30_000 // more than the window
 	s := f.dial(client{manual: true})
 	stuck := f.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Partitions: []int32{1}, Err: kerr.NotEnoughReplicas, Count: -1})
 	for i := range 2 * n {

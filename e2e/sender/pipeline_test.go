@@ -126,20 +126,14 @@ func TestPipelineFitsBatchesToATightTopic(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		const n = 5000
 		f.hideSettings()
-		f.createTopic("tight", 1, map[string]string{"max.message.bytes": "131072"})
+		f.createTopic("tight", 1, map[string]string{"max.message.bytes": "4096"})
 		j := f.newJob("a", n, func(i int) producer.Record { return padded("tight", i, 200) }, client{})
 		j.keepDeadLetters()
-		_, release := f.hold(0) // so that a large batch forms
-		j.before = func(_ context.Context, i int, _ *pipeline.Output) error {
-			if i == n-1 {
-				release()
-			}
-			return nil
-		}
 		status, err := j.run()
 
 		require.NoError(t, err)
-		assert.Positive(t, status.Restarts, "no batch was refused")
+		assert.Zero(t, status.Restarts)
+		f.requireOnceInOrder("tight", n)
 		assert.Empty(t, j.buried)
 		assert.Equal(t, n, j.stored())
 		assert.Empty(t, f.missing("tight", n))
@@ -292,10 +286,11 @@ func TestPipelineRunsOutOfBudgetFailingAtTheSamePosition(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		j := f.newJob("a", 2, func(i int) producer.Record { return at(int32(i), i) }, client{manual: true})
 		f.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Partitions: []int32{0}, Err: kerr.UnknownProducerID, Count: -1})
-		read := j.Source.Read
+		read, attempts := j.Source.Read, 0
 		j.Source.Read = func(ctx context.Context, from string, out *pipeline.Output) error {
 			// Each attempt gets a record through, but no position for it.
 			before := f.stored(topic)
+			attempts++
 			assert.NoError(t, out.Send(ctx, at(2, 0)))
 			for f.stored(topic) == before && ctx.Err() == nil {
 				time.Sleep(tick)
@@ -306,7 +301,7 @@ func TestPipelineRunsOutOfBudgetFailingAtTheSamePosition(t *testing.T) {
 			pipeline.WithLogger(f.log.Logger()), pipeline.WithMaxRestarts(2), pipeline.WithBackoff(tick, tick))
 
 		assert.True(t, f.engine.has(err, kerr.UnknownProducerID), "%v", err)
-		assert.EqualValues(t, 3, f.PartitionInfo(topic, 2).HighWatermark, "one for each attempt")
+		assert.Equal(t, 3, attempts)
 		assert.Zero(t, j.stored())
 	})
 }
@@ -326,5 +321,54 @@ func TestPositionWithNoRecordsIsStoredOnlyAfterEarlierRecords(t *testing.T) {
 		release()
 		require.NoError(t, w.Close(f.ctx))
 		assert.Equal(t, "2", w.Position())
+	})
+}
+
+func TestCheckpointBelongsToOneClusterUntilItIsReset(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		j := f.newJob("a", 10, to(topic), client{})
+		_, err := j.run()
+		require.NoError(t, err)
+
+		other := newCluster(t, kfake.ClusterID("second"))
+		j.Dial = func(ctx context.Context, opts ...producer.Option) (*producer.Sender, error) {
+			return f.engine.dial(ctx, other.ListenAddrs(), client{}, opts...)
+		}
+		_, err = j.run()
+		assert.Equal(t, "UNCLASSIFIED FATAL (cluster_changed)", classify.Classify(err).String())
+		s, err := j.Dial(f.ctx)
+		require.NoError(t, err)
+		_, err = checkpoint.Open(f.ctx, j.Store, checkpoint.Stream{ID: "a", Kind: "test", Source: "a", Destination: "kfake"}, s)
+		assert.Equal(t, "cluster_changed", classify.Classify(err).Code)
+		require.NoError(t, s.Close(f.ctx))
+
+		require.NoError(t, checkpoint.NewRegistry(j.Store).Reset(f.ctx, checkpoint.Stream{ID: "a"}, "4"))
+		_, err = j.run()
+		require.NoError(t, err)
+		assert.Equal(t, 6, other.stored(topic))
+	}, kfake.ClusterID("first"))
+}
+
+func TestSendAtHonoursItsContextWhileItChecksARecord(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		asked, answer := make(chan struct{}), make(chan struct{})
+		f.ControlKey(kmsg.DescribeConfigs.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+			close(asked)
+			f.DropControl()
+			f.SleepControl(func() { <-answer })
+			return nil, nil, false
+		})
+		defer close(answer)
+		j := f.newJob("a", 0, nil, client{})
+		j.Source.OneShot, j.Source.Read = true, func(ctx context.Context, _ string, out *pipeline.Output) error {
+			ctx, cancel := context.WithCancel(ctx)
+			go func() { <-asked; cancel() }()
+			start := time.Now()
+			err := out.Send(ctx, numbered(topic, 0))
+			assert.Less(t, time.Since(start), 3*time.Second, "it has waited for the settings as long as it would without a context")
+			return err
+		}
+		_, err := j.run()
+		assert.ErrorIs(t, err, producer.ErrSendCancelled)
 	})
 }

@@ -2,7 +2,6 @@ package sender
 
 import (
 	"math"
-	"net"
 	"reflect"
 	"sync/atomic"
 	"testing"
@@ -12,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -98,69 +96,16 @@ func TestSaramaPartitionerSeesTheCallersMetadata(t *testing.T) {
 	}
 }
 
-func TestSaramaProducerIsRenewedBeforeItsSequenceOverflows(t *testing.T) {
+func TestSaramaKeepsItsMetrics(t *testing.T) {
 	f := on(t, saramaEngine)
-	const n, renewAfter = 1200, 100
-	f.storm(f.dial(client{}, func(s *engine.Settings) { s.RenewAfter = renewAfter }), n)
-
-	f.requireOnceInOrder(topic, n)
-	byProducer := map[int64]int{}
-	for _, r := range f.read(topic) {
-		byProducer[r.ProducerID]++
-	}
-	assert.Len(t, byProducer, n/renewAfter)
-	for _, records := range byProducer {
-		assert.Equal(t, renewAfter, records)
-	}
-}
-
-func TestSaramaRenewalRidesOutAnOutage(t *testing.T) {
-	f := on(t, saramaEngine)
-	s := f.dial(client{}, func(s *engine.Settings) { s.RenewAfter = 100 })
-	f.deliver(s, topic, 0, 100)
-	f.set(down)
-	_ = f.rideOut(s, func() { f.set(healthy) })
-}
-
-func TestSaramaKeepsItsMetricsAfterTheTrialOfALargeRequest(t *testing.T) {
-	f := on(t, saramaEngine)
-	f.onBroker0("hub", 1)
 	registry := sarama.NewConfig().MetricRegistry
-	var tried atomic.Bool
-	s := f.dial(client{
-		sarama: func(cfg *sarama.Config) { cfg.MetricRegistry = registry },
-		dialer: func(network, address string) (net.Conn, error) {
-			c, err := net.Dial(network, address)
-			return &trialConn{Conn: c, ended: &tried}, err
-		},
-	})
-	_, release := f.hold(0) // so that a backlog forms
-	for i := range 150 {
-		require.NoError(t, s.Send(f.ctx, keyed("hub", i, 10_000)))
+	f.deliver(f.dial(client{sarama: func(cfg *sarama.Config) { cfg.MetricRegistry = registry }}), single, 0, 10)
+	for _, name := range []string{"request-latency-in-ms", "request-latency-in-ms-for-broker-0", "record-send-rate"} {
+		assert.NotNil(t, registry.Get(name), name)
 	}
-	f.eventually("the trial's connection is closed", tried.Load)
-	release()
-	require.NoError(t, s.SnapshotState(f.ctx))
-	assert.NotNil(t, registry.Get("request-latency-in-ms"))
 }
 
-// trialConn sets ended when it is closed after carrying the engine's large request.
-type trialConn struct {
-	net.Conn
-	large atomic.Bool
-	ended *atomic.Bool
-}
-
-func (c *trialConn) Write(p []byte) (int, error) {
-	if len(p) >= engine.ProbeBytes {
-		c.large.Store(true)
-	}
-	return c.Conn.Write(p)
-}
-
-func (c *trialConn) Close() error {
-	if c.large.Load() {
-		c.ended.Store(true)
-	}
-	return c.Conn.Close()
+func TestSaramaRefusesAVersionWithoutBatchesByName(t *testing.T) {
+	f := on(t, saramaEngine)
+	assert.ErrorContains(t, f.dialError(client{sarama: func(cfg *sarama.Config) { cfg.Version = sarama.V0_10_2_0 }}), "Version must be 0.11")
 }

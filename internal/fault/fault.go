@@ -2,6 +2,7 @@
 package fault
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -56,6 +57,12 @@ func SendCancelled(topic string, ctxErr error) *pawl.Error {
 	err.Topic = topic
 	return err
 }
+
+// ErrAborted is in the chain of a sender's failure if it was closed with records pending.
+var ErrAborted = errors.New("closed before Kafka had answered")
+
+// IsAbort reports whether err is the end of a context, or its effect on a sender.
+func IsAbort(err error) bool { return errors.Is(err, context.Canceled) || errors.Is(err, ErrAborted) }
 
 // IsSendCancelled reports whether err came from SendCancelled.
 func IsSendCancelled(err error) bool { return errors.Is(err, ErrSendCancelled) }

@@ -8,11 +8,10 @@ package franz
 
 import (
 	"context"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/delivery/transport"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -21,16 +20,15 @@ import (
 // timeout, and cuts its connections when it latches. ctx bounds this call only.
 // Dial itself fails at once if no broker can be reached.
 //
-// clientOpts may be nil. Dial sets the seed brokers, acknowledgements,
-// idempotence, retries and buffer limits itself, and keeps the rest: TLS, SASL,
-// dialer, hooks, logger, compression, linger, partitioner and topic
-// auto-creation. The default is no compression, and a linger of 1 ms.
-// It refuses a transactional ID, manual flushing, DefaultProduceTopicAlways and
-// the options that consume. To turn idempotence off, pass
-// [producer.WithoutIdempotence].
+// clientOpts may be nil. The sender builds the batches and does the retrying, so it sets the seed
+// brokers, acknowledgements, idempotence, retries and buffer limits itself. It keeps the rest: TLS,
+// SASL, dialer, hooks, logger, compression, linger, partitioner and topic auto-creation. The default
+// is no compression, and a linger of 1 ms. What it cannot honour, it refuses by name. To turn
+// idempotence off, pass [producer.WithoutIdempotence].
 //
-// The sender reuses each *kgo.Record, so a hook or partitioner must not keep one.
+// The sender reuses the *kgo.Record that a partitioner sees, so a partitioner must not keep it.
 func Dial(ctx context.Context, brokers []string, clientOpts []kgo.Opt, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
-	useFranz := func(s *engine.Settings) { s.Open = opener(brokers, clientOpts) }
-	return producer.Dial(ctx, brokers, nil, append(slices.Clip(opts), useFranz)...)
+	return producer.DialTransport(ctx, brokers, func(env transport.Env) (*transport.Transport[producer.Record], error) {
+		return open(brokers, clientOpts, env)
+	}, opts...)
 }

@@ -2,9 +2,7 @@ package franz
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -13,171 +11,167 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/pawl/pawl/internal/connections/kafkaconn"
-	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/delivery/core"
+	"github.com/pawl/pawl/internal/delivery/transport"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/producer"
 )
 
 const (
 	// defaultBatchBytes is the default max.message.bytes of Kafka.
 	defaultBatchBytes = 1048588
 
-	// batchOverhead is the most by which a batch of one record, as franz-go
-	// measures it, exceeds that record as the sender measures it: 66 bytes for the
-	// batch and 23 for the record, less the 36 that the sender counts already.
+	// batchOverhead is the most by which a batch of one record exceeds that record as the sender measures it.
 	batchOverhead = 53
 	// requestOverhead is the most that a request adds to its one batch, with the
 	// longest client ID and topic name.
 	requestOverhead = 550
 
-	// probeRequestBytes has room for the lengths of the probe's names too.
-	probeRequestBytes = engine.ProbeBytes + 2*requestOverhead
-
-	// firstWithHeaders is the first version of Produce that carries headers.
-	// franz-go would drop them silently for an older broker.
-	firstWithHeaders = 3
+	// The first versions of Produce that take the batches of Kafka 0.11, and zstd.
+	firstWithBatches, firstWithZstd = 3, 7
 )
 
 func refusal(format string, args ...any) error {
 	return fault.Fatal("kafka_configuration", fmt.Errorf("invalid franz-go options: "+format, args...))
 }
 
+// onNewClient sees a client before it connects, and before the caller's hooks do.
+type onNewClient func(*kgo.Client)
+
+func (f onNewClient) OnNewClient(c *kgo.Client) { f(c) }
+
+func open(brokers []string, theirs []kgo.Opt, env transport.Env) (*transport.Transport[producer.Record], error) {
+	if slices.Contains(theirs, nil) {
+		return nil, refusal("one of them is nil")
+	}
+	life, giveUp := context.WithCancel(env.Life)
+	connections, refused := newTether(life, env.Gate, theirs)
+	first := onNewClient(func(c *kgo.Client) {
+		if connections.bind(c); refused == nil {
+			refused = check(c, env)
+		}
+		if refused != nil {
+			giveUp() // or it might join a group
+		}
+	})
+	k, err := kgo.NewClient(slices.Concat([]kgo.Opt{kgo.WithHooks(first)}, strengthen(brokers, theirs, env), connections.options())...)
+	if err != nil {
+		giveUp()
+		return nil, refusal("%w", err)
+	}
+	if refused != nil {
+		k.Close()
+		return nil, refused
+	}
+	c, partitioner := newClient(life, k), setting[kgo.Partitioner](k, kgo.RecordPartitioner)
+	return &transport.Transport[producer.Record]{
+		Client: c, Limits: limits(k), Probe: connections.probe, Intercept: recordHooks(k),
+		Partitioner: func(topic string) transport.Partitioner[producer.Record] {
+			return newPartitioner(partitioner.ForTopic(topic))
+		},
+	}, nil
+}
+
 // strengthen puts the caller's options between our defaults and what the promise needs.
-func strengthen(brokers []string, theirs []kgo.Opt, s *engine.Settings) []kgo.Opt {
+func strengthen(brokers []string, theirs []kgo.Opt, env transport.Env) []kgo.Opt {
 	oldest := new(kversion.Versions)
-	oldest.SetMaxKeyVersion(kmsg.Produce.Int16(), firstWithHeaders)
+	oldest.SetMaxKeyVersion(kmsg.Produce.Int16(), firstWithBatches)
 	defaults := []kgo.Opt{
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.ProducerLinger(min(time.Millisecond, s.DeliveryTimeout/2)),
+		kgo.ProducerLinger(env.DefaultLinger()),
 		kgo.ProducerBatchMaxBytes(defaultBatchBytes),
 		kgo.MinVersions(oldest),
 		// franz-go waits for a write's answer as long as the first two together.
-		kgo.ProduceRequestTimeout(s.RequestTimeout() / 2),
-		kgo.RequestTimeoutOverhead(s.RequestTimeout() * 2 / 3),
-		kgo.DialTimeout(s.RequestTimeout()),
+		kgo.ProduceRequestTimeout(env.RequestTimeout() / 2),
+		kgo.RequestTimeoutOverhead(env.RequestTimeout() * 2 / 3),
+		kgo.DialTimeout(env.RequestTimeout()),
 	}
 	forced := []kgo.Opt{
 		kgo.SeedBrokers(brokers...),
-		kgo.RequiredAcks(kgo.AllISRAcks()),
-		// A gap in the sequence numbers may mean that the broker has lost records.
-		// franz-go would carry on; a latch has them sent again from the checkpoint.
-		kgo.StopProducerOnDataLossDetected(),
-
-		// The delivery timeout ends retrying, and the sender's buffer bounds memory.
-		// franz-go's own limits work by failing records or by blocking Produce, and
-		// its timeout counts from a record's timestamp.
-		kgo.RecordRetries(math.MaxInt),
-		kgo.RecordDeliveryTimeout(0),
-		kgo.UnknownTopicRetries(-1),
-		kgo.MaxBufferedRecords(math.MaxInt),
-		kgo.MaxBufferedBytes(0),
-		kgo.AlwaysRetryEOF(), // or a broker that is starting up fails records
+		kgo.RequiredAcks(kgo.AllISRAcks()), // it writes this into every Produce request
+		kgo.MaxProduceRequestsInflightPerBroker(1),
+		kgo.RequestRetries(2), // for questions, which then go to other brokers
 		kgo.RetryBackoffFn(kafkaconn.Backoff),
-		kgo.MetadataMinAge(kafkaconn.MaxBackoff), // a refused batch waits this long for fresh metadata
-		kgo.DisableClientMetrics(),               // their last push would hold up an abort
-	}
-	if s.NoIdempotence {
-		forced = append(forced, kgo.DisableIdempotentWrite())
-	} else {
-		forced = append(forced, kgo.MaxProduceRequestsInflightPerBroker(1)) // the only value that idempotence allows
+		kgo.AlwaysRetryEOF(),       // a broker that is starting up hangs up too
+		kgo.DisableClientMetrics(), // their last push would hold up an abort
 	}
 	return slices.Concat(defaults, theirs, forced)
 }
 
-// config is what a list of options comes to. Its client never ran.
-type config struct{ client *kgo.Client }
-
-// OnNewClient stops the construction of a client, before the caller's hooks see it.
-func (c *config) OnNewClient(client *kgo.Client) {
-	c.client = client
-	panic(c)
-}
-
-// resolve reads opts. Options are opaque, and only a client can say what they set.
-// But a whole client would register the caller's metrics, join their group and,
-// on closing, close their SASL mechanism. So this one is abandoned in its first hook.
-func resolve(opts []kgo.Opt) (c *config, err error) {
-	if slices.Contains(opts, nil) {
-		return nil, refusal("one of them is nil")
-	}
-	ended, end := context.WithCancel(context.Background())
-	end()
-	reader := new(config)
-	defer func() {
-		switch p := recover(); p {
-		case nil:
-		case reader:
-			c, err = reader, nil
-		default:
-			panic(p)
-		}
-	}()
-	_, err = kgo.NewClient(slices.Concat([]kgo.Opt{kgo.WithHooks(reader)}, opts, []kgo.Opt{kgo.WithContext(ended)})...)
-	if err == nil {
-		err = errors.New("this version of franz-go does not show them")
-	}
-	return nil, refusal("%w", err)
-}
-
 // setting returns the value that an option, such as kgo.ProducerLinger, has in c.
-func setting[T any](c *config, option any) T {
-	value, _ := c.client.OptValue(option).(T)
+func setting[T any](c *kgo.Client, option any) T {
+	value, _ := c.OptValue(option).(T)
 	return value
 }
 
-// check refuses what would break the promise or hang a barrier, and no later option can undo.
-func (c *config) check(s *engine.Settings) error {
+// hooks returns those of c's hooks that are a T.
+func hooks[T any](c *kgo.Client) (found []T) {
+	for _, h := range setting[[]kgo.Hook](c, kgo.WithHooks) {
+		if h, ok := h.(T); ok {
+			found = append(found, h)
+		}
+	}
+	return found
+}
+
+// check refuses what would break the promise, and what the sender cannot honour.
+func check(c *kgo.Client, env transport.Env) error {
 	switch {
 	case setting[string](c, kgo.TransactionalID) != "":
 		return refusal("TransactionalID must not be set: the sender does not use transactions")
 	case setting[bool](c, kgo.ManualFlushing):
-		return refusal("ManualFlushing must not be set, or no record is ever sent")
+		return refusal("ManualFlushing must not be set: the sender decides when a batch leaves")
 	case setting[bool](c, kgo.DefaultProduceTopicAlways):
-		return refusal("DefaultProduceTopicAlways must not be set: a record would be acknowledged for a topic that does not have it")
-	case setting[bool](c, kgo.DisableIdempotentWrite) && !s.NoIdempotence:
+		return refusal("DefaultProduceTopicAlways must not be set: each record goes to its own topic")
+	case setting[bool](c, kgo.DisableIdempotentWrite) && env.Idempotent:
 		return refusal("DisableIdempotentWrite must not be set: pass producer.WithoutIdempotence instead")
-	case setting[time.Duration](c, kgo.ProducerLinger) >= s.DeliveryTimeout:
-		return refusal("ProducerLinger must be below the delivery timeout of %v", s.DeliveryTimeout)
+	case setting[time.Duration](c, kgo.ProducerLinger) >= env.DeliveryTimeout:
+		return refusal("ProducerLinger must be below the delivery timeout of %v", env.DeliveryTimeout)
 	case setting[kgo.Partitioner](c, kgo.RecordPartitioner) == nil:
 		return refusal("RecordPartitioner must not be nil")
-	case c.consumes():
+	case setting[bool](c, kgo.RackAwarePartitioning):
+		return refusal("RackAwarePartitioning must not be set: the sender does not know the brokers' racks")
+	case setting[bool](c, kgo.StreamingCompression):
+		return refusal("StreamingCompression must not be set: the sender compresses each batch when it is complete")
+	case len(hooks[kgo.HookProduceRecordPartitioned](c)) > 0:
+		return refusal("a HookProduceRecordPartitioned would never be called: read the partition in a HookProduceRecordUnbuffered")
+	case consumes(c):
 		return refusal("ConsumeTopics, ConsumePartitions, ConsumerGroup and ShareGroup must not be set: the sender only produces")
-	case c.predatesHeaders():
+	case !allows(c, kmsg.Produce, firstWithBatches):
 		return refusal("MaxVersions must allow Kafka 0.11 or later")
+	case !allows(c, kmsg.InitProducerID, 0) && env.Idempotent:
+		return refusal("MaxVersions must allow InitProducerID; or pass producer.WithoutIdempotence")
 	}
 	return nil
 }
 
-func (c *config) consumes() bool {
+func consumes(c *kgo.Client) bool {
 	return setting[string](c, kgo.ConsumerGroup) != "" || setting[string](c, kgo.ShareGroup) != "" ||
 		len(setting[[]string](c, kgo.ConsumeTopics)) > 0 ||
 		len(setting[map[string]map[int32]kgo.Offset](c, kgo.ConsumePartitions)) > 0
 }
 
-func (c *config) predatesHeaders() bool {
+func allows(c *kgo.Client, key kmsg.Key, version int16) bool {
 	versions := setting[*kversion.Versions](c, kgo.MaxVersions)
 	if versions == nil {
-		return false
+		return true
 	}
-	newest, _ := versions.LookupMaxKeyVersion(kmsg.Produce.Int16())
-	return newest < firstWithHeaders
+	newest, ok := versions.LookupMaxKeyVersion(key.Int16())
+	return ok && newest >= version
 }
 
-func (c *config) batchBytes() int { return int(setting[int32](c, kgo.ProducerBatchMaxBytes)) }
-
-// smallRequests returns a default that keeps a request within what any broker takes
-// that has answered the engine's probe.
-func (c *config) smallRequests() []kgo.Opt {
-	limit := max(probeRequestBytes, c.batchBytes()+requestOverhead)
-	return []kgo.Opt{kgo.BrokerMaxWriteBytes(int32(min(limit, 1<<30)))}
-}
-
-// traits has the sender refuse every record that franz-go would find too large.
-func (c *config) traits() engine.Traits {
-	t := engine.Traits{MaxRecordBytes: c.batchBytes(), LimitName: "kgo.ProducerBatchMaxBytes", Owned: true, Paced: true}
-	if request := int(setting[int32](c, kgo.BrokerMaxWriteBytes)) - requestOverhead; request < t.MaxRecordBytes {
-		t.MaxRecordBytes, t.LimitName = request, "kgo.BrokerMaxWriteBytes"
+func limits(c *kgo.Client) transport.Limits {
+	batchBytes := setting[func(string) int32](c, kgo.ProducerBatchMaxBytesFn)
+	request := int(setting[int32](c, kgo.BrokerMaxWriteBytes)) - requestOverhead
+	l := transport.Limits{
+		RecordBytes: int(batchBytes("")) - batchOverhead, LimitName: "kgo.ProducerBatchMaxBytes",
+		BatchBytes:   func(topic string) int { return int(batchBytes(topic)) },
+		Batching:     core.Config{RequestBytes: min(request, transport.SafeRequestBytes), Linger: setting[time.Duration](c, kgo.ProducerLinger)},
+		Compresses:   setting[kgo.Compressor](c, kgo.WithCompressor) != nil,
+		CreateTopics: setting[bool](c, kgo.AllowAutoTopicCreation), MetadataAge: setting[time.Duration](c, kgo.MetadataMaxAge),
 	}
-	t.MaxRecordBytes -= batchOverhead
-	t.Linger = setting[time.Duration](c, kgo.ProducerLinger)
-	return t
+	if request-batchOverhead < l.RecordBytes {
+		l.RecordBytes, l.LimitName = request-batchOverhead, "kgo.BrokerMaxWriteBytes"
+	}
+	return l
 }

@@ -15,7 +15,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/delivery/engine"
+	"github.com/pawl/pawl/internal/delivery/transport"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -29,18 +29,22 @@ func TestDialRefusesOptionsByName(t *testing.T) {
 		return nil, errors.ErrUnsupported
 	})
 	for named, opts := range map[string][]kgo.Opt{
-		"TransactionalID":           {kgo.TransactionalID("mine")},
-		"ManualFlushing":            {kgo.ManualFlushing()},
-		"DefaultProduceTopicAlways": {kgo.DefaultProduceTopic("other"), kgo.DefaultProduceTopicAlways()},
-		"WithoutIdempotence":        {kgo.DisableIdempotentWrite()},
-		"RecordPartitioner":         {kgo.RecordPartitioner(nil)},
-		"ConsumeTopics":             {kgo.ConsumeTopics("orders")},
-		"ConsumePartitions":         {kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"orders": {0: kgo.NewOffset()}})},
-		"ConsumerGroup":             {kgo.ConsumerGroup("mine")},
-		"ShareGroup":                {kgo.ShareGroup("mine")},
-		"MaxVersions":               {kgo.MaxVersions(kversion.V0_10_2())},
-		"nil":                       {nil},
-		"max record batch bytes":    {kgo.ProducerBatchMaxBytes(1)}, // franz-go's own refusal
+		"TransactionalID":               {kgo.TransactionalID("mine")},
+		"ManualFlushing":                {kgo.ManualFlushing()},
+		"DefaultProduceTopicAlways":     {kgo.DefaultProduceTopic("other"), kgo.DefaultProduceTopicAlways()},
+		"WithoutIdempotence":            {kgo.DisableIdempotentWrite()},
+		"RecordPartitioner":             {kgo.RecordPartitioner(nil)},
+		"ConsumeTopics":                 {kgo.ConsumeTopics("orders")},
+		"ConsumePartitions":             {kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"orders": {0: kgo.NewOffset()}})},
+		"ConsumerGroup":                 {kgo.ConsumerGroup("mine")},
+		"ShareGroup":                    {kgo.ShareGroup("mine")},
+		"MaxVersions":                   {kgo.MaxVersions(kversion.V0_10_2())},
+		"RackAwarePartitioning":         {kgo.Rack("a"), kgo.RackAwarePartitioning()},
+		"StreamingCompression":          {kgo.ProducerBatchCompression(kgo.ZstdCompression()), kgo.StreamingCompression()},
+		"HookProduceRecordPartitioned":  {kgo.WithHooks(partitionedHook{})},
+		"both Dialer and DialTLSConfig": {kgo.DialTLS()},
+		"nil":                           {nil},
+		"max record batch bytes":        {kgo.ProducerBatchMaxBytes(1)}, // franz-go's own refusal
 	} {
 		t.Run(named, func(t *testing.T) {
 			s, err := Dial(t.Context(), nowhere, append(opts, noDial))
@@ -52,30 +56,32 @@ func TestDialRefusesOptionsByName(t *testing.T) {
 	}
 }
 
-func resolved(t *testing.T, opts ...kgo.Opt) *config {
-	cfg, err := resolve(strengthen(nowhere, opts, &engine.Settings{DeliveryTimeout: 2 * time.Minute}))
+func opened(t *testing.T, opts ...kgo.Opt) (*kgo.Client, transport.Limits) {
+	tr, err := open(nowhere, opts, transport.Env{Life: t.Context(), DeliveryTimeout: 2 * time.Minute})
 	require.NoError(t, err)
-	return cfg
+	t.Cleanup(tr.Close)
+	c, _ := tr.Client.(*client)
+	return c.kgo, tr.Limits
 }
 
 func TestDefaultsGiveWayToTheCaller(t *testing.T) {
-	assert.Equal(t, time.Millisecond, setting[time.Duration](resolved(t), kgo.ProducerLinger))
-	assert.Equal(t, 10*time.Second, setting[time.Duration](resolved(t), kgo.RequestTimeoutOverhead))
+	c, limits := opened(t)
+	assert.Equal(t, time.Millisecond, limits.Batching.Linger)
+	assert.Equal(t, 10*time.Second, setting[time.Duration](c, kgo.RequestTimeoutOverhead))
 
-	cfg := resolved(t, kgo.ProducerLinger(time.Second), kgo.RequestTimeoutOverhead(time.Minute))
-	assert.Equal(t, time.Second, setting[time.Duration](cfg, kgo.ProducerLinger))
-	assert.Equal(t, time.Minute, setting[time.Duration](cfg, kgo.RequestTimeoutOverhead))
+	c, limits = opened(t, kgo.ProducerLinger(time.Second), kgo.RequestTimeoutOverhead(time.Minute))
+	assert.Equal(t, time.Second, limits.Batching.Linger)
+	assert.Equal(t, time.Minute, setting[time.Duration](c, kgo.RequestTimeoutOverhead))
 }
 
 func TestTheLowerLimitIsNamed(t *testing.T) {
-	assert.Equal(t, engine.Traits{
-		MaxRecordBytes: 1048535, LimitName: "kgo.ProducerBatchMaxBytes", Owned: true, Paced: true, Linger: time.Millisecond,
-	}, resolved(t).traits())
-	assert.Equal(t, "kgo.BrokerMaxWriteBytes", resolved(t, kgo.ProducerBatchMaxBytes(4096), kgo.BrokerMaxWriteBytes(4096)).traits().LimitName)
+	_, limits := opened(t)
+	assert.Equal(t, 1048535, limits.RecordBytes)
+	assert.Equal(t, "kgo.ProducerBatchMaxBytes", limits.LimitName)
+	_, limits = opened(t, kgo.ProducerBatchMaxBytes(4096), kgo.BrokerMaxWriteBytes(4096))
+	assert.Equal(t, "kgo.BrokerMaxWriteBytes", limits.LimitName)
 }
 
-func TestResolveLetsTheCallersPanicThrough(t *testing.T) {
-	assert.PanicsWithValue(t, "theirs", func() {
-		_, _ = resolve([]kgo.Opt{kgo.ProducerBatchMaxBytesFn(func(string) int32 { panic("theirs") })})
-	})
-}
+type partitionedHook struct{}
+
+func (partitionedHook) OnProduceRecordPartitioned(*kgo.Record, int32) {}

@@ -1,118 +1,101 @@
 package franz
 
 import (
+	"bytes"
 	"context"
-	"fmt"
-	"time"
 
-	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/internal/delivery/engine"
-	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/delivery/transport"
+	"github.com/pawl/pawl/internal/usercode"
+	"github.com/pawl/pawl/producer"
 )
 
-// placement is what the partitioner made of a record. It travels as the record's
-// context, the one field in which a partitioner can leave something.
-type placement struct {
-	values context.Context // the record's, for hooks; nil unless it is pending
-	chosen bool            // the record's Partition is the partitioner's choice
-	err    error           // why there is no choice
-}
-
-type placementKey struct{}
-
-func (*placement) Deadline() (time.Time, bool) { return time.Time{}, false }
-func (*placement) Done() <-chan struct{}       { return nil }
-func (*placement) Err() error                  { return nil }
-
-func (p *placement) Value(key any) any {
-	if key == (placementKey{}) {
-		return p
-	}
-	if p.values != nil {
-		return p.values.Value(key)
-	}
-	return nil
-}
-
-// placementOf looks through the contexts that hooks have put on top. If one has
-// replaced ours, a failure only says less.
-func placementOf(r *kgo.Record) *placement {
-	if p, ok := r.Context.(*placement); ok {
-		return p
-	}
-	if p, ok := r.Context.Value(placementKey{}).(*placement); ok {
-		return p
-	}
-	return new(placement)
-}
-
-// guardedPartitioner turns the panics of the caller's partitioner into failures.
-// They would leave franz-go's locks held or, on its own goroutine, end the process.
-type guardedPartitioner struct {
-	inner kgo.Partitioner
-	halt  func() // called before a record fails
-}
-
-func (g guardedPartitioner) ForTopic(topic string) (guarded kgo.TopicPartitioner) {
-	p := &topicPartitioner{halt: g.halt}
-	guarded = p
-	defer engine.Partitioner.Catch(&p.err)
-	p.inner = g.inner.ForTopic(topic)
-	p.byBackup, _ = p.inner.(kgo.TopicBackupPartitioner)
-	// franz-go holds its lock for longer if this method exists.
-	if listener, ok := p.inner.(kgo.TopicPartitionerOnNewBatch); ok {
-		guarded = batchListener{p, listener}
-	}
-	return guarded
-}
-
-// topicPartitioner is called under a lock of franz-go's.
-type topicPartitioner struct {
+// partitioner asks one of franz-go's. It is also the kgo.TopicBackupIter that this may want.
+type partitioner struct {
 	inner    kgo.TopicPartitioner
 	byBackup kgo.TopicBackupPartitioner // inner, if it is one
-	halt     func()
-	err      error // a panic, which fails every record from then on
-}
+	record   kgo.Record
 
-func (p *topicPartitioner) RequiresConsistency(r *kgo.Record) bool {
-	defer engine.Partitioner.Catch(&p.err)
-	return p.inner.RequiresConsistency(r)
-}
-
-// Partition is never called: franz-go prefers PartitionByBackup.
-func (p *topicPartitioner) Partition(*kgo.Record, int) int { return -1 }
-
-func (p *topicPartitioner) PartitionByBackup(r *kgo.Record, n int, backup kgo.TopicBackupIter) int {
-	choice, at := p.choose(r, n, backup), placementOf(r)
-	switch {
-	case p.err != nil:
-		at.err = p.err
-	case choice < 0 || choice >= n:
-		at.err = fault.Fatal("kafka_invalid_partition", fmt.Errorf("%w: it chose partition %d of %d", sarama.ErrInvalidPartition, choice, n))
-	default:
-		at.chosen = true
-		return choice
-	}
-	p.halt()
-	return -1 // franz-go fails the record
-}
-
-func (p *topicPartitioner) choose(r *kgo.Record, n int, backup kgo.TopicBackupIter) int {
-	defer engine.Partitioner.Catch(&p.err)
-	if p.byBackup != nil {
-		return p.byBackup.PartitionByBackup(r, n, backup)
-	}
-	return p.inner.Partition(r, n)
+	layout *transport.Layout
+	left   []int32 // the choices that Next has yet to give
 }
 
 type batchListener struct {
-	*topicPartitioner
-	listener kgo.TopicPartitionerOnNewBatch
+	*partitioner
+	kgo.TopicPartitionerOnNewBatch
 }
 
-func (l batchListener) OnNewBatch() {
-	defer engine.Partitioner.Catch(&l.err)
-	l.listener.OnNewBatch()
+func newPartitioner(inner kgo.TopicPartitioner) transport.Partitioner[producer.Record] {
+	p := &partitioner{inner: inner}
+	p.byBackup, _ = inner.(kgo.TopicBackupPartitioner)
+	if listener, ok := inner.(kgo.TopicPartitionerOnNewBatch); ok {
+		return batchListener{p, listener}
+	}
+	return p
+}
+
+func (p *partitioner) Partition(r *producer.Record, l *transport.Layout) (int32, error) {
+	k := &p.record
+	k.Topic, k.Key, k.Value, k.Timestamp, k.Partition, k.Context = r.Topic, r.Key, r.Value, r.Timestamp, r.Partition, r.Context
+	k.Headers = k.Headers[:0]
+	for _, h := range r.Headers {
+		k.Headers = append(k.Headers, kgo.RecordHeader(h))
+	}
+	choices := l.All
+	if len(l.Writable) < len(choices) {
+		choices = l.Choices(p.inner.RequiresConsistency(k))
+	}
+	if p.byBackup == nil {
+		return transport.Chosen(choices, p.inner.Partition(k, len(choices)))
+	}
+	p.layout, p.left = l, choices
+	return transport.Chosen(choices, p.byBackup.PartitionByBackup(k, len(choices), p))
+}
+
+func (p *partitioner) Rem() int { return len(p.left) }
+
+func (p *partitioner) Next() (index int, records int64) {
+	index = len(p.left) - 1
+	records, p.left = int64(p.layout.Backlog(p.left[index])), p.left[:index]
+	return index, records
+}
+
+var (
+	hookCode       = usercode.Func{Name: "a hook", FatalAs: "callback_panicked"}
+	compressorCode = usercode.Func{Name: "the compressor", FatalAs: "callback_panicked"}
+)
+
+// recordHooks returns what calls c's hooks for single records, or nil if it has none. They get a copy.
+func recordHooks(c *kgo.Client) func(context.Context, producer.Record) (producer.Record, transport.Done, error) {
+	before, after := hooks[kgo.HookProduceRecordBuffered](c), hooks[kgo.HookProduceRecordUnbuffered](c)
+	if len(before)+len(after) == 0 {
+		return nil
+	}
+	return func(ctx context.Context, r producer.Record) (_ producer.Record, done transport.Done, err error) {
+		defer hookCode.Catch(&err)
+		k := &kgo.Record{
+			Topic: r.Topic, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Timestamp: r.Timestamp, Partition: r.Partition,
+			Context: context.WithoutCancel(ctx),
+		}
+		for _, h := range r.Headers {
+			k.Headers = append(k.Headers, kgo.RecordHeader{Key: h.Key, Value: bytes.Clone(h.Value)})
+		}
+		for _, hook := range before {
+			hook.OnProduceRecordBuffered(k)
+		}
+		r.Topic, r.Key, r.Value, r.Timestamp, r.Partition, r.Context, r.Headers = k.Topic, k.Key, k.Value, k.Timestamp, k.Partition, k.Context, nil
+		for _, h := range k.Headers {
+			r.Headers = append(r.Headers, producer.Header(h))
+		}
+		if len(after) == 0 {
+			return r, nil, nil
+		}
+		return r, func(partition int32, offset int64, err error) {
+			k.Partition, k.Offset = partition, offset
+			for _, hook := range after {
+				hook.OnProduceRecordUnbuffered(k, err)
+			}
+		}, nil
+	}
 }

@@ -3,9 +3,7 @@ package franz
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -13,55 +11,60 @@ import (
 
 	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/connections/probe"
-	"github.com/pawl/pawl/internal/delivery/engine"
 )
 
-// tetherConnections returns the options that make the client and its connections
-// end with life, even if the caller's dialer ignores its context.
-// They go behind the sender's gate.
-func tetherConnections(life context.Context, cfg *config, s *engine.Settings) []kgo.Opt {
-	s.Destination.Compresses = setting[kgo.Compressor](cfg, kgo.WithCompressor) != nil
-	s.Destination.Rewrites = slices.ContainsFunc(setting[[]kgo.Hook](cfg, kgo.WithHooks), func(h kgo.Hook) bool {
-		_, ok := h.(kgo.HookProduceRecordBuffered)
-		return ok
-	})
-	tethered := &dialer.Dialer{
-		Life:   life,
-		Gate:   s.Destination.Gate,
-		Open:   setting[func(context.Context, string, string) (net.Conn, error)](cfg, kgo.Dialer),
-		Report: func(error) {}, // the watcher's hooks hear more, and know the broker
-	}
-	s.Destination.Probe = &probe.Client{Open: tethered.Open, SASL: len(setting[[]sasl.Mechanism](cfg, kgo.SASL)) > 0}
-	if secure := setting[*tls.Config](cfg, kgo.DialTLSConfig); secure != nil { // the caller then has no dialer
-		s.Destination.Probe.Open, s.Destination.Probe.TLS = nil, secure
-		timeout := setting[time.Duration](cfg, kgo.DialTimeout)
-		tethered.Open = dialer.WithTLS((&net.Dialer{Timeout: timeout}).DialContext, secure, timeout)
-	}
-	silent := new(silences)
-	return []kgo.Opt{
-		kgo.WithContext(life),
-		kgo.WithHooks(silent),
-		kgo.DialTLSConfig(nil), // Open does the TLS, and franz-go refuses to have both
-		kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-			if err := silent.recent(address); err != nil {
-				return nil, err
-			}
-			conn, err := tethered.DialContext(ctx, network, address)
-			return conn, retried(err)
-		}),
-	}
+// tether makes a client's connections and logins end with the sender's life, even if the caller's
+// code ignores its context. The connections go behind the sender's gate.
+type tether struct {
+	dialer dialer.Dialer
+	probe  probe.Client // has the caller's dialer or TLS
 }
 
-// tetherSASL returns the caller's mechanisms, made to end with life. Mechanisms
-// can only be added, and franz-go takes the first that fits, so this option goes
-// before the caller's.
-func tetherSASL(life context.Context, cfg *config) kgo.Opt {
-	var tethered []sasl.Mechanism
-	credentials := &dialer.Credentials{MaxPause: setting[time.Duration](cfg, kgo.DialTimeout) / 2}
-	for _, m := range setting[[]sasl.Mechanism](cfg, kgo.SASL) {
-		tethered = append(tethered, mechanism{m, life, credentials})
+// newTether finds the caller's dialer or TLS, which ours has to replace and to call. Options are opaque,
+// and a client that is made only to read them all would run the caller's hooks. But franz-go refuses a
+// dialer beside TLS, which shows the options that set either. A client with just that one is harmless.
+func newTether(life context.Context, gate *dialer.Gate, theirs []kgo.Opt) (*tether, error) {
+	t := &tether{dialer: dialer.Dialer{Life: life, Gate: gate, Report: func(error) {}}}
+	anyDialer := kgo.Dialer(t.dialer.DialContext)
+	for _, opt := range theirs {
+		isDialer, isTLS := kgo.ValidateOpts(opt, kgo.DialTLS()) != nil, kgo.ValidateOpts(opt, anyDialer) != nil
+		if isDialer == isTLS { // it is neither, or not valid by itself
+			continue
+		}
+		c, err := kgo.NewClient(opt, kgo.DisableClientMetrics())
+		if err != nil {
+			return t, refusal("%w", err)
+		}
+		if c.Close(); isTLS {
+			t.probe.TLS = setting[*tls.Config](c, kgo.DialTLSConfig)
+		} else {
+			t.probe.Open = setting[func(context.Context, string, string) (net.Conn, error)](c, kgo.Dialer)
+		}
 	}
-	return kgo.SASL(tethered...)
+	if t.probe.TLS != nil && t.probe.Open != nil {
+		return t, refusal("cannot set both Dialer and DialTLSConfig")
+	}
+	return t, nil
+}
+
+func (t *tether) options() []kgo.Opt {
+	return []kgo.Opt{kgo.WithContext(t.dialer.Life), kgo.DialTLSConfig(nil), kgo.Dialer(t.dialer.DialContext)}
+}
+
+// bind completes the tether from the options of c, which has yet to connect.
+func (t *tether) bind(c *kgo.Client) {
+	timeout := setting[time.Duration](c, kgo.DialTimeout)
+	if t.dialer.Open = t.probe.Open; t.dialer.Open == nil {
+		t.dialer.Open = (&net.Dialer{Timeout: timeout}).DialContext
+	}
+	if t.probe.TLS != nil {
+		t.dialer.Open = dialer.WithTLS(t.dialer.Open, t.probe.TLS, timeout)
+	}
+	// No option replaces a mechanism, so they are wrapped in the list that the client shows.
+	mechanisms, credentials := setting[[]sasl.Mechanism](c, kgo.SASL), &dialer.Credentials{MaxPause: timeout / 2}
+	for i, m := range mechanisms {
+		mechanisms[i], t.probe.SASL = &mechanism{m, t.dialer.Life, credentials}, true
+	}
 }
 
 type mechanism struct {
@@ -70,7 +73,7 @@ type mechanism struct {
 	credentials *dialer.Credentials
 }
 
-func (m mechanism) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
+func (m *mechanism) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
 	type opening struct {
 		session sasl.Session
 		message []byte
@@ -79,20 +82,11 @@ func (m mechanism) Authenticate(ctx context.Context, host string) (sasl.Session,
 		o.session, o.message, err = m.Mechanism.Authenticate(ctx, host)
 		return o, err
 	})
-	return o.session, o.message, retried(err)
+	return o.session, o.message, err
 }
 
-// temporary is an error that franz-go retries.
-type temporary struct{ error }
-
-func (t temporary) Unwrap() error { return t.error }
-func (temporary) Temporary() bool { return true }
-
-// retried keeps franz-go from failing records over an error that it does not know,
-// from a proxy or a token provider. The watcher latches those that are FATAL.
-func retried(err error) error {
-	if op, ok := errors.AsType[*net.OpError](err); err == nil || ok && op.Op == "dial" {
-		return err
+func (m *mechanism) Close() {
+	if closing, ok := m.Mechanism.(sasl.ClosingMechanism); ok {
+		closing.Close()
 	}
-	return temporary{err}
 }

@@ -27,7 +27,7 @@ func (t *targets) Pop() any {
 }
 
 // Barrier takes a barrier.
-func (l *Ledger[T]) Barrier() Barrier {
+func (l *Ledger) Barrier() Barrier {
 	if l.failure == nil && l.refused {
 		return Barrier{err: l.closed}
 	}
@@ -36,7 +36,7 @@ func (l *Ledger[T]) Barrier() Barrier {
 
 // Outcome reports whether b is decided, and if so whether it failed. A decided
 // barrier never changes.
-func (l *Ledger[T]) Outcome(b Barrier) (decided bool, err error) {
+func (l *Ledger) Outcome(b Barrier) (decided bool, err error) {
 	switch {
 	case b.err != nil:
 		return true, b.err
@@ -48,7 +48,7 @@ func (l *Ledger[T]) Outcome(b Barrier) (decided bool, err error) {
 }
 
 // Watch returns a channel that closes when b is decided, or nil if it already is.
-func (l *Ledger[T]) Watch(b Barrier) <-chan struct{} {
+func (l *Ledger) Watch(b Barrier) <-chan struct{} {
 	if decided, _ := l.Outcome(b); decided {
 		return nil
 	}
@@ -62,16 +62,16 @@ func (l *Ledger[T]) Watch(b Barrier) <-chan struct{} {
 }
 
 // advance moves safe up to the oldest pending record.
-func (l *Ledger[T]) advance() {
+func (l *Ledger) advance() {
 	l.safe = l.next
-	if l.pending.head != nil {
-		l.safe = l.pending.head.seq
+	if l.head != nil {
+		l.safe = l.head.first
 	}
 	l.release(l.safe)
 }
 
 // release closes and forgets the watches up to target, in order.
-func (l *Ledger[T]) release(target uint64) {
+func (l *Ledger) release(target uint64) {
 	for len(l.watches) > 0 && l.watches[0] <= target {
 		close(l.watched[l.watches[0]])
 		delete(l.watched, l.watches[0])

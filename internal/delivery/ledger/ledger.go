@@ -1,60 +1,49 @@
-// Package ledger is the sender's bookkeeping: which records are pending, which
-// barriers have passed, what has failed and how much room is left.
-//
-// It has no I/O, clock, lock or goroutine, so a model test can drive it. Every
-// step takes constant time, apart from a logarithmic cost for each watched barrier.
+// Package ledger is a sender's bookkeeping: which records are pending, which barriers have
+// passed, and what has failed. It has no I/O, clock, lock or goroutine.
 package ledger
 
-// Ledger tracks records from their offer to their result. T is the caller's
-// handle on a record. A Ledger is not safe for concurrent use.
+import "time"
+
+// Entry is some pending records that get their result together. The caller allocates it.
+type Entry struct {
+	Topic string
+	Since time.Duration // when its first record was sent, on the caller's clock
+
+	records, cost int    // zero unless it is pending
+	first         uint64 // none of its records has a lower number
+	prev, next    *Entry
+}
+
+// Records returns how many records of e are pending.
+func (e *Entry) Records() int { return e.records }
+
+// Ledger tracks records from their acceptance to their result. It is not safe for concurrent use.
 //
-// Pending records form a list in the order of their acceptance, so the first
-// one bounds what is safe. A ring indexed by sequence number would be simpler,
-// but it grows without limit behind one slow record.
-type Ledger[T any] struct {
-	limit int
-	wake  func(T)
+// Records are numbered as they are accepted. Pending entries form a list in the order of their
+// first records, so the head bounds what is safe. A ring indexed by number would be simpler, but
+// it grows without limit behind one slow record.
+type Ledger struct {
+	head, tail     *Entry
+	records, bytes int // pending
 
-	pending queue[T] // accepted, with no result yet
-	waiting queue[T] // offered, with no room yet; served in order
-	bytes   int      // cost of pending; above limit only for a lone record
-
-	next uint64 // sequence number of the next accepted record
-	safe uint64 // every record below is acknowledged; safe <= next; frozen by latch
+	next uint64 // number of the next accepted record
+	safe uint64 // every record below is settled; safe <= next; frozen by latch
 
 	latch   error // the first lost record; fails every barrier not yet passed
 	failure error // the latch or a hole, whichever came first; fails new barriers
-	closed  error // what Offer answers once closed
-	refused bool  // an offer was turned away by closed, so new barriers fail
+	closed  error // why records are turned away once it is closed
+	refused bool  // a record was turned away by closed, so new barriers fail
 
 	watches targets                  // of the watched barriers, all above safe
 	watched map[uint64]chan struct{} // by target; the barriers with one target share a channel
 }
 
-// New returns a ledger that holds up to limit bytes. It calls wake with each
-// record that leaves the state Waiting by another's doing.
-func New[T any](limit int, wake func(T)) *Ledger[T] {
-	return &Ledger[T]{limit: limit, wake: wake, watched: map[uint64]chan struct{}{}}
-}
-
-// Offer accepts e, or makes it wait for room: see its State. After an error the
-// ledger does not hold e, and every new barrier fails.
-func (l *Ledger[T]) Offer(e *Entry[T]) error {
-	if err := l.Refusal(); err != nil {
-		return err
-	}
-	if l.HasRoom(e.Cost) {
-		l.accept(e)
-	} else {
-		e.state = Waiting
-		l.waiting.push(e)
-	}
-	return nil
-}
+// New returns an empty ledger.
+func New() *Ledger { return &Ledger{watched: map[uint64]chan struct{}{}} }
 
 // Refusal returns why a record offered now is turned away, or nil. Asking counts
 // as an offer: after an error, every new barrier fails.
-func (l *Ledger[T]) Refusal() error {
+func (l *Ledger) Refusal() error {
 	if l.failure != nil {
 		return l.failure
 	}
@@ -65,57 +54,74 @@ func (l *Ledger[T]) Refusal() error {
 }
 
 // Refuses reports whether Refusal would return an error. Asking changes nothing.
-func (l *Ledger[T]) Refuses() bool { return l.failure != nil || l.closed != nil }
+func (l *Ledger) Refuses() bool { return l.failure != nil || l.closed != nil }
 
-// HasRoom reports whether a record of this cost would not have to wait.
-func (l *Ledger[T]) HasRoom(cost int) bool { return l.waiting.head == nil && l.fits(cost) }
-
-func (l *Ledger[T]) fits(cost int) bool {
-	return l.pending.head == nil || cost <= l.limit-l.bytes
-}
-
-func (l *Ledger[T]) accept(e *Entry[T]) {
-	e.state, e.seq = Pending, l.next
-	l.next++
-	l.bytes += e.Cost
-	l.pending.push(e)
-}
-
-// Ack settles e as acknowledged. It reports false if e was not pending.
-func (l *Ledger[T]) Ack(e *Entry[T]) bool {
-	if !l.settle(e) {
-		return false
+// Accept adds a record that takes cost bytes to e, which is new or pending.
+func (l *Ledger) Accept(e *Entry, cost int) {
+	if e.records == 0 {
+		e.first = l.next
+		l.insert(e, l.tail)
 	}
+	e.records++
+	e.cost += cost
+	l.next++
+	l.records++
+	l.bytes += cost
+}
+
+// Split moves all but the first keep records of e, with their share of its cost, to the new entry rest.
+func (l *Ledger) Split(e, rest *Entry, keep int) {
+	moved := e.records - keep
+	*rest = Entry{Topic: e.Topic, Since: e.Since, records: moved, cost: e.cost / e.records * moved, first: e.first + uint64(keep)} //nolint:gosec // a count
+	e.records, e.cost = keep, e.cost-rest.cost
+	after := e
+	for after.next != nil && after.next.first < rest.first {
+		after = after.next
+	}
+	l.insert(rest, after)
+}
+
+// insert links e behind after, which is nil in an empty list.
+func (l *Ledger) insert(e, after *Entry) {
+	if e.prev = after; after == nil {
+		l.head = e
+	} else {
+		e.next, after.next = after.next, e
+	}
+	if e.next == nil {
+		l.tail = e
+	} else {
+		e.next.prev = e
+	}
+}
+
+// Settle lets barriers pass e's records, unless the ledger has latched. So latch before settling
+// a record that is lost. It returns how many records were pending.
+func (l *Ledger) Settle(e *Entry) (records int) {
+	if records = e.records; records == 0 {
+		return 0
+	}
+	if e.prev == nil {
+		l.head = e.next
+	} else {
+		e.prev.next = e.next
+	}
+	if e.next == nil {
+		l.tail = e.prev
+	} else {
+		e.next.prev = e.prev
+	}
+	l.records, l.bytes = l.records-records, l.bytes-e.cost
+	e.records, e.cost, e.prev, e.next = 0, 0, nil, nil
 	if l.latch == nil {
 		l.advance()
 	}
-	for w := l.waiting.head; w != nil && l.fits(w.Cost); w = l.waiting.head {
-		l.waiting.remove(w)
-		l.accept(w)
-		l.wake(w.Item)
-	}
-	return true
-}
-
-// Fail latches err and settles e as lost. It reports false if e was not pending.
-func (l *Ledger[T]) Fail(e *Entry[T], err error) bool {
-	l.Latch(err)
-	return l.settle(e)
-}
-
-func (l *Ledger[T]) settle(e *Entry[T]) bool {
-	if e.state != Pending {
-		return false
-	}
-	e.state = Settled
-	l.bytes -= e.Cost
-	l.pending.remove(e)
-	return true
+	return records
 }
 
 // Latch fails, for good, every offer and every barrier not yet passed. It
 // reports whether err is the first to do so.
-func (l *Ledger[T]) Latch(err error) bool {
+func (l *Ledger) Latch(err error) bool {
 	if l.latch != nil {
 		return false
 	}
@@ -127,44 +133,29 @@ func (l *Ledger[T]) Latch(err error) bool {
 
 // Hole records that a record was given up before it was accepted. Offers and
 // new barriers fail from now on, while earlier barriers may still pass.
-func (l *Ledger[T]) Hole(err error) {
+func (l *Ledger) Hole(err error) {
 	if l.failure == nil {
 		l.failure = err
 	}
-	l.turnAway()
 }
 
-// Close answers waiting and later offers with err.
-func (l *Ledger[T]) Close(err error) {
-	l.closed = err
-	l.turnAway()
-}
-
-func (l *Ledger[T]) turnAway() {
-	for w := l.waiting.head; w != nil; w = l.waiting.head {
-		l.waiting.remove(w)
-		w.state, l.refused = Refused, true
-		l.wake(w.Item)
-	}
-}
+// Close answers later offers with err.
+func (l *Ledger) Close(err error) { l.closed = err }
 
 // Err returns the first latch or hole, or nil.
-func (l *Ledger[T]) Err() error { return l.failure }
+func (l *Ledger) Err() error { return l.failure }
 
 // Latched returns the error that was latched, or nil.
-func (l *Ledger[T]) Latched() error { return l.latch }
+func (l *Ledger) Latched() error { return l.latch }
 
 // Drained reports whether the ledger is closed and nothing is pending.
-func (l *Ledger[T]) Drained() bool { return l.closed != nil && l.pending.head == nil }
+func (l *Ledger) Drained() bool { return l.closed != nil && l.head == nil }
 
-// Oldest returns the pending record that was accepted first, or nil.
-func (l *Ledger[T]) Oldest() *Entry[T] { return l.pending.head }
+// Oldest returns the pending entry with the first record, or nil.
+func (l *Ledger) Oldest() *Entry { return l.head }
 
 // Accepted returns how many records were ever accepted.
-func (l *Ledger[T]) Accepted() uint64 { return l.next }
-
-// Safe returns how many of the first records are all acknowledged. A latch freezes it.
-func (l *Ledger[T]) Safe() uint64 { return l.safe }
+func (l *Ledger) Accepted() uint64 { return l.next }
 
 // Pending returns the number and the cost of the pending records.
-func (l *Ledger[T]) Pending() (records, bytes int) { return l.pending.len, l.bytes }
+func (l *Ledger) Pending() (records, bytes int) { return l.records, l.bytes }

@@ -1,12 +1,9 @@
-// Package pace decides how much a sender may have pending, from how fast the brokers
-// acknowledge. Like the ledger, it has no I/O, clock, lock or goroutine.
+// Package pace decides how much a sender may have pending for one broker, from how fast that broker
+// acknowledges. It has no I/O, clock, lock or goroutine. Times are on the sender's clock.
 //
-// A source that outruns the brokers would keep the whole buffer full. No record would
-// arrive sooner for that, every barrier would wait behind all of them, and on a slow link
-// the last would miss its delivery timeout. So Send pauses at a window that is just large
-// enough to keep the brokers busy.
-//
-// Sizes are bytes on the wire, roughly. Times are on the sender's clock.
+// A source that outruns a broker would keep the whole buffer full. No record would arrive sooner
+// for that, every barrier would wait behind all of them, and on a slow link the last would miss its
+// delivery timeout. So Send pauses at a window that is just large enough to keep the broker busy.
 package pace
 
 import (
@@ -15,174 +12,123 @@ import (
 )
 
 const (
-	// An outage is when the oldest record has not changed for minPatience, or for
-	// patientRounds times the last round.
-	minPatience   = 2 * time.Second
-	patientRounds = 4
+	// The first window crosses a link of 32 KiB/s within minPatience.
+	firstWindow, minWindow = 64 << 10, 16 << 10
+	// Small batches cost more for each record. So however short the round trip, the window
+	// is baseWindow, unless the broker needs longer than baseTime for that.
+	baseWindow, baseTime = 512 << 10, time.Second
+	// Above that, it holds what the broker takes in slack and a few round trips, much as in TCP BBR.
+	slack, roundTrips, maxHorizon = 5 * time.Millisecond, 2.5, 2 * time.Second
+	// It holds several lingers' worth too, or it would keep from a batch the records that it waits for.
+	lingers = 4
+	// roundTripLife is how long the shortest round trip is remembered.
+	roundTripLife = 10 * time.Second
 
-	// The brokers' capacity counts as known after they have been kept busy for minEvidence.
-	// About maxEvidence of the past is remembered, and for evidenceLife.
-	minEvidence  = time.Second
-	maxEvidence  = 30 * time.Second
-	evidenceLife = 10 * time.Minute
+	// An outage is when nothing has been acknowledged for minPatience, or for patientRounds times the last request.
+	minPatience, patientRounds = 2 * time.Second, 4
+	// A broker's capacity counts as known once it has held the source back for minEvidence. About
+	// maxEvidence of the past is remembered, which spans a quota's bursts and pauses, and for evidenceLife.
+	minEvidence, maxEvidence, evidenceLife = time.Second, 30 * time.Second, 10 * time.Minute
 
-	// inFlightTime is how much of that capacity a client is given at once.
-	inFlightTime = 2 * time.Second
-
-	// Unlimited is a limit that nothing reaches.
-	Unlimited = math.MaxInt32
+	unlimited = math.MaxInt32
 )
 
-// Pacer follows one sender's records. It is not safe for concurrent use.
+// rate is an average of bytes over time that forgets the past.
+type rate struct{ bytes, seconds float64 }
+
+func (r *rate) add(bytes int, took, memory time.Duration) {
+	past := float64(memory) / float64(memory+took)
+	r.bytes, r.seconds = past*r.bytes+float64(bytes), past*r.seconds+took.Seconds()
+}
+
+// in returns how many bytes pass in d.
+func (r rate) in(d time.Duration) int { return int(min(r.bytes*d.Seconds()/r.seconds, unlimited)) }
+
+// Pacer follows one broker.
 type Pacer struct {
-	timeout time.Duration // the delivery timeout
+	timeout, linger time.Duration
 
-	records, bytes int   // pending
-	acknowledged   int64 // bytes, ever
+	window   int
+	limit    int // the window, or in an outage the capacity
+	capacity int // what the broker is known to take in half the delivery timeout
 
-	window window
-	limit  int // the window, or less while probing, or more in an outage
+	recent, sustained rate // the second only while the source was held back
+	heldBack          bool // since the window was last fitted
+	heldBackAt        time.Duration
 
-	round    round
-	lastTook time.Duration
-
-	busy busy
-
-	oldest      uint64 // as Tick last saw it
-	oldestSince time.Duration
-
-	throttledUntil, throttledFor time.Duration
+	progressAt                       time.Duration // the last acknowledgement, or the start of work
+	lastTook, roundTrip, roundTripAt time.Duration
+	nextRoundTrip                    time.Duration // the shortest since roundTripAt
+	pausedUntil                      time.Duration
 }
 
-// round is the time from accepting one record until it and all before it are acknowledged.
-type round struct {
-	end            uint64 // it is over when this many records are safe; zero between rounds
-	start          time.Duration
-	records, bytes int  // pending at the start
-	full           bool // the window was full then, so the brokers set its length, and not the source
-	stalled        bool // an outage fell into it
-}
-
-// busy is what the brokers took in recent full rounds.
-type busy struct {
-	bytes    float64
-	took, at time.Duration
-}
-
-// New returns the pacer of a sender with a delivery timeout.
-func New(timeout time.Duration) Pacer {
-	return Pacer{timeout: timeout, window: window{size: firstWindow}, limit: firstWindow}
-}
-
-// SetLinger says how long the client may hold a record back, to fill its batch.
-func (p *Pacer) SetLinger(d time.Duration) {
-	if d > shortLinger {
-		p.window.forLinger = min(lingerGain*d, p.timeout/16) // half of a request's timeout
+// New returns the pacer of a sender with this delivery timeout and linger.
+func New(timeout, linger time.Duration) Pacer {
+	return Pacer{
+		timeout: timeout, linger: linger, window: firstWindow, limit: firstWindow, capacity: unlimited,
+		roundTrip: math.MaxInt64, nextRoundTrip: math.MaxInt64,
 	}
 }
 
-// Accept counts a record that was accepted at now. accepted is the number of records so far.
-func (p *Pacer) Accept(size int, accepted uint64, now time.Duration) {
-	p.records++
-	p.bytes += size
-	if full := p.Full(); p.round.end == 0 || full && !p.round.full {
-		p.round = round{end: accepted, start: now, records: p.records, bytes: p.bytes, full: full, stalled: p.round.stalled}
+// Window returns how many bytes keep the broker busy.
+func (p *Pacer) Window() int { return p.window }
+
+// Full reports whether the source should pause. flowing counts the pending bytes of partitions that
+// take records, and stuck those of the others, which must not hold the first back.
+func (p *Pacer) Full(flowing, stuck int) bool {
+	return flowing >= p.limit || flowing+stuck >= p.capacity
+}
+
+// HeldBack notes that the source has had to pause.
+func (p *Pacer) HeldBack() { p.heldBack = true }
+
+// Resume notes that the broker has work again, after idleness or an outage.
+func (p *Pacer) Resume(now time.Duration) { p.progressAt = now }
+
+// Acknowledged fits the window to a request of so many bytes, which was sent at sent.
+func (p *Pacer) Acknowledged(bytes int, sent, now time.Duration) {
+	busy := max(now-p.progressAt, time.Microsecond)
+	if p.limit > p.window { // an outage says nothing of the broker's speed
+		busy = max(now-sent, time.Microsecond)
 	}
-}
-
-// Ack counts an acknowledged record, after which the first safe records are all
-// acknowledged. If it reports true, the caller calls EndRound.
-func (p *Pacer) Ack(size int, safe uint64) bool {
-	p.records--
-	p.bytes -= size
-	p.acknowledged += int64(size)
-	return p.round.end != 0 && safe >= p.round.end
-}
-
-// Full reports whether the source should pause. Two records of any size may be pending.
-func (p *Pacer) Full() bool { return p.bytes >= p.limit && p.records > 1 }
-
-// Eased reports whether a source that has paused should go on. It lags behind Full, so
-// that the source wakes for more than one record.
-func (p *Pacer) Eased() bool { return p.bytes <= p.limit-p.limit/8 || p.records <= 1 }
-
-// EndRound fits the window to the round that has ended at now.
-func (p *Pacer) EndRound(now time.Duration) {
-	r, took := p.round, max(now-p.round.start, time.Microsecond)
-	p.round, p.lastTook = round{}, took
+	p.progressAt, p.lastTook = now, now-sent
+	p.roundTrip, p.nextRoundTrip = min(p.roundTrip, p.lastTook), min(p.nextRoundTrip, p.lastTook)
+	if now-p.roundTripAt > roundTripLife {
+		p.roundTrip, p.nextRoundTrip, p.roundTripAt = p.nextRoundTrip, math.MaxInt64, now
+	}
+	horizon := min(slack+time.Duration(roundTrips*float64(p.roundTrip)), maxHorizon) + lingers*p.linger
+	horizon = max(min(horizon, p.timeout/16), slack)
+	throttled := p.pausedUntil > 0 && now-p.pausedUntil < maxEvidence
+	if p.recent.add(bytes, busy, 2*horizon); p.heldBack || throttled {
+		p.heldBackAt = now
+		if p.sustained.add(bytes, busy, maxEvidence); p.sustained.seconds >= minEvidence.Seconds() {
+			p.capacity = p.sustained.in(p.timeout / 2)
+		}
+	}
+	wanted := max(p.recent.in(horizon), min(baseWindow, p.recent.in(baseTime)))
 	switch {
-	case r.stalled:
-	case r.full:
-		p.window.fit(r.records, r.bytes, took)
-		p.noteBusy(r.bytes, took, now)
-	case !p.Throttled(now, evidenceLife):
-		p.window.widen(took)
+	case throttled: // a quota lets a burst through at full speed, and then pauses for as long as that has earned
+		p.window = min(wanted, p.sustained.in(baseTime), 2*p.window)
+	case p.heldBack || wanted > p.window: // a source that sends little says nothing of what the broker could take
+		p.window = min(wanted, 2*p.window)
 	}
-	if p.Throttled(now, maxEvidence) {
-		// A quota lets a burst through at full speed, and then pauses for as long as it has earned.
-		p.window.size = min(p.window.size, max(minWindow, p.drained(now, baseTime)))
-	}
-	p.limit = p.window.limit()
+	p.window = max(p.window, minWindow)
+	p.limit, p.capacity, p.heldBack = p.window, max(p.capacity, p.window), false
 }
 
-func (p *Pacer) noteBusy(bytes int, took, now time.Duration) {
-	if p.busy.took > maxEvidence {
-		p.busy.bytes, p.busy.took = p.busy.bytes/2, p.busy.took/2
+// Tick is called a few times a second. In an outage it lets the source go on into the buffer, but no
+// further than the broker could catch up with in time.
+func (p *Pacer) Tick(now time.Duration, waiting bool) {
+	if now-p.heldBackAt > evidenceLife {
+		p.sustained, p.capacity = rate{}, unlimited
 	}
-	if now-p.busy.at > evidenceLife {
-		p.busy = busy{}
-	}
-	p.busy = busy{p.busy.bytes + float64(bytes), p.busy.took + took, now}
-}
-
-// Tick is called a few times a second, with the number of safe records. In an outage it
-// doubles the limit, so that the source can go on into the buffer.
-func (p *Pacer) Tick(now time.Duration, safe uint64) {
-	if safe != p.oldest || p.records == 0 {
-		p.oldest, p.oldestSince = safe, now
-		p.limit = min(p.limit, p.window.size)
-		return
-	}
-	patience := min(max(minPatience, patientRounds*p.lastTook), p.timeout/4)
-	if now-max(p.oldestSince, p.throttledUntil) < patience {
-		return
-	}
-	// What could not be delivered in time afterwards would only turn the outage into a failure.
-	p.limit = min(2*min(p.limit, Unlimited/2), p.capacity(now, p.timeout/2))
-	p.round.stalled = p.round.end != 0
-}
-
-// capacity is drained, but no less than the window.
-func (p *Pacer) capacity(now, d time.Duration) int { return max(p.window.size, p.drained(now, d)) }
-
-// drained returns what the brokers take in d, or Unlimited if that is not known.
-func (p *Pacer) drained(now, d time.Duration) int {
-	if p.busy.took < minEvidence || now-p.busy.at > evidenceLife {
-		return Unlimited
-	}
-	return int(min(p.busy.bytes*d.Seconds()/p.busy.took.Seconds(), Unlimited))
-}
-
-// InFlight returns the bytes that were ever acknowledged, and how many more the client may
-// be given. That keeps a backlog from leaving in one request that outlasts its deadline.
-func (p *Pacer) InFlight(now time.Duration) (acknowledged int64, limit int) {
-	return p.acknowledged, p.capacity(now, inFlightTime)
-}
-
-// Throttle notes that a broker has asked for a pause of d. Such a pause is no outage.
-func (p *Pacer) Throttle(now, d time.Duration) {
-	if until := now + d; until > p.throttledUntil {
-		p.throttledFor += until - max(now, p.throttledUntil)
-		p.throttledUntil = until
+	if patience := min(max(minPatience, patientRounds*p.lastTook), p.timeout/4); waiting && now-max(p.progressAt, p.pausedUntil) >= patience {
+		p.limit = p.capacity
 	}
 }
 
-// Throttled reports whether a broker's pause lasts, or has ended less than ago before now.
-func (p *Pacer) Throttled(now, ago time.Duration) bool {
-	return p.throttledUntil > 0 && now-ago < p.throttledUntil
-}
+// Pause notes that the broker has asked for a pause, because of a quota. That is no outage.
+func (p *Pacer) Pause(until time.Duration) { p.pausedUntil = max(p.pausedUntil, until) }
 
-// ThrottledTime returns how much of the time up to now has lain in some broker's pause.
-func (p *Pacer) ThrottledTime(now time.Duration) time.Duration {
-	return p.throttledFor - max(p.throttledUntil-now, 0)
-}
+// PausedUntil returns when the broker's last pause ends.
+func (p *Pacer) PausedUntil() time.Duration { return p.pausedUntil }

@@ -25,7 +25,7 @@ var errUnanswered = errors.New("the brokers have not described the topic")
 type Describer func(ctx context.Context, names []string) (map[string]Description, error)
 
 // Cache reads a topic's settings when it is first asked for them, and keeps them
-// current. A nil Cache knows nothing.
+// current.
 type Cache struct {
 	describe Describer
 	patience time.Duration
@@ -33,27 +33,19 @@ type Cache struct {
 	wake     chan struct{}
 	done     chan struct{}
 
-	last atomic.Pointer[entry] // spares the lock while the topic stays the same
-
 	mu      sync.RWMutex
 	entries map[string]*entry
 }
 
 type entry struct {
-	name   string
 	since  time.Time
-	answer atomic.Pointer[answer] // nil until the first lookup has ended
+	answer atomic.Pointer[Settings] // nil until the first lookup has ended
 
 	// These are under the cache's lock.
 	due      time.Time
 	failures int
 	missing  kafkaconn.MissingTopic
 	lookup   *lookup // one that somebody has asked for, or nil
-}
-
-type answer struct {
-	Settings
-	at time.Time
 }
 
 // lookup is shared by all who wait for it, so a silent broker costs one wait in all.
@@ -74,56 +66,25 @@ func Start(life context.Context, describe Describer, patience time.Duration, onW
 }
 
 // Wait returns once the cache has stopped.
-func (c *Cache) Wait() {
-	if c != nil {
-		<-c.done
-	}
-}
+func (c *Cache) Wait() { <-c.done }
 
 // Known returns the last answer about topic, or nil if there has been none. It never
 // waits, and starts the first lookup. The caller must not change the result.
 func (c *Cache) Known(topic string) *Settings {
-	if c == nil {
-		return nil
-	}
-	if a := c.entry(topic).answer.Load(); a != nil {
-		return &a.Settings
-	}
-	return nil
+	return c.entry(topic).answer.Load()
 }
 
-// Current is Known if topic is the one that the cache was last asked about, and otherwise nil.
-func (c *Cache) Current(topic string) *Settings {
-	if c == nil {
-		return nil
-	}
-	if e := c.last.Load(); e != nil && e.name == topic {
-		if a := e.answer.Load(); a != nil {
-			return &a.Settings
-		}
-	}
-	return nil
-}
-
-// MaxMessageBytes returns topic's limit on a batch, or 0 if that is not known.
-func (c *Cache) MaxMessageBytes(topic string) int {
-	if s := c.Known(topic); s != nil {
-		return s.MaxMessageBytes
-	}
-	return 0
-}
+// Watch is Known for a caller that asks at each record.
+func (c *Cache) Watch(topic string) *atomic.Pointer[Settings] { return &c.entry(topic).answer }
 
 // Recent returns an answer about topic that is at most maxAge old, and asks the brokers
 // if it has none. It returns nil if ctx, the cache or its patience ends first.
 func (c *Cache) Recent(ctx context.Context, topic string, maxAge time.Duration) *Settings {
-	if c == nil {
-		return nil
-	}
 	e := c.entry(topic)
 	c.mu.Lock()
 	if a := e.answer.Load(); a != nil && time.Since(a.at) <= maxAge {
 		c.mu.Unlock()
-		return &a.Settings
+		return a
 	}
 	l := c.request(e)
 	c.mu.Unlock()
@@ -132,7 +93,7 @@ func (c *Cache) Recent(ctx context.Context, topic string, maxAge time.Duration) 
 	defer timer.Stop()
 	select {
 	case <-l.done:
-		return &e.answer.Load().Settings
+		return e.answer.Load()
 	case <-timer.C:
 	case <-ctx.Done():
 	case <-c.done:
@@ -143,39 +104,19 @@ func (c *Cache) Recent(ctx context.Context, topic string, maxAge time.Duration) 
 // Age returns how long ago the cache was first asked about topic.
 func (c *Cache) Age(topic string) time.Duration { return time.Since(c.entry(topic).since) }
 
-// Weak returns the weakness of each topic that has one.
-func (c *Cache) Weak() map[string]string {
-	if c == nil {
-		return nil
-	}
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	weak := map[string]string{}
-	for name, e := range c.entries {
-		if a := e.answer.Load(); a != nil && a.Weakness != "" {
-			weak[name] = a.Weakness
-		}
-	}
-	return weak
-}
-
 func (c *Cache) entry(topic string) *entry {
-	if e := c.last.Load(); e != nil && e.name == topic {
-		return e
-	}
 	c.mu.RLock()
 	e := c.entries[topic]
 	c.mu.RUnlock()
 	if e == nil {
 		c.mu.Lock()
 		if e = c.entries[topic]; e == nil {
-			e = &entry{name: topic, since: time.Now()}
+			e = &entry{since: time.Now()}
 			c.entries[topic] = e
 			c.request(e)
 		}
 		c.mu.Unlock()
 	}
-	c.last.Store(e)
 	return e
 }
 
@@ -240,7 +181,7 @@ func (c *Cache) store(name string, s Settings) {
 	e := c.entry(name)
 	var old Settings
 	if a := e.answer.Load(); a != nil {
-		old = a.Settings
+		old = *a
 	}
 	if s.Err != nil {
 		s.MaxMessageBytes, s.Compacted, s.Read = old.MaxMessageBytes, old.Compacted, old.Read
@@ -262,7 +203,8 @@ func (c *Cache) store(name string, s Settings) {
 		e.failures++
 	}
 	e.due, s.Missing = now.Add(pause), e.missing.Observe(s.Err, s.unknownTopic())
-	e.answer.Store(&answer{s, now})
+	s.at = now
+	e.answer.Store(&s)
 	if e.lookup != nil {
 		close(e.lookup.done)
 		e.lookup = nil

@@ -4,6 +4,7 @@ package topics
 import (
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -35,13 +36,6 @@ type Description struct {
 	Err error
 }
 
-// AddPartition counts a partition with a number of replicas.
-func (d *Description) AddPartition(replicas int) {
-	if replicas > 0 && (d.Replicas == 0 || replicas < d.Replicas) {
-		d.Replicas = replicas
-	}
-}
-
 // Settings is what is known of a topic. A zero field is unknown.
 type Settings struct {
 	MaxMessageBytes int
@@ -54,6 +48,8 @@ type Settings struct {
 	Err error
 	// Missing is set once the brokers have said for long enough that there is no such topic.
 	Missing error
+
+	at time.Time // of the lookup
 }
 
 // Denied reports whether the brokers will not show the settings to this user.

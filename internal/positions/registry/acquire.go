@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/pawl/pawl/internal/positions/fence"
 )
 
 // ErrChanged is the cause when a conditional claim finds that the entry has changed.
@@ -16,6 +18,8 @@ const recently = 10 * time.Second
 // Claim says who opens a stream, and on what terms.
 type Claim struct {
 	Holder string
+	// Senders has the one that is about to write.
+	Senders fence.Senders
 	// Lease, if not zero, is for how long after each write to the store the holder may
 	// go on writing to Kafka. The claim then holds only if the entry still has Version.
 	Lease   time.Duration
@@ -84,7 +88,9 @@ func (r *Registry) Claim(ctx context.Context, s Stream, c Claim) (*Lease, Sighti
 		if c.Holder != "" {
 			next.holder = holder{Name: c.Holder, LeaseMillis: (c.Lease + time.Millisecond - 1).Milliseconds(), SeenAt: r.now()}
 		}
-		return next, nil
+		var err error
+		next.senders, err = next.senders.Open(c.Senders, r.now())
+		return next, err
 	})
 	if err != nil {
 		return nil, Sighting{}, streamFailure("open", s.ID, err)

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/pawl/pawl/internal/positions/fence"
 )
 
 // entryFormat is the version of the JSON below; docs/formats.md describes it.
@@ -34,6 +36,7 @@ type entry struct {
 	token     string    // tells apart two terms with one epoch, as after a deletion by hand
 	event     event
 	holder    holder // zero unless a pipeline has opened the stream in this term
+	senders   fence.Log
 }
 
 // holder is what a pipeline says about itself.
@@ -71,13 +74,14 @@ type entryJSON struct {
 	Position    *opaque   `json:"position"`
 	UpdatedAt   time.Time `json:"updated_at"`
 	Holder      holder    `json:"holder,omitzero"`
+	Senders     fence.Log `json:"senders,omitzero"`
 }
 
 func (e *entry) encode() ([]byte, error) {
 	return marshal(&entryJSON{
 		Format: entryFormat, ID: e.stream.ID, Epoch: e.epoch, Token: e.token, Event: e.event,
 		Kind: new(opaque(e.stream.Kind)), Source: new(opaque(e.stream.Source)), Destination: new(opaque(e.stream.Destination)),
-		Position: new(opaque(e.position)), UpdatedAt: e.updatedAt, Holder: e.holder,
+		Position: new(opaque(e.position)), UpdatedAt: e.updatedAt, Holder: e.holder, Senders: e.senders,
 	})
 }
 
@@ -110,6 +114,7 @@ func decodeEntry(id string, value []byte) (entry, error) {
 		return entry{
 			stream:   Stream{ID: id, Kind: string(*j.Kind), Source: string(*j.Source), Destination: string(*j.Destination)},
 			position: string(*j.Position), updatedAt: j.UpdatedAt, epoch: j.Epoch, token: j.Token, event: j.Event, holder: j.Holder,
+			senders: j.Senders,
 		}, nil
 	}
 	return entry{}, fmt.Errorf("is damaged (%s): restore it from a backup", damage)

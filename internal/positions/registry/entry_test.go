@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/pawl/pawl/internal/positions/fence"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -23,9 +25,9 @@ func fixture(t testing.TB, id string) []byte {
 func TestFormat1IsReadAndWritten(t *testing.T) {
 	at := time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC)
 	for _, want := range []entry{
-		{Stream{"orders", "file", "/data/orders.jsonl", "cluster/orders"}, "orders,0:10,1:10", at, 3, "T5GQ2WLXK7NZ3BHMVDJ4RYCE6A", eventOpened, holder{}},
-		{Stream{"binary", "log", "caf\xe9", "<é>"}, "\x00\xff\n", at, 1, "R7DKZ3VBN5WQ2YHXJ6LMCTGP4U", eventAdded, holder{}},
-		{Stream{ID: "gone"}, "", at, 7, "M2XHC6PUQ4ZJ7KDWB3SNFVAY5E", eventRemoved, holder{}},
+		{Stream{"orders", "file", "/data/orders.jsonl", "cluster/orders"}, "orders,0:10,1:10", at, 3, "T5GQ2WLXK7NZ3BHMVDJ4RYCE6A", eventOpened, holder{}, fence.Log{}},
+		{Stream{"binary", "log", "caf\xe9", "<é>"}, "\x00\xff\n", at, 1, "R7DKZ3VBN5WQ2YHXJ6LMCTGP4U", eventAdded, holder{}, fence.Log{}},
+		{Stream{ID: "gone"}, "", at, 7, "M2XHC6PUQ4ZJ7KDWB3SNFVAY5E", eventRemoved, holder{}, fence.Log{}},
 	} {
 		value := fixture(t, want.stream.ID)
 		got, err := decodeEntry(want.stream.ID, value)
@@ -80,7 +82,7 @@ func FuzzEntry(f *testing.F) {
 			require.NotZero(t, e.epoch, "epoch 0 would mean absent")
 		}
 		text := string(data)
-		want := entry{Stream{"orders", text, text, text}, text, time.Now().UTC(), 1, "token", eventAdded, holder{}}
+		want := entry{Stream{"orders", text, text, text}, text, time.Now().UTC(), 1, "token", eventAdded, holder{}, fence.Log{}}
 		value, err := want.encode()
 		require.NoError(t, err)
 		got, err := decodeEntry("orders", value)

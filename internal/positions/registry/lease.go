@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/positions/fence"
 )
 
 // A commit that fails quickly is tried again by Save, for a dropped connection's sake.
@@ -108,9 +109,27 @@ func (l *Lease) Renew(ctx context.Context) error {
 	return streamFailure("renew", l.id, l.write(ctx, func(*entry) {}))
 }
 
-// Release tells standbys that the holder writes no more.
-func (l *Lease) Release(ctx context.Context) error {
-	return streamFailure("release", l.id, l.write(ctx, func(e *entry) { e.holder.Released = true }))
+// Senders returns the log of senders as last stored or read.
+func (l *Lease) Senders() fence.Log {
+	held, _ := l.state()
+	return held.senders
+}
+
+// Announce stores that the holder's present sender is about to write.
+func (l *Lease) Announce(ctx context.Context, senders fence.Senders) error {
+	held, _ := l.state()
+	opened, err := held.senders.Open(senders, l.registry.now())
+	if err == nil && !opened.Equal(held.senders) {
+		err = l.write(ctx, func(e *entry) { e.senders = opened })
+	}
+	return streamFailure("open", l.id, err)
+}
+
+// Release tells standbys that the holder writes no more, and the next holder which senders need no fence.
+func (l *Lease) Release(ctx context.Context, senders fence.Senders, finished bool) error {
+	return streamFailure("release", l.id, l.write(ctx, func(e *entry) {
+		e.holder.Released, e.senders = e.holder.Name != "", e.senders.Close(senders, finished)
+	}))
 }
 
 // write stores what change makes of the entry, for as long as the term is the lease's.

@@ -78,7 +78,9 @@ func (r *Registry) move(ctx context.Context, s Stream, position string, why even
 			Source:      cmp.Or(s.Source, current.stream.Source),
 			Destination: cmp.Or(s.Destination, current.stream.Destination),
 		}
-		return entry{stream: bound, position: position, updatedAt: r.now()}, nil
+		senders := current.senders
+		senders.Reset = senders.Cluster != ""
+		return entry{stream: bound, position: position, updatedAt: r.now(), senders: senders}, nil
 	})
 	return err
 }

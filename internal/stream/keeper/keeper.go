@@ -6,6 +6,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 )
@@ -20,13 +21,13 @@ type Keeper struct {
 }
 
 // Do runs one operation on stream, and returns the machine's answer.
-func (k *Keeper) Do(ctx context.Context, stream registry.Stream, u lifecycle.UseStore) (answer lifecycle.StoreAnswered) {
+func (k *Keeper) Do(ctx context.Context, stream registry.Stream, senders fence.Senders, u lifecycle.UseStore) (answer lifecycle.StoreAnswered) {
 	switch u.Op {
 	case lifecycle.OpWatch:
 		k.watch(ctx, stream, &answer)
 		return answer
 	case lifecycle.OpAcquire:
-		if k.acquire(ctx, stream, u.Version, &answer); answer.Err != nil {
+		if k.acquire(ctx, stream, registry.Claim{Holder: k.Holder, Senders: senders, Lease: k.Lease, Version: u.Version}, &answer); answer.Err != nil {
 			return answer
 		}
 	case lifecycle.OpSave:
@@ -38,8 +39,12 @@ func (k *Keeper) Do(ctx context.Context, stream registry.Stream, u lifecycle.Use
 	case lifecycle.OpRenew:
 		answer.Err = k.lease.Renew(ctx)
 	case lifecycle.OpRelease:
-		answer.Err = k.lease.Release(ctx)
+		answer.Err = k.lease.Release(ctx, senders, u.Finished)
 	}
+	if u.Opens && u.Op != lifecycle.OpAcquire && answer.Err == nil {
+		answer.Err = k.lease.Announce(ctx, senders)
+	}
+	answer.Senders = k.lease.Senders()
 	answer.Entry = registry.Info{Position: k.lease.Position(), Epoch: k.lease.Epoch(), UpdatedAt: k.lease.UpdatedAt()}
 	return answer
 }
@@ -49,8 +54,8 @@ func (k *Keeper) watch(ctx context.Context, stream registry.Stream, answer *life
 	answer.Mine = k.held(answer.Seen)
 }
 
-func (k *Keeper) acquire(ctx context.Context, stream registry.Stream, version string, answer *lifecycle.StoreAnswered) {
-	lease, replaced, err := k.Registry.Claim(ctx, stream, registry.Claim{Holder: k.Holder, Lease: k.Lease, Version: version})
+func (k *Keeper) acquire(ctx context.Context, stream registry.Stream, claim registry.Claim, answer *lifecycle.StoreAnswered) {
+	lease, replaced, err := k.Registry.Claim(ctx, stream, claim)
 	if answer.Err = err; err == nil {
 		answer.Seen, answer.Mine = replaced, k.held(replaced)
 		k.lease = lease

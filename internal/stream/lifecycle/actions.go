@@ -12,9 +12,8 @@ import (
 type Action interface{ action() }
 
 type (
-	// Dial begins an attempt by getting it a sender: the shared one, or its own.
+	// Dial begins an attempt by getting it a sender.
 	Dial struct {
-		Shared bool
 		// Standby says that the stream is not ours, so joining a sender that is there proves too little.
 		Standby bool
 		Plan    search.Plan // the one that Read will bring
@@ -25,6 +24,10 @@ type (
 		Op       Op
 		Position string // for OpSave
 		Version  string // for a standby's OpAcquire: the entry must still have it
+		// Opens says that the attempt's sender writes next, so the store must learn of it.
+		Opens bool
+		// Finished tells OpRelease that the input has ended.
+		Finished bool
 	}
 
 	// CancelStore cuts that operation short. It is answered all the same.

@@ -1,7 +1,6 @@
 package lifecycle
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -25,10 +24,9 @@ const (
 // It winds down in two steps. First reading is stopped, by a failure or a cancellation. What
 // was sent may then drain and commit until the attempt is aborted, a grace period later.
 type attempt struct {
-	read      bool // it has reached the source
-	finished  bool // the input has ended
-	lost      bool // its hold on the stream has ended
-	rejoining bool // it is being stopped only to go back to the shared sender
+	read     bool // it has reached the source
+	finished bool // the input has ended
+	lost     bool // its hold on the stream has ended
 
 	stopped, dropped, aborted bool // StopReading, DropHeld and Abort have been given
 	graceEnd                  Time // set with stopped
@@ -40,17 +38,15 @@ type attempt struct {
 	cutShort    error
 	stuck       error // the user's code is still running, so no restart is possible
 	unconfirmed uint64
-	incomplete  bool // a mark was not committed, or a record not acknowledged
 
 	handled, covered uint64 // records taken from the source, and behind the stored position
 	refillAt         Time
-	rejoinAt         Time
 }
 
 func (m *Machine) beginAttempt() {
 	m.attempt, m.standby.givingWay = attempt{}, false
 	m.enter(dialling, m.after(DialTimeout))
-	m.do(Dial{Shared: m.cfg.Shared && !m.status.Isolated, Standby: m.standingBy(), Plan: m.plan})
+	m.do(Dial{Standby: m.standingBy(), Plan: m.plan})
 }
 
 func (e Dialled) applyTo(m *Machine) {
@@ -80,12 +76,9 @@ func (m *Machine) advanceStart() {
 
 func (m *Machine) read() {
 	a := &m.attempt
-	a.read, a.refillAt, a.rejoinAt = true, Never, Never
+	a.read, a.refillAt = true, Never
 	if m.cfg.HealthyRefill > 0 {
 		a.refillAt = m.after(m.cfg.HealthyRefill)
-	}
-	if m.status.Isolated {
-		a.rejoinAt = m.after(rejoinAfter)
 	}
 	m.status.State = Running
 	m.enter(reading, Never)
@@ -102,7 +95,7 @@ func (e Failed) applyTo(m *Machine) {
 func (m *Machine) fail(err error) {
 	switch a := &m.attempt; {
 	case err == nil:
-	case a.read && (fault.IsSendCancelled(err) || a.aborted && errors.Is(err, context.Canceled)):
+	case a.read && (fault.IsSendCancelled(err) || a.aborted && fault.IsAbort(err)):
 		if a.cutShort == nil || !fault.IsSendCancelled(err) && fault.IsSendCancelled(a.cutShort) {
 			a.cutShort = err
 		}
@@ -113,7 +106,7 @@ func (m *Machine) fail(err error) {
 
 func (m *Machine) advanceRunning() {
 	a := &m.attempt
-	if !a.stopped && (m.cancelled || a.rejoining || a.failure != nil || a.cutShort != nil) {
+	if !a.stopped && (m.cancelled || a.failure != nil || a.cutShort != nil) {
 		a.stopped, a.graceEnd = true, m.after(m.cfg.Grace)
 		m.do(StopReading{})
 	}
@@ -124,7 +117,6 @@ func (m *Machine) advanceRunning() {
 	switch {
 	case !a.stopped:
 		m.due(a.refillAt)
-		m.due(a.rejoinAt)
 	case !a.aborted && m.due(a.graceEnd):
 		m.abort()
 	case m.phase != reading || !m.due(m.deadline):
@@ -159,9 +151,8 @@ func (e SourceReturned) applyTo(m *Machine) {
 	if e.Interrupted && !a.stopped {
 		m.cancelled = true // the source has heard of it first
 	}
-	asked := e.Interrupted && (m.cancelled || a.rejoining)
 	switch {
-	case asked:
+	case e.Interrupted && m.cancelled:
 		m.returnedWhenAsked(e)
 	case a.cutShort != nil && (e.Err == nil || e.Echo || fault.IsSendCancelled(e.Err)):
 		a.keep(a.cutShort) // a record was left out, and nothing else went wrong
@@ -203,7 +194,7 @@ func (m *Machine) drain() {
 
 func (e Drained) applyTo(m *Machine) {
 	m.fail(e.Err)
-	m.attempt.incomplete, m.attempt.finished = e.Err != nil, m.attempt.finished && e.Err == nil
+	m.attempt.finished = m.attempt.finished && e.Err == nil
 	// Records behind the last mark matter only if nothing will send them again.
 	if m.attempt.failure != nil && !m.cfg.OneShot {
 		m.abort()
@@ -213,8 +204,8 @@ func (e Drained) applyTo(m *Machine) {
 }
 
 func (e SenderClosed) applyTo(m *Machine) {
-	m.attempt.unconfirmed, m.attempt.incomplete = e.Unconfirmed, m.attempt.incomplete || e.Err != nil
-	if e.Err != nil && m.attempt.aborted && errors.Is(e.Err, context.Canceled) {
+	m.attempt.unconfirmed = e.Unconfirmed
+	if e.Err != nil && m.attempt.aborted && fault.IsAbort(e.Err) {
 		m.attempt.cutShort = e.Err // it names the side that was late, where the committer's cannot
 	}
 	m.fail(e.Err)
@@ -246,7 +237,7 @@ func (e Disposed) applyTo(m *Machine) {
 		a.stuck = fault.Fatal("handler_stuck", errors.New("the stream's DeadLetter did not return when its context ended"))
 		a.keep(fault.Wrap(pawl.CodeProduceDataFailed, a.stuck))
 	}
-	if !m.cancelled && !a.rejoining {
+	if !m.cancelled {
 		a.keep(a.cutShort)
 	}
 	m.conclude()

@@ -69,18 +69,17 @@ func (m *Machine) open() {
 		m.dispose()
 		return
 	case !m.status.Holding:
-		m.useStore(UseStore{Op: OpAcquire, Version: m.standby.version})
+		m.useStore(UseStore{Op: OpAcquire, Version: m.standby.version, Opens: true})
 	case m.cfg.Lease > 0:
-		m.useStore(UseStore{Op: OpRenew})
+		m.useStore(UseStore{Op: OpRenew, Opens: true})
 	default:
-		m.useStore(UseStore{Op: OpSettle})
+		m.useStore(UseStore{Op: OpSettle, Opens: true})
 	}
-	m.checkpoint.opens = true
 }
 
 func (m *Machine) useStore(u UseStore) {
 	c := &m.checkpoint
-	c.op, c.opens, c.cancelled, c.began = u.Op, false, false, m.now
+	c.op, c.opens, c.cancelled, c.began = u.Op, u.Opens, false, m.now
 	m.do(u)
 }
 
@@ -93,7 +92,7 @@ func (m *Machine) cancelStore() {
 
 func (m *Machine) release() {
 	m.status.Holding, m.standby.givingWay = false, false
-	m.useStore(UseStore{Op: OpRelease})
+	m.useStore(UseStore{Op: OpRelease, Finished: m.outcome.state == Finished})
 }
 
 func (e StoreAnswered) applyTo(m *Machine) {

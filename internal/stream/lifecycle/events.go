@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/search"
 )
@@ -18,8 +19,6 @@ type (
 		// Healthy says that the attempt has a sender that has not failed, and no record
 		// that has been pending for long.
 		Healthy bool
-		// Searching says that records are passing through a search.
-		Searching bool
 	}
 
 	// Cancelled asks the stream to stop.
@@ -32,7 +31,8 @@ type (
 	StoreAnswered struct {
 		Err error
 		// Entry is the stream as it is now stored.
-		Entry registry.Info
+		Entry   registry.Info
+		Senders fence.Log
 		// Seen is what OpWatch saw, or what OpAcquire replaced. Mine says that it is of the
 		// term that this process held last.
 		Seen registry.Sighting
@@ -79,6 +79,7 @@ type (
 		Handled, Marked uint64      // records taken from the source, and behind its last mark
 		Plan            search.Plan // as the attempt's search left it, if it had one
 		Acknowledged    bool        // a record was acknowledged outside a search
+		InDoubt         bool        // a request may yet land; this is for the machine's owner
 		HandlerStuck    bool        // the dead-letter handler is still running
 	}
 
@@ -89,20 +90,3 @@ type (
 		Refusal search.Refusal // if a batch was refused, and no record is known to be at fault
 	}
 )
-
-// Bystander is the failure of an attempt whose shared sender was lost through no known fault
-// of this stream's. The restart is free.
-type Bystander struct {
-	Err error
-	// Suspect says that the stream is one of several that may be at fault.
-	Suspect bool
-}
-
-func (b *Bystander) Error() string { return "the shared sender has failed: " + b.Err.Error() }
-func (b *Bystander) Unwrap() error { return b.Err }
-
-// AtFault is the failure of an attempt that made its shared sender fail.
-type AtFault struct{ Err error }
-
-func (a *AtFault) Error() string { return a.Err.Error() }
-func (a *AtFault) Unwrap() error { return a.Err }

@@ -31,7 +31,6 @@ const Never Time = math.MaxInt64
 // Config is what the machine knows of its stream.
 type Config struct {
 	HasStore, HasConfirm, OneShot bool
-	Shared                        bool // the stream normally uses a shared sender
 
 	Grace                  time.Duration
 	MaxRestarts            int // negative for no limit
@@ -70,8 +69,6 @@ type Status struct {
 	Holding bool
 	Holder  string // of a stream that is not ours
 	Epoch   uint64
-	// Isolated says that the stream has left its shared sender for one of its own.
-	Isolated bool
 }
 
 type phase uint8

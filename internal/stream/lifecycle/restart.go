@@ -12,27 +12,20 @@ import (
 	"github.com/pawl/pawl/internal/stream/search"
 )
 
-const (
-	// bystanderPause spreads the restarts of the streams that lose a shared sender together.
-	bystanderPause = 200 * time.Millisecond
-	// rejoinAfter is how long an isolated stream must run before it shares a sender again.
-	rejoinAfter = 30 * time.Second
-	// healthCheck is the time between two looks at a stream that was not healthy at the first.
-	healthCheck = time.Second
-)
+// healthCheck is the time between two looks at a stream that was not healthy at the first.
+const healthCheck = time.Second
 
 // restarts is what has gone wrong since the stream last made progress.
 type restarts struct {
 	spent    int
 	searched bool // a search has begun, so another one is not free
 	unclear  bool // an attempt has ended with an Unclear refusal
-	cleared  bool // it has made progress since it was last isolated, so its replay is past the cause
 	counts   bool // the next attempt counts in Status.Restarts
 }
 
 // progressed notes a stored position that covers a new record.
 func (m *Machine) progressed() {
-	m.restarts.searched, m.restarts.unclear, m.restarts.cleared = false, false, true
+	m.restarts.searched, m.restarts.unclear = false, false
 	m.refill()
 }
 
@@ -52,9 +45,6 @@ func (e Tick) applyTo(m *Machine) {
 			a.refillAt = Never
 			m.refill()
 		}
-	}
-	if a.rejoinAt <= m.now {
-		a.rejoinAt, a.rejoining = m.after(healthCheck), e.Healthy && !e.Searching && m.restarts.cleared
 	}
 }
 
@@ -78,22 +68,13 @@ func (m *Machine) advanceIdle() {
 // conclude decides what follows an attempt, or asks for a verdict if that takes one.
 func (m *Machine) conclude() {
 	a := &m.attempt
-	bystander, lostSender := errors.AsType[*Bystander](a.failure)
-	if _, atFault := errors.AsType[*AtFault](a.failure); atFault || lostSender && bystander.Suspect {
-		m.isolate()
-	}
 	switch {
 	case a.failure == nil && a.finished:
 		m.end(Finished, nil)
 	case a.failure == nil:
-		m.status.Isolated = m.status.Isolated && !a.rejoining
 		m.enter(idle, m.now)
 	case a.stuck == nil && m.lostToStandby(a.failure):
 		m.standBy(a.failure)
-	case a.stuck == nil && lostSender && (!m.cancelled || !a.incomplete):
-		m.status.State = Restarting
-		m.log(slog.LevelDebug, "resuming from the checkpoint", slog.String("error", a.failure.Error()))
-		m.enter(idle, m.after(m.cfg.Jitter(bystanderPause)))
 	default:
 		m.enter(judging, Never)
 		m.do(Judge{a.failure})
@@ -126,9 +107,6 @@ func (e Judged) applyTo(m *Machine) {
 	}
 }
 
-// isolate gives a stream that shares a sender one of its own.
-func (m *Machine) isolate() { m.status.Isolated, m.restarts.cleared = m.cfg.Shared, false }
-
 func (m *Machine) noteFailure(failure *pawl.Error) {
 	m.status.LastFailure, m.status.Failing = failure, true
 	m.do(CountFailure{failure})
@@ -148,7 +126,6 @@ func (m *Machine) planSearch(e Judged) bool {
 		return false
 	}
 	m.plan.Suspects = max(m.attempt.handled-m.attempt.covered, 1)
-	m.isolate()
 	return true
 }
 

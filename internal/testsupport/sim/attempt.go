@@ -25,16 +25,17 @@ var (
 // for whatever one would wait for.
 type attempt struct {
 	*runner
-	shared bool
-	sender sender
+	client *client
+	sender *sender
 	epoch  int
 	source *source   // nil until Read
 	search *searcher // nil unless it began with one
 	plan   search.Plan
 
-	refusal, forbidden error
-	handled, marked    uint64
-	senderReported     bool
+	refusal, forbidden      error
+	handled, marked         uint64
+	senderReported, inDoubt bool
+	settingAside            int // calls of the dead-letter handler that a sender waits for
 
 	committer        commit.Core
 	storing          *commit.Mark
@@ -49,8 +50,8 @@ type attempt struct {
 	drainErr          error
 }
 
-func newAttempt(r *runner, do lifecycle.Dial) *attempt {
-	a := &attempt{runner: r, shared: do.Shared}
+func newAttempt(r *runner) *attempt {
+	a := &attempt{runner: r}
 	a.dial(func(err error) { a.report(lifecycle.Dialled{Err: err}) })
 	return a
 }
@@ -78,14 +79,30 @@ func (a *attempt) dial(done func(error)) {
 			done(errOutage)
 		case a.guard() != nil:
 			done(a.guard())
-		case a.shared:
-			a.sender = a.p.join(a.guard)
-			done(nil)
+		case a.client != nil && a.client.gone():
+			done(errOutage)
 		default:
-			a.sender = newClient(a.p, a.guard)
+			a.connect()
 			done(nil)
 		}
 	})
+}
+
+// connect gets a sender. Those of a search all have the same client.
+func (a *attempt) connect() {
+	if a.client != nil {
+		a.inDoubt, a.sender = a.inDoubt || a.sender.flow.InDoubt(), a.client.newSender(a)
+		a.stored.Apply(a.sender.fence)
+		return
+	}
+	if a.client = a.p.shared; a.client == nil || a.client.gone() {
+		a.client = newClient(a.p)
+	}
+	if a.client.users++; a.w.shared {
+		a.p.shared = a.client
+	}
+	a.sender = a.client.newSender(a)
+	a.senders.Dialled("cluster", a.client.id)
 }
 
 func (a *attempt) perform(action lifecycle.Action) {
@@ -122,6 +139,7 @@ func (a *attempt) read(do lifecycle.Read) {
 		a.w.violate("a stream is read by an attempt whose dial has not succeeded")
 		return
 	}
+	a.stored.Apply(a.sender.fence)
 	a.epoch, a.plan = int(a.machine.Status().Epoch), do.Plan
 	if do.Plan.Needed() {
 		a.search = &searcher{attempt: a, core: search.New[int](do.Plan, do.From), active: true}
@@ -139,7 +157,7 @@ func (a *attempt) tick() lifecycle.Tick {
 	if a == nil || a.source == nil {
 		return lifecycle.Tick{}
 	}
-	return lifecycle.Tick{Healthy: a.sender.failure() == nil && a.sender.pending() == 0, Searching: a.searching()}
+	return lifecycle.Tick{Healthy: a.sender.failure() == nil && a.sender.pending() == 0}
 }
 
 func (a *attempt) dropped(err error) error {
@@ -269,19 +287,25 @@ func (a *attempt) dispose() {
 	disposed := lifecycle.Disposed{Handled: a.handled, Marked: a.marked, Plan: a.plan}
 	if a.sender != nil {
 		_ = a.sender.cut()
-		disposed.Acknowledged = !a.searching() && a.sender.acknowledged() > 0
+		disposed.Acknowledged = !a.searching() && a.sender.acked > 0
+		a.senders.Ended(a.inDoubt || a.sender.flow.InDoubt())
+		if a.client.users--; a.client.users == 0 {
+			a.client.closed = true
+		}
 	}
 	a.awaitHandler(usercode.Waits, func() {
-		if a.search != nil {
-			disposed.Plan, disposed.HandlerStuck = a.search.core.Plan(), a.search.stuck
+		if disposed.HandlerStuck = a.handlerRuns(); a.search != nil {
+			disposed.Plan = a.search.core.Plan()
 		}
 		a.report(disposed)
 	})
 }
 
-// awaitHandler runs done once a search's dead-letter handler has returned, or has had its time.
+func (a *attempt) handlerRuns() bool { return a.settingAside > 0 || a.search != nil && a.search.stuck }
+
+// awaitHandler runs done once the dead-letter handler has returned, or has had its time.
 func (a *attempt) awaitHandler(waits int, done func()) {
-	if waits == 0 || a.search == nil || !a.search.stuck {
+	if waits == 0 || !a.handlerRuns() {
 		a.p.after(0, done)
 		return
 	}

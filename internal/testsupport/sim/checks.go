@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/internal/stream/search"
@@ -44,6 +45,7 @@ func (w *world) checkStored(p *process, s *stream) {
 	case p.denied:
 		w.violate("%s took %s though it cannot write", p.name, s.id)
 	}
+	e.crowded = e.crowded || bytes.Count(e.value, []byte("producer_id")) > fence.MaxWriters
 	e.position, e.epoch, e.writers[epoch] = position, epoch, p.name
 }
 
@@ -56,8 +58,8 @@ func (w *world) checkWriteStart(p *process, o outgoing) {
 
 // checkArrival checks that no record first arrives after a later one with its key.
 func (w *world) checkArrival(s *stream, i int) {
-	for later := i + 1; later < len(s.input) && !s.topic.arrived[i]; later++ {
-		if s.topic.arrived[later] && s.input[later].key == s.input[i].key {
+	for later := i + 1; later < len(s.input) && !s.arrived[i]; later++ {
+		if s.arrived[later] && s.input[later].key == s.input[i].key {
 			w.violate("record %d of %s first arrived after record %d, which has its key", i, s.id, later)
 		}
 	}
@@ -108,10 +110,10 @@ func (w *world) done() bool {
 			return false
 		}
 	}
-	return w.calm()
+	return w.calm() && w.inTheNetwork == 0
 }
 
-// checkLastValues checks that each key has ended on its last good record.
+// checkLastValues checks that each key has ended on its last good record, whatever has landed late.
 func (w *world) checkLastValues() {
 	for _, s := range w.streams {
 		var want [4]int
@@ -120,8 +122,8 @@ func (w *world) checkLastValues() {
 				want[r.key] = i + 1
 			}
 		}
-		if want != s.topic.last {
-			w.violate("the keys of %s ended on the records before %v, and not %v", s.id, s.topic.last, want)
+		if want != s.last {
+			w.violate("the keys of %s ended on the records before %v, and not %v", s.id, s.last, want)
 		}
 	}
 }

@@ -1,48 +1,33 @@
 package sim
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"encoding/binary"
 	"slices"
 	"time"
 
-	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/delivery/ledger"
-	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/positions/commit"
-	"github.com/pawl/pawl/internal/stream/search"
+	"github.com/pawl/pawl/internal/delivery/batch"
+	"github.com/pawl/pawl/internal/delivery/core"
 )
 
-const deliveryTimeout = 15 * time.Second
-
-var (
-	errOutage   = fault.Unavailable("outage", errors.New("the broker cannot serve"))
-	errTimeout  = fault.Unavailable("delivery_timeout", errors.New("no acknowledgement in time"))
-	errDenied   = fault.Fatal("denied", errors.New("access is denied"))
-	errInvalid  = fault.Fatal("invalid", errors.New("a record is invalid"))
-	errTooLarge = fault.Fatal("too_large", errors.New("the batch is too large"))
-	errUnclear  = errors.New("unknown server error")
-	errAborted  = fault.Wrap(pawl.CodeProduceDataFailed, fmt.Errorf("closed before Kafka had answered: %w", context.Canceled))
+// Kafka's codes that the model answers with.
+const (
+	codeUnknown, codeNotLeader, codeTimedOut, codeTooLarge, codeNotEnoughReplicas = -1, 6, 7, 10, 19
+	codeDenied, codeOutOfOrder, codeOldEpoch, codeInvalid                         = 29, 45, 47, 87
 )
 
-func refusalOf(err error) search.Refusal {
-	switch {
-	case errors.Is(err, errInvalid):
-		return search.Invalid
-	case errors.Is(err, errTooLarge):
-		return search.TooLarge
-	case errors.Is(err, errUnclear):
-		return search.Unclear
-	}
-	return search.NotRefused
+// topic is a model of a topic under the rules that e2e/kafka/broker_test.go shows on Apache Kafka.
+type topic struct {
+	name         string
+	leaders      [partitions]int32
+	producers    [partitions]map[int64]*producerState
+	forgotten    [partitions]bool // the partition has lost its producers' state, and with it any fence
+	stalledUntil time.Duration
 }
 
-// topic is what Kafka has of a stream.
-type topic struct {
-	arrived      []bool
-	last         [4]int // for each key, one more than its last record, late requests apart
-	stalledUntil time.Duration
+// producerState is what a partition knows of a producer id.
+type producerState struct {
+	epoch  int16
+	recent [][2]int32 // the first and the next sequence number of its last five batches
 }
 
 // outgoing is a record on its way.
@@ -50,214 +35,111 @@ type outgoing struct {
 	stream *stream
 	index  int
 	epoch  int // of the attempt that sent it
-	since  time.Duration
 }
 
-// sender is what an attempt writes through.
-type sender interface {
-	// offer reports false if there is no room.
-	offer(outgoing) (taken bool, err error)
-	hole(error)
-	barrier() commit.Barrier
-	failure() error
-	// pending counts the records that may yet be written, and acknowledged those that Kafka has.
-	pending() int
-	acknowledged() uint64
-	// cut ends the sender at once. Its last result is the latch, if records were left unconfirmed.
-	cut() error
+func (w *world) encode(o outgoing) []byte {
+	value := binary.BigEndian.AppendUint32([]byte{byte(slices.Index(w.streams, o.stream)), byte(o.index)}, uint32(o.epoch))
+	return append(value, make([]byte, w.padding)...)
 }
 
-// client is a sender of its own: the real ledger over a model of an engine, which has one request in
-// flight for each partition and writes nothing after a latch.
-type client struct {
-	p      *process
-	guard  func() error
-	ledger *ledger.Ledger[outgoing]
-	unsent []*ledger.Entry[outgoing]
-	busy   map[lane]bool
-	acked  uint64
-	closed bool
-}
-
-type lane struct {
-	stream    *stream
-	partition int32
-}
-
-func laneOf(e *ledger.Entry[outgoing]) lane {
-	return lane{e.Item.stream, e.Item.stream.input[e.Item.index].partition()}
-}
-
-func newClient(p *process, guard func() error) *client {
-	return &client{p: p, guard: guard, ledger: ledger.New[outgoing](p.w.buffer, nil), busy: map[lane]bool{}}
-}
-
-func (c *client) offer(o outgoing) (bool, error) {
-	if err := c.ledger.Err(); err != nil || c.pending() >= c.p.w.buffer {
-		return false, err
+func (w *world) decode(data *batch.Records) (records []outgoing) {
+	for _, r := range data.All() {
+		_, value, _ := r.Fields()
+		records = append(records, outgoing{w.streams[value[0]], int(value[1]), int(binary.BigEndian.Uint32(value[2:]))})
 	}
-	e := &ledger.Entry[outgoing]{Item: o, Cost: 1}
-	if err := c.ledger.Offer(e); err != nil {
-		return false, err
-	}
-	if c.unsent = append(c.unsent, e); len(c.unsent) == 1 {
-		c.p.after(c.p.w.between(0, time.Millisecond), c.flush)
-	}
-	return true, nil
-}
-
-func (c *client) hole(err error)          { c.ledger.Hole(err) }
-func (c *client) failure() error          { return c.ledger.Err() }
-func (c *client) acknowledged() uint64    { return c.acked }
-func (c *client) barrier() commit.Barrier { return barrier[outgoing]{c.ledger, c.ledger.Barrier()} }
-
-func (c *client) pending() int {
-	if c.ledger.Latched() != nil {
-		return 0
-	}
-	records, _ := c.ledger.Pending()
 	return records
 }
 
-func (c *client) cut() error {
-	if c.closed = true; c.pending() > 0 {
-		c.ledger.Latch(errAborted)
-	}
-	if c.ledger.Accepted() == c.acked {
-		return nil
-	}
-	return c.ledger.Latched()
+// written is a batch as it is on the wire.
+type written struct {
+	topic     *topic
+	partition int32
+	producer  batch.Producer
+	records   []outgoing
 }
 
-func (c *client) gone() bool { return c.closed || c.p.dead || c.ledger.Latched() != nil }
-
-// flush starts a request for each partition that has records and none in flight.
-func (c *client) flush() {
-	for !c.gone() {
-		first := slices.IndexFunc(c.unsent, func(e *ledger.Entry[outgoing]) bool { return !c.busy[laneOf(e)] })
-		if first < 0 {
-			return
-		}
-		if err := c.guard(); err != nil {
-			c.ledger.Latch(fault.WithCode(pawl.CodeProduceDataFailed, err))
-			return
-		}
-		at := laneOf(c.unsent[first])
-		var batch []*ledger.Entry[outgoing]
-		c.unsent = slices.DeleteFunc(c.unsent, func(e *ledger.Entry[outgoing]) bool {
-			if laneOf(e) == at {
-				batch = append(batch, e)
-			}
-			return laneOf(e) == at
-		})
-		c.busy[at] = true
-		c.p.w.checkWriteStart(c.p, batch[0].Item)
-		c.request(at, batch)
-	}
-}
-
-func (c *client) request(at lane, batch []*ledger.Entry[outgoing]) {
-	w := c.p.w
-	reply := func(d time.Duration, err error) { c.p.after(d, func() { c.answered(at, batch, err) }) }
-	there, back := w.between(100*time.Microsecond, 5*time.Millisecond), w.between(100*time.Microsecond, 5*time.Millisecond)
-	stall := max(at.stream.topic.stalledUntil-w.now, 0)
-	switch {
-	case stall > deliveryTimeout:
-		reply(deliveryTimeout, errTimeout)
-		return
-	case w.fault(lateRequest, 15):
-		reply(pick(w, back, deliveryTimeout), errTimeout)
-		w.after(deliveryTimeout+w.between(0, 5*time.Second), func() { _ = w.land(at.stream, batch, true) })
-		return
-	}
-	w.after(there+stall, func() {
+// serve is a broker's handling of a request. A late one comes from a connection that was given up.
+func (w *world) serve(broker int32, request []written, late bool) []core.Result {
+	results := make([]core.Result, len(request))
+	for i, b := range request {
+		listedAgain := slices.ContainsFunc(request[i+1:], func(o written) bool { return o.topic == b.topic && o.partition == b.partition })
+		code := int16(0)
 		switch {
-		case c.gone() && (stall > 0 || w.oneIn(2)): // the reset came first
-		case w.fault(failedReply, 15):
-			reply(back, errOutage)
-		case w.fault(unclearReply, 15):
-			reply(back, errUnclear)
+		case listedAgain: // it is dropped, and acknowledged
+		case b.topic.leaders[b.partition] != broker:
+			code = codeNotLeader
+		case w.now < b.topic.stalledUntil, w.fault(failedReply, 15):
+			code = codeNotEnoughReplicas
 		case w.fault(deniedWrite, 100):
-			reply(back, errDenied)
-		default:
-			err := w.land(at.stream, batch, c.gone())
-			if w.fault(lostReply, 15) {
-				back, err = deliveryTimeout, errTimeout
-			} else if w.fault(lateReply, 10) {
-				back = w.between(0, deliveryTimeout)
+			code = codeDenied
+		case w.fault(unclearReply, 15):
+			if code = codeUnknown; w.oneIn(2) {
+				w.append(b, late)
 			}
-			reply(back, err)
+		default:
+			if code = w.append(b, late); code == 0 && w.fault(failedReply, 15) {
+				code = pick[int16](w, codeTimedOut, codeNotLeader)
+			}
 		}
-	})
+		if results[i] = (core.Result{Answered: true, Code: code}); code == codeNotEnoughReplicas && w.oneIn(8) {
+			results[i] = core.Result{} // the response lacks it
+		}
+	}
+	return results
 }
 
-// land writes a batch, unless the topic refuses it.
-func (w *world) land(s *stream, batch []*ledger.Entry[outgoing], late bool) error {
-	if len(batch) > w.batchLimit {
-		return errTooLarge
+// append writes a batch, unless the partition refuses it or takes it for a duplicate.
+func (w *world) append(b written, late bool) int16 {
+	if len(b.records) > w.batchLimit {
+		return codeTooLarge
 	}
-	for _, e := range batch {
-		switch s.input[e.Item.index].flaw {
+	for _, o := range b.records {
+		switch o.stream.input[o.index].flaw {
 		case invalid:
-			return errInvalid
+			return codeInvalid
 		case inexplicable:
-			return errUnclear
+			return codeUnknown
 		case good, unreadable:
 		}
 	}
-	for _, e := range batch {
-		i := e.Item.index
-		late := late || e.Item.epoch != s.entry.epoch
+	states, p := &b.topic.producers[b.partition], b.producer
+	if w.fault(forgottenProducer, 30) {
+		*states, b.topic.forgotten[b.partition] = nil, true
+	}
+	if *states == nil {
+		*states = map[int64]*producerState{}
+	}
+	sequences := [2]int32{p.Sequence, p.Sequence + int32(len(b.records))}
+	switch state := (*states)[p.ID]; {
+	case sequences[1] < sequences[0]:
+		w.violate("a batch spans the wrap of the sequence numbers")
+	case state == nil, p.Epoch > state.epoch && p.Sequence == 0: // without state, any sequence number will do
+		(*states)[p.ID] = &producerState{p.Epoch, [][2]int32{sequences}}
+	case p.Epoch < state.epoch:
+		w.note(refusedByFence)
+		return codeOldEpoch
+	case p.Epoch == state.epoch && slices.Contains(state.recent, sequences):
+		w.note("a duplicate is matched")
+		return 0
+	case p.Epoch > state.epoch, p.Sequence != state.recent[len(state.recent)-1][1]:
+		if !late && !b.topic.forgotten[b.partition] {
+			w.violate("producer %d sent sequence number %d out of order", p.ID, p.Sequence)
+		}
+		return codeOutOfOrder
+	default:
+		state.recent = append(state.recent[max(len(state.recent)-4, 0):], sequences)
+	}
+	for _, o := range b.records {
+		s := o.stream
 		if w.tracing {
-			w.logf("Kafka has %s record %d (late: %v)", s.id, i, late)
+			w.logf("Kafka has %s record %d from %+v (late: %v)", s.id, o.index, p, late)
 		}
-		w.checkArrival(s, i)
-		if s.topic.arrived[i] = true; !late {
-			s.topic.last[s.input[i].key] = i + 1
+		w.checkArrival(s, o.index)
+		// A fence goes with the partition's state, and a stream remembers only so many writers.
+		unfenceable := (late || o.epoch != s.entry.epoch) && (b.topic.forgotten[b.partition] || s.entry.crowded)
+		if s.arrived[o.index] = true; !unfenceable {
+			s.last[s.input[o.index].key] = o.index + 1
 		}
 	}
-	return nil
-}
-
-func (c *client) answered(at lane, batch []*ledger.Entry[outgoing], err error) {
-	if c.gone() {
-		return
-	}
-	if err != nil {
-		c.ledger.Fail(batch[0], &pawl.Error{Code: pawl.CodeProduceDataFailed, Topic: at.stream.id, Partition: at.partition, Err: err})
-		return
-	}
-	for _, e := range batch {
-		at.stream.safe[e.Item.index] = true
-		c.ledger.Ack(e)
-		c.acked++
-	}
-	delete(c.busy, at)
-	c.flush()
-}
-
-// barrier is a ledger's barrier for a committer that never waits.
-type barrier[T any] struct {
-	ledger *ledger.Ledger[T]
-	at     ledger.Barrier
-}
-
-func (b barrier[T]) Done() <-chan struct{} {
-	if decided, _ := b.ledger.Outcome(b.at); decided {
-		return commit.Passed.Done()
-	}
-	return nil
-}
-
-func (b barrier[T]) Wait(context.Context) error {
-	_, err := b.ledger.Outcome(b.at)
-	return err
-}
-
-// outcome reports whether b is decided, and how.
-func outcome(b commit.Barrier) (decided bool, err error) {
-	if b.Done() == nil {
-		return false, nil
-	}
-	return true, b.Wait(context.Background())
+	return 0
 }

@@ -14,7 +14,7 @@ type process struct {
 	denied bool    // its login is refused
 
 	runners []*runner
-	group   *sharedSender // the present one, or nil
+	shared  *client // the present one, or nil
 
 	dead, cancelled bool
 	frozenUntil     time.Duration
@@ -56,9 +56,6 @@ func (p *process) after(d time.Duration, fn func()) {
 
 // advance lets everything go on that was waiting for something in this process.
 func (p *process) advance() {
-	if p.group != nil {
-		p.group.advance()
-	}
 	for _, r := range p.runners {
 		if r.attempt != nil && !p.dead {
 			r.attempt.advance()

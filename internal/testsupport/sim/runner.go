@@ -9,6 +9,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/keeper"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
@@ -26,6 +27,8 @@ type runner struct {
 	keeper  *keeper.Keeper
 	store   *storeClient
 	attempt *attempt
+	senders fence.Senders
+	stored  fence.Log
 	mailbox []letter
 	wake    lifecycle.Time // when the next timer is due; one for another time is ignored
 	ended   bool
@@ -40,7 +43,7 @@ func newRunner(p *process, s *stream) *runner {
 	w := p.w
 	r := &runner{w: w, p: p, stream: s, wake: lifecycle.Never}
 	cfg := lifecycle.Config{
-		HasStore: true, HasConfirm: s.hasConfirm, Shared: w.shared, Grace: w.grace, MaxRestarts: w.maxRestarts,
+		HasStore: true, HasConfirm: s.hasConfirm, Grace: w.grace, MaxRestarts: w.maxRestarts,
 		MinBackoff: time.Second, MaxBackoff: 10 * time.Second, Jitter: func(limit time.Duration) time.Duration { return w.between(0, limit) },
 	}
 	if w.standby {
@@ -78,6 +81,9 @@ func (r *runner) postFrom(from *attempt, e lifecycle.Event) {
 }
 
 func (r *runner) step(e lifecycle.Event) {
+	if answer, ok := e.(lifecycle.StoreAnswered); ok && answer.Err == nil && answer.Entry.Epoch > 0 {
+		r.stored = answer.Senders
+	}
 	r.trace("<-", e)
 	for _, action := range r.machine.Step(r.p.now(), e) {
 		r.trace("    ->", action)
@@ -112,7 +118,7 @@ func (r *runner) trace(arrow string, what any) {
 func (r *runner) perform(action lifecycle.Action) {
 	switch do := action.(type) {
 	case lifecycle.Dial:
-		r.attempt = newAttempt(r, do)
+		r.attempt = newAttempt(r)
 	case lifecycle.UseStore:
 		r.store.do(do)
 	case lifecycle.CancelStore:

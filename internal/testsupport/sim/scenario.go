@@ -15,6 +15,9 @@ const (
 	unclearReply
 	deniedWrite
 	stalledTopic
+	movedLeader
+	forgottenProducer
+	throttled
 	failedDial
 	hungDial
 	failedStore
@@ -38,7 +41,8 @@ const (
 
 var faultNames = [faultKinds]string{
 	"Kafka refuses a request", "Kafka's reply is lost", "Kafka's reply is late", "a dead connection's request lands late",
-	"Kafka answers with an unknown error", "Kafka denies a write", "a topic stalls", "a dial fails", "a dial hangs",
+	"Kafka answers with an unknown error", "Kafka denies a write", "a topic stalls", "a leader moves",
+	"a partition forgets its producers", "a quota asks for a pause", "a dial fails", "a dial hangs",
 	"the store fails", "the store's reply is lost", "the store's reply is late", "a store write lands after its timeout", "a process loses the store",
 	"the source fails", "the source hangs", "Confirm fails", "Confirm hangs", "the handler fails", "the handler hangs",
 	"a process crashes", "a process freezes", "a process is cancelled", "a second process starts", "a process with a wrong password starts",
@@ -47,10 +51,13 @@ var faultNames = [faultKinds]string{
 // scenario is what a seed chooses before the run.
 type scenario struct {
 	streams []*stream
+	topics  []*topic
 	faults  uint32 // a bit for each kind; leaving kinds out lets the others meet more often
 	calmAt  time.Duration
 
 	standby, shared bool
+	alwaysSearches  bool // its senders set no record aside
+	padding         int  // bytes in each record
 	maxRestarts     int
 	interval, grace time.Duration
 	buffer          int // records that a sender holds
@@ -88,9 +95,11 @@ type stream struct {
 	hasConfirm bool
 	hasSlot    bool
 
-	slot  *source // whose connection holds it
-	topic topic
-	entry entry
+	slot    *source // whose connection holds it
+	topic   *topic
+	arrived []bool
+	last    [4]int // for each key, one more than its last record
+	entry   entry
 	// safe says of each record whether its acknowledgement has reached a sender, or it is a dead letter.
 	safe []bool
 }
@@ -102,7 +111,7 @@ func (w *world) populate() {
 		faults: w.rng.Uint32() & pick(w, w.rng.Uint32(), 1<<32-1), calmAt: w.between(0, pick(w, 3*time.Second, 15*time.Second, 40*time.Second)),
 		standby: w.oneIn(3), shared: w.oneIn(4), maxRestarts: pick(w, -1, 10, 10, 3),
 		interval: pick(w, 0, 50*time.Millisecond, time.Second), grace: pick(w, 10*time.Millisecond, 2*time.Second, 20*time.Second),
-		buffer: pick(w, 1, 4, 100), batchLimit: pick(w, 3, 100, 100, 100),
+		buffer: pick(w, 1, 4, 100), batchLimit: pick(w, 3, 100, 100, 100), alwaysSearches: w.oneIn(4), padding: pick(w, 0, 0, 0, 12_000),
 	}
 	w.logf("scenario: %+v", w.scenario)
 	streams := 1
@@ -128,6 +137,10 @@ func (w *world) newStream(id string) *stream {
 		id: id, input: make([]record, 4+w.rng.IntN(16)), markEvery: pick(w, 1, 1, 3, 100), endless: w.oneIn(2), hasConfirm: w.oneIn(2),
 		pace: w.pace(), entry: entry{writers: map[int]string{}},
 	}
+	if len(w.topics) == 0 || w.oneIn(2) {
+		w.topics = append(w.topics, &topic{name: id, leaders: [partitions]int32{0, pick[int32](w, 0, 1)}})
+	}
+	s.topic = w.topics[len(w.topics)-1]
 	s.steady, s.hasSlot = w.oneIn(2), s.hasConfirm && w.oneIn(2)
 	flawed := w.oneIn(2)
 	for i := range s.input {
@@ -140,7 +153,7 @@ func (w *world) newStream(id string) *stream {
 		s.input[i].flaw = inexplicable
 		s.input[i+1] = record{key: (s.input[i].key + partitions) % 4}
 	}
-	s.safe, s.topic.arrived = make([]bool, len(s.input)), make([]bool, len(s.input))
+	s.safe, s.arrived = make([]bool, len(s.input)), make([]bool, len(s.input))
 	w.logf("stream %s: input %v, a mark every %d, endless %v", id, s.input, s.markEvery, s.endless)
 	return s
 }
@@ -171,6 +184,8 @@ func (w *world) strike(p *process) {
 		p.storeDownUntil = w.now + w.between(0, 25*time.Second)
 	case w.fault(stalledTopic, 10):
 		pick(w, w.streams...).topic.stalledUntil = w.now + w.between(0, 25*time.Second)
+	case w.fault(movedLeader, 4):
+		pick(w, w.topics...).leaders[w.rng.IntN(partitions)] ^= 1
 	case len(w.live()) < 3 && w.fault(secondProcess, 10):
 		w.startProcess(false)
 	case w.fault(deniedProcess, 10):

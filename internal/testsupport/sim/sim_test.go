@@ -60,7 +60,9 @@ func TestSchedules(t *testing.T) {
 		for _, name := range faultNames {
 			assert.Positive(t, seen["fault: "+name], "never happened: %s", name)
 		}
-		assert.Positive(t, seen[takenFromSilentHolder], "never happened: %s", takenFromSilentHolder)
+		for _, what := range []string{takenFromSilentHolder, refusedByFence, joinedBatch, setAside} {
+			assert.Positive(t, seen[what], "never happened: %s", what)
+		}
 	}
 }
 

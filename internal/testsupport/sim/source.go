@@ -113,7 +113,7 @@ func (s *source) handle() {
 	}
 }
 
-func (a *attempt) outgoing(i int) outgoing { return outgoing{a.stream, i, a.epoch, a.p.now()} }
+func (a *attempt) outgoing(i int) outgoing { return outgoing{a.stream, i, a.epoch} }
 
 func (s *source) sent() {
 	s.handled++

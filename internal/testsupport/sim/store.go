@@ -25,6 +25,7 @@ type entry struct {
 
 	position, epoch int
 	writers         map[int]string // by epoch
+	crowded         bool           // it has had as many senders to fence as it can hold
 }
 
 // storeClient is a runner's view of the store, and its registry's host. The registry's calls block,
@@ -52,7 +53,7 @@ func (c *storeClient) do(u lifecycle.UseStore) {
 // serve is the coroutine. It runs one operation each time that do resumes it.
 func (c *storeClient) serve(suspend func(struct{}) bool) {
 	for c.suspend = suspend; ; {
-		c.post(c.keeper.Do(context.Background(), registry.Stream{ID: c.stream.id, Source: "input", Destination: "topic"}, c.operation))
+		c.post(c.keeper.Do(context.Background(), registry.Stream{ID: c.stream.id, Source: "input", Destination: "topic"}, c.senders, c.operation))
 		if !suspend(struct{}{}) {
 			return
 		}
@@ -137,9 +138,9 @@ func (c *storeClient) Put(_ context.Context, _ string, value []byte, version str
 
 func (c *storeClient) Keys(context.Context) ([]string, error) { return []string{c.stream.id}, nil }
 
-// Now is the process's wall clock, which is hours away from the others'.
+// Now is the process's wall clock, which is a minute or two away from the others'.
 func (c *storeClient) Now() time.Time {
-	return time.Unix(int64(c.p.speed*1e6), 0).Add(c.p.now())
+	return time.Unix(int64(c.p.speed*1e3), 0).Add(c.p.now())
 }
 
 func (c *storeClient) Pause(_ context.Context, limit time.Duration) bool {

@@ -1,8 +1,8 @@
 // Package sim runs streams in a simulated world, on one thread and from one seed.
 //
-// The ledger, the committer's core, the registry, the keeper, the search, the shared sender's core
-// and the lifecycle machine are the real ones. Sources, Kafka, the store, clocks and processes are
-// models, and runner.go and attempt.go stand in for the goroutines of package pipeline.
+// The ledger, the committer's core, the registry, the keeper, the search, the sender's core,
+// the log of fences and the lifecycle machine are the real ones. Sources, Kafka, the store, clocks and processes are
+// models, and runner.go, attempt.go and sender.go stand in for the goroutines of packages pipeline and producer.
 //
 // Faults come at random until the world turns calm. Safety is checked at every step, and liveness
 // once it has been calm for a while: see checks.go.
@@ -62,7 +62,9 @@ type world struct {
 	count uint64 // events ever scheduled
 
 	scenario
-	processes []*process
+	processes    []*process
+	producerIDs  int64 // ever given out
+	inTheNetwork int   // requests
 
 	tracing   bool
 	trace     strings.Builder

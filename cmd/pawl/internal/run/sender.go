@@ -13,7 +13,6 @@ import (
 
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
-	"github.com/pawl/pawl/internal/delivery/engine"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
 	"github.com/pawl/pawl/producer/franz"
@@ -115,7 +114,7 @@ func (f *SenderFlags) senderOptions(c *connect.Cluster) []producer.Option {
 	opts := []producer.Option{producer.WithDeliveryTimeout(f.DeliveryTimeout), producer.WithMaxBufferedBytes(f.maxBufferedBytes)}
 	// The stream reports the failure that follows, as a restart or as its end.
 	opts = append(opts, producer.WithFailureLogLevel(slog.LevelDebug))
-	opts = append(opts, func(s *engine.Settings) { s.LimitName, s.NoIdempotenceName = "--max-record-bytes", "--no-idempotence" })
+	opts = append(opts, producer.WithSettingNames("--max-record-bytes", "--no-idempotence"))
 	if f.noIdempotence {
 		opts = append(opts, producer.WithoutIdempotence())
 	}
@@ -124,7 +123,7 @@ func (f *SenderFlags) senderOptions(c *connect.Cluster) []producer.Option {
 	}
 	if c.Embedded {
 		// Whoever asks for --embedded knows that it has one replica.
-		opts = append(opts, func(s *engine.Settings) { s.Destination.OnWeakTopic = func(string, string) {} })
+		opts = append(opts, producer.WithWeakTopicHandler(func(producer.WeakTopic) {}))
 	}
 	return opts
 }

@@ -1,0 +1,113 @@
+// Package fence remembers, beside a position, which cluster its records went to, and which senders
+// may still have a request in the network. The next sender fences those at the brokers, so that an old
+// record cannot land behind its replay. The package has no I/O, clock, lock or goroutine.
+package fence
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
+)
+
+const (
+	// A sender fences a partition only when it first writes there, and may stop before its replay has
+	// reached them all. So those that begin within horizon of the first fence the same writer again.
+	// That is about as long as TCP keeps trying to deliver a request.
+	horizon = 15 * time.Minute
+	// MaxWriters bounds what a crash loop costs. The oldest are forgotten.
+	MaxWriters = 8
+)
+
+// Log is what is stored. It is never changed in place.
+type Log struct {
+	Cluster string `json:"cluster,omitempty"`
+	// Reset says that an operator has set the position since, which may be for another cluster.
+	Reset   bool     `json:"reset,omitempty"`
+	Writers []Writer `json:"writers,omitempty"`
+}
+
+// Writer is a sender that has not been seen to end cleanly.
+type Writer struct {
+	ProducerID int64 `json:"producer_id"`
+	// Round counts the senders that have set out to fence it, and Since is when the first did, in seconds since 1970.
+	Round int   `json:"round,omitempty"`
+	Since int64 `json:"since,omitempty"`
+}
+
+// Senders is what a process knows of its own senders for one position. A copy is safe to keep.
+type Senders struct {
+	cluster string
+	last    int64 // the producer id of the present or the last one
+	known   bool  // it has one
+	doubted bool  // one under that id has ended in doubt
+	quiet   []int64
+}
+
+// Dialled notes a new sender. Its producer id is negative if it has none.
+func (s *Senders) Dialled(cluster string, producerID int64) {
+	s.doubted = s.doubted && s.last == producerID
+	s.cluster, s.last, s.known = cluster, producerID, producerID >= 0
+	s.quiet = slices.DeleteFunc(slices.Clone(s.quiet), func(id int64) bool { return id == producerID })
+}
+
+// Ended notes that the sender writes no more, and whether one of its requests may yet land.
+func (s *Senders) Ended(inDoubt bool) {
+	if s.doubted = s.doubted || inDoubt; s.known && !s.doubted && !slices.Contains(s.quiet, s.last) {
+		s.quiet = append(slices.Clone(s.quiet[max(len(s.quiet)-MaxWriters, 0):]), s.last)
+	}
+}
+
+// Open returns the log to store before the present sender writes. That sender then fences its other Writers.
+func (l Log) Open(s Senders, now time.Time) (Log, error) {
+	if s.cluster != "" && l.Cluster != "" && s.cluster != l.Cluster {
+		if !l.Reset {
+			return l, fmt.Errorf("%w, or reset the stream to move it to the new cluster", kafkaconn.ClusterChanged(l.Cluster, s.cluster))
+		}
+		l = Log{} // those ids belong to other producers here
+	}
+	if s.cluster != "" {
+		l.Cluster, l.Reset = s.cluster, false
+	}
+	if !s.known {
+		return l, nil
+	}
+	var writers []Writer
+	for _, w := range l.Close(s, false).Writers {
+		if w.Round++; w.Round == 1 {
+			w.Since = now.Unix()
+		}
+		if w.ProducerID != s.last && now.Sub(time.Unix(w.Since, 0)) < horizon {
+			writers = append(writers, w)
+		}
+	}
+	l.Writers = slices.Concat(writers[max(len(writers)-MaxWriters, 0):], []Writer{{ProducerID: s.last}})
+	return l, nil
+}
+
+// Close returns the log without this process's senders that have ended cleanly. Once the input
+// has finished, the replay has fenced all the others too.
+func (l Log) Close(s Senders, finished bool) Log {
+	l.Writers = slices.DeleteFunc(slices.Clone(l.Writers), func(w Writer) bool {
+		return slices.Contains(s.quiet, w.ProducerID) || finished && w.Round > 0
+	})
+	if len(l.Writers) == 0 {
+		l.Writers = nil
+	}
+	return l
+}
+
+// Equal reports whether storing other in place of l would change nothing.
+func (l Log) Equal(other Log) bool {
+	return l.Cluster == other.Cluster && l.Reset == other.Reset && slices.Equal(l.Writers, other.Writers)
+}
+
+// Apply calls a sender's Fence for each of its predecessors.
+func (l Log) Apply(fence func(producerID int64, round int)) {
+	for _, w := range l.Writers {
+		if w.Round > 0 {
+			fence(w.ProducerID, w.Round)
+		}
+	}
+}
