@@ -52,7 +52,7 @@ func ask[T any](c *client, to kmsg.Requestor, request func(context.Context, kmsg
 	defer cancel()
 	response, err := request(ctx, to)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
-		err = fault.Unavailable("timeout", fmt.Errorf("no answer within %v", c.patience))
+		err = fault.Unavailable("request_timeout", fmt.Errorf("no answer within %v", c.patience))
 	}
 	return response, err
 }

@@ -3,7 +3,7 @@ package main
 var _ = add([]mutant{
 	{
 		"no latch check in Send", "internal/delivery/ledger/ledger.go",
-		"if err := l.Refusal(); err != nil {", "if err := l.closed; err != nil {",
+		"if l.failure != nil {\n\t\treturn l.failure", "if false {\n\t\treturn l.failure",
 		"./producer", "Latch",
 	},
 	{
@@ -17,8 +17,8 @@ var _ = add([]mutant{
 		"./producer", "Latch",
 	},
 	{
-		"the Errors channel of a producer that was taken over is ignored", "internal/delivery/saramaengine/adopt.go",
-		"for i, f := range failed {\n\t\tswitch", "for i, f := range failed[:0] {\n\t\tswitch",
+		"the Errors channel of a producer that was taken over is ignored", "producer/wrap.go",
+		"for _, f := range failed {", "for _, f := range failed[:0] {",
 		"./producer", "FailedSend",
 	},
 	{
@@ -27,8 +27,8 @@ var _ = add([]mutant{
 		"./producer", "FirstCause",
 	},
 	{
-		"a record is settled before the latch is set", "producer/results.go",
-		"\ts.fail(err)\n", "\ts.mu.Lock(); s.ledger.Ack(&e.Entry); s.mu.Unlock(); s.fail(err)\n",
+		"a record is settled before the latch is set", "producer/wrap.go",
+		"\t\ts.fail(err)\n", "\t\tdefer s.fail(err)\n",
 		"./producer", "Latched",
 	},
 	{
@@ -37,23 +37,18 @@ var _ = add([]mutant{
 		"./producer", "Hole",
 	},
 	{
-		"a slab is reused while one of its records is pending", "internal/delivery/envelope/pool.go",
-		"s.returned == slabLen {", "s.returned == slabLen-1 {",
-		"./internal/delivery/envelope", "Slab",
-	},
-	{
-		"acks=1 is allowed", "internal/delivery/saramaengine/config.go",
-		"case p.RequiredAcks != sarama.WaitForAll:", "case p.RequiredAcks == sarama.NoResponse:",
+		"acks=1 is allowed", "producer/wrap.go",
+		"case cfg.Producer.RequiredAcks != sarama.WaitForAll:", "case cfg.Producer.RequiredAcks == sarama.NoResponse:",
 		"./producer", "Config",
 	},
 	{
-		"a dialled producer's Errors channel is read as successes", "internal/delivery/saramaengine/dial.go",
-		"d.sink.Failed(&m.Envelope, f.Msg.Partition, explain(f.Err, d.cfg, d.settings.LimitName))", "d.sink.Acked(&m.Envelope, f.Msg.Partition, -1)",
+		"sarama's error codes are ignored", "internal/delivery/saramaclient/produce.go",
+		"Code: int16(block.Err), ", "",
 		"./e2e/sender", "FirstFailureLatches/sarama",
 	},
 	{
-		"franz-go's errors are ignored", "producer/franz/message.go",
-		"case err == nil:", "case err == nil || d.life.Err() == nil:",
+		"franz-go's error codes are ignored", "producer/franz/client.go",
+		"Code: p.ErrorCode, Offset", "Offset",
 		"./e2e/sender", "FirstFailureLatches/franz",
 	},
 	{
@@ -62,18 +57,18 @@ var _ = add([]mutant{
 		"./e2e/sender", "WeakSettings/franz",
 	},
 	{
-		"sarama may write while a failure is on its way to the latch", "internal/delivery/saramaengine/order.go",
-		"if isProduce(p) {", "if isProduce(p) && false {",
-		"./e2e/sender", "NothingLandsBehindAFailedBatch/.*/sarama",
+		"a shared client writes for a sender whose guard refuses", "producer/client.go",
+		"\tif !c.guarded.Load() {", "\tif true {",
+		"./e2e/sender", "SharersHaveTheirOwn",
 	},
 	{
-		"franz-go goes on after a failed batch", "producer/franz/log.go",
-		"\t\tl.halt()\n", "",
-		"./e2e/sender", "NothingLandsBehindAFailedBatch/.*/franz",
+		"a good record is called invalid for another's fault", "producer/latch.go",
+		"if blamesRecord(e.First) {", "if false {",
+		"./e2e/sender", "OnlyTheBadRecord",
 	},
 	{
-		"franz-go goes on after its partitioner has failed", "producer/franz/partitioner.go",
-		"\tp.halt()\n", "",
-		"./e2e/sender", "ThePartitionerFails/franz",
+		"a checkpoint is resumed against another cluster", "internal/positions/fence/fence.go",
+		"if !l.Reset {", "if false {",
+		"./e2e/sender", "CheckpointBelongsToOneCluster",
 	},
 })

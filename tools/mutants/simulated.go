@@ -17,7 +17,7 @@ var _ = add([]mutant{
 	},
 	{
 		"simulated: a write in doubt is not settled before the replay", "internal/stream/lifecycle/checkpoint.go",
-		"UseStore{Op: OpSettle}", "UseStore{Op: OpCheck}",
+		"Op: OpSettle,", "Op: OpCheck,",
 		simulator, "Schedules",
 	},
 	{
@@ -41,8 +41,68 @@ var _ = add([]mutant{
 		simulator, "Schedules",
 	},
 	{
-		"simulated: a shared sender goes on with a fenced stream's records", "internal/stream/share/share.go",
-		"return g.failure == nil && (m.Ledger.Oldest() != nil || g.handing.Member == m)", "return false",
+		"simulated: a request lists a partition twice", "internal/delivery/core/request.go",
+		"\t\tfull = r.bytes >= b.pacer.Window()/3\n", "\t\tif len(p.queue) > 0 && !next.fence {\n\t\t\tp.batch = nil\n\t\t\tif more := c.nextBatch(p); more != nil {\n\t\t\t\tr.Batches = append(r.Batches, more)\n\t\t\t}\n\t\t}\n",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: a batch that may have landed is changed under its old sequence numbers", "internal/delivery/core/request.go",
+		"p.spent = p.spent || b.mayHaveLanded", "_ = b.mayHaveLanded",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: an unknown error counts as a refusal", "internal/delivery/core/answer.go",
+		"b.mayHaveLanded, event.Kind = true, Failed", "event.Kind = Failed",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: a batch goes behind one that is refused", "internal/delivery/core/answer.go",
+		"\t\ts.Flow.held++\n", "\t\ts.Flow.held = 0\n",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: a refused batch uses up its sequence numbers", "internal/delivery/core/answer.go",
+		"\tp, s := b.partition, b.segments[0]\n", "\tp, s := b.partition, b.segments[0]\n\tp.producer.Sequence++\n",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: a partition that a response lacks is acknowledged", "internal/delivery/core/answer.go",
+		"\t\t\tresult = response.Results[i]\n", "\t\t\tresult = response.Results[i]\n\t\t\tresult.Answered = true\n",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: an answer to a fence counts as delivery", "internal/delivery/core/answer.go",
+		"\tcase b.fence:\n", "\tcase b.fence && (code != 0 || b.segments[0].Data.Count > 1 || b.segments[0].done):\n",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: a batch spans the wrap of the sequence numbers", "internal/delivery/core/request.go",
+		" || int(p.producer.Sequence)+b.Data.Count >= math.MaxInt32", " || math.MaxInt32 < 0",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: a latched sender's records are retried", "internal/delivery/core/request.go",
+		"{ return s.done }) {", "{ return false }) {",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: an old writer is not fenced", "internal/delivery/core/fence.go",
+		"if due == nil || p.fence.refused == s {", "if true {",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: a fence's own copy is not fenced", "internal/delivery/core/fence.go",
+		"max(round, 1)", "min(round, 1)",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: a restart does not store its producer id", "internal/stream/keeper/keeper.go",
+		"if u.Opens && ", "if false && ",
+		simulator, "Schedules",
+	},
+	{
+		"simulated: a sender that ended in doubt is forgotten", "internal/positions/fence/fence.go",
+		"s.known && !s.doubted && ", "s.known && ",
 		simulator, "Schedules",
 	},
 	{

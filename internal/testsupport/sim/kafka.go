@@ -135,10 +135,11 @@ func (w *world) append(b written, late bool) int16 {
 			w.logf("Kafka has %s record %d from %+v (late: %v)", s.id, o.index, p, late)
 		}
 		w.checkArrival(s, o.index)
+		s.arrived[o.index] = true
 		// A fence goes with the partition's state, and a stream remembers only so many writers.
 		unfenceable := (late || o.epoch != s.entry.epoch) && (b.topic.forgotten[b.partition] || s.entry.crowded)
-		if s.arrived[o.index] = true; !unfenceable {
-			s.last[s.input[o.index].key] = o.index + 1
+		if last := &s.last[s.input[o.index].key]; !unfenceable || o.index >= *last {
+			*last = o.index + 1
 		}
 	}
 	return 0
