@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"crypto/rand"
 	"fmt"
 	"io"
 	"net/http"
@@ -84,6 +85,42 @@ func TestKeylessRecordsStayTogetherAndKeysGoWhereJavaPutsThem(t *testing.T) {
 					}
 				}
 			}
+		})
+	}
+}
+
+func TestOnlyTheOutputTopicLimitsARecordsSize(t *testing.T) {
+	const small = 3000
+	noise := func(size int) []byte {
+		value := make([]byte, size)
+		_, _ = rand.Read(value) // it never fails
+		return value
+	}
+	for _, engine := range []string{"sarama", "franz"} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			c := newMirrorCluster(t, "east")
+			for _, topic := range []string{"big", "copy.big"} {
+				require.NoError(t, c.CreateTopic(topic, 1, map[string]string{"max.message.bytes": "5000000"}))
+			}
+			c.create(t, 1, "copy.a")
+			large := &kgo.Record{Topic: "big", Value: noise(2_000_000)}
+			require.NoError(t, c.client(t, kgo.ProducerBatchMaxBytes(5_000_000)).ProduceSync(t.Context(), large).FirstErr())
+			var records []*kgo.Record
+			for range small { // together they exceed the usual limit, which "copy.a" has
+				records = append(records, &kgo.Record{Value: noise(4000)})
+			}
+			require.NoError(t, c.client(t).ProduceSync(t.Context(), records...).FirstErr())
+
+			_, output := c.mirrorUntil(t, "--from-topic a,big --topic copy.{topic} --engine "+engine, func(*testlog.Log) bool {
+				return c.count("copy.big", 0) == 1 && c.count("copy.a", 0) >= small
+			})
+			assert.Contains(t, output, "mirror stopped: 3001 records acknowledged")
+			assert.NotContains(t, output, "restart")
+
+			status, output := c.mirror(t, 0, "--group other --from-topic big --topic b --engine "+engine)
+			assert.Equal(t, exit.Failure, status)
+			assert.Contains(t, output, "max.message.bytes")
 		})
 	}
 }

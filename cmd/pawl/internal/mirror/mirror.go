@@ -77,7 +77,7 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 	flags.DurationVar(&f.sessionTimeout, "session-timeout", 10*time.Second, "how long the group waits for a silent member")
 	flags.DurationVar(&f.rebalanceTimeout, "rebalance-timeout", time.Minute, "how long the group waits for a member to drain and commit")
 	f.run.DefaultCompression = "zstd" // a record may have fitted the input only because it was compressed
-	f.run.KeepKeylessOrder, f.run.RestartForever = true, true
+	f.run.TopicsLimitRecords, f.run.KeepKeylessOrder, f.run.RestartForever = true, true, true
 	f.run.Register(cmd)
 	flags.Lookup("standby").Hidden = true // the group does the same for a mirror
 	f.registerClusters(cmd)

@@ -234,7 +234,7 @@ func TestMirrorCopiesARecordThatFitsOnlyCompressed(t *testing.T) {
 			c := newMirrorCluster(t, "east")
 			writer := c.client(t, kgo.ProducerBatchMaxBytes(4<<20), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
 			require.NoError(t, writer.ProduceSync(t.Context(), kgo.StringRecord(strings.Repeat("seventeen letters", 100_000))).FirstErr())
-			args := "--from-topic a --topic b --max-record-bytes 2000000 --max-buffered-bytes 100000 --engine " + engine
+			args := "--from-topic a --topic b --max-buffered-bytes 100000 --engine " + engine
 			status, output := c.mirror(t, 0, args+" --compression none")
 			assert.Equal(t, exit.Failure, status, output)
 			_, output = c.mirror(t, 1, args)

@@ -35,6 +35,8 @@ type SenderFlags struct {
 	// DefaultCompression, if set before Register, applies when neither --compression nor the
 	// properties file names one.
 	DefaultCompression string
+	// TopicsLimitRecords, if set before Register, leaves the limit on a record's size to its topic by default.
+	TopicsLimitRecords bool
 	// KeepPartitions sends each record to the partition that it names.
 	KeepPartitions bool
 	// KeepKeylessOrder sends the records that have no key, and name the same partition, to one partition.
@@ -57,7 +59,11 @@ func (f *SenderFlags) Register(cmd *cobra.Command) {
 	flags.StringVar(&f.engine, "engine", engineFranz, "`NAME` of the Kafka client that sends: franz or sarama")
 	flags.StringVar(&f.compression, "compression", "", "`CODEC` to compress with: "+connect.CodecNames+" (default "+f.DefaultCompression+")")
 	flags.DurationVar(&f.DeliveryTimeout, "delivery-timeout", 2*time.Minute, "how long a record may go unacknowledged before a restart")
-	flags.IntVar(&f.MaxRecordBytes, "max-record-bytes", defaultMaxRecordBytes, "largest record to send, with its key and headers, before compression")
+	recordLimit := defaultMaxRecordBytes
+	if f.TopicsLimitRecords {
+		recordLimit = mostRecordLimit
+	}
+	flags.IntVar(&f.MaxRecordBytes, "max-record-bytes", recordLimit, "largest record to send, with its key and headers, before compression; the topic's max.message.bytes applies too")
 	flags.IntVar(&f.maxBufferedBytes, "max-buffered-bytes", defaultMaxBufferedBytes, "most bytes of records that may wait for acknowledgement")
 	flags.BoolVar(&f.noIdempotence, "no-idempotence", false, "send without idempotence, for brokers that refuse it; retries can then duplicate and reorder records")
 	flags.BoolVar(&f.durableOnly, "durable-topics-only", false, "stop, instead of warning, at a topic whose acknowledgements one broker's loss can undo")
