@@ -5,6 +5,8 @@ package main
 
 import (
 	"fmt"
+	"go/token"
+	"go/types"
 	"io"
 	"io/fs"
 	"log"
@@ -75,10 +77,9 @@ func readManual(release fs.FS) (string, error) {
 }
 
 var (
-	// No program can name a type under internal/, so it may move from one such package to another.
-	internalPackage = regexp.MustCompile(`/internal/[a-z/]+\.`)
-	plainWord       = regexp.MustCompile(`^[A-Z][a-z]*$`)
-	identifier      = regexp.MustCompile(`\w+`)
+	typeName   = regexp.MustCompile(`\w[\w./-]*`)
+	plainWord  = regexp.MustCompile(`^[A-Z][a-z]*$`)
+	identifier = regexp.MustCompile(`\w+`)
 )
 
 // unannounced returns the lines of report that break the manual without notice.
@@ -97,8 +98,20 @@ func unannounced(report, manual string, changes releases.Changes) (breaks []stri
 }
 
 func isHarmless(change string) bool {
-	from, to, _ := strings.Cut(strings.TrimPrefix(internalPackage.ReplaceAllString(change, "/internal."), "changed from "), " to ")
-	return from == to && from != "" || change == "old is comparable, new is not" // the manual compares no structs
+	if both, ok := strings.CutPrefix(change, "changed from "); ok {
+		from, to, _ := strings.Cut(both, " to ")
+		return typeName.ReplaceAllStringFunc(from, blankIfHidden) == typeName.ReplaceAllStringFunc(to, blankIfHidden)
+	}
+	return change == "old is comparable, new is not" // the manual compares no structs
+}
+
+// blankIfHidden lets a type that no program can name be replaced by another such type.
+func blankIfHidden(name string) string {
+	unexported := token.IsIdentifier(name) && !token.IsExported(name) && types.Universe.Lookup(name) == nil
+	if unexported || strings.Contains(name, "/internal/") {
+		return "_"
+	}
+	return name
 }
 
 // lookUp returns the name that a change is about, and whether the manual has it. It cannot tell

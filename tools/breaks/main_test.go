@@ -17,20 +17,22 @@ func TestOnlyWhatTheManualShowsNeedsAnUpgradeStep(t *testing.T) {
 	changes, err := releases.ChangesSince("bbb", changelog)
 	require.NoError(t, err)
 	for line, breaks := range map[string]bool{
-		"- ./producer.Dial: removed":                                       true,
-		"- ./producer.Dial: changed from func() to func(int)":              true,
-		"- ./producer.(*Sender).Barrier: removed":                          true,
-		"- ./producer.(*Base).Close, method set of *Sender: removed":       true,
-		"- ./pipeline.Stream.Store: changed from int to string":            true,
-		"- ./checkpoint.Store.Watch: added":                                true,
-		"- package example.com/pawl/mocks: removed":                        true,
-		"- ./metrics.NewCollector: removed":                                true,
-		"- ./producer.WithOlder: removed":                                  true,
-		"- ./producer.WithOld: removed":                                    false,
-		"- ./producer.(*Sender).Room: removed":                             false,
-		"- package example.com/pawl/unshown: removed":                      false,
-		"- ./pipeline.Stream: old is comparable, new is not":               false,
-		"- ./producer.Dial: changed from x/internal/a.T to x/internal/b.T": false,
+		"- ./producer.Dial: removed":                                               true,
+		"- ./producer.Dial: changed from func() to func(int)":                      true,
+		"- ./producer.(*Sender).Barrier: removed":                                  true,
+		"- ./producer.(*Base).Close, method set of *Sender: removed":               true,
+		"- ./pipeline.Stream.Store: changed from int to string":                    true,
+		"- ./checkpoint.Store.Watch: added":                                        true,
+		"- package example.com/pawl/mocks: removed":                                true,
+		"- ./metrics.NewCollector: removed":                                        true,
+		"- ./producer.Dial: changed from func(*x/internal/a.T) to func(*settings)": false,
+		"- ./producer.Dial: changed from func(*int) to func(*settings)":            true,
+		"- ./producer.WithOlder: removed":                                          true,
+		"- ./producer.WithOld: removed":                                            false,
+		"- ./producer.(*Sender).Room: removed":                                     false,
+		"- package example.com/pawl/unshown: removed":                              false,
+		"- ./pipeline.Stream: old is comparable, new is not":                       false,
+		"- ./producer.Dial: changed from x/internal/a.T to x/internal/b.T":         false,
 	} {
 		assert.Equal(t, breaks, len(unannounced(line+"\n", manual, changes)) == 1, line)
 	}
