@@ -26,6 +26,7 @@ import (
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/filestore"
+	"github.com/pawl/pawl/pipeline/filesource"
 )
 
 const (
@@ -69,6 +70,7 @@ var build = sync.OnceValues(func() (string, error) {
 type workspace struct {
 	testing.TB
 	dir   string
+	cwd   string // the working folder, below dir
 	env   []string
 	stdin io.Reader
 	user  *syscall.Credential // nil for our own
@@ -99,16 +101,26 @@ func (w *workspace) addOrders(name string, first, last int) {
 	require.NoError(w, errors.Join(buffered.Flush(), f.Close()))
 }
 
+// stateFolder returns the default of --state. The workspace is the user's home too.
+func (w *workspace) stateFolder() string {
+	if _, err := os.Stat(w.path(".pawl")); err == nil {
+		return w.path(".pawl")
+	}
+	return w.path(".local/state/pawl")
+}
+
 // checkpoint returns the rotations and the line of the stored position.
 func (w *workspace) checkpoint() (rotations, line int) {
-	store, err := filestore.Open(w.path(".pawl"))
+	store, err := filestore.Open(w.stateFolder())
 	require.NoError(w, err)
 	info, err := checkpoint.NewRegistry(store).Get(w.Context(), "orders")
 	if errors.Is(err, checkpoint.ErrNotFound) || err == nil && info.Position == "" {
 		return 0, 0
 	}
 	require.NoError(w, err)
-	_, err = fmt.Sscanf(info.Position, "v2:%d:%d:", &rotations, &line)
+	short, err := filesource.ShortPosition(info.Position)
+	require.NoError(w, err)
+	_, err = fmt.Sscanf(short, "v2:%d:%d:", &rotations, &line)
 	require.NoError(w, err)
 	return rotations, line
 }
@@ -133,7 +145,7 @@ func (w *workspace) start(args ...string) *process {
 	path, err := build()
 	require.NoError(w, err)
 	p := &process{workspace: w, cmd: exec.CommandContext(w.Context(), path, args...), ended: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Env = w.dir, append([]string{"HOME=" + w.dir}, w.env...)
+	p.cmd.Dir, p.cmd.Env = w.path(w.cwd), append([]string{"HOME=" + w.dir}, w.env...)
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = w.stdin, p, p
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Credential: w.user}
 	require.NoError(w, p.cmd.Start())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -76,12 +77,43 @@ func TestSeveralPaths(t *testing.T) {
 	assert.Zero(t, b.newReader().requireOrders(20))
 }
 
+func TestCheckpointIsFoundHoweverTheLogIsNamed(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string][]string{"default": {"--rotation-wait=1ms"}, "--stream": {"--rotation-wait=1ms", "--stream=mine"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w, b := newWorkspace(t), newBroker(t)
+			for _, dir := range []string{"elsewhere", "embedded/.pawl"} {
+				require.NoError(t, os.MkdirAll(w.path(dir), 0o700))
+			}
+			require.NoError(t, os.Symlink(".", w.path("link")))
+			w.write("b.log", "")
+			for i, run := range []struct{ cwd, paths string }{
+				{"", "a.log"}, {"", "a.log b.log"}, {"elsewhere", "../a.log"}, {"embedded", "../*.log"}, {"", "link/a.log"},
+			} {
+				w.addOrders("a.log", 2*i+1, 2*i+1)
+				if i > 0 {
+					require.NoError(t, os.Rename(w.path("a.log"), w.path(fmt.Sprint("a.log-2026010", i))))
+				}
+				w.addOrders("a.log", 2*i+2, 2*i+2)
+				paths := strings.Fields(run.paths)
+				w.cwd = run.cwd
+				w.run(0, b.relay(paths[0], append(paths[1:], flags...)...)...)
+				assert.Zero(t, b.newReader().requireOrders(2*i+2), run)
+			}
+			w.addOrders("b.log", 11, 11)
+			assert.Contains(t, w.run(0, b.relay("b.log", flags...)...), ": 1 record")
+			assert.Contains(t, w.run(0, b.relay("*.log", flags...)...), ": 0 records")
+		})
+	}
+}
+
 func TestVerifyBesideALiveRelay(t *testing.T) {
 	t.Parallel()
 	w, b := newWorkspace(t), newBroker(t, kfake.SeedTopics(1, topic, "other"))
 	w.addOrders(file, 1, 10)
 	assert.Contains(t, w.run(2, b.verify(file)...), "--state must be")
-	assert.NoDirExists(t, w.path(".pawl"))
+	assert.NoDirExists(t, w.stateFolder())
 
 	p := w.start(b.relay(file, "--follow", "--rotation-wait", "50ms", "--checkpoint-interval", "10ms")...)
 	p.untilCheckpoint(0, 10)
@@ -89,8 +121,9 @@ func TestVerifyBesideALiveRelay(t *testing.T) {
 	w.addOrders(file, 11, 20)
 	p.untilCheckpoint(1, 10)
 	assert.Equal(t, "orders verified: 20 lines, 0 missing, 0 duplicates\n", w.run(0, b.verify(file)...))
-	assert.Contains(t, w.run(3, b.verify(file, "--topic", "other")...), "is for destination")
-	assert.Contains(t, w.run(3, b.verify(file, "--stream", "typo")...), "the relay's own --state and --stream")
+	assert.Contains(t, w.run(3, b.verify(file, "--topic", "other")...), "the relay's own --topic")
+	assert.Contains(t, w.run(3, b.verify(file, "--topic", "other", "--stream", "orders")...), "is for destination")
+	assert.Contains(t, w.run(3, b.verify(file, "--stream", "typo")...), "the relay's own --topic, --state and --stream")
 
 	require.NoError(t, b.DeleteRecords(topic, 0, 2))
 	assert.Contains(t, w.run(3, b.verify(file)...), file+".1.gz with line 1, 2;")

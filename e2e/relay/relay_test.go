@@ -30,7 +30,7 @@ func TestFirstCommandOfTheREADME(t *testing.T) {
 	assert.Equal(t, "pawl version v1.2.3\n", w.run(0, "--version"))
 }
 
-func TestCheckpointIsRefusedForAnotherFileTopicOrCluster(t *testing.T) {
+func TestCheckpointBelongsToOneFileTopicAndCluster(t *testing.T) {
 	t.Parallel()
 	w, b, other := newWorkspace(t), newBroker(t, kfake.SeedTopics(1, "other")), newBroker(t, kfake.ClusterID("other"))
 	w.addOrders(file, 1, 10)
@@ -38,12 +38,18 @@ func TestCheckpointIsRefusedForAnotherFileTopicOrCluster(t *testing.T) {
 	w.run(0, b.relay(file)...)
 
 	for _, args := range [][]string{
-		b.relay("orders.csv"), b.relay(file, "--topic", "other"), other.relay(file), {"relay", file, "--topic", topic, "--embedded"},
+		b.relay("orders.csv", "--stream", "orders"), b.relay(file, "--topic", "other", "--stream", "orders"), other.relay(file),
 	} {
 		assert.Contains(t, w.run(3, args...), "pawl streams remove orders")
 	}
 	assert.Equal(t, 10, b.count())
 	assert.Zero(t, other.count())
+
+	for _, sent := range []string{": 10 records", ": 0 records"} { // without --stream, each gets a checkpoint of its own
+		assert.Contains(t, w.run(0, b.relay("orders.csv")...), sent)
+		assert.Contains(t, w.run(0, b.relay("orders.csv", "--topic", "other")...), sent)
+		assert.Contains(t, w.run(0, b.relay(file, "--topic", "other")...), sent)
+	}
 
 	moved := newBroker(t) // the same cluster id at another address
 	assert.Contains(t, w.run(0, moved.relay(file)...), ": 0 records")
@@ -197,5 +203,5 @@ func TestPipes(t *testing.T) {
 	p.signal(syscall.SIGTERM).exits(128 + int(syscall.SIGTERM))
 
 	assert.Zero(t, b.newReader().requireOrders(3))
-	assert.NoDirExists(t, w.path(".pawl"))
+	assert.NoDirExists(t, w.stateFolder())
 }

@@ -104,7 +104,7 @@ func TestIdleLogOfASetIsReadWithinASecond(t *testing.T) {
 }
 
 func TestBadFirstLineCanBeMended(t *testing.T) {
-	for _, bad := range []string{"no key\n", "\xff\n", "a\rb\r"} {
+	for _, bad := range []string{"no key\n", "a\x00b\n", "a\rb\r"} {
 		withFile(t, bad, func(r *rig) {
 			require.Error(r, r.relay(r.Context(), filesource.WithKeyField("id")))
 			r.Replace(live, `{"id":1}`)
@@ -115,9 +115,9 @@ func TestBadFirstLineCanBeMended(t *testing.T) {
 
 func TestRunThatEndsReportsUnsentLinesInAFolderThatIsAway(t *testing.T) {
 	inFolder(t, func(r *rig) {
-		r.Add("x/a.log", "a\n\xff\nb\n")
+		r.Add("x/a.log", "a\ntoo long\nb\n")
 		r.Add("other.log", "")
-		_, err := r.runSet(r.Context(), []string{"**/*.log"})
+		_, err := r.runSet(r.Context(), []string{"**/*.log"}, filesource.WithMaxLineBytes(4))
 		require.Error(r, err)
 		r.Remove("x/a.log")
 		_, err = r.runSet(r.Context(), []string{"**/*.log"})

@@ -1,10 +1,10 @@
 // Package filesource is a pipeline source that sends each line of a file, or of
 // a pipe, as one record.
 //
-// A line ends in LF or CRLF and is sent as UTF-8 without its ending. A BOM is
-// dropped, UTF-16 is converted, gzip and zstd are decompressed, and blank lines are
-// skipped. A line that is not text, or lacks the key field, is rejected with its
-// line number: it goes to the pipeline's dead-letter handler, or stops the stream.
+// A line ends in LF or CRLF, and is sent without its ending as the bytes that it is. A byte order mark is dropped,
+// UTF-16 that has one is converted, gzip and zstd are decompressed, and blank lines are skipped. A line that is too
+// long, or lacks the key field, is rejected with its line number: it goes to the pipeline's dead-letter handler, or
+// stops the stream.
 //
 // [New] reads one log, [FromReader] a pipe, and a [Set] all the logs that some
 // patterns match.
@@ -19,7 +19,7 @@
 // Which file is which is told by content. A position has a checksum of its file up
 // to the last line, and of each rotated file that is finished. The source goes on in
 // the file that has the first checksum, and then sends every file that has none of
-// the others, oldest first. The price is that a new process reads the position's file
+// the others, oldest first. The price is that a new process reads a file that has changed
 // again up to the position.
 //
 // If lines that were not sent are gone, the source fails with [ErrChanged].

@@ -2,9 +2,7 @@ package filesource
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"sync/atomic"
 
 	"github.com/pawl/pawl/pipeline"
@@ -23,31 +21,35 @@ const (
 	HeaderFile = "pawl-file"
 )
 
-// A mark allocates, so there is one for this much input, not one for each line.
-const markEveryLines, markEveryBytes = 512, 128 << 10
+// Writing a position takes time, so there is a mark for this much input, or for more if the position is long.
+const markEveryLines, markEveryBytes = 1024, 128 << 10
 
-// lineReader is a log or a pipe.
-type lineReader interface {
-	Next(context.Context) (*tail.Line, error)
-	Position() *tail.Position
+// progress is how far a log or a pipe has been sent.
+type progress interface {
+	Position() string
+	Unread() int64
+	ForgetLinesAhead()
 }
 
-// emitter turns lines into records and marks, reusing one record.
+// emitter is the [tail.Sink] that turns lines into records and marks, reusing one record.
 type emitter struct {
-	out    *pipeline.Output
-	keys   *jsonkey.Extractor // nil for no key
-	ids    tail.IDFormatter
-	record producer.Record
+	// A cancelled send would void the last mark, and the next run would repeat lines. So sends are made under drain.
+	ctx, drain context.Context //nolint:containedctx // it lasts for one call of Read
+	out        *pipeline.Output
+	progress   progress
+	keys       *jsonkey.Extractor // nil for no key
+	ids        tail.IDFormatter
+	record     producer.Record
 
-	sent, marked                 tail.Position // sent is after the last line handed to out
+	marked                       string
 	unmarkedLines, unmarkedBytes int
 
 	waiting string
 	losses  *atomic.Int64 // of all the stream's attempts
 }
 
-func newEmitter(out *pipeline.Output, topic string, s settings, losses *atomic.Int64) *emitter {
-	e := &emitter{out: out, record: producer.Record{Topic: topic}, losses: losses}
+func newEmitter(ctx context.Context, out *pipeline.Output, p progress, topic string, s settings, losses *atomic.Int64) *emitter {
+	e := &emitter{ctx: ctx, drain: out.DrainContext(), out: out, progress: p, record: producer.Record{Topic: topic}, losses: losses}
 	if s.keyField != "" {
 		e.keys = jsonkey.New(s.keyField)
 	}
@@ -60,28 +62,19 @@ func newEmitter(out *pipeline.Output, topic string, s settings, losses *atomic.I
 	return e
 }
 
-// emitAll sends lines until they end or reading fails. Either way, it marks what was sent.
-func (e *emitter) emitAll(ctx context.Context, r lineReader) error {
-	for ctx.Err() == nil {
-		line, err := r.Next(ctx)
-		if err != nil {
-			if errors.Is(err, io.EOF) {
-				return e.Idle(*r.Position())
-			}
-			_ = e.Idle(*r.Position()) // err came first, and decides
-			return err
-		}
-		// A cancelled send would void the last mark, and the next run would repeat lines.
-		if err := e.emit(e.out.DrainContext(), line); err != nil {
-			return err
-		}
-		e.sent = *r.Position()
+// Begin stores the first position. A replay must find the origin that its headers had, and the files
+// that were there. Otherwise a rotation during an outage at the start would leave no trace.
+func (e *emitter) Begin() error {
+	if err := e.mark(); err != nil {
+		return err
 	}
-	_ = e.mark() // the cancellation came first
-	return ctx.Err()
+	return e.out.Flush(e.ctx)
 }
 
-func (e *emitter) emit(ctx context.Context, line *tail.Line) (err error) {
+func (e *emitter) Line(line *tail.Line) error {
+	if err := e.ctx.Err(); err != nil {
+		return err
+	}
 	bad := line.Fault
 	e.record.Key, e.record.Value = nil, line.Text
 	if e.keys != nil && bad == nil {
@@ -93,48 +86,47 @@ func (e *emitter) emit(ctx context.Context, line *tail.Line) (err error) {
 
 	// Marking before a bad or a long line lets a run that it stops store every line before it,
 	// and lets the next run accept the file with that line mended.
-	if bad != nil || e.unmarkedLines >= markEveryLines || e.unmarkedBytes+len(line.Text) > markEveryBytes {
-		e.sent.ForgetLinesAhead()
+	suspect := bad != nil || len(line.Text) > markEveryBytes
+	if suspect {
+		e.progress.ForgetLinesAhead()
+	}
+	if suspect || e.unmarkedLines >= max(markEveryLines, len(e.marked)/4) || e.unmarkedBytes >= max(markEveryBytes, 32*len(e.marked)) {
 		if err := e.mark(); err != nil {
 			return err
 		}
 	}
-	if at := (pipeline.Locator{Name: "line", Number: line.ID.Line}); bad != nil {
-		err = e.out.Reject(ctx, e.record, at, fmt.Errorf("%w (in %s)", bad, line.Path))
-	} else {
-		err = e.out.SendAt(ctx, e.record, at)
-	}
 	e.unmarkedLines++
 	e.unmarkedBytes += len(line.Text)
-	return err
-}
-
-func (e *emitter) mark() error {
-	if e.unmarkedLines == 0 && e.sent == e.marked {
-		return nil
+	at := pipeline.Locator{Name: "line", Number: line.ID.Line}
+	if bad != nil {
+		return e.out.Reject(e.drain, e.record, at, fmt.Errorf("%w (in %s)", bad, line.Path))
 	}
-	e.marked, e.unmarkedLines, e.unmarkedBytes = e.sent, 0, 0
-	e.report()
-	return e.out.Mark(e.sent.String())
+	return e.out.SendAt(e.drain, e.record, at)
 }
 
-func (e *emitter) report() {
-	e.out.Report(pipeline.SourceStatus{Waiting: e.waiting, LagBytes: max(0, e.sent.Unread), Losses: e.losses.Load()})
-}
-
-// Idle, Waiting and Lost are a log's [tail.Events].
-
-func (e *emitter) Idle(pos tail.Position) error {
-	e.sent = pos
+func (e *emitter) Idle(reason string) error {
+	if reason != e.waiting {
+		e.waiting = reason
+		e.report()
+	}
 	return e.mark()
-}
-
-func (e *emitter) Waiting(reason string) {
-	e.waiting = reason
-	e.report()
 }
 
 func (e *emitter) Lost() {
 	e.losses.Add(1)
 	e.report()
+}
+
+func (e *emitter) mark() error {
+	position := e.progress.Position()
+	if position == "" || position == e.marked {
+		return nil
+	}
+	e.marked, e.unmarkedLines, e.unmarkedBytes = position, 0, 0
+	e.report()
+	return e.out.Mark(position)
+}
+
+func (e *emitter) report() {
+	e.out.Report(pipeline.SourceStatus{Waiting: e.waiting, LagBytes: e.progress.Unread(), Losses: e.losses.Load()})
 }

@@ -1,6 +1,7 @@
 package filesource
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,7 +41,7 @@ func New(path, topic string, opts ...Option) (pipeline.Source, error) {
 	}
 	cfg := s.tailConfig(path)
 	switch info, err := os.Stat(path); {
-	case errors.Is(err, fs.ErrNotExist) && (s.follow || cfg.HasRotated()): // the new file is yet to come
+	case errors.Is(err, fs.ErrNotExist) && (s.follow || cfg.HasFiles()): // the new file is yet to come
 	case err != nil:
 		return pipeline.Source{}, err
 	case info.IsDir():
@@ -48,45 +49,27 @@ func New(path, topic string, opts ...Option) (pipeline.Source, error) {
 	case !info.Mode().IsRegular():
 		return pipeSource(path, topic, s, func() (io.ReadCloser, error) { return os.Open(path) }), nil
 	}
-	cfg.Past = cfg.NotePast()
-	return fileSource(cfg, topic, s), nil
+	cfg.NotePast(context.Background())
+	return fileSource(cfg, topic, s, &atomic.Bool{}), nil
 }
 
-func fileSource(cfg tail.Config, topic string, s settings) pipeline.Source {
-	cfg.Memory = &tail.Memory{}
+// fileSource returns the source of a log. It sets parked if it ends though the log has not.
+func fileSource(cfg tail.Config, topic string, s settings, parked *atomic.Bool) pipeline.Source {
 	var losses atomic.Int64
 	read := func(ctx context.Context, from string, out *pipeline.Output) error {
-		return judge(readLog(ctx, cfg, from, newEmitter(out, topic, s, &losses)))
+		log, err := tail.New(cfg, from)
+		if err != nil {
+			return judge(err)
+		}
+		e := newEmitter(ctx, out, log, topic, s, &losses)
+		e.marked = from
+		if err = log.Run(ctx, e); errors.Is(err, tail.ErrParked) {
+			parked.Store(true)
+			err = nil
+		}
+		return judge(cmp.Or(err, e.mark()))
 	}
 	return pipeline.Source{Kind: Kind, Identity: cfg.Path, Read: read}
-}
-
-func readLog(ctx context.Context, cfg tail.Config, from string, e *emitter) error {
-	pos, err := tail.ParsePosition(from)
-	if err != nil {
-		return err
-	}
-	cfg.Events, e.sent, e.marked = e, pos, pos
-	reader, err := tail.Open(ctx, cfg, pos)
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-
-	if pos.Origin == 0 {
-		// A replay must find the origin that its headers had, and the files that were
-		// there. Otherwise a rotation during an outage at the start would leave no trace.
-		if err := e.Idle(*reader.Position()); err != nil {
-			return err
-		}
-		if err := e.out.Flush(ctx); err != nil {
-			return err
-		}
-	}
-	return e.emitAll(ctx, reader)
 }
 
 // judge marks the failures that no restart mends.

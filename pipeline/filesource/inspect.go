@@ -37,13 +37,9 @@ func covered(ctx context.Context, path, position string, all bool, fn func(Line)
 	if err != nil || position == "" {
 		return 0, err
 	}
-	pos, err := tail.ParsePosition(position)
-	if err != nil {
-		return 0, judge(err)
-	}
 	var ids tail.IDFormatter
 	var fnErr error
-	unread, err := tail.Covered(ctx, cfg, pos, all, func(line *tail.Line) error {
+	unread, err := tail.Covered(ctx, cfg, position, all, func(line *tail.Line) error {
 		fnErr = fn(Line{Number: line.ID.Line, Text: line.Text, Position: ids.Format(&line.ID), Path: line.Path})
 		return fnErr
 	})
@@ -55,13 +51,7 @@ func covered(ctx context.Context, path, position string, all bool, fn func(Line)
 
 // ShortPosition returns the part of a position that names its line, without the notes on
 // files that a checkpoint adds. It fails if the text is no position of a file.
-func ShortPosition(position string) (string, error) {
-	pos, err := tail.ParsePosition(position)
-	if err != nil || position == "" {
-		return "", err
-	}
-	return pos.LastLine().String(), nil
-}
+func ShortPosition(position string) (string, error) { return tail.ShortPosition(position) }
 
 // PositionBefore returns a position from which a stream goes on with the line of this
 // number, counted from 1, in the file that is at path now.
@@ -73,11 +63,7 @@ func PositionBefore(ctx context.Context, path string, line int64, opts ...Option
 	if line < 1 {
 		return "", fmt.Errorf("there is no line %d: lines are counted from 1", line)
 	}
-	pos, err := tail.Before(ctx, cfg, line)
-	if err != nil {
-		return "", err
-	}
-	return pos.String(), nil
+	return tail.Before(ctx, cfg, line)
 }
 
 func configFor(path string, opts []Option) (tail.Config, error) {

@@ -33,6 +33,7 @@ type rig struct {
 	cluster    *mocks.Cluster
 	store      *mocks.Store
 	deadLetter pipeline.DeadLetterFunc
+	options    []pipeline.Option                 // of a set's pipeline
 	pipeline   atomic.Pointer[pipeline.Pipeline] // the last to run
 }
 
@@ -131,6 +132,12 @@ func (r *rig) position() string {
 	info, err := checkpoint.NewRegistry(r.store).Get(r.Context(), "app")
 	require.NoError(r, err)
 	return info.Position
+}
+
+func (r *rig) shortPosition() string {
+	short, err := filesource.ShortPosition(r.position())
+	require.NoError(r, err)
+	return short
 }
 
 func (r *rig) requireFatal(err error, cause string) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,6 +26,9 @@ type manager struct {
 	template pipeline.Stream
 
 	logs     map[string]*trackedLog // by the path of the live file
+	logOf    map[string]string      // for each file of the last search
+	turns    int                    // how many streams have been started
+	crowded  atomic.Bool            // logs are waiting for their turn
 	total    pipeline.Status        // of the streams that have been removed
 	complete bool                   // every log has been sent to its end
 	gaveUp   bool                   // a stream has spent its restarts on trouble that may pass
@@ -35,36 +39,17 @@ type manager struct {
 // trackedLog is a log that has a stream, or is waiting for one.
 type trackedLog struct {
 	id       string
+	cfg      tail.Config
 	position string
 	state    pipeline.State // empty while it has no stream
-	// past is nil unless it was there when the set first ran, and so has a past that is not the set's.
-	past   *tail.Past
-	folder os.FileInfo // in which this process has seen its live file, or nil
+	turn     int            // the last that it had
+	folder   os.FileInfo    // in which this process has seen its live file, or nil
 
-	away     atomic.Bool // its last stream ended while its folder was away
-	archived int64       // archiveStamp before that stream began
-
-	// These tell its stream of changes to its files.
-	activity activity
-	others   atomic.Int64
-	changed  chan struct{}
-}
-
-func newTrackedLog(id, position string) *trackedLog {
-	return &trackedLog{id: id, position: position, changed: make(chan struct{}, 1)}
-}
-
-// observe wakes the log's stream if its files have changed.
-func (l *trackedLog) observe(now activity) {
-	if now == l.activity {
-		return
-	}
-	l.activity = now
-	l.others.Store(now.others)
-	select {
-	case l.changed <- struct{}{}:
-	default:
-	}
+	// A log is parked if its stream has ended to make room, or because its folder is away. It gets another
+	// once its activity differs from what it was before that stream began.
+	parked   atomic.Bool
+	activity int64
+	lastSeen time.Time // of any file of it, while its stream stands by
 }
 
 // manage returns nil when ctx ends or nothing is left to do.
@@ -72,34 +57,27 @@ func (m *manager) manage(ctx context.Context) error {
 	if err := m.load(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
-	f := &finder{Set: m.Set, position: func(log string) (string, bool) {
-		if l := m.logs[log]; l != nil {
-			return l.position, true
-		}
-		return "", false
-	}}
-	firstRun, interval := len(m.logs) == 0 && !m.recorded, endInterval
-	if m.settings.follow {
-		interval = searchInterval
-	}
+	firstRun := len(m.logs) == 0 && !m.recorded
 	for first := true; ; first = false {
-		trouble := m.removeFinished(ctx)
+		trouble := m.removeEnded(ctx)
 		if first || m.settings.follow {
-			trouble = cmp.Or(m.search(ctx, f, first && firstRun), trouble)
+			trouble = cmp.Or(m.search(ctx, first && firstRun), trouble)
 		}
-		n, err := m.startStreams()
-		switch {
-		case err != nil && ctx.Err() == nil:
+		active, away, err := m.startStreams()
+		if err != nil && ctx.Err() == nil {
 			return err
-		case n.waiting > 0 && m.settings.follow:
-			trouble = fmt.Errorf("more than %d logs match, and the others are not read until some are gone", m.settings.maxFiles)
-		case len(n.away) > 0 && trouble == nil:
-			trouble = fmt.Errorf("the folder of %s is absent or empty; its checkpoints stay in case it comes back", n.away[0])
+		}
+		if away != "" && trouble == nil {
+			trouble = fmt.Errorf("the folder of %s is absent or empty; its checkpoints stay in case it comes back", away)
 		}
 		m.report(trouble)
-		if allFailed := len(m.logs) > 0 && len(n.away) == 0; m.gaveUp || n.active == 0 && (allFailed || !m.settings.follow) {
+		if m.gaveUp || active == 0 && (!m.settings.follow || m.allFailed()) {
 			m.complete = ctx.Err() == nil
 			return nil
+		}
+		interval := searchInterval
+		if !m.settings.follow {
+			interval = endInterval + time.Duration(active)*endIntervalPerLog
 		}
 		if !wait.Sleep(ctx, interval) {
 			return nil
@@ -107,19 +85,37 @@ func (m *manager) manage(ctx context.Context) error {
 	}
 }
 
-// search adds the logs that are new, and tells the others of changes.
-func (m *manager) search(ctx context.Context, f *finder, old bool) (trouble error) {
-	found, trouble := f.find(ctx)
-	for log := range found {
-		if m.logs[log] == nil {
-			m.logs[log] = newTrackedLog(streamID(m.template.ID, log), "")
-			if cfg := m.settings.tailConfig(log); old {
-				m.logs[log].past = cfg.NotePast()
-			}
+func (m *manager) allFailed() bool {
+	for _, l := range m.logs {
+		if l.state == "" || l.state == pipeline.StateFinished {
+			return false
 		}
 	}
-	for log, l := range m.logs {
-		l.observe(found[log])
+	return len(m.logs) > 0
+}
+
+// track starts to keep a log. Unless it is old, which means that it was there when the set first
+// ran, all of it is wanted, even what has been rotated out of the pattern already.
+func (m *manager) track(ctx context.Context, log, position string, old bool) {
+	l := &trackedLog{id: m.settings.streamID(m.template.ID, log), cfg: m.settings.tailConfig(log), position: position}
+	l.cfg.Logger = l.cfg.Logger.With("stream", l.id)
+	l.cfg.Set = &tail.Set{Matches: m.matches, IsAway: func() bool { return m.isAway(log, l.folder) }, IsCrowded: m.crowded.Load}
+	l.cfg.Past = tail.Past{StartAtEnd: old && m.settings.startAtEnd}
+	l.cfg.Past.Keep = func(path string) bool {
+		return !old && !m.excluded.hold(path) || !m.settings.startAtEnd && m.matches(path)
+	}
+	if m.logs[log] = l; position == "" {
+		l.cfg.NotePast(ctx)
+	}
+}
+
+// search adds the logs that are new.
+func (m *manager) search(ctx context.Context, old bool) error {
+	found, trouble := m.find(ctx)
+	for _, log := range found {
+		if m.logs[log] == nil {
+			m.track(ctx, log, "", old)
+		}
 	}
 	if len(m.logs) == 0 {
 		return cmp.Or(m.recordPatterns(ctx), trouble)
@@ -133,9 +129,8 @@ func (m *manager) recordPatterns(ctx context.Context) error {
 	if m.recorded {
 		return nil
 	}
-	for _, p := range m.patterns {
-		err := checkpoint.NewRegistry(m.template.Store).Add(ctx, p.entry(m.template.ID), "")
-		if err != nil && !errors.Is(err, checkpoint.ErrExists) {
+	for _, entry := range m.patterns.entries(m.template.ID) {
+		if err := checkpoint.NewRegistry(m.template.Store).Add(ctx, entry, ""); err != nil && !errors.Is(err, checkpoint.ErrExists) {
 			return err
 		}
 	}
@@ -146,13 +141,14 @@ func (m *manager) recordPatterns(ctx context.Context) error {
 // load learns of the logs that have a checkpoint. Even those that no pattern finds now get a
 // stream, to send what was rotated away or to report what was lost.
 func (m *manager) load(ctx context.Context) error {
+	entries := m.patterns.entries(m.template.ID)
 	for began := time.Now(); ; {
 		stored, err := checkpoint.NewRegistry(m.template.Store).List(ctx)
 		for _, info := range stored {
 			if m.owns(m.template.ID, info.Stream) {
-				m.logs[info.Stream.Source] = newTrackedLog(info.Stream.ID, info.Position)
+				m.track(ctx, info.Stream.Source, info.Position, false)
 			}
-			m.recorded = m.recorded || slices.ContainsFunc(m.patterns, func(p pattern) bool { return p.entry(m.template.ID) == info.Stream })
+			m.recorded = m.recorded || info.Stream.Kind != Kind && slices.Contains(entries, info.Stream)
 		}
 		switch {
 		case err == nil || ctx.Err() != nil:
@@ -165,8 +161,8 @@ func (m *manager) load(ctx context.Context) error {
 	}
 }
 
-// removeFinished takes finished streams out of the pipeline, and the checkpoints of logs that are gone.
-func (m *manager) removeFinished(ctx context.Context) (trouble error) {
+// removeEnded takes streams out of the pipeline that have no more to do, and the checkpoints of logs that are gone.
+func (m *manager) removeEnded(ctx context.Context) (trouble error) {
 	statuses := map[string]pipeline.Status{}
 	for _, st := range m.pipeline.Status() {
 		statuses[st.Stream] = st
@@ -176,118 +172,82 @@ func (m *manager) removeFinished(ctx context.Context) (trouble error) {
 		if !listed {
 			continue
 		}
+		dismissed := l.isDismissed(st)
 		// Idle streams never notice an outage. They must not keep alive a process that a restart would mend.
 		m.gaveUp = m.gaveUp || st.State == pipeline.StateFailed && classify.Classify(st.LastFailure).Disposition != classify.Fatal
-		if l.state, l.position = st.State, cmp.Or(st.Position, l.position); st.State != pipeline.StateFinished {
+		if l.state, l.position = st.State, cmp.Or(st.Position, l.position); st.State != pipeline.StateFinished && !dismissed {
 			continue
 		}
-		if err := m.removeStream(ctx, log, l); err != nil {
+		var err error
+		if dismissed || l.parked.Load() || l.cfg.Activity() != 0 || m.isAway(log, l.folder) {
+			err = m.pipeline.Remove(ctx, l.id)
+		} else if err = m.recordPatterns(ctx); err == nil {
+			err = m.pipeline.Forget(ctx, l.id)
+		}
+		if err != nil && !dismissed {
 			if ctx.Err() == nil {
 				trouble = err // a checkpoint that stays does no harm, and the next look tries again
 			}
 			continue
+		}
+		if l.state = ""; !l.parked.Load() {
+			delete(m.logs, log)
 		}
 		m.count(st)
 	}
 	return trouble
 }
 
-// removeStream removes a finished stream, and its checkpoint if the log is gone.
-func (m *manager) removeStream(ctx context.Context, log string, l *trackedLog) (err error) {
-	away := l.away.Load() || m.isAway(log, l.folder)
-	if cfg := m.settings.tailConfig(log); away || !cfg.IsGone() {
-		err = m.pipeline.Remove(ctx, l.id)
-	} else if err = m.recordPatterns(ctx); err == nil {
-		err = m.pipeline.Forget(ctx, l.id)
+// isDismissed reports whether a stream has stood by for a log that is gone. Its holder then removes
+// the checkpoint, which must not fail this process. A log that is made again is found anew.
+func (l *trackedLog) isDismissed(st pipeline.Status) bool {
+	if st.State != pipeline.StateStandby || l.state != pipeline.StateStandby || l.cfg.Activity() != 0 {
+		l.lastSeen = time.Now()
 	}
-	switch {
-	case err != nil:
-	case away:
-		l.state, l.past = "", nil // it gets a new stream when its folder is back
-		l.away.Store(true)
-	default:
-		delete(m.logs, log)
-	}
-	return err
+	return time.Since(l.lastSeen) >= standbyGoneAfter ||
+		st.State == pipeline.StateFailed && l.state == pipeline.StateStandby && errors.Is(st.LastFailure, checkpoint.ErrFenced)
 }
 
-// logCounts counts the logs that are being read, and those that the limit keeps waiting.
-type logCounts struct {
-	active, waiting int
-	away            []string // the logs that wait for their folder
-}
-
-// startStreams starts as many as the limit allows.
-func (m *manager) startStreams() (n logCounts, err error) {
-	var idle []string
-	for log, l := range m.logs {
-		switch l.state {
+// startStreams starts as many as the limit allows, those first that have waited longest. It returns how many are
+// active, and one of the logs that wait for their folder.
+func (m *manager) startStreams() (active int, away string, err error) {
+	var waiting []string
+	for _, log := range slices.Sorted(maps.Keys(m.logs)) {
+		switch l := m.logs[log]; l.state {
 		case "":
-			idle = append(idle, log)
-		case pipeline.StateFailed, pipeline.StateStopped:
-		case pipeline.StateFinished:
-			if m.settings.follow {
-				n.active++
+			switch activity := l.cfg.Activity(); {
+			case activity == l.activity && l.parked.Load() && activity != 0:
+			case activity == l.activity && l.parked.Load() && m.isAway(log, l.folder):
+				away = log
+			default:
+				waiting = append(waiting, log)
 			}
+		case pipeline.StateFailed, pipeline.StateStopped, pipeline.StateFinished:
 		default:
-			n.active++
+			active++
 		}
 	}
-	slices.Sort(idle)
-	for _, log := range idle {
-		switch l := m.logs[log]; {
-		case n.active >= m.settings.maxFiles:
-			n.waiting++
-		case l.away.Load() && m.isAway(log, l.folder) && l.archived == m.archiveStamp(log):
-			n.away = append(n.away, log)
-		default:
-			l.away.Store(false)
-			l.archived = m.archiveStamp(log)
-			if _, err := os.Lstat(log); err == nil {
-				l.folder, _ = os.Stat(filepath.Dir(log))
-			}
-			if err := m.pipeline.Add(m.stream(log, l)); err != nil {
-				return n, err
-			}
-			l.state = pipeline.StateStarting
-			n.active++
+	slices.SortStableFunc(waiting, func(a, b string) int { return cmp.Compare(m.logs[a].turn, m.logs[b].turn) })
+	room := max(0, m.settings.maxFiles-active)
+	m.crowded.Store(len(waiting) > room)
+	for _, log := range waiting[:min(room, len(waiting))] {
+		l, s, stream := m.logs[log], m.settings, m.template
+		if _, err := os.Lstat(log); err == nil {
+			l.folder, _ = os.Stat(filepath.Dir(log))
 		}
-	}
-	return n, nil
-}
-
-// archiveStamp changes when a file comes to one of the folders that a log is rotated to.
-func (m *manager) archiveStamp(log string) (sum int64) {
-	for _, dir := range m.settings.tailConfig(log).Folders {
-		if info, err := os.Stat(dir); err == nil {
-			sum += info.ModTime().UnixNano()
+		if s.fileHeader = log; s.stream != "" {
+			s.stream = l.id
 		}
+		m.turns++
+		l.state, l.turn, l.activity = pipeline.StateStarting, m.turns, l.cfg.Activity()
+		l.parked.Store(false)
+		stream.ID, stream.Source = l.id, fileSource(l.cfg, m.topic, s, &l.parked)
+		if err := m.pipeline.Add(stream); err != nil {
+			return active, away, err
+		}
+		active++
 	}
-	return sum
-}
-
-func (m *manager) stream(log string, l *trackedLog) pipeline.Stream {
-	s, old, folder := m.settings, l.past != nil, l.folder
-	s.fileHeader, s.startAtEnd, s.logger = log, s.startAtEnd && old, s.logger.With("stream", l.id)
-	if s.stream != "" {
-		s.stream = l.id
-	}
-	cfg := s.tailConfig(log)
-	cfg.Past = l.past
-	cfg.Set = &tail.Set{
-		// All of a log that is new to the set is wanted, even what has been rotated out of the pattern already.
-		Wants: func(path string) bool {
-			return isNamedAfter(path, log) && (!old || m.matches(path)) && !m.excluded.hold(path)
-		},
-		IsAway: func() bool {
-			l.away.Store(m.isAway(log, folder))
-			return l.away.Load()
-		},
-		Others: &l.others, Changed: l.changed,
-	}
-	stream := m.template
-	stream.ID, stream.Source = l.id, fileSource(cfg, m.topic, s)
-	return stream
+	return active, away, nil
 }
 
 // report logs trouble once, for as long as it stays the same.

@@ -33,10 +33,15 @@ type settings struct {
 	startAtEnd, acceptLoss bool
 	maxFiles               int
 	fileHeader             string // for one of many files
+	streamID               func(set, path string) string
+	folders                *tail.Folders
 }
 
 func newSettings(opts []Option) (settings, error) {
-	s := settings{lines: lines.Config{MaxBytes: defaultMaxLineBytes}, rotationWait: defaultRotationWait, logger: slog.Default(), maxFiles: defaultMaxFiles}
+	s := settings{
+		lines: lines.Config{MaxBytes: defaultMaxLineBytes}, rotationWait: defaultRotationWait, logger: slog.Default(),
+		maxFiles: defaultMaxFiles, streamID: StreamID, folders: &tail.Folders{},
+	}
 	for _, opt := range opts {
 		opt(&s)
 	}
@@ -49,6 +54,8 @@ func newSettings(opts []Option) (settings, error) {
 		return s, fmt.Errorf("filesource: WithMaxFiles(%d): it must be at least 1", s.maxFiles)
 	case s.logger == nil:
 		return s, errors.New("filesource: WithLogger(nil)")
+	case s.streamID == nil:
+		return s, errors.New("filesource: WithStreamIDs(nil)")
 	}
 	return s, nil
 }
@@ -75,8 +82,8 @@ func WithHeaders(stream string) Option { return func(s *settings) { s.stream = s
 // starts. Keep it above the sender's record limit. The default is 8 MiB.
 func WithMaxLineBytes(n int) Option { return func(s *settings) { s.lines.MaxBytes = n } }
 
-// WithAnyBytes sends lines that have NUL bytes or invalid UTF-8 as they are,
-// where they would be rejected.
+// WithAnyBytes sends a file that would be refused as binary, and logs no warning for a line that
+// is not UTF-8. Only a run of 512 NUL bytes or more is then taken for a hole.
 func WithAnyBytes() Option { return func(s *settings) { s.lines.AnyBytes = true } }
 
 // WithRotationWait sets how long a rotated file must stay unchanged, once the
@@ -102,7 +109,7 @@ func WithStartAtEnd() Option { return func(s *settings) { s.startAtEnd = true } 
 // file that is left.
 func WithAcceptLoss() Option { return func(s *settings) { s.acceptLoss = true } }
 
-// WithMaxFiles bounds the logs that a [Set] reads at once. The default is 10,000.
+// WithMaxFiles bounds the logs that a [Set] reads at once. Beyond that, they take turns. The default is 10,000.
 func WithMaxFiles(n int) Option { return func(s *settings) { s.maxFiles = n } }
 
 // WithExclude keeps a [Set] from files that a path or pattern names, or that lie in a
@@ -111,17 +118,26 @@ func WithExclude(pattern string) Option {
 	return func(s *settings) { s.excluded = append(s.excluded, pattern) }
 }
 
+// WithStreamIDs has a [Set] ask id for the id of each log's stream, in place of [StreamID]. It lets a
+// set go on from checkpoints that were stored under other ids. The answer for a path must not change.
+func WithStreamIDs(id func(set, path string) string) Option {
+	return func(s *settings) { s.streamID = id }
+}
+
 // tailConfig says how to read the log at an absolute path.
 func (s settings) tailConfig(path string) tail.Config {
-	cfg := tail.Config{
-		Path: path, Lines: s.lines, Follow: s.follow, RotationWait: s.rotationWait,
-		StartAtEnd: s.startAtEnd, AcceptLoss: s.acceptLoss, Logger: s.logger,
+	return tail.Config{
+		Path: path, RotatedDirs: s.rotatedDirsOf(path), Lines: s.lines, Follow: s.follow, RotationWait: s.rotationWait,
+		AcceptLoss: s.acceptLoss, Logger: s.logger, Past: tail.Past{StartAtEnd: s.startAtEnd}, Folders: s.folders, Memory: &tail.Memory{},
 	}
+}
+
+func (s settings) rotatedDirsOf(path string) (dirs []string) {
 	for _, dir := range s.rotatedDirs {
 		if !filepath.IsAbs(dir) {
 			dir = filepath.Join(filepath.Dir(path), dir)
 		}
-		cfg.Folders = append(cfg.Folders, filepath.Clean(dir))
+		dirs = append(dirs, filepath.Clean(dir))
 	}
-	return cfg
+	return dirs
 }

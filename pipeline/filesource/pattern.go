@@ -1,8 +1,10 @@
 package filesource
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,11 +15,14 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 )
 
-// pattern is a path, or a glob below a folder.
-type pattern struct {
-	base string // absolute, and never taken as a glob
-	glob string // empty for a path
+// patterns is absolute paths, of which a shell may give thousands, and globs.
+type patterns struct {
+	paths, folders map[string]bool // folders are those of the paths
+	globs          []glob
 }
+
+// glob is a pattern below a folder, whose own name is never taken as a pattern.
+type glob struct{ base, pattern string }
 
 // IsPattern reports whether a [Set] takes text as a pattern: it has one of * ? [ { and
 // names no file.
@@ -26,98 +31,93 @@ func IsPattern(text string) bool {
 	return err != nil && strings.ContainsAny(text, "*?[{")
 }
 
-func parsePatterns(texts []string) (patterns, error) {
-	all := make(patterns, len(texts))
-	for i, text := range texts {
-		p := &all[i]
-		if p.base = text; text == "" {
-			return nil, errors.New("a path is empty")
+func parsePatterns(texts ...string) (patterns, error) {
+	all := patterns{paths: map[string]bool{}, folders: map[string]bool{}}
+	for _, text := range texts {
+		base, pattern := text, ""
+		if text == "" {
+			return all, errors.New("a path is empty")
 		}
 		if IsPattern(text) {
-			p.base, p.glob = doublestar.SplitPattern(filepath.ToSlash(filepath.Clean(text)))
-			if !doublestar.ValidatePattern(p.glob) {
-				return nil, fmt.Errorf("%q names no file, and as a pattern it has a [ or { that is not closed", text)
+			if base, pattern = doublestar.SplitPattern(filepath.ToSlash(filepath.Clean(text))); !doublestar.ValidatePattern(pattern) {
+				return all, fmt.Errorf("%q names no file, and as a pattern it has a [ or { that is not closed", text)
 			}
 		}
-		var err error
-		if p.base, err = filepath.Abs(filepath.FromSlash(p.base)); err != nil {
-			return nil, err
+		base, err := filepath.Abs(filepath.FromSlash(base))
+		switch {
+		case err != nil:
+			return all, err
+		case pattern == "":
+			all.paths[base], all.folders[filepath.Dir(base)] = true, true
+		default:
+			all.globs = append(all.globs, glob{base, pattern})
 		}
 	}
 	return all, nil
 }
 
-type patterns []pattern
-
 func (all patterns) match(path string) bool {
-	for _, p := range all {
-		if p.glob == "" && path == p.base {
-			return true
-		}
-		if rest, ok := p.below(path); ok && p.glob != "" && doublestar.MatchUnvalidated(p.glob, rest) {
-			return true
-		}
-	}
-	return false
+	return all.paths[path] || slices.ContainsFunc(all.globs, func(g glob) bool {
+		rest, ok := below(g.base, path)
+		return ok && doublestar.MatchUnvalidated(g.pattern, rest)
+	})
 }
 
 // cover reports whether dir is the folder of a path or a pattern, or lies below a pattern's.
 func (all patterns) cover(dir string) bool {
-	return slices.ContainsFunc(all, func(p pattern) bool {
-		if p.glob == "" {
-			return dir == filepath.Dir(p.base)
-		}
-		_, below := p.below(dir)
-		return below || dir == p.base
+	return all.folders[dir] || slices.ContainsFunc(all.globs, func(g glob) bool {
+		_, ok := below(g.base, dir)
+		return ok || dir == g.base
 	})
-}
-
-// entry is what stands in the store for the pattern, in the set with this id.
-func (p pattern) entry(set string) checkpoint.Stream {
-	text := filepath.Join(p.base, filepath.FromSlash(p.glob))
-	return checkpoint.Stream{ID: streamID(set+"_pattern", text), Kind: "pattern", Source: text, Destination: "none"}
-}
-
-// hides reports whether path is a hidden file that only a wildcard would match. As in a shell,
-// those are left out: rsync and editors keep their unfinished copies under such names.
-func (p pattern) hides(path string) bool {
-	name := p.glob[strings.LastIndexByte(p.glob, '/')+1:]
-	return strings.HasPrefix(filepath.Base(path), ".") && strings.IndexAny(name, "*?") == 0
 }
 
 // hold is match, and also true for a file anywhere in a folder that is named.
 func (all patterns) hold(path string) bool {
-	for _, p := range all {
-		if _, ok := p.below(path); ok && p.glob == "" {
+	for folder := range all.paths {
+		if _, ok := below(folder, path); ok {
 			return true
 		}
 	}
 	return all.match(path)
 }
 
-func (p pattern) below(path string) (rest string, ok bool) {
+func below(folder, path string) (rest string, ok bool) {
 	const separator = string(filepath.Separator)
-	rest, ok = strings.CutPrefix(path, strings.TrimSuffix(p.base, separator)+separator)
+	rest, ok = strings.CutPrefix(path, strings.TrimSuffix(folder, separator)+separator)
 	return filepath.ToSlash(rest), ok
 }
 
-// expand returns the paths that p matches now. It follows no link to a folder that a
-// wildcard has found, since that could lead in a circle. The error is the first folder
+// entries returns what stands in the store for the patterns, in the set with this id.
+func (all patterns) entries(set string) (entries []checkpoint.Stream) {
+	texts := slices.Collect(maps.Keys(all.paths))
+	for _, g := range all.globs {
+		texts = append(texts, filepath.Join(g.base, filepath.FromSlash(g.pattern)))
+	}
+	for _, text := range texts {
+		entries = append(entries, checkpoint.Stream{ID: StreamID(set+"_pattern", text), Kind: "pattern", Source: text, Destination: "none"})
+	}
+	return entries
+}
+
+// expand returns the paths, which need not exist, and what the globs match now. It follows no link to a
+// folder that a wildcard has found, since that could lead in a circle. The error is the first folder
 // that could not be listed; the others are searched all the same.
-func (p pattern) expand() (paths []string, err error) {
-	if p.glob == "" {
-		if _, absent := os.Lstat(p.base); absent != nil {
-			return nil, nil //nolint:nilerr // it may come later
+func (all patterns) expand() (paths []string, trouble error) {
+	paths = slices.Collect(maps.Keys(all.paths))
+	for _, g := range all.globs {
+		folder, options := os.DirFS(g.base), []doublestar.GlobOption{doublestar.WithFilesOnly(), doublestar.WithNoFollow()}
+		found, err := doublestar.Glob(folder, g.pattern, append(options, doublestar.WithFailOnIOErrors())...)
+		if err != nil {
+			trouble = cmp.Or(trouble, fmt.Errorf("searching %s: %w", g.base, err))
+			found, _ = doublestar.Glob(folder, g.pattern, options...) // only a bad pattern fails here
 		}
-		return []string{p.base}, nil
+		// As in a shell, a wildcard matches no hidden file: rsync and editors keep their unfinished copies under such names.
+		wild := strings.IndexAny(g.pattern[strings.LastIndexByte(g.pattern, '/')+1:], "*?") == 0
+		for _, path := range found {
+			if path = filepath.Join(g.base, filepath.FromSlash(path)); !wild || !strings.HasPrefix(filepath.Base(path), ".") {
+				paths = append(paths, path)
+			}
+		}
 	}
-	folder, options := os.DirFS(p.base), []doublestar.GlobOption{doublestar.WithFilesOnly(), doublestar.WithNoFollow()}
-	if paths, err = doublestar.Glob(folder, p.glob, append(options, doublestar.WithFailOnIOErrors())...); err != nil {
-		err = fmt.Errorf("searching %s: %w", p.base, err)
-		paths, _ = doublestar.Glob(folder, p.glob, options...) // only a bad pattern fails here
-	}
-	for i := range paths {
-		paths[i] = filepath.Join(p.base, filepath.FromSlash(paths[i]))
-	}
-	return slices.DeleteFunc(paths, p.hides), err
+	return paths, trouble
 }

@@ -1,6 +1,7 @@
 package filesource
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -31,49 +32,44 @@ func FromReader(r io.Reader, topic string, opts ...Option) (pipeline.Source, err
 }
 
 func pipeSource(name, topic string, s settings, open func() (io.ReadCloser, error)) pipeline.Source {
-	read := func(ctx context.Context, _ string, out *pipeline.Output) error {
+	read := func(ctx context.Context, _ string, out *pipeline.Output) (err error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		e := newEmitter(out, topic, s, &atomic.Int64{})
+		// Each run has an origin of its own, since it has new input even if that looks the same.
+		sent := &pipeProgress{tail.ID{Origin: tail.NewOrigin()}}
+		e := newEmitter(ctx, out, sent, topic, s, &atomic.Int64{})
 		relay, feed := io.Pipe()
 		context.AfterFunc(ctx, func() { feed.CloseWithError(ctx.Err()) })
 		go func() { feed.CloseWithError(pump(ctx, feed, open)) }()
 
-		p := &pipeReader{scanner: lines.NewScanner(unpack.NewReader(markingReader{relay, e}), s.lines)}
-		p.line.Path, p.line.ID.Origin = name, tail.NewOrigin()
-		return judge(e.emitAll(ctx, p))
+		line, warned := tail.Line{ID: sent.ID, Path: name}, false
+		scanner := lines.NewScanner(unpack.NewReader(markingReader{relay, e}), s.lines)
+		for err == nil {
+			if line.Line, err = scanner.Next(true); err != nil {
+				break
+			}
+			if line.ID.Place = line.Place; line.NotUTF8 && !warned {
+				warned = true
+				s.logger.Warn(tail.NotUTF8, "file", name, "line", line.ID.Line)
+			}
+			if err = e.Line(&line); err == nil {
+				sent.ID = line.ID
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return judge(cmp.Or(err, e.mark()))
 	}
 	return pipeline.Source{Kind: "pipe", Identity: name, Read: read, OneShot: true}
 }
 
-// pipeReader returns the lines of a pipe. Each run has an origin of its own, since
-// it has new input even if that looks the same.
-type pipeReader struct {
-	scanner *lines.Scanner
-	ended   bool
-	line    tail.Line
-	pos     tail.Position
-}
+// pipeProgress has the last line that was sent.
+type pipeProgress struct{ tail.ID }
 
-func (p *pipeReader) Next(context.Context) (_ *tail.Line, err error) {
-	if !p.ended {
-		p.line.Line, err = p.scanner.Next()
-		p.ended = errors.Is(err, io.EOF)
-	}
-	if p.ended {
-		p.line.Line, err = p.scanner.Last()
-	}
-	if err != nil {
-		return nil, err
-	}
-	p.line.ID.Place = p.line.Place
-	return &p.line, nil
-}
-
-func (p *pipeReader) Position() *tail.Position {
-	p.pos.ID = p.line.ID
-	return &p.pos
-}
+func (p *pipeProgress) Position() string { return p.String() }
+func (*pipeProgress) Unread() int64      { return 0 }
+func (*pipeProgress) ForgetLinesAhead()  {}
 
 // pump makes the calls that no context can interrupt: opening a named pipe, and
 // reading. It ends with the input, or at its next step once ctx has ended.

@@ -175,10 +175,10 @@ func TestHugeLineIsADeadLetterThatSaysWhereItIs(t *testing.T) {
 	})
 }
 
-func TestUTF16WithoutBOMArrivesAByteAtATime(t *testing.T) {
+func TestUTF16ArrivesAByteAtATime(t *testing.T) {
 	withFile(t, "", func(r *rig) {
 		stop := r.follow()
-		for _, b := range []byte("\n\x00o\x00k\x00\n\x00") {
+		for _, b := range []byte("\xff\xfe\n\x00o\x00k\x00\n\x00") {
 			r.Add(live, string([]byte{b}))
 			r.pass(time.Second)
 		}

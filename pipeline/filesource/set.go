@@ -22,7 +22,10 @@ import (
 const (
 	searchInterval = time.Second
 	// endInterval is how often a set that is not followed looks whether its streams have ended.
-	endInterval = 20 * time.Millisecond
+	endInterval, endIntervalPerLog = 20 * time.Millisecond, 50 * time.Microsecond
+	// standbyGoneAfter is how long a stream stands by for a log that has no file. A takeover is quicker, and the
+	// holder takes longer to remove the checkpoint.
+	standbyGoneAfter = 20 * time.Second
 	// storeOutageTimeout is how long a set that is not followed waits for a store that is down.
 	storeOutageTimeout = time.Minute
 
@@ -50,28 +53,29 @@ func NewSet(paths []string, topic string, opts ...Option) (*Set, error) {
 		return nil, err
 	}
 	s := &Set{topic: topic, settings: settings}
-	if s.patterns, err = parsePatterns(paths); err != nil {
+	if s.patterns, err = parsePatterns(paths...); err != nil {
 		return nil, err
 	}
-	if s.excluded, err = parsePatterns(settings.excluded); err != nil {
+	if s.excluded, err = parsePatterns(settings.excluded...); err != nil {
 		return nil, err
 	}
 	if len(paths) == 0 {
 		return nil, errors.New("filesource: a set needs a path or a pattern")
 	}
-	for i, p := range s.patterns {
-		if info, err := os.Stat(p.base); err == nil && p.glob == "" && !info.Mode().IsRegular() {
-			return nil, fmt.Errorf("%s is not a regular file; for the files in a folder, give a pattern such as %q", paths[i], filepath.Join(paths[i], "*"))
-		}
-		if settings.follow {
+	for _, path := range paths {
+		switch info, err := os.Stat(path); {
+		case err == nil && !info.Mode().IsRegular():
+			return nil, fmt.Errorf("%s is not a regular file; for the files in a folder, give a pattern such as %q", path, filepath.Join(path, "*"))
+		case err == nil || settings.follow:
 			continue
 		}
-		cfg := settings.tailConfig(p.base)
-		switch found, err := p.expand(); {
-		case err != nil:
+		one, _ := parsePatterns(path) // it has been parsed before
+		found, err := one.expand()
+		if err != nil {
 			return nil, err
-		case len(found) == 0 && (p.glob != "" || !cfg.HasRotated()):
-			return nil, fmt.Errorf("%s: %w", paths[i], os.ErrNotExist)
+		}
+		if len(found) == 0 || len(one.globs) == 0 && !settings.tailConfig(found[0]).HasFiles() {
+			return nil, fmt.Errorf("%s: %w", path, os.ErrNotExist)
 		}
 	}
 	return s, nil
@@ -79,8 +83,9 @@ func NewSet(paths []string, topic string, opts ...Option) (*Set, error) {
 
 func (s *Set) matches(path string) bool { return s.patterns.match(path) && !s.excluded.hold(path) }
 
-// streamID returns the id of a log's stream. Checkpoints are found by it, so the rule must not change.
-func streamID(set, log string) string {
+// StreamID returns the id that the set with this id gives the stream of the log at an absolute path.
+// Checkpoints are found by it, so the rule does not change.
+func StreamID(set, log string) string {
 	name := strings.Trim(notInID.ReplaceAllString(strings.ToLower(filepath.Base(log)), "_"), "_")
 	hash := sha256.Sum256([]byte(log))
 	return fmt.Sprintf("%s_%s_%x", set, name[:min(len(name), idNameBytes)], hash[:idHashBytes])
@@ -94,7 +99,7 @@ func (s *Set) Checkpoints(ctx context.Context, store checkpoint.Store, id string
 }
 
 func (s *Set) owns(id string, stream checkpoint.Stream) bool {
-	return stream.ID == streamID(id, stream.Source) && s.matches(stream.Source)
+	return s.matches(stream.Source) && stream.ID == s.settings.streamID(id, stream.Source)
 }
 
 // Run runs p, which must be new from [pipeline.NewDynamic], with a stream for each log.

@@ -31,7 +31,7 @@ func (r *rig) runSet(ctx context.Context, patterns []string, opts ...filesource.
 	if err != nil {
 		return pipeline.Status{}, err
 	}
-	p, err := pipeline.NewDynamic(pipeline.WithLogger(quiet))
+	p, err := pipeline.NewDynamic(append(slices.Clip(r.options), pipeline.WithLogger(quiet))...)
 	if err != nil {
 		return pipeline.Status{}, err
 	}
@@ -217,9 +217,9 @@ func TestCheckpointsOfFilesThatAreGoneAreCleared(t *testing.T) {
 
 func TestOneFileFailsAloneAndItsLossIsNotCleared(t *testing.T) {
 	inFolder(t, func(r *rig) {
-		r.Add("bad.log", "a\nb\xff\nc\n")
+		r.Add("bad.log", "a\ntoo long\nc\n")
 		r.Add("good.log", "")
-		stop := r.followSet("*.log")
+		stop := r.followSet("*.log", filesource.WithMaxLineBytes(4))
 		r.Add("good.log", "d\n")
 		r.requireFatal(stop(), "bad.log")
 		assert.Equal(r, []string{"a", "d"}, r.values())
@@ -258,11 +258,15 @@ func TestMoreFilesThanTheLimit(t *testing.T) {
 		for i, line := range numbered(0, 6) {
 			r.Add(fmt.Sprint("f", i, ".log"), line+"\n")
 		}
+		r.expectSet("*.log", numbered(0, 6), filesource.WithMaxFiles(2))
 		stop := r.followSet("*.log", filesource.WithMaxFiles(2))
+		for i, line := range numbered(7, 13) {
+			r.Add(fmt.Sprint("f", i, ".log"), line+"\n")
+		}
+		r.pass(10 * time.Second)
+		assert.LessOrEqual(r, len(r.pipeline.Load().Status()), 2)
 		require.ErrorIs(r, stop(), context.Canceled)
-		assert.ElementsMatch(r, numbered(0, 1), r.values())
-		assert.Equal(r, 1, strings.Count(r.Logged(), "more than 2 logs match"))
-		r.expectSet("*.log", numbered(2, 6), filesource.WithMaxFiles(2))
+		assert.ElementsMatch(r, numbered(0, 13), r.values(), "they take turns")
 	})
 }
 
@@ -334,7 +338,7 @@ func TestMatchedFilesThatAreNamedAfterAQuietLogAreFollowed(t *testing.T) {
 		r.pass(time.Minute)
 		r.Add("app-1234567.log", "f\n")
 		require.ErrorIs(r, stop(), context.Canceled)
-		assert.Equal(r, []string{"b", "c", "a", "d", "e", "f"}, r.values())
+		assert.Equal(r, []string{"a", "b", "c", "d", "e", "f"}, r.values())
 	})
 }
 
@@ -348,7 +352,7 @@ func TestLogThatWaitedForItsTurnSkipsNothingWrittenSinceTheStart(t *testing.T) {
 		"grown":           {func(r *rig) { r.Add(live, "new\n") }, true, []string{"new"}},
 		"rewritten":       {func(r *rig) { r.Rewrite(live, "new\n") }, true, []string{"new"}},
 		"rotated":         {func(r *rig) { r.Add(live, "new\n"); r.Rotate("") }, true, []string{"new"}},
-		"copied":          {func(r *rig) { r.Add(live, "new\n"); r.CopyTruncate("") }, true, []string{"old", "new"}},
+		"copied":          {func(r *rig) { r.Add(live, "new\n"); r.CopyTruncate("") }, true, []string{"new"}},
 		"rotated, wanted": {func(r *rig) { r.Rotate("new\n") }, false, []string{"old", "new"}},
 	} {
 		inFolder(t, func(r *rig) {

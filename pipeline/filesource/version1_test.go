@@ -59,7 +59,7 @@ func TestCheckpointOfVersion1GoesOn(t *testing.T) {
 			c.restore(t, c.Checkpoint, func(r *rig) {
 				if upgradeFirst {
 					r.expect(nil)
-					assert.Regexp(r, "^v2:", r.position())
+					assert.Contains(r, r.position(), `"version":3`)
 				}
 				r.Add(live, more)
 				r.Rotate("head\nnext\n")

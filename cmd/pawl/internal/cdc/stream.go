@@ -32,7 +32,7 @@ func (f *streamFlags) register(cmd *cobra.Command) {
 	set.StringVar(&f.prefix, "topic-prefix", "", "each table's topic is `PREFIX`.SCHEMA.TABLE")
 	set.StringVar(&f.slot, "slot", "", "`NAME` of the replication slot (default: pawl_PREFIX)")
 	set.StringVar(&f.publication, "publication", "", "`NAME` of the publication (default: the slot's)")
-	set.StringVar(&f.state, "state", state.Default, "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
+	set.StringVar(&f.state, "state", state.Default(), "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
 	set.StringVar(&f.stream, "stream", "", "`ID` of the checkpoint (default: the slot's name)")
 }
 

@@ -58,7 +58,7 @@ Exit status: 0 all acknowledged and checkpointed; 2 usage; 3 terminal failure;
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.output, "topic", "", "send every letter to this `TOPIC` (default: the one that it was meant for)")
-	flags.StringVar(&f.state, "state", state.Default, "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
+	flags.StringVar(&f.state, "state", state.Default(), "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
 	flags.StringVar(&f.stream, "stream", "", "`ID` of the replay's checkpoint (default: from the file's or the topic's name)")
 	flags.BoolVar(&f.newTimestamps, "new-timestamps", false, "give each record the time of the replay, for those whose timestamp was refused")
 	flags.BoolVar(&f.run.KeepPartitions, "keep-partitions", false, "send each record to the partition that its letter names, as a mirror with this flag would have")

@@ -4,12 +4,11 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/embedded"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
@@ -20,13 +19,9 @@ import (
 
 const (
 	stdinPath = "-"
-	// defaultSetID starts the ids of the streams of several files.
-	defaultSetID = "files"
 	// leastLineLimit leaves room above the record limit, where a line can still be a whole dead letter.
 	leastLineLimit = 8 << 20
 )
-
-var notInID = regexp.MustCompile(`[^a-z0-9]+`)
 
 // input is what relay and verify share: the files, where they go and where their checkpoints are.
 type input struct {
@@ -36,7 +31,9 @@ type input struct {
 	embedded, anyBytes    bool
 	connection            connect.Flags
 
-	isSet bool // there are several paths, or a pattern
+	isSet  bool                       // there are several paths, or a pattern
+	named  bool                       // --stream was given
+	stored map[string]checkpoint.Info // by id, once the store has been read
 }
 
 func (in *input) register(cmd *cobra.Command) {
@@ -51,16 +48,16 @@ func (in *input) register(cmd *cobra.Command) {
 	flags.SortFlags = false
 	flags.StringVar(&in.topic, "topic", "", "`TOPIC` that the lines go to")
 	flags.BoolVar(&in.embedded, "embedded", false, "use a broker inside this process, kept in the state folder")
-	flags.StringVar(&in.state, "state", state.Default, "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
+	flags.StringVar(&in.state, "state", state.Default(), "where checkpoints are kept: a `FOLDER` or a postgres:// URL")
 	flags.StringVar(&in.stream, "stream", "", "`ID` of the checkpoint, or the start of several files' ids (default: from the file's name, or \"files\")")
-	flags.BoolVar(&in.anyBytes, "any-bytes", false, "take lines that are not UTF-8 text as they are")
+	flags.BoolVar(&in.anyBytes, "any-bytes", false, "send a file that looks binary, and do not warn of lines that are not UTF-8")
 	flags.StringArrayVar(&in.rotatedDirs, "rotated-dir", nil, "`FOLDER` that rotated files are moved to, from the live file's own; may be repeated")
 	flags.StringArrayVar(&in.excluded, "exclude", nil, "leave out the files that `PATTERN` matches; may be repeated")
 }
 
 func (in *input) check(cmd *cobra.Command) error {
-	switch {
-	case cmd.Flags().Changed("stream"):
+	switch in.named = cmd.Flags().Changed("stream"); {
+	case in.named:
 	case in.isSet:
 		in.stream = defaultSetID
 	default:
@@ -80,27 +77,18 @@ func (in *input) check(cmd *cobra.Command) error {
 	case slices.Contains(in.rotatedDirs, ""):
 		return exit.Usagef("--rotated-dir needs a folder")
 	}
+	if !cmd.Flags().Changed("state") {
+		in.chooseStateFolder(cmd.Context())
+	}
 	return connect.CheckTopic("--topic", in.topic)
-}
-
-// streamIDFor makes an id of a file's name without its extension. Checkpoints
-// are found by it, so the rule must not change.
-func streamIDFor(path string) string {
-	if path == stdinPath {
-		return "stdin"
-	}
-	name := filepath.Base(path)
-	name = strings.ToLower(strings.TrimSuffix(name, filepath.Ext(name)))
-	id := strings.Trim(notInID.ReplaceAllString(name, "_"), "_")
-	if id == "" || id[0] < 'a' {
-		id = strings.TrimSuffix("file_"+id, "_")
-	}
-	return id[:min(len(id), registry.MaxIDBytes)]
 }
 
 // options says how to read the files. A pattern never takes in what pawl itself writes.
 func (in *input) options(maxRecordBytes int, deadLetter string) []filesource.Option {
-	options := []filesource.Option{filesource.WithHeaders(in.stream), filesource.WithMaxLineBytes(max(leastLineLimit, 2*maxRecordBytes))}
+	options := []filesource.Option{
+		filesource.WithHeaders(in.stream), filesource.WithMaxLineBytes(max(leastLineLimit, 2*maxRecordBytes)),
+		filesource.WithStreamIDs(func(_, path string) string { return in.idOf(path) }),
+	}
 	if in.anyBytes {
 		options = append(options, filesource.WithAnyBytes())
 	}

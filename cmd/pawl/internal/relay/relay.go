@@ -12,9 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
+	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"
 )
@@ -62,7 +64,7 @@ Exit status: 0 all acknowledged and checkpointed; 2 usage; 3 terminal failure;
 	flags.BoolVar(&f.acceptLoss, "accept-loss", false, "when unsent lines are gone, log and count that and go on, instead of stopping")
 	flags.BoolVar(&f.verify, "verify", false, "read the topic back, and report missing and duplicate lines")
 	flags.DurationVar(&f.rotationWait, "rotation-wait", 2*time.Second, "how long a rotated file must be quiet before it is left")
-	flags.IntVar(&f.maxFiles, "max-files", 10_000, "most files to read at once")
+	flags.IntVar(&f.maxFiles, "max-files", 10_000, "most files to read at once; beyond that, they take turns")
 	f.run.FullBatches = true // a log is in no hurry
 	f.run.Register(cmd)
 	f.connection.Register(cmd, "")
@@ -101,22 +103,22 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 	r := f.run.Start(cmd)
 	defer r.Stop()
 
-	options := f.sourceOptions(r)
-	var set *filesource.Set
-	if j.Source, set, err = f.openSource(cmd, options); err != nil {
-		return err
-	}
-	if !j.Source.OneShot {
+	if !f.isPipe() {
 		j.Endless = f.follow // a signal may drop what was read from a pipe, so there it is no normal end
 		store, closeStore, err := state.Open(r.Context, f.state)
 		if err != nil {
 			return err
 		}
 		defer closeStore() //nolint:errcheck // every checkpoint was durable when it was stored
-		j.Store = store
-		if err := f.checkAbsentFile(r.Context, store); err != nil {
+		if err := f.awaitCheckpoints(r, store); err != nil || f.stored == nil {
 			return err
 		}
+		j.ID, j.Store = f.stream, store
+	}
+	options := f.sourceOptions(r)
+	var set *filesource.Set
+	if j.Source, set, err = f.openSource(cmd, options); err != nil {
+		return err
 	}
 	var stopBroker func()
 	if j.Cluster, stopBroker, err = f.startBroker(j.Cluster, f.run.MaxRecordBytes, r.Logger); err != nil {
@@ -132,7 +134,7 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 	switch {
 	case errors.Is(err, filesource.ErrChanged):
 		return fmt.Errorf("%w\n--rotated-dir FOLDER names another folder to search. --accept-loss goes on without those lines, and sends all the others", err)
-	case errors.Is(err, checkpoint.ErrMismatch) && f.state != state.Default:
+	case errors.Is(err, checkpoint.ErrMismatch) && f.state != state.Default():
 		return fmt.Errorf("%w (with%s)", err, state.Argument(f.state))
 	case err != nil || !f.verify:
 		return err
@@ -211,14 +213,29 @@ func (f *relayFlags) openSource(cmd *cobra.Command, options []filesource.Option)
 	return source, set, err
 }
 
-// checkAbsentFile refuses a file that does not exist, unless it is waited for or a
-// checkpoint may lie in one of the rotated files beside it.
-func (f *relayFlags) checkAbsentFile(ctx context.Context, store checkpoint.Store) error {
-	if _, absent := os.Stat(f.paths[0]); errors.Is(absent, os.ErrNotExist) && !f.isSet && !f.follow {
-		info, err := checkpoint.NewRegistry(store).Get(ctx, f.stream)
-		if errors.Is(err, checkpoint.ErrNotFound) || err == nil && info.Position == "" {
-			return exit.Usagef("cannot read the input: %w", absent)
+func (f *relayFlags) isPipe() bool {
+	info, err := os.Stat(f.paths[0])
+	return !f.isSet && (f.paths[0] == stdinPath || err == nil && !info.Mode().IsRegular())
+}
+
+// awaitCheckpoints is findCheckpoints that waits out an outage of the store, as the run would. It refuses
+// a file that does not exist, unless that is waited for or a checkpoint may lie in one of the rotated files beside it.
+func (f *relayFlags) awaitCheckpoints(r *run.Run, store checkpoint.Store) error {
+	for tries := 0; ; tries++ {
+		err := f.findCheckpoints(r.Context, store)
+		if err == nil {
+			break
+		}
+		if classify.Classify(err).Disposition == classify.Fatal || tries == r.MaxRestarts() {
+			return err
+		}
+		r.Logger.Warn("the checkpoints cannot be read; restarting", "error", err.Error())
+		if !wait.Sleep(r.Context, min(time.Second<<min(tries, 6), time.Minute)) {
+			return r.Stopped(f.follow)
 		}
 	}
-	return nil // the run reports any trouble with the store
+	if _, absent := os.Stat(f.paths[0]); absent != nil && !f.isSet && !f.follow && f.stored[f.stream].Position == "" {
+		return exit.Usagef("cannot read the input: %w", absent)
+	}
+	return nil
 }

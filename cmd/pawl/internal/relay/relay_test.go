@@ -18,6 +18,7 @@ import (
 func TestRelayRefusesBadArgumentsBeforeAnyEffect(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("PAWL_SASL_PASSWORD", "")
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
 	require.NoError(t, os.WriteFile("in", []byte("a\n"), 0o600))
 	const embedded = "relay in --topic t --embedded "
 	remote := "relay in --topic t --max-restarts 0 --brokers " + clitest.HangUpAddress(t) + " "
@@ -54,7 +55,8 @@ func TestRelayRefusesBadArgumentsBeforeAnyEffect(t *testing.T) {
 		assert.Contains(t, output.String(), cause, args)
 		assert.NotContains(t, output.String(), "secret", args)
 	}
-	assert.NoDirExists(t, state.Default)
+	assert.NoDirExists(t, state.Local)
+	assert.NoDirExists(t, state.OfUser())
 }
 
 func TestDefaultStreamIDIsKept(t *testing.T) {
@@ -89,7 +91,6 @@ func TestVerifyGoesOnPastALogThatWasSentAndDeleted(t *testing.T) {
 		return stdout.String() + stderr.String()
 	}
 	pawl(0, "relay logs/**/*.log")
-	pawl(0, "relay logs/x/a.log")
 	require.NoError(t, os.Remove("logs/x/a.log"))
 
 	for _, args := range []string{"verify logs/**/*.log", "relay logs/**/*.log --verify"} {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -50,7 +49,6 @@ Exit status: 0 no line is missing; 2 usage; 3 lines are missing, or it could not
 			case v.patience <= 0:
 				return exit.Usagef("--timeout must be positive")
 			}
-			v.options = v.input.options(maxRecordBytes, v.deadLetter)
 			return v.runAlone(cmd, maxRecordBytes)
 		},
 	}
@@ -85,9 +83,13 @@ func (v *verifier) runAlone(cmd *cobra.Command, maxRecordBytes int) (err error) 
 		return err
 	}
 	defer closeStore() //nolint:errcheck // only read from
+	if err := v.findCheckpoints(ctx, store); err != nil {
+		return err
+	}
+	v.options = v.input.options(maxRecordBytes, v.deadLetter)
 	streams, err := v.checkpoints(ctx, store)
 	if err != nil {
-		return fmt.Errorf("%w; give the relay's own --state and --stream", err)
+		return fmt.Errorf("%w; give the relay's own --topic, --state and --stream", err)
 	}
 	logger := logs.New(cmd, cmd.ErrOrStderr())
 	var stopBroker func()
@@ -106,29 +108,6 @@ func (v *verifier) runAlone(cmd *cobra.Command, maxRecordBytes int) (err error) 
 		}
 	}
 	return v.verify(ctx, streams, cmd.OutOrStdout())
-}
-
-// checkpoints returns the streams of the input's files. The error matches ErrNotFound if there is none.
-func (v *verifier) checkpoints(ctx context.Context, store checkpoint.Store) ([]checkpoint.Info, error) {
-	if v.isSet {
-		set, err := filesource.NewSet(v.paths, v.topic, append(v.options, filesource.WithFollow())...) // a pattern need match no file now
-		if err != nil {
-			return nil, exit.Usagef("cannot read the input: %w", err)
-		}
-		streams, err := set.Checkpoints(ctx, store, v.stream)
-		if err == nil && len(streams) == 0 {
-			err = fmt.Errorf("a checkpoint of these files: %w", checkpoint.ErrNotFound)
-		}
-		return streams, err
-	}
-	info, err := checkpoint.NewRegistry(store).Get(ctx, v.stream)
-	if err != nil {
-		return nil, err
-	}
-	if path, _ := filepath.Abs(v.paths[0]); info.Stream.Kind != filesource.Kind || info.Stream.Source != path {
-		return nil, fmt.Errorf("the checkpoint of stream %s is for %s %q, not for %s", info.Stream.ID, info.Stream.Kind, info.Stream.Source, path)
-	}
-	return []checkpoint.Info{info}, nil
 }
 
 // tally is an audit in which each file is a partition, and each line's number its position.

@@ -115,3 +115,6 @@ func (r *Run) justRotated() bool {
 	defer r.mu.Unlock()
 	return slices.ContainsFunc(r.clusters, (*connect.Cluster).JustRotated)
 }
+
+// MaxRestarts returns the limit on restarts, or -1 if there is none.
+func (r *Run) MaxRestarts() int { return r.flags.maxRestarts }

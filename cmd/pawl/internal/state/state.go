@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,8 +25,28 @@ import (
 	"github.com/pawl/pawl/internal/fault"
 )
 
-// Default is the folder that --state names unless it is given.
-const Default = ".pawl"
+// Local is the state folder in the working folder.
+const Local = ".pawl"
+
+// Default returns the folder that --state names unless it is given: [Local] if that exists, and otherwise the user's.
+func Default() string {
+	if info, err := os.Stat(Local); err == nil && info.IsDir() {
+		return Local
+	}
+	return OfUser()
+}
+
+// OfUser returns the user's state folder, which is the same in every working folder. For a user who has no home, it is [Local].
+func OfUser() string {
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "pawl")
+	}
+	home, _ := os.UserHomeDir() // it is empty after an error
+	if info, err := os.Stat(home); err != nil || !info.IsDir() || home == filepath.Dir(home) {
+		return Local
+	}
+	return filepath.Join(home, ".local", "state", "pawl")
+}
 
 const (
 	databaseOpenTimeout = 10 * time.Second
@@ -145,7 +167,7 @@ func ParseDatabaseURL(flag, url string) (*pgx.ConnConfig, error) {
 // Argument repeats --state for a command that the user is told to run.
 func Argument(state string) string {
 	switch {
-	case state == Default:
+	case state == Default():
 		return ""
 	case IsDatabaseURL(state):
 		return " --state URL" // it may hold a password

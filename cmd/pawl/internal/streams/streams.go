@@ -47,7 +47,7 @@ fences its writer, which then stops with an error.`,
 			return exit.Usagef("name a command: list, show, add, reset or remove")
 		},
 	}
-	cmd.PersistentFlags().StringVar(&flags.state, "state", state.Default, "where checkpoints are kept: a `folder` or a postgres:// URL")
+	cmd.PersistentFlags().StringVar(&flags.state, "state", state.Default(), "where checkpoints are kept: a `folder` or a postgres:// URL")
 	cmd.PersistentFlags().BoolVar(&flags.json, "json", false, "print JSON")
 	cmd.AddCommand(flags.listCommand(), flags.showCommand(), flags.addCommand(), flags.resetCommand(), flags.removeCommand())
 	return cmd

@@ -30,7 +30,8 @@ func TestKey(t *testing.T) {
 		assert.Equal(t, want, string(key), line)
 
 		b := []byte(line)
-		assert.Zero(t, testing.AllocsPerRun(5, func() { _, _ = e.Key(b) }), line)
+		escapedNames := strings.Count(line, `\u0069d`)
+		assert.LessOrEqual(t, testing.AllocsPerRun(5, func() { _, _ = e.Key(b) }), float64(escapedNames), line)
 	}
 }
 
@@ -62,7 +63,6 @@ func TestLineWithoutAKeyNamesTheCauseButNoContent(t *testing.T) {
 		`{"ID":"secret"}`:          "is missing",
 		`{"id":null}`:              "is null",
 		`{"id":["secret"]}`:        "not a string",
-		`{"id":"secret\ud83d"}`:    "broken escape",
 		`{"id":"secret\x"}`:        "broken escape",
 		`secret`:                   "not one JSON object",
 		`[{"id":1}]`:               "not one JSON object",

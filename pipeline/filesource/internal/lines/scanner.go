@@ -11,22 +11,24 @@ import (
 	"unicode/utf8"
 )
 
-// The buffer grows to bufferSize while there is input to fill it, and shrinks to
-// idleBufferSize at the input's end, so that many quiet files take little memory.
-const bufferSize, idleBufferSize = 128 << 10, 2 << 10
+const (
+	// The buffer grows to bufferSize while there is input to fill it, and shrinks to
+	// idleBufferSize at the input's end, so that many quiet files take little memory.
+	bufferSize, idleBufferSize = 128 << 10, 2 << 10
+
+	// A hole is the run of NULs that a power cut leaves, or a program that writes on at its old offset
+	// after a truncation. It is no data, and it ends a line. These are the least lengths of one.
+	holeBeforeLine, holeInLine, holeInAnyBytes = 2, 8, 512
+
+	maxEndingBytes = 4 // CRLF in UTF-16
+)
+
+// ErrGrew says that the line in which the scanner resumed goes on after that place.
+var ErrGrew = errors.New("the line has grown")
 
 var (
-	// ErrUnreadable is behind every error that the input's content causes.
-	// The same input always fails in the same way.
-	ErrUnreadable = errors.New("unreadable input")
-	// ErrGrew says that the line in which the scanner resumed goes on after that place.
-	ErrGrew = errors.New("the line has grown")
-
-	errNotUTF8 = errors.New("the line is not valid UTF-8 (is the file in Latin-1 or Windows-1252? iconv converts it)")
-	errBinary  = unreadablef("line 1 holds a NUL byte: this is binary data, not lines of text")
-	errNUL     = errors.New("the line holds a NUL byte, so it is not text")
-
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	nuls       [holeInAnyBytes]byte
 )
 
 // Place is the end of a line's text. It lies before the line ending, so a last
@@ -40,8 +42,9 @@ type Place struct {
 // Line is a line that is not blank.
 type Line struct {
 	Place
-	Text  []byte // UTF-8 without BOM or line ending; valid until the next call
-	Fault error  // why the line is bad. Text then has the bytes as they were read, or none with a TooLongError.
+	Text    []byte // without BOM or line ending; valid until the next call
+	Fault   error  // a TooLongError, with no Text
+	NotUTF8 bool   // never set with AnyBytes
 }
 
 // TooLongError is the fault of a line that is too long to hold in memory.
@@ -57,33 +60,41 @@ func (e TooLongError) Error() string {
 // Config sets what a Scanner accepts.
 type Config struct {
 	MaxBytes int  // the longest line, as it is encoded in the input
-	AnyBytes bool // NUL bytes and invalid UTF-8 are no fault
+	AnyBytes bool // the input need not be text, so only a long run of NULs is a hole
 }
 
 // Scanner reads lines from an input that may grow after it has reported io.EOF.
 type Scanner struct {
-	cfg Config
-	r   io.Reader
-	enc encoding
+	cfg    Config
+	r      io.Reader
+	layout *layout // nil until the input's start has been seen
 
 	buf      []byte
 	unread   []byte // the part of buf that has been read but not consumed
 	searched int    // unread[:searched] holds no newline
 	filled   bool   // the last read reached the end of buf
-	decoded  []byte
 
-	at       Place // the start of unread; Line counts the lines that have ended
+	at       Place // the start of unread; Line counts the newlines before it
+	begun    bool  // the input has passed for text
 	resumed  bool  // unread starts with the rest of a line that was seen before
 	dropping bool  // unread starts with the rest of a line that is too long
+	inHole   bool
+	cutOff   *Line // the line that the hole has ended, which is returned when the hole ends
 	line     Line
 
 	// The input is checked for NULs and invalid UTF-8 a block at a time, up to the offset
-	// checkedTo. Up to validTo, it is whole lines that have passed.
+	// checkedTo. Up to validTo, it is whole lines that have neither.
 	checkedTo, validTo int64
 }
 
 // NewScanner returns a Scanner at the start of r.
 func NewScanner(r io.Reader, cfg Config) *Scanner { return &Scanner{cfg: cfg, r: r} }
+
+// Resume returns a Scanner that goes on after p, at which r starts. head is the input's first bytes.
+func Resume(r io.Reader, cfg Config, head []byte, p Place) *Scanner {
+	p.Line--
+	return &Scanner{cfg: cfg, r: r, layout: layoutOf(head), at: p, begun: true, resumed: true}
+}
 
 // Sum continues the checksum of a Place over more bytes.
 func Sum(sum uint32, b []byte) uint32 { return crc32.Update(sum, castagnoli, b) }
@@ -92,97 +103,33 @@ func Sum(sum uint32, b []byte) uint32 { return crc32.Update(sum, castagnoli, b) 
 func (s *Scanner) Consumed() (offset int64, sum uint32) { return s.at.Offset, s.at.Sum }
 
 // HoldsPartOfALine reports, after Next has returned io.EOF, whether the input lacks its last newline.
-func (s *Scanner) HoldsPartOfALine() bool { return len(s.unread) > 0 }
+func (s *Scanner) HoldsPartOfALine() bool { return len(s.unread) > 0 || s.cutOff != nil }
 
-// Resume reads up to p, and reports whether the input still has the bytes that
-// it had when p was taken. It must be the first call.
-func (s *Scanner) Resume(p Place) (bool, error) {
-	for s.at.Offset < p.Offset {
-		err := s.fill()
-		ended := errors.Is(err, io.EOF)
-		if err != nil && !ended {
-			return false, err
-		}
-		decided, err := s.detect(ended)
-		if err != nil || s.at.Offset > p.Offset || ended && len(s.unread) == 0 {
-			return false, nil //nolint:nilerr // p was taken in text, so this is another input
-		}
-		if decided {
-			s.consume(int(min(int64(len(s.unread)), p.Offset-s.at.Offset)))
-		}
-	}
-	if p.Line > 0 {
-		s.at.Line, s.resumed = p.Line-1, true
-	}
-	return s.at.Sum == p.Sum, nil
-}
+// InHole reports, after Next has returned io.EOF, whether the input ends in a hole.
+func (s *Scanner) InHole() bool { return s.inHole }
 
-// Fork returns a Scanner for the same input that goes on after p, which s has
-// passed. It reads from r, which must start at p.
-func (s *Scanner) Fork(r io.Reader, p Place) *Scanner {
-	p.Line--
-	return &Scanner{cfg: s.cfg, r: r, enc: s.enc, at: p, resumed: true}
-}
-
-// Next returns the next line that has its newline, or io.EOF if there is none yet.
-func (s *Scanner) Next() (*Line, error) {
+// Next returns the next line, or io.EOF. A last line that lacks its newline counts only if the
+// input is taken to be complete.
+func (s *Scanner) Next(complete bool) (*Line, error) {
 	if s.at.Offset < s.validTo && s.takeOrdinary() {
 		return &s.line, nil
 	}
-	for {
-		end, err := s.findNewline()
-		var line *Line
+	for atEnd := false; ; {
+		before := s.at.Offset
+		line, err := s.take(atEnd)
 		switch {
-		case err != nil:
-		case end >= 0:
-			line, err = s.take(end, s.enc.width())
-		case s.dropping:
-			s.consume(s.searched)
-			err = s.fill()
-		case s.enc != undecided && len(s.unread) > s.cfg.MaxBytes+MaxEndingBytes:
-			if err = s.CheckLineEndings(); err == nil {
-				line, err = s.takeTooLong()
-			}
+		case line != nil || err != nil:
+			return line, err
+		case s.at.Offset > before:
+		case atEnd:
+			return nil, io.EOF
 		default:
 			err = s.fill()
-		}
-		if line != nil || err != nil {
-			return line, err
-		}
-	}
-}
-
-// Last returns the line that lacks a newline, or io.EOF if there is none. Call
-// it only after Next has returned io.EOF and the input is taken to be complete.
-func (s *Scanner) Last() (*Line, error) {
-	if _, err := s.detect(true); err != nil {
-		return nil, err
-	}
-	if len(s.unread) == 0 {
-		return nil, io.EOF
-	}
-	if err := s.CheckLineEndings(); err != nil {
-		return nil, err
-	}
-	if line, err := s.take(len(s.unread), 0); line != nil || err != nil {
-		return line, err
-	}
-	return nil, io.EOF
-}
-
-// findNewline returns the length of the first unread line, or -1 if its end
-// has not been read.
-func (s *Scanner) findNewline() (int, error) {
-	if s.enc == undecided {
-		if ok, err := s.detect(false); !ok {
-			return -1, err
+			if atEnd = complete && errors.Is(err, io.EOF); err != nil && !atEnd {
+				return nil, err
+			}
 		}
 	}
-	if i := s.enc.index(s.unread[s.searched:], '\n'); i >= 0 {
-		return s.searched + i, nil
-	}
-	s.searched = len(s.unread) - len(s.unread)%s.enc.width()
-	return -1, nil
 }
 
 // takeOrdinary is take for a line of valid UTF-8, as long as it needs no closer look: it is not
@@ -197,7 +144,7 @@ func (s *Scanner) takeOrdinary() bool {
 		text = text[:len(text)-1]
 	}
 	number, offset, sum := s.at.Line+1, s.at.Offset+int64(len(text)), Sum(s.at.Sum, text)
-	s.line.Place, s.line.Text, s.line.Fault = Place{number, offset, sum}, text, nil
+	s.line.Place, s.line.Text, s.line.Fault, s.line.NotUTF8 = Place{number, offset, sum}, text, nil, false
 
 	sum = ^sum // for a byte or two, the table is quicker than a call
 	for _, b := range s.unread[len(text) : n+1] {
@@ -207,93 +154,124 @@ func (s *Scanner) takeOrdinary() bool {
 	return true
 }
 
+// take consumes a line or a hole, if enough has been read. It returns nil for a line that is blank or was seen before.
+func (s *Scanner) take(atEnd bool) (*Line, error) {
+	if s.layout == nil {
+		if len(s.unread) == 0 || len(s.unread) == 1 && s.unread[0] >= 0xfe && !atEnd {
+			return nil, nil
+		}
+		s.layout = layoutOf(s.unread)
+	}
+	if s.skipHole(); s.inHole && !atEnd {
+		return nil, nil
+	}
+	if line := s.cutOff; line != nil {
+		s.cutOff = nil
+		return line, nil
+	}
+
+	n, newline, hole := s.findEnd(atEnd)
+	raw := s.layout.trimReturns(s.unread[:n])
+	ended := newline > 0 || hole || atEnd
+	tooLong := len(raw) > s.cfg.MaxBytes && (ended || n > s.cfg.MaxBytes+maxEndingBytes+holeInAnyBytes)
+	switch {
+	case s.dropping:
+		s.dropping = !ended
+		s.consume(n - n%len(s.layout.lf))
+		s.consumeEnding(0, newline)
+		return nil, nil
+	case !ended && !tooLong:
+		return nil, nil
+	case s.resumed && len(raw) > 0:
+		return nil, ErrGrew
+	case !s.begun:
+		if err := s.checkStart(n, newline > 0 || hole); err != nil {
+			return nil, err
+		}
+	}
+	s.resumed = false
+	if tooLong {
+		return s.takeTooLong(), nil
+	}
+
+	s.consume(len(raw))
+	s.line = Line{Place: Place{s.at.Line + 1, s.at.Offset, s.at.Sum}, Text: s.layout.text(raw)}
+	s.consumeEnding(n-len(raw), newline)
+	if s.inHole = hole; isBlank(s.line.Text) {
+		return nil, nil
+	}
+	s.begun, s.line.NotUTF8 = true, !s.cfg.AnyBytes && !utf8.Valid(s.line.Text)
+	if hole {
+		s.line.Text, s.cutOff = bytes.Clone(s.line.Text), &s.line
+		return nil, nil
+	}
+	s.checkBlock()
+	return &s.line, nil
+}
+
+// holeLength returns the least length of a hole, given what it would be in text.
+func (s *Scanner) holeLength(inText int) int {
+	if s.cfg.AnyBytes || s.layout.mark != nil {
+		return holeInAnyBytes
+	}
+	return inText
+}
+
+func (s *Scanner) skipHole() {
+	n := len(s.unread) - len(bytes.TrimLeft(s.unread, "\x00"))
+	if s.inHole || n >= s.holeLength(holeBeforeLine) {
+		s.consume(n - n%len(s.layout.lf))
+		s.inHole, s.resumed = len(s.unread) < len(s.layout.lf), false
+	}
+}
+
+// findEnd returns the length of the first unread line as far as it has been read, and what ends it.
+func (s *Scanner) findEnd(atEnd bool) (n, newline int, hole bool) {
+	width, gap := len(s.layout.lf), nuls[:s.holeLength(holeInLine)]
+	if n = index(s.unread[s.searched:], s.layout.lf); n >= 0 {
+		n, newline = s.searched+n, width
+	} else {
+		n = len(s.unread)
+	}
+	from := max(0, s.searched-len(gap))
+	if i := bytes.Index(s.unread[from:n], gap); i >= 0 {
+		return from + i + (from+i)%width, 0, true
+	}
+	if newline == 0 {
+		s.searched = n - n%width
+		if text := len(bytes.TrimRight(s.unread, "\x00")); atEnd && n-text >= s.holeLength(holeBeforeLine) {
+			return text, 0, true
+		}
+	}
+	return n, newline, false
+}
+
 // checkBlock checks all the whole lines that have been read, unless they have been checked.
 func (s *Scanner) checkBlock() {
-	if s.enc != plain || s.at.Offset < s.checkedTo {
+	if s.layout.mark != nil || s.at.Offset < s.checkedTo {
 		return
 	}
 	block := s.unread[:bytes.LastIndexByte(s.unread, '\n')+1]
 	s.checkedTo = s.at.Offset + int64(len(block))
-	if s.checkText(block) == nil {
+	if bytes.IndexByte(block, 0) < 0 && (s.cfg.AnyBytes || utf8.Valid(block)) {
 		s.validTo = s.checkedTo
 	}
 }
 
-// take consumes a line of n bytes and its newline. It returns nil for a line
-// that is blank or was seen before.
-func (s *Scanner) take(n, newline int) (*Line, error) {
-	raw := s.enc.trimReturns(s.unread[:n])
-	switch {
-	case s.dropping:
-		s.dropping = false
-		s.consume(n + newline)
-		return nil, nil
-	case len(raw) > s.cfg.MaxBytes:
-		return s.takeTooLong()
-	case s.resumed && len(raw) > 0:
-		return nil, ErrGrew
-	}
-	s.resumed = false
-	s.at.Line++
-	s.consume(len(raw))
-	s.line.Place = s.at
-	s.consume(n - len(raw) + newline)
-	s.checkBlock()
-
-	text, fault := s.decode(raw)
-	if s.at.Line == 1 && errors.Is(fault, errNUL) {
-		return nil, errBinary
-	}
-	if fault == nil && isBlank(text) {
-		return nil, nil
-	}
-	s.line.Text, s.line.Fault = text, fault
-	return &s.line, nil
-}
-
 // takeTooLong reports a line as soon as it has passed the limit, since its end may
 // never come. Its Place is at the limit, and the rest of it is dropped as it is read.
-func (s *Scanner) takeTooLong() (*Line, error) {
-	if s.resumed {
-		return nil, ErrGrew
-	}
-	start, n := s.at.Offset, s.cfg.MaxBytes+s.cfg.MaxBytes%s.enc.width()
-	if s.at.Line == 0 && !s.cfg.AnyBytes && s.enc.index(s.unread[:n], 0) >= 0 {
-		return nil, errBinary
-	}
-	s.at.Line++
-	s.consume(n)
-	s.dropping, s.validTo = true, 0
-	s.line = Line{Place: s.at, Fault: TooLongError{Start: start, Limit: s.cfg.MaxBytes}}
-	return &s.line, nil
+func (s *Scanner) takeTooLong() *Line {
+	fault := TooLongError{Start: s.at.Offset, Limit: s.cfg.MaxBytes}
+	s.consume(min(len(s.unread), s.cfg.MaxBytes+s.cfg.MaxBytes%len(s.layout.lf)))
+	s.begun, s.dropping, s.validTo = true, true, 0
+	s.line = Line{Place: Place{s.at.Line + 1, s.at.Offset, s.at.Sum}, Fault: fault}
+	return &s.line
 }
 
-func (s *Scanner) decode(raw []byte) ([]byte, error) {
-	text := raw
-	if s.enc != plain {
-		var err error
-		if s.decoded, err = s.enc.appendUTF8(s.decoded[:0], raw); err != nil {
-			return raw, err
-		}
-		text = s.decoded
+func (s *Scanner) consumeEnding(returns, newline int) {
+	if s.consume(returns + newline); newline > 0 {
+		s.at.Line++
 	}
-	// Any line may start with a BOM: files that were joined keep theirs.
-	text = bytes.TrimPrefix(text, []byte(utf8BOM))
-	if err := s.checkText(text); err != nil {
-		return raw, err
-	}
-	return text, nil
-}
-
-func (s *Scanner) checkText(text []byte) error {
-	switch {
-	case s.cfg.AnyBytes:
-	case bytes.IndexByte(text, 0) >= 0:
-		return errNUL
-	case !utf8.Valid(text):
-		return errNotUTF8
-	}
-	return nil
 }
 
 func (s *Scanner) consume(n int) {
@@ -329,20 +307,6 @@ func (s *Scanner) fill() error {
 }
 
 func (s *Scanner) resize(n int) {
-	s.buf, s.decoded = make([]byte, n), nil
+	s.buf = make([]byte, n)
 	s.unread = s.buf[:copy(s.buf, s.unread)]
-}
-
-func unreadablef(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrUnreadable, fmt.Sprintf(format, args...))
-}
-
-func isBlank(text []byte) bool {
-	const dosEndOfFile = 0x1a
-	for _, c := range text {
-		if c != ' ' && c != '\t' && c != '\r' && c != dosEndOfFile {
-			return false
-		}
-	}
-	return true
 }

@@ -18,25 +18,26 @@ import (
 
 var testConfig = Config{MaxBytes: 1 << 20}
 
-// readAll describes each line as "number:text", and a faulty one as "number!text".
+// readAll describes each line as "number:text", and one that is faulty or not UTF-8 as "number!text".
 func readAll(s *Scanner) (got []string, places []Place, err error) {
-	for _, next := range []func() (*Line, error){s.Next, s.Last} {
-		for {
-			line, err := next()
-			if errors.Is(err, io.EOF) {
-				break
-			}
-			if err != nil {
-				return got, places, err
-			}
-			mark := ":"
-			if line.Fault != nil {
-				mark = "!"
-			}
-			got, places = append(got, fmt.Sprint(line.Line, mark, string(line.Text))), append(places, line.Place)
+	for {
+		line, err := s.Next(true)
+		if errors.Is(err, io.EOF) {
+			return got, places, nil
 		}
+		if err != nil {
+			return got, places, err
+		}
+		mark := ":"
+		if line.Fault != nil || line.NotUTF8 {
+			mark = "!"
+		}
+		got, places = append(got, fmt.Sprint(line.Line, mark, string(line.Text))), append(places, line.Place)
 	}
-	return got, places, nil
+}
+
+func resume(input string, cfg Config, p Place) *Scanner {
+	return Resume(strings.NewReader(input[p.Offset:]), cfg, []byte(input), p)
 }
 
 func toUTF16(t *testing.T, text string, order unicode.Endianness, bom unicode.BOMPolicy) string {
@@ -52,19 +53,18 @@ func TestFilesAsPeopleSaveThemGiveTheSameLines(t *testing.T) {
 	want := []string{"1:one", "2:\u0a00\u010a\u0a00 é ", "3:😀"}
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
 	for name, input := range map[string]string{
-		"clean":                clean,
-		"CRLF":                 crlf,
-		"CR CR LF":             strings.ReplaceAll(clean, "\n", "\r\r\n"),
-		"BOM":                  utf8BOM + clean,
-		"joined BOMs":          utf8BOM + strings.ReplaceAll(clean, "\n", "\n"+utf8BOM),
-		"after a hole":         strings.Repeat("\x00", 5000) + clean,
-		"no final newline":     strings.TrimSuffix(clean, "\n"),
-		"half a final CRLF":    strings.TrimSuffix(crlf, "\n"),
-		"trailing blanks":      clean + "\n \t\r\n\x1a",
-		"UTF-16LE":             toUTF16(t, crlf, unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE":             toUTF16(t, clean, unicode.BigEndian, unicode.UseBOM),
-		"UTF-16LE without BOM": toUTF16(t, strings.TrimSuffix(clean, "\n"), unicode.LittleEndian, unicode.IgnoreBOM),
-		"UTF-16BE without BOM": toUTF16(t, crlf, unicode.BigEndian, unicode.IgnoreBOM),
+		"clean":             clean,
+		"CRLF":              crlf,
+		"CR CR LF":          strings.ReplaceAll(clean, "\n", "\r\r\n"),
+		"BOM":               utf8BOM + clean,
+		"joined BOMs":       utf8BOM + strings.ReplaceAll(clean, "\n", "\n"+utf8BOM),
+		"after a hole":      strings.Repeat("\x00", 5000) + clean,
+		"no final newline":  strings.TrimSuffix(clean, "\n"),
+		"half a final CRLF": strings.TrimSuffix(crlf, "\n"),
+		"trailing blanks":   clean + "\n \t\r\n\x1a",
+		"UTF-16LE":          toUTF16(t, crlf, unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE":          toUTF16(t, clean, unicode.BigEndian, unicode.UseBOM),
+		"after a power cut": strings.Replace(clean, "\n", "\n\x00\x00\x00", 1) + strings.Repeat("\x00", 5000),
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, places, err := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), testConfig))
@@ -77,11 +77,7 @@ func TestFilesAsPeopleSaveThemGiveTheSameLines(t *testing.T) {
 
 			for i, p := range places {
 				assert.Equal(t, crc32.Checksum([]byte(input[:p.Offset]), castagnoli), p.Sum)
-				s := NewScanner(strings.NewReader(input), testConfig)
-				ok, err := s.Resume(p)
-				require.NoError(t, err)
-				require.True(t, ok)
-				rest, restPlaces, err := readAll(s)
+				rest, restPlaces, err := readAll(resume(input, testConfig, p))
 				require.NoError(t, err)
 				assert.Equal(t, want[i+1:], append([]string{}, rest...))
 				assert.Equal(t, places[i+1:], append([]Place{}, restPlaces...))
@@ -98,6 +94,9 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 		"binary data":     "\x7fELF\x02\x01\x01\x00\n",
 		"CR alone":        "a\rb\r",
 		"end in CR alone": strings.Repeat("a\r", 100),
+		"UTF-16 without":  "\n\x00a\x00\n\x00",
+		"without a byte":  "\x00a\x00\n",
+		"NUL bytes":       "\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR\x00\x00\x01\x00\x00\x00\x01\x00\x08",
 		"is binary data":  "x\x00\x00" + strings.Repeat("x", 100),
 	} {
 		_, _, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 16}))
@@ -106,31 +105,31 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 	}
 }
 
-func TestLineThatIsNotTextKeepsItsBytes(t *testing.T) {
-	const input = "caf\xe9\n\nnul\x00\nfine\n"
-	got, _, err := readAll(NewScanner(strings.NewReader(input), testConfig))
-	require.NoError(t, err)
-	assert.Equal(t, []string{"1!caf\xe9", "3!nul\x00", "4:fine"}, got)
-
-	got, _, err = readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 16, AnyBytes: true}))
-	require.NoError(t, err)
-	assert.Equal(t, []string{"1:caf\xe9", "3:nul\x00", "4:fine"}, got)
-
-	got, _, err = readAll(NewScanner(strings.NewReader("\xff\xfea\x00\n\x00\x00\xd8\n\x00b"), testConfig))
-	require.NoError(t, err)
-	assert.Equal(t, []string{"1:a", "2!\x00\xd8", "3!b"}, got)
+func TestBytesAreSentAsTheyAre(t *testing.T) {
+	hole := strings.Repeat("\x00", 600)
+	for input, want := range map[string][]string{
+		"caf\xe9\n\nnul\x00\nfine\n":       {"1!caf\xe9", "3:nul\x00", "4:fine"},
+		"F caf\xc3\nF \xa9\n":              {"1!F caf\xc3", "2!F \xa9"},
+		"a\ncut of" + hole[:8] + "next\n":  {"1:a", "2:cut of", "2:next"},
+		"cut of" + hole + hole + "next\nb": {"1:cut of", "1:next", "2:b"},
+		"a\ncut of\x00\x00":                {"1:a", "2:cut of"},
+	} {
+		for _, r := range []io.Reader{strings.NewReader(input), iotest.OneByteReader(strings.NewReader(input))} {
+			got, _, err := readAll(NewScanner(r, Config{MaxBytes: 16}))
+			require.NoError(t, err)
+			assert.Equal(t, want, got)
+		}
+	}
 }
 
-func TestBadByteIsFoundAnywhereInALine(t *testing.T) {
+func TestLineThatIsNotUTF8IsFoundAmongOthers(t *testing.T) {
 	for n := 1; n < 26; n++ {
 		for i := range n {
-			for _, bad := range []byte{0, 0x80, 0xff} {
-				line := bytes.Repeat([]byte{1}, n)
-				line[i] = bad
-				got, _, err := readAll(NewScanner(strings.NewReader("first\n"+string(line)+"\n"), testConfig))
-				require.NoError(t, err)
-				require.Equal(t, "2!"+string(line), got[1])
-			}
+			line := bytes.Repeat([]byte{'x'}, n)
+			line[i] = 0x80
+			got, _, err := readAll(NewScanner(strings.NewReader("first\n"+string(line)+"\nlast\n"), testConfig))
+			require.NoError(t, err)
+			require.Equal(t, []string{"1:first", "2!" + string(line), "3:last"}, got)
 		}
 	}
 }
@@ -141,11 +140,11 @@ func (endless) Read(p []byte) (int, error) { return copy(p, bytes.Repeat([]byte(
 
 func TestEndlessLineIsReportedAtOnceAndInBoundedMemory(t *testing.T) {
 	s := NewScanner(io.LimitReader(endless{}, 20<<20), testConfig)
-	line, err := s.Next()
+	line, err := s.Next(false)
 	require.NoError(t, err)
 	assert.Equal(t, TooLongError{Limit: 1 << 20}, line.Fault)
 	assert.LessOrEqual(t, len(s.buf), testConfig.MaxBytes+bufferSize)
-	_, err = s.Next()
+	_, err = s.Next(false)
 	require.ErrorIs(t, err, io.EOF)
 	assert.LessOrEqual(t, len(s.buf), bufferSize)
 }
@@ -169,9 +168,9 @@ func TestUTF16WithALeadingNewlineArrivingAByteAtATime(t *testing.T) {
 		var written bytes.Buffer
 		var got []string
 		s := NewScanner(&written, testConfig)
-		for _, b := range []byte(toUTF16(t, "\none\ntwo\n", order, unicode.IgnoreBOM)) {
+		for _, b := range []byte(toUTF16(t, "\none\ntwo\n", order, unicode.UseBOM)) {
 			written.WriteByte(b)
-			if line, err := s.Next(); !errors.Is(err, io.EOF) {
+			if line, err := s.Next(false); !errors.Is(err, io.EOF) {
 				require.NoError(t, err)
 				got = append(got, string(line.Text))
 			}
@@ -181,10 +180,13 @@ func TestUTF16WithALeadingNewlineArrivingAByteAtATime(t *testing.T) {
 }
 
 func TestFewNULsAreDataWhereAnyBytesAre(t *testing.T) {
-	for input, want := range map[string]string{"\x00\x00\x01\n": "1:\x00\x00\x01", strings.Repeat("\x00", 600) + "a\n": "1:a"} {
+	for input, want := range map[string][]string{
+		"\x00\x00\x01\xff\n": {"1:\x00\x00\x01\xff"}, strings.Repeat("\x00", 600) + "a\n": {"1:a"},
+		"1\x00A\x00alice\n2\x00B\x00bobby\n": {"1:1\x00A\x00alice", "2:2\x00B\x00bobby"},
+	} {
 		got, _, err := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), Config{MaxBytes: 16, AnyBytes: true}))
 		require.NoError(t, err)
-		assert.Equal(t, []string{want}, got)
+		assert.Equal(t, want, got)
 	}
 }
 
@@ -205,31 +207,11 @@ func TestShrinkingKeepsTheUnreadBytes(t *testing.T) {
 	assert.Equal(t, "3:last", got[2])
 }
 
-func TestHalfALineEndingIsNotTakenForCRAlone(t *testing.T) {
-	for _, input := range []string{"first line\r\n", "\r\n", toUTF16(t, "first\r\n", unicode.LittleEndian, unicode.UseBOM),
-		toUTF16(t, "\r\n", unicode.LittleEndian, unicode.IgnoreBOM)} {
-		for n := range len(input) {
-			s := NewScanner(strings.NewReader(input[:n]), testConfig)
-			if _, err := s.Next(); errors.Is(err, io.EOF) {
-				assert.NoError(t, s.CheckLineEndings(), "%q", input[:n])
-			}
-		}
-	}
-}
-
-func TestResumeTellsAGrownLineAndAnotherInput(t *testing.T) {
+func TestResumeTellsAGrownLine(t *testing.T) {
 	_, places, err := readAll(NewScanner(strings.NewReader("one\ntw"), testConfig))
 	require.NoError(t, err)
-	for input, want := range map[string]bool{"one\ntwo\n": true, "One\ntwo\n": false, "one\n": false, "\x1f\x8b.......": false} {
-		s := NewScanner(strings.NewReader(input), testConfig)
-		ok, err := s.Resume(places[1])
-		require.NoError(t, err)
-		require.Equal(t, want, ok, input)
-		if ok {
-			_, err = s.Next()
-			assert.ErrorIs(t, err, ErrGrew)
-		}
-	}
+	_, err = resume("one\ntwo\n", testConfig, places[1]).Next(false)
+	assert.ErrorIs(t, err, ErrGrew)
 }
 
 func TestGrowingInputNeverGivesHalfALine(t *testing.T) {
@@ -247,7 +229,7 @@ func TestGrowingInputNeverGivesHalfALine(t *testing.T) {
 			n := min(len(input), 1+random.IntN(1<<random.IntN(18)))
 			written.WriteString(input[:n])
 			input = input[n:]
-			for line, err := s.Next(); !errors.Is(err, io.EOF); line, err = s.Next() {
+			for line, err := s.Next(false); !errors.Is(err, io.EOF); line, err = s.Next(false) {
 				require.NoError(t, err)
 				got = append(got, string(line.Text))
 			}
@@ -267,9 +249,10 @@ func FuzzScanner(f *testing.F) {
 		cfg := Config{MaxBytes: 1 << 20, AnyBytes: anyBytes}
 		all, places, err := readAll(NewScanner(strings.NewReader(input), cfg))
 		slowly, slowPlaces, slowErr := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), cfg))
-		require.Equal(t, all, slowly)
-		require.Equal(t, places, slowPlaces)
-		require.Equal(t, err, slowErr)
+		if err == nil && slowErr == nil { // a refusal depends on how much of the start has been read
+			require.Equal(t, all, slowly)
+			require.Equal(t, places, slowPlaces)
+		}
 		if _, _, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 7})); err != nil {
 			require.ErrorIs(t, err, ErrUnreadable)
 		}
@@ -278,11 +261,7 @@ func FuzzScanner(f *testing.F) {
 			return
 		}
 		for i, p := range places {
-			s := NewScanner(strings.NewReader(input), cfg)
-			ok, err := s.Resume(p)
-			require.NoError(t, err)
-			require.True(t, ok)
-			rest, _, err := readAll(s)
+			rest, _, err := readAll(resume(input, cfg, p))
 			require.NoError(t, err)
 			require.Equal(t, all[i+1:], append([]string{}, rest...))
 		}

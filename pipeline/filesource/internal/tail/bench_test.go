@@ -14,38 +14,39 @@ import (
 
 const sampleLine = `{"order_id":"ord-1001","customer_id":"cus-021","sku":"MUG-STONE-350","quantity":2,"ship_to":"Lisbon"}` + "\n"
 
-// lineLoop returns a function that reads a line and formats its position, for ever.
-func lineLoop(tb testing.TB) func() {
+// idSink formats the position of each line.
+type idSink struct {
+	noSink
+	ids IDFormatter
+}
+
+func (s *idSink) Line(line *Line) error {
+	s.ids.Format(&line.ID)
+	return nil
+}
+
+const sampleLines = 100_000
+
+// fileLoop returns a function that reads a file of sampleLines.
+func fileLoop(tb testing.TB) func() {
 	tb.Helper()
-	const count = 100_000
 	path := filepath.Join(tb.TempDir(), "orders.jsonl")
-	require.NoError(tb, os.WriteFile(path, []byte(strings.Repeat(sampleLine, count)), 0o600))
-	ctx := tb.Context()
-	reader, err := Open(ctx, Config{Path: path, Lines: lines.Config{MaxBytes: 1024}}, Position{})
-	require.NoError(tb, err)
-	tb.Cleanup(reader.Close)
-	var ids IDFormatter
+	require.NoError(tb, os.WriteFile(path, []byte(strings.Repeat(sampleLine, sampleLines)), 0o600))
 	return func() {
-		line, err := reader.Next(ctx)
-		if err != nil {
-			tb.Fatal(err)
-		}
-		if ids.Format(&line.ID); line.ID.Line == count {
-			reader.current.rewind(ctx)
-			reader.current.sentTo = 0
-		}
+		log, err := New(Config{Path: path, Lines: lines.Config{MaxBytes: 1024}, Folders: &Folders{}, Memory: &Memory{}}, "")
+		require.NoError(tb, err)
+		require.NoError(tb, log.Run(tb.Context(), &idSink{}))
 	}
 }
 
 func TestALineAllocatesNothing(t *testing.T) {
-	assert.Zero(t, testing.AllocsPerRun(10_000, lineLoop(t)))
+	assert.Less(t, testing.AllocsPerRun(1, fileLoop(t)), sampleLines/100.0)
 }
 
-func BenchmarkLine(b *testing.B) {
-	next := lineLoop(b)
-	b.SetBytes(int64(len(sampleLine)))
-	b.ReportAllocs()
+func BenchmarkFile(b *testing.B) {
+	read := fileLoop(b)
+	b.SetBytes(int64(sampleLines * len(sampleLine)))
 	for b.Loop() {
-		next()
+		read()
 	}
 }

@@ -15,7 +15,7 @@ func TestHoursAndDaysAreNoCounters(t *testing.T) {
 		for _, step := range []int{1, 3} {
 			inFolder(t, func(f *folder) {
 				f.Add(live, "first\n")
-				pos, after := f.expect(Position{}, "first"), f.follow()
+				pos, after := f.expect("", "first"), f.follow()
 				for i, suffix := range suffixes {
 					f.Rename(live, live+"."+suffix)
 					f.Add(live, suffix+"\n")
@@ -33,7 +33,7 @@ func TestHoursAndDaysAreNoCounters(t *testing.T) {
 func TestGapAmongManyCountersIsALoss(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "a\n")
-		pos := f.expect(Position{}, "a")
+		pos := f.expect("", "a")
 		for n := 12; n > 0; n-- {
 			f.Rename(live, fmt.Sprint(live, ".", n))
 			f.Add(live, fmt.Sprintln(n))
@@ -47,7 +47,7 @@ func TestSentFileInAnUnreadableCompressionIsKnownByItsTime(t *testing.T) {
 	for _, seenRotated := range []bool{true, false} {
 		inFolder(t, func(f *folder) {
 			f.Add(live, "a\n")
-			pos := f.expect(Position{}, "a")
+			pos := f.expect("", "a")
 			if f.Rotate(""); seenRotated {
 				pos = f.expect(pos)
 			}
@@ -69,10 +69,8 @@ func TestLinesSeenAheadOfLine0AreALossWhenTheyAreGone(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inFolder(t, func(f *folder) {
 				f.Add(live, "head\na\n")
-				reader, err := Open(f.Context(), f.cfg, Position{})
+				pos, err := Before(f.Context(), f.cfg, 1)
 				require.NoError(f, err)
-				reader.Close()
-				pos := f.stored(*reader.Position())
 
 				change(f, live, "head\na\nb\n")
 				f.expect(pos, "head", "a", "b")
@@ -90,7 +88,7 @@ func TestLinesThatAnEarlierAttemptSawInAnEmptyFileCountAsUnsent(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.cfg.Memory = &Memory{}
 		f.Add(live, "")
-		pos := f.expect(Position{})
+		pos := f.expect("")
 		f.Add(live, "a\n")
 		f.expect(pos, "a") // and Kafka never acknowledges it
 		f.Replace(live, "b\n")
@@ -102,8 +100,7 @@ func TestHeaderSkipsNoFileByANameOfUncertainOrder(t *testing.T) {
 	for _, names := range [][2]string{{"app-31-07-2026.log", "app-01-08-2026.log"}, {live + "-31072026", live + "-01082026"}, {live + ".14", live + ".15"}} {
 		inFolder(t, func(f *folder) {
 			f.Add(live, "a\nb\n")
-			header, err := ParsePosition(f.readAll(Position{}).ids[1])
-			require.NoError(f, err)
+			header := f.readAll("").ids[1]
 			f.Rename(live, names[0])
 			f.Add(names[1], "c\n")
 			f.Add(names[0], "late\n")

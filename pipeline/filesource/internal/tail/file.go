@@ -21,16 +21,21 @@ const (
 )
 
 var (
+	errMoved      = errors.New("the log's files are being renamed")
 	errRewritten  = errors.New("the file was truncated or rewritten while it was being read")
 	errNotRegular = errors.New("not a regular file")
 )
 
 // stamp is what the file system says of a file. While it stays the same, so does the
 // content, which spares reading it.
-type stamp struct{ diskSize, modified, inode int64 }
+type stamp struct {
+	Size     int64   `json:"size"`
+	Modified instant `json:"modified"`
+	Inode    int64   `json:"inode"`
+}
 
 func stampOf(info os.FileInfo) stamp {
-	return stamp{info.Size(), info.ModTime().UnixNano(), inodeOf(info)}
+	return stamp{info.Size(), instant(info.ModTime().UnixNano()), inodeOf(info)}
 }
 
 // stampAt returns the zero stamp where there is no file to see.
@@ -47,6 +52,7 @@ type file struct {
 	*os.File
 	info       os.FileInfo // as it was when opened
 	id         int64
+	magic      [unpack.MagicBytes]byte
 	compressed bool
 }
 
@@ -67,11 +73,21 @@ func openFile(path string) (*file, error) {
 		_ = f.Close()
 		return nil, err
 	}
-	return &file{File: f, info: info, id: fileID(f, info), compressed: unpack.IsCompressed(magic[:])}, nil
+	return &file{File: f, info: info, id: fileID(f, info), magic: magic, compressed: unpack.IsCompressed(magic[:])}, nil
 }
 
-// is reports whether info describes f, which may be nil.
-func (f *file) is(info os.FileInfo) bool { return f != nil && os.SameFile(f.info, info) }
+// open fails with errMoved if the name no longer has the file that was listed.
+func (f *entry) open() (*file, error) {
+	opened, err := openFile(f.path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, errMoved
+	case err == nil && !os.SameFile(opened.info, f.info):
+		_ = opened.Close()
+		return nil, errMoved
+	}
+	return opened, err
+}
 
 // content reads the file from its start, decompressed.
 func (f *file) content(ctx context.Context) io.Reader { return f.decode(&cursor{ctx: ctx, file: f}) }
@@ -83,38 +99,15 @@ func (f *file) decode(c *cursor) io.Reader {
 	return c
 }
 
-// startsWith reports whether f begins with what r holds, and returns the checksum of that.
-func (f *file) startsWith(ctx context.Context, r io.Reader) (digest, bool) {
-	own, theirs, ours := f.content(ctx), make([]byte, chunkBytes), make([]byte, chunkBytes)
-	var d digest
-	for {
-		n, err := r.Read(theirs)
-		if _, ownErr := io.ReadFull(own, ours[:n]); ownErr != nil || !bytes.Equal(theirs[:n], ours[:n]) {
-			return d, false
-		}
-		d.add(theirs[:n])
-		if err != nil {
-			return d, errors.Is(err, io.EOF)
-		}
-	}
-}
-
-// hasBytesUpTo reports whether f has the bytes before place.
-func (f *file) hasBytesUpTo(ctx context.Context, place lines.Place) (bool, error) {
-	var d digest
-	if err := d.extend(f.content(ctx), place.Offset); err != nil && !errors.Is(err, io.EOF) {
-		return false, err
-	}
-	return d == digest{place.Offset, place.Sum}, nil
-}
-
 // digest is the length and the checksum of the first bytes of a file's content.
 type digest struct {
-	size int64
-	sum  uint32
+	Size int64    `json:"bytes"`
+	Sum  checksum `json:"crc"`
 }
 
-func (d *digest) add(b []byte) { d.size, d.sum = d.size+int64(len(b)), lines.Sum(d.sum, b) }
+func (d *digest) add(b []byte) {
+	d.Size, d.Sum = d.Size+int64(len(b)), checksum(lines.Sum(uint32(d.Sum), b))
+}
 
 func (d *digest) Write(b []byte) (int, error) {
 	d.add(b)
@@ -123,27 +116,8 @@ func (d *digest) Write(b []byte) (int, error) {
 
 // extend reads on from r until d covers size bytes. It returns io.EOF if there are fewer.
 func (d *digest) extend(r io.Reader, size int64) error {
-	_, err := io.CopyN(d, r, size-d.size)
+	_, err := io.CopyN(d, r, size-d.Size)
 	return err
-}
-
-// head returns the digest of at least headBytes after any hole of NULs at f's start, or
-// of all of f if it is shorter.
-func (f *file) head(ctx context.Context) (d digest, err error) {
-	r, chunk := f.content(ctx), make([]byte, chunkBytes)
-	for inHole := true; inHole && err == nil; {
-		var n int
-		n, err = io.ReadFull(r, chunk)
-		d.add(chunk[:n])
-		inHole = len(bytes.TrimLeft(chunk[:n], "\x00")) == 0
-	}
-	if err == nil {
-		err = d.extend(r, d.size+headBytes)
-	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = nil
-	}
-	return d, err
 }
 
 // cursor reads a file, and fails with errRewritten if the bytes just behind it change.

@@ -34,3 +34,5 @@ func fileID(f *os.File, _ os.FileInfo) int64 {
 	}
 	return int64(info.FileIndexHigh)<<32 | int64(info.FileIndexLow)
 }
+
+func hasWriter(*os.File) (has, known bool) { return false, false }

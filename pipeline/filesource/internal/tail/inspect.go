@@ -7,139 +7,155 @@ import (
 	"io"
 	"log/slog"
 	"slices"
-
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
+	"time"
 )
 
 // These read a log beside the stream that sends it, and change nothing.
 
 func (c Config) quietly() Config {
-	c.Follow, c.StartAtEnd, c.Logger, c.Events, c.Memory = false, false, slog.New(slog.DiscardHandler), nil, nil
+	c.Follow, c.AcceptLoss, c.Logger, c.Memory = false, false, slog.New(slog.DiscardHandler), &Memory{}
 	return c
 }
 
-// Covered calls fn for each line that pos covers in its own file and, if withRotated, in
-// the finished files that still exist. It returns how many files it has not read. If withRotated,
-// that includes the position's own where the log has no live file and no line is known to be unsent.
-func Covered(ctx context.Context, cfg Config, pos Position, withRotated bool, fn func(*Line) error) (left int64, err error) {
-	if withRotated && pos.Unread <= 0 && stampAt(cfg.Path) == (stamp{}) {
-		if cfg.IsGone() {
-			return pos.Rotations + min(pos.Line, 1), nil
-		}
-		pos.noteRotated(true)
-	}
-	r, err := Open(ctx, cfg.quietly(), pos)
+type noSink struct{}
+
+func (noSink) Begin() error      { return nil }
+func (noSink) Line(*Line) error  { return nil }
+func (noSink) Idle(string) error { return nil }
+func (noSink) Lost()             {}
+
+// Covered calls fn for each line that a position covers in its latest file or, if withRotated, in all of its
+// files that still exist. It returns how many files it has not read.
+func Covered(ctx context.Context, cfg Config, position string, withRotated bool, fn func(*Line) error) (left int64, err error) {
+	l, err := New(cfg.quietly(), position)
 	if err != nil {
 		return 0, err
 	}
-	defer r.Close()
-	read := map[int64]bool{}
-	if withRotated {
-		files, err := r.openFinished(ctx)
-		for _, f := range files {
-			if read[f.rotation] = true; err == nil {
-				err = r.replay(ctx, f.fileReader, f.size, fn)
-			}
-			f.close()
+	defer l.close()
+	l.sink = noSink{}
+	rows, err := l.openSent(ctx, withRotated)
+	defer func() {
+		for i := range rows {
+			rows[i].close()
 		}
+	}()
+	for i := 0; i < len(rows) && err == nil; i++ {
+		err = l.replay(&rows[i], fn)
+	}
+	return l.table.Numbered - int64(len(rows)), err
+}
+
+// openSent returns rows for the files from which lines were sent. It opens them all, so that no
+// rotation can disturb their reading. A file that is gone is an error if the stream would stop for it.
+func (l *Log) openSent(ctx context.Context, withRotated bool) (rows []row, err error) {
+	for {
+		if err := l.lookUntilDone(ctx); err != nil {
+			return nil, err
+		}
+		s := step{action: idle}
+		if r := l.table.latest(); r != nil && r.file == nil && (!withRotated || l.table.hasLive || r.Unread > 0) {
+			s = l.table.judgeMissing(slices.IndexFunc(l.table.rows, func(o row) bool { return !o.finished && o.Number == r.Number }), l.files, l.rules, time.Now())
+		}
+		if s.action == lose || s.action == fail {
+			return nil, s.err
+		}
+		if s.action != wait {
+			if rows, err = l.openAll(ctx, withRotated); !errors.Is(err, errMoved) {
+				return rows, err
+			}
+			for i := range rows {
+				rows[i].close()
+			}
+		}
+		if err := l.sleep(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (l *Log) openAll(ctx context.Context, withRotated bool) (rows []row, err error) {
+	latest := l.table.latest()
+	for i, r := range l.table.rows {
+		if r.file == nil || r.Number == unnumbered || r.LeftOut || !withRotated && &l.table.rows[i] != latest {
+			continue
+		}
+		f, err := r.file.open()
 		if err != nil {
-			return 0, err
+			return rows, err
 		}
+		if r.reader = (&reader{file: f}); r.file.packed && !f.compressed { // xz, say
+			r.close()
+			continue
+		}
+		if r.reader.rewind(ctx, l.cfg.Lines); r.finished {
+			r.Offset = r.Known.Size
+		}
+		rows = append(rows, r)
 	}
-	if r.pos.Line > 0 {
-		err = r.replay(ctx, r.current, r.pos.Offset, fn)
-	}
-	delete(read, r.pos.Rotations)
-	return r.pos.Rotations - int64(len(read)), err
+	return rows, nil
 }
 
-type finishedFile struct {
-	*fileReader
-	size int64
-}
-
-// openFinished opens all the files that the stream has sent, so that no rotation can disturb their reading.
-func (r *Reader) openFinished(ctx context.Context) (files []finishedFile, err error) {
-	err = r.retry(ctx, func(bool) error {
-		for _, f := range files {
-			f.close()
-		}
-		files = nil
-		s, err := r.survey(ctx, nil)
-		if err != nil {
-			return err
-		}
-		for _, f := range s.rotated {
-			if f.finished == nil || f.finished.rotation == notSent || f.finished.size == 0 {
-				continue
-			}
-			opened, err := f.open()
-			if err != nil {
-				return err
-			}
-			if !opened.compressed && withoutCompression(f.path) != f.path { // xz, say
-				_ = opened.Close()
-				continue
-			}
-			files = append(files, finishedFile{newFileReader(ctx, &r.cfg, opened, f.finished.rotation), f.finished.size})
-		}
-		return nil
-	})
-	return files, err
-}
-
-// replay reads the lines that the stream has sent of rd, up to the offset end.
-func (r *Reader) replay(ctx context.Context, rd *fileReader, end int64, fn func(*Line) error) error {
-	rd.rewind(ctx)
-	if rd.sentTo, rd.final = 0, true; rd.rotation == 0 {
-		rd.sentTo = r.pos.notes.startAt
-	}
-	for rd.sentTo < end {
-		line, err := rd.next(ctx)
-		if errors.Is(err, io.EOF) || err == nil && line.Offset > end { // it may have grown since it was sent
+func (l *Log) replay(r *row, fn func(*Line) error) error {
+	for offset := int64(0); offset < r.Offset; {
+		line, err := r.reader.scanner.Next(true)
+		if errors.Is(err, io.EOF) || err == nil && line.Offset > r.Offset { // it may have grown since it was sent
 			break
 		}
-		if err == nil {
-			err = fn(&Line{line, ID{rd.rotation, line.Place, r.pos.originOf(rd.rotation)}, rd.file.Name()})
-		}
 		if err != nil {
-			return inFile(rd.file.Name(), err)
+			return fmt.Errorf("%s: %w", r.file.path, err)
+		}
+		if offset = line.Offset; offset > r.From {
+			if err := fn(&Line{line, l.table.lineID(r, line.Place), r.file.path}); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
 // Before returns the position of a new stream whose first line is the live file's with this number.
-func Before(ctx context.Context, cfg Config, number int64) (Position, error) {
-	r, err := Open(ctx, cfg.quietly(), Position{})
-	if err != nil {
-		return Position{}, err
+func Before(ctx context.Context, cfg Config, number int64) (string, error) {
+	cfg.Past = Past{}
+	l := newLog(cfg.quietly(), &table{})
+	defer l.close()
+	l.sink = noSink{}
+	if err := l.start(ctx); err != nil {
+		return "", err
 	}
-	defer r.Close()
-	r.current.final = true
-	if err := r.skipLines(ctx, func(line *lines.Line) bool { return line.Line < number }); err != nil {
-		return Position{}, inFile(cfg.Path, err)
+	r := &l.table.rows[slices.IndexFunc(l.table.rows, func(r row) bool { return r.Live })]
+	if r.reader == nil {
+		if err := l.open(ctx, r); err != nil {
+			return "", err
+		}
 	}
-	if r.current.sentTo == r.pos.Offset && r.pos.Line < number-1 {
-		return Position{}, fmt.Errorf("%s ends with line %d", cfg.Path, r.pos.Line)
+	for {
+		line, err := r.reader.scanner.Next(true)
+		switch ended := errors.Is(err, io.EOF); {
+		case ended && r.Line < number-1:
+			return "", fmt.Errorf("%s ends with line %d", cfg.Path, r.Line)
+		case ended || err == nil && line.Line >= number:
+			return l.Position(), nil
+		case err != nil:
+			return "", fmt.Errorf("%s: %w", cfg.Path, err)
+		}
+		l.table.advance(r, &line.Place)
+		r.From, r.Unread = r.Offset, r.reader.unread()
 	}
-	return r.pos, nil
 }
 
-// Claims returns the lookalikes that a stream at pos has sent, or will send, as rotated files of its log.
-func Claims(ctx context.Context, cfg Config, pos Position) (paths []string, err error) {
-	if pos.notes == nil {
-		return nil, nil
-	}
-	r := &Reader{cfg: cfg.quietly(), pos: pos}
-	s, err := r.survey(ctx, nil)
+// Claims returns the files that a stream at a position has sent, or will send, as rotated files of its log.
+func Claims(ctx context.Context, cfg Config, position string) (paths []string, err error) {
+	l, err := New(cfg.quietly(), position)
 	if err != nil {
 		return nil, err
 	}
-	own, rd, err := r.find(ctx, s)
-	rd.close()
-	for _, f := range slices.DeleteFunc(slices.Clone(s.rotated), func(f *logFile) bool { return !f.lookalike || !s.isOfLog(f, own) }) {
-		paths = append(paths, f.path)
+	defer l.close()
+	l.sink = noSink{}
+	err = l.lookUntilDone(ctx)
+	for _, r := range l.table.rows {
+		if r.file != nil && !r.LeftOut {
+			paths = append(paths, r.file.path)
+		}
 	}
 	return paths, err
 }

@@ -1,8 +1,8 @@
 package tail
 
 import (
+	"cmp"
 	"context"
-	"io"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -34,7 +34,7 @@ func inFolder(t *testing.T, test func(f *folder)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		f := &folder{Folder: logtest.New(t)}
-		f.cfg = Config{Path: f.Path(live), Lines: lines.Config{MaxBytes: 1024}, RotationWait: rotationWait, Logger: f.Logger()}
+		f.cfg = Config{Path: f.Path(live), Lines: lines.Config{MaxBytes: 1024}, RotationWait: rotationWait, Logger: f.Logger(), Folders: &Folders{}}
 		test(f)
 	})
 }
@@ -45,70 +45,76 @@ func (f *folder) moveAside() {
 	f.Rename(live, live+".1")
 }
 
-// run is a Reader at work, and what it has returned.
+// run is a Log at work, and what it has returned.
 type run struct {
 	texts, ids []string
-	positions  []Position // after each line
-	pos        Position   // the last that could have been stored
+	positions  []string // after each line
+	pos        string   // the last that could have been stored
 	err        error
 }
 
-type events struct {
-	f    *folder
-	idle func(Position)
+// recorder is a Sink that shows each step of a run to watch.
+type recorder struct {
+	run
+	f     *folder
+	log   *Log
+	watch func(run)
 }
 
-func (e events) Idle(pos Position) error {
-	e.idle(pos)
+func (r *recorder) Begin() error { return r.Idle("") }
+func (r *recorder) Lost()        { r.f.losses.Add(1) }
+
+func (r *recorder) Idle(string) error {
+	if r.pos = cmp.Or(r.log.Position(), r.pos); len(r.positions) < len(r.texts) {
+		r.positions = append(r.positions, r.pos)
+	}
+	r.watch(r.run)
 	return nil
 }
-func (events) Waiting(string) {}
-func (e events) Lost()        { e.f.losses.Add(1) }
 
-// read runs a Reader until it fails or ends, and shows each step to watch.
-func (f *folder) read(from Position, follow bool, watch func(run)) run {
+func (r *recorder) Line(line *Line) error {
+	err := r.Idle("")
+	r.texts, r.ids = append(r.texts, string(line.Text)), append(r.ids, line.ID.String())
+	return err
+}
+
+// read runs a Log until it fails or ends, and shows each step to watch.
+func (f *folder) read(from string, follow bool, watch func(run)) run {
 	return f.readUntil(f.Context(), from, follow, watch)
 }
 
-func (f *folder) readUntil(ctx context.Context, from Position, follow bool, watch func(run)) (r run) {
-	r.pos = from
-	defer func() { watch(r) }()
+func (f *folder) readUntil(ctx context.Context, from string, follow bool, watch func(run)) run {
 	cfg := f.cfg
-	cfg.Follow, cfg.Events = follow, events{f, func(pos Position) { r.pos = pos; watch(r) }}
-	reader, err := Open(ctx, cfg, from)
-	if r.err = err; err != nil {
-		return r
+	cfg.Follow, cfg.Memory = follow, cmp.Or(cfg.Memory, &Memory{})
+	log, err := New(cfg, from)
+	if err != nil {
+		return run{err: err}
 	}
-	defer reader.Close()
-	r.pos = *reader.Position()
-	for {
-		watch(r)
-		line, err := reader.Next(ctx)
-		if r.pos, r.err = *reader.Position(), err; err != nil {
-			return r
-		}
-		r.texts, r.ids, r.positions = append(r.texts, string(line.Text)), append(r.ids, line.ID.String()), append(r.positions, r.pos)
-	}
+	r := &recorder{run: run{pos: from}, f: f, log: log, watch: watch}
+	r.err = log.Run(ctx, r)
+	_ = r.Idle("")
+	return r.run
 }
 
-func (f *folder) readAll(from Position) run { return f.read(from, false, func(run) {}) }
+func (f *folder) readAll(from string) run { return f.read(from, false, func(run) {}) }
 
-// expect reads to the end, and returns the position as a store would.
-func (f *folder) expect(from Position, want ...string) Position {
+// expect reads to the end, and returns the position.
+func (f *folder) expect(from string, want ...string) string {
 	f.Helper()
 	r := f.readAll(from)
-	require.ErrorIs(f, r.err, io.EOF)
-	require.Equal(f, want, r.texts)
-	return f.stored(r.pos)
+	require.NoError(f, r.err)
+	require.Equal(f, want, r.texts, f.Logged())
+	return r.pos
 }
 
-func (f *folder) stored(pos Position) Position {
-	pos, err := ParsePosition(pos.String())
+// short returns the ID of the last line of a position.
+func (f *folder) short(position string) string {
+	id, err := ShortPosition(position)
 	require.NoError(f, err)
-	return pos
+	return id
 }
 
-func (f *folder) expectRefusal(from Position, cause string) {
+func (f *folder) expectRefusal(from string, cause string) {
 	f.Helper()
 	r := f.readAll(from)
 	require.ErrorIs(f, r.err, ErrChanged)
@@ -119,7 +125,7 @@ func (f *folder) expectRefusal(from Position, cause string) {
 // follow returns a function that lets time pass and shows the run so far.
 func (f *folder) follow() (after func(time.Duration) run) {
 	var latest atomic.Pointer[run]
-	go f.read(Position{}, true, func(r run) { latest.Store(&r) })
+	go f.read("", true, func(r run) { latest.Store(&r) })
 	synctest.Wait()
 	return func(d time.Duration) run {
 		time.Sleep(d)

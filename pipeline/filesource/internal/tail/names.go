@@ -2,85 +2,95 @@ package tail
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 )
 
-// Names say where to look for a log's rotated files. They never say which file is which.
+// Names say where to look for a log's rotated files, and in which order to read them. They never say which
+// file is which.
 
 // A suffix is what rotation adds to a name: .1, -20260131, .2026-01-31T10-00-00.000 or .old.
-const suffix = `[._-](?:old|\d[\d._:T-]*Z?)`
-
-var (
-	suffixPattern        = regexp.MustCompile(`^` + suffix + `$`)
-	afterExtension       = regexp.MustCompile(`^(.+\.[A-Za-z]+)` + suffix + `$`)
-	numberPattern        = regexp.MustCompile(`^\d{1,5}$`)
-	ordinalPattern       = regexp.MustCompile(`^\d$|^20\d\d\D?[01]\d`)
-	digitsPattern        = regexp.MustCompile(`\d+`)
-	compressedExtensions = []string{".gz", ".zst", ".xz", ".bz2", ".lz4", ".zip"}
+const (
+	suffix     = `[._-]?(?:old(?:-\d+)?|\d[\d._:T-]*Z?)`
+	year       = `(?:19|20)\d\d`
+	month, day = `(?:0[1-9]|1[0-2])`, `(?:0[1-9]|[12]\d|3[01])`
 )
 
-const (
-	// counterDigits sets a counter apart from a year, or a month and a day.
-	counterDigits = 3
-	maxLinks      = 8
+var (
+	suffixPattern  = regexp.MustCompile(`^` + suffix + `$`)
+	afterExtension = regexp.MustCompile(`^(.+\.[A-Za-z]+)([._-].+)$`)
+	counterPattern = regexp.MustCompile(`^\d{1,3}$`)
+	// A date or a Unix time that sorts as it is written, and one that may not.
+	sortedDate = regexp.MustCompile(`^(?:` + year + `(?:` + month + day + `(?:\d\d){0,3}|[._-]` + month + `)|1\d{9})(?:\D|$)`)
+	otherDate  = regexp.MustCompile(`^` + day + `[._-]?` + day + `[._-]?` + year + `(?:\D|$)`)
+	digits     = regexp.MustCompile(`\d+`)
+	// The kubelet and logrotate add .tmp, and logback a number before it. logrotate sets aside as .backup what a crash has left.
+	temporary            = regexp.MustCompile(`(\.[A-Za-z]+)\d+\.tmp$|\.tmp$|-\d{10}\.backup$`)
+	compressedExtensions = []string{".gz", ".zst", ".xz", ".bz2", ".lz4", ".zip"}
 )
 
 // name is what the name of a rotated file says.
 type name struct {
-	series  string // the name without its digits; one scheme of rotation gives one series
+	series  string // one scheme of rotation gives one series
 	numbers []int
 	counted bool // its one number is short enough for a counter
 	// ordinal says that the numbers surely give its place in the series: they are one digit, or
 	// start with a year. Two digits may be an hour, a day or a month, which start again.
 	ordinal bool
-	// lookalike is for names that other files have as often as rotated ones do:
-	// worker-2.log and worker.log.gz beside worker.log.
-	lookalike bool
+	// lookalike is for names that another log could have, as worker-2.log beside worker.log. Of those,
+	// usual is for the ones that rotation gives far more often: worker.2.log and worker.log.gz.
+	lookalike, usual bool
+}
+
+// plainName returns a name without what compressing adds to it. Of two files that have the same plain
+// name, the one at the later stage is made of the other.
+func plainName(name string) (plain string, stage int) {
+	if strings.HasSuffix(name, ".tmp") || strings.HasSuffix(name, ".backup") {
+		if plain = temporary.ReplaceAllString(name, "$1"); plain != name && plain != "" {
+			name, stage = plain, 1
+		}
+	}
+	if ext := filepath.Ext(name); ext != name && slices.Contains(compressedExtensions, ext) {
+		return strings.TrimSuffix(name, ext), 2
+	}
+	return name, stage
 }
 
 // parseName reports whether rotation could have given a file called live the name candidate.
 func parseName(live, candidate string) (n name, ok bool) {
-	ext := filepath.Ext(live)
-	if candidate == live || !strings.HasPrefix(candidate, strings.TrimSuffix(live, ext)) {
+	plain, _ := plainName(candidate)
+	if plain == live {
+		return name{lookalike: true, usual: true}, candidate != live
+	}
+	ext, inside := filepath.Ext(live), false // inside says that the suffix stands before the extension
+	added, ok := strings.CutPrefix(plain, live)
+	if !ok {
+		added, ok = strings.CutPrefix(plain, strings.TrimSuffix(live, ext))
+		added, inside = strings.CutSuffix(added, ext)
+		ok = ok && inside
+	}
+	if !ok || !suffixPattern.MatchString(added) {
 		return name{}, false
 	}
-	if candidate = withoutCompression(candidate); candidate == live {
-		return name{lookalike: true}, true
-	}
-	inside := false // the suffix stands before the extension
-	added, ok := strings.CutPrefix(candidate, live)
-	if !ok || !suffixPattern.MatchString(added) {
-		rest, hasStem := strings.CutPrefix(candidate, strings.TrimSuffix(live, ext))
-		if added, inside = strings.CutSuffix(rest, ext); !hasStem || !inside || !suffixPattern.MatchString(added) {
-			return name{}, false
-		}
-	}
-	for _, digits := range digitsPattern.FindAllString(added, -1) {
-		number, _ := strconv.Atoi(digits) // saturates
+	text := strings.TrimLeft(added, "._-")
+	separator := added[:len(added)-len(text)]
+	for _, run := range digits.FindAllString(text, -1) {
+		number, _ := strconv.Atoi(run) // saturates
 		n.numbers = append(n.numbers, number)
 	}
-	bare := numberPattern.MatchString(added[1:])
-	n.counted, n.lookalike = bare && len(added[1:]) <= counterDigits, bare && inside
-	n.ordinal = ordinalPattern.MatchString(added[1:])
-	n.series = fmt.Sprint(added[:1], inside, n.counted, len(n.numbers) > 0)
+	sorted, old := sortedDate.MatchString(text), text[0] == 'o'
+	dated := sorted || otherDate.MatchString(text)
+	n.counted = counterPattern.MatchString(text)
+	n.ordinal = sorted || len(text) == 1
+	appended := !inside && (separator == "." || separator != "" && ext != "")
+	n.lookalike = !dated && (!appended || !n.counted && !old)
+	n.usual = separator == "." && n.counted
+	n.series = fmt.Sprint(separator, inside, n.counted, sorted, dated, len(n.numbers))
 	return n, true
-}
-
-func withoutCompression(path string) string {
-	if ext := filepath.Ext(path); slices.Contains(compressedExtensions, ext) {
-		return strings.TrimSuffix(path, ext)
-	}
-	return path
 }
 
 // compare puts the older of one series first, if counters are logrotate's: 1 is the newest.
@@ -91,125 +101,67 @@ func (n name) compare(other name) int {
 	return slices.Compare(n.numbers, other.numbers)
 }
 
-// isSurelyOlder reports whether the names alone call n older than other.
-func (n name) isSurelyOlder(other name) bool {
-	return n.series == other.series && other.ordinal && n.compare(other) < 0
+// inOrder sorts files as they were written. Times decide, since a name does not say whether its day or its month comes
+// first. But most compressors give a file a new time, so dates that start with the year go by name, and
+// among counters the compressed files come first. The live file is the last, unless others follow it.
+func inOrder(files []*entry) []*entry {
+	byTime := func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.Modified, b.Modified), cmp.Compare(a.series, b.series), a.compare(b.name), cmp.Compare(a.path, b.path))
+	}
+	slices.SortFunc(files, byTime)
+	series := map[string][]*entry{}
+	for _, f := range files {
+		series[f.series] = append(series[f.series], f)
+	}
+	for _, members := range series {
+		slices.SortStableFunc(members, func(a, b *entry) int {
+			switch {
+			case a.counted:
+				return cmp.Compare(b.stage/2, a.stage/2)
+			case a.ordinal:
+				return a.compare(b.name)
+			}
+			return 0
+		})
+	}
+	for i, f := range files {
+		files[i], series[f.series] = series[f.series][0], series[f.series][1:]
+	}
+	i := slices.IndexFunc(files, func(f *entry) bool { return f.live })
+	if i < 0 || i == 0 && len(files) > 2 && files[1].follows(files[0]) && files[2].follows(files[1]) {
+		return files
+	}
+	return slices.Concat(files[:i], files[i+1:], files[i:i+1])
+}
+
+// follows reports whether a program may have gone on in f after other, as winston goes from NAME to NAME.1 and NAME.2.
+func (f *entry) follows(other *entry) bool {
+	return f.counted && !f.packed && f.Modified > other.Modified && slices.Compare(f.numbers, other.numbers) > 0
 }
 
 // LiveName returns the name of the log that a file called candidate belongs to, which may
 // be its own. exists says whether there is a log of some name. If the file could as well be
 // a log of its own, only its content can tell: see [Claims].
 func LiveName(candidate string, exists func(name string) bool) (live string, certain bool) {
-	plain := withoutCompression(candidate)
+	plain, _ := plainName(candidate)
 	live, certain = plain, true
-	for i, c := range plain {
-		if c != '.' && c != '-' && c != '_' {
+	for i := 1; i < len(plain); i++ {
+		if !strings.ContainsRune("._-0123456789", rune(plain[i])) {
 			continue
 		}
 		for _, shorter := range []string{plain[:i], plain[:i] + filepath.Ext(plain)} {
 			if n, ok := parseName(shorter, plain); ok && exists(shorter) {
-				if !n.lookalike || c == '.' {
+				if !n.lookalike || n.usual {
 					return shorter, true
 				}
 				live, certain = shorter, false
 			}
 		}
 	}
-	if parts := afterExtension.FindStringSubmatch(plain); parts != nil && certain {
-		return parts[1], true
+	if parts := afterExtension.FindStringSubmatch(plain); parts != nil {
+		if n, ok := parseName(parts[1], plain); ok && !n.lookalike {
+			return parts[1], true
+		}
 	}
 	return live, certain
-}
-
-// searchPaths returns, for each folder and name under which rotated files may lie, the
-// path that the live file would have there. Rotation may rename the target of a symbolic
-// link or point the link at another file, so both names count in both folders.
-func (c *Config) searchPaths() []string {
-	dirs, names := append([]string{filepath.Dir(c.Path)}, c.Folders...), []string{filepath.Base(c.Path)}
-	path := c.Path
-	for range maxLinks {
-		target, err := os.Readlink(path) // unlike EvalSymlinks, this works while the target is absent
-		if err != nil {
-			break
-		}
-		if dir, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil && !filepath.IsAbs(target) {
-			target = filepath.Join(dir, target)
-		}
-		path = target
-		dirs, names = append(dirs, filepath.Dir(path)), append(names, filepath.Base(path))
-	}
-	var paths []string
-	for _, dir := range dirs {
-		for _, name := range names {
-			paths = append(paths, filepath.Join(dir, name))
-		}
-	}
-	slices.Sort(paths)
-	return slices.Compact(paths)
-}
-
-// list returns the log's rotated files, oldest first. Times decide, and names only a tie,
-// since a name does not say whether its day or its month comes first.
-func (c *Config) list() ([]*logFile, error) {
-	var all []*logFile
-	for _, live := range c.searchPaths() {
-		dir, base := filepath.Split(live)
-		names, err := readNames(dir)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
-		earlier := all // a link can show one file in two places
-		for _, candidate := range names {
-			n, ok := parseName(base, candidate)
-			if !ok {
-				continue
-			}
-			info, err := os.Stat(dir + candidate)
-			switch {
-			case errors.Is(err, fs.ErrNotExist):
-			case err != nil:
-				return nil, err
-			case info.Mode().IsRegular() && !slices.ContainsFunc(earlier, func(r *logFile) bool { return os.SameFile(r.info, info) }):
-				all = append(all, &logFile{name: n, path: dir + candidate, info: info})
-			}
-		}
-	}
-	slices.SortFunc(all, func(a, b *logFile) int {
-		return cmp.Or(a.info.ModTime().Compare(b.info.ModTime()), cmp.Compare(a.series, b.series), a.compare(b.name), cmp.Compare(a.path, b.path))
-	})
-	return all, nil
-}
-
-func readNames(dir string) ([]string, error) {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer folder.Close()
-	return folder.Readdirnames(0)
-}
-
-// HasRotated reports whether the log has a rotated file.
-func (c *Config) HasRotated() bool {
-	all, _ := c.list() // a folder that cannot be listed offers none
-	return len(all) > 0
-}
-
-// IsGone reports whether the log surely has no file, live or rotated.
-func (c *Config) IsGone() bool {
-	s, err := listFiles(c)
-	return err == nil && s.isGone(nil)
-}
-
-// folderDigest tells one choice of folders from another. It is never 0.
-func (c *Config) folderDigest() int64 {
-	return 1 + int64(lines.Sum(0, []byte(strings.Join(slices.Sorted(slices.Values(c.Folders)), "\x00"))))
-}
-
-// folderStamps changes whenever a file is added to, renamed in or removed from a folder of the log.
-func (c *Config) folderStamps() (stamps []stamp) {
-	for _, live := range c.searchPaths() {
-		stamps = append(stamps, stampAt(filepath.Dir(live)))
-	}
-	return stamps
 }

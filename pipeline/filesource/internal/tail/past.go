@@ -2,57 +2,57 @@ package tail
 
 import (
 	"context"
-	"io"
-	"math"
 	"time"
 )
 
-// Past is how far a log had come at one moment. A stream that begins later, as after a wait for its
-// turn or for Kafka, leaves out no more than that. A nil Past stands for the moment of beginning.
+// Past says what a new stream leaves out. The zero value leaves out the rotated files that are there when it begins.
 type Past struct {
-	live   stamp  // zero if there was no live file
-	before int64  // a rotated file that was last written before this time was there already
-	end    cursor // at the live file's end, if that is to be skipped and could be read
+	// Keep, if set, says which rotated files are sent all the same.
+	Keep func(path string) bool
+	// StartAtEnd leaves out the live file's lines too.
+	StartAtEnd bool
+
+	table *table // of an earlier moment, or nil
 }
 
-// NotePast returns how far the log has come.
-func (c *Config) NotePast() *Past {
-	p := &Past{live: stampAt(c.Path)}
-	if p.before = p.live.modified; p.live == (stamp{}) {
-		if all, _ := c.list(); len(all) > 0 { // what cannot be listed is sent
-			p.before = all[len(all)-1].info.ModTime().UnixNano() + 1
+// NotePast makes this the moment at which the stream begins. One that is run later, after a wait for its
+// turn or for Kafka, then leaves out no more than it would now.
+func (c *Config) NotePast(ctx context.Context) {
+	l := newLog(c.quietly(), &table{})
+	defer l.close()
+	for range 3 { // a rotation that is under way passes quickly
+		if l.look(ctx) != nil {
+			continue
+		}
+		c.Past.table = l.table.clone()
+		c.Past.table.seen = time.Time{}
+		for i := range c.Past.table.rows {
+			// Another process may send these files meanwhile, so one that is gone is no proof of a loss.
+			r := &c.Past.table.rows[i]
+			r.watch, r.Unread, r.Live = watch{}, 0, false
+		}
+		return
+	}
+}
+
+func (t *table) isNew() bool { return t.Folders == 0 && len(t.rows) == 0 }
+
+// leaveOut marks the past in the first table of a stream. Whatever is added to those files later is sent.
+func (p Past) leaveOut(t *table, files listing, c contents) {
+	if files.live != nil {
+		t.Began = files.live.Modified
+	}
+	for i := range t.rows {
+		switch r := &t.rows[i]; {
+		case r.Live && p.StartAtEnd:
+			r.Known, r.Starts, r.From, r.Unread = c.head(r.file), nil, r.Size, 0
+			if r.file.packed {
+				whole, _ := c.whole(r.file)
+				r.From = whole.Size
+			}
+		case !r.Live && (p.Keep == nil || !p.Keep(r.file.path)):
+			r.finish(c.head(r.file), true)
 		}
 	}
-	if !c.StartAtEnd {
-		return p
-	}
-	if f, err := openFile(c.Path); err == nil {
-		defer f.Close()
-		end := cursor{ctx: context.Background(), file: f, offset: max(0, f.info.Size()-overlapBytes)}
-		if _, err := io.ReadFull(&end, make([]byte, f.info.Size()-end.offset)); err == nil {
-			p.end = end
-		}
-	}
-	return p
-}
-
-// has reports whether all of a rotated file of s belongs to the past.
-func (p *Past) has(s *survey, f *logFile) bool {
-	if p == nil || s.live != nil && stampOf(s.live.info) == p.live {
-		return true
-	}
-	// It may be the live file of that moment, from a compressor that keeps only whole seconds.
-	mayBeLive := f.info.ModTime().Equal(time.Unix(0, p.live.modified).Truncate(time.Second))
-	return !mayBeLive && f.info.ModTime().UnixNano() < p.before
-}
-
-// endIn returns the offset up to which the content of f belongs to the past.
-func (p *Past) endIn(f *file) int64 {
-	switch {
-	case p == nil || f.compressed && stampOf(f.info) == p.live:
-		return math.MaxInt64
-	case f.compressed || p.end.file == nil || p.end.file.id != f.id || p.end.check(f) != nil:
-		return 0
-	}
-	return p.end.offset
+	t.forgetOldest()
 }

@@ -1,192 +1,217 @@
 package tail
 
 import (
-	"bytes"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 )
+
+// A position is a table as text. That is a stored format, which docs/formats.md describes: change it only
+// under a new version, and keep reading the earlier ones.
+const version = 3
+
+// These keep a position below the 1 MiB that a store takes.
+const maxFinishedRows, maxWaitingRows = 3000, 100
 
 // ErrBadPosition is returned for text that is not a position of a known version.
 var ErrBadPosition = errors.New("the checkpoint is not a file position, such as a record's pawl-position header" +
 	" (was it set by hand, or by a newer pawl?)")
 
-// unknown is Position.Unread where the position does not say.
-const unknown = -1
+type (
+	checksum uint32
+	origin   uint64
+	instant  int64 // nanoseconds since 1970
+)
 
-// Position is a place in a log. Its text is a stored format: change it only under a
-// new version, and keep reading the earlier ones.
-type Position struct {
-	ID
-	Unread int64 // the bytes of its file that were known to follow
-	notes  *notes
+func (c checksum) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%08x", uint32(c)), nil }
+func (o origin) MarshalText() ([]byte, error)   { return fmt.Appendf(nil, "%012x", uint64(o)), nil }
+func (i instant) MarshalText() ([]byte, error)  { return time.Unix(0, int64(i)).UTC().MarshalText() }
+
+func (c *checksum) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 16, 32)
+	*c = checksum(n)
+	return err
 }
 
-// notes is what a checkpoint has beyond a line's ID. Positions share it, so it is
-// never changed in place. All of its fields are numbers, for the sake of the format.
-type notes struct {
-	originFrom int64 // the first rotation whose lines have the origin in their IDs
-	startAt    int64 // the stream began at this offset of its first file
-	folders    int64 // a digest of the folders that finished covers; 0 if it is no full list
-
-	file        int64 // the fileID of the position's file
-	rotated     int64 // 1 once that file has lost the log's name
-	liveModTime int64 // the live file's modification time when reading came to it
-	// The Place of the file's first line. At line 0 it is that of the lines which were seen
-	// ahead, and tells the file from any other that takes its name.
-	firstLine, firstBytes, firstSum int64
-	// endModTime is the file's time when all of it had last been read, or 0. It tells the file once
-	// its content cannot be read.
-	endModTime int64
-
-	finished []finished
-	text     string
+func (o *origin) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 16, 8*originBytes)
+	*o = origin(n)
+	return err
 }
 
-// finished is a rotated file that needs no reading.
-type finished struct {
-	rotation  int64 // in the IDs of its lines, or notSent
-	size, sum int64 // of its content, or only of its head if it was not sent
-	stamp
+func (i *instant) UnmarshalText(text []byte) error {
+	t, err := time.Parse(time.RFC3339Nano, string(text))
+	*i = instant(t.UnixNano())
+	return err
 }
 
-// notSent marks a file that is older than the stream, or was given up as lost.
-const notSent = -1
-
-func (n *notes) fields() []*int64 {
-	return []*int64{&n.originFrom, &n.startAt, &n.folders, &n.file, &n.rotated, &n.liveModTime, &n.firstLine, &n.firstBytes, &n.firstSum, &n.endModTime}
+type position struct {
+	Version int `json:"version"`
+	table
+	Reading  []row `json:"reading"`
+	Finished []row `json:"finished,omitempty"`
 }
 
-func (f *finished) fields() []*int64 {
-	return []*int64{&f.rotation, &f.size, &f.sum, &f.diskSize, &f.modified, &f.inode}
-}
-
-func (n *notes) first() lines.Place {
-	return lines.Place{Line: n.firstLine, Offset: n.firstBytes, Sum: uint32(n.firstSum)}
-}
-
-func (n *notes) setFirst(p lines.Place) {
-	n.firstLine, n.firstBytes, n.firstSum = p.Line, p.Offset, int64(p.Sum)
-}
-
-// known returns the start that the position's file is known to have.
-func (p *Position) known() lines.Place {
-	if p.Line == 0 && p.Unread > 0 {
-		return p.notes.first()
+// encode returns the position. finished is the result of encodeFinished, which changes less often.
+func (t *table) encode(finished string) string {
+	p := position{Version: version, table: *t, Reading: []row{}}
+	room := maxWaitingRows // a file that has no row is sent all the same
+	for i := range t.rows {
+		r := &t.rows[i]
+		if r.finished || !r.hasBegun() && room <= 0 {
+			continue
+		}
+		if p.Reading, room = append(p.Reading, *r), room-1; r.file == nil && !t.seen.IsZero() {
+			room = 0 // whoever puts that file back may remove the ones that have taken its place
+		}
 	}
-	return p.Place
+	text, _ := json.Marshal(p) // its types cannot fail
+	return string(text[:len(text)-1]) + `,"finished":` + finished + "}"
 }
 
-// ForgetLinesAhead forgets what was seen of the lines after the position, so that a later
-// Reader accepts the file once the next line has been edited.
-func (p *Position) ForgetLinesAhead() {
-	if p.Line == 0 && p.notes != nil {
-		p.note(func(n *notes) { n.setFirst(lines.Place{}) })
+func (t *table) encodeFinished() string {
+	rows := []row{}
+	for _, r := range t.rows {
+		if r.Name = ""; r.finished {
+			rows = append(rows, r)
+		}
 	}
+	text, _ := json.Marshal(rows) // its types cannot fail
+	return string(text)
 }
 
-// note changes a copy of the position's notes.
-func (p *Position) note(change func(*notes)) {
-	n := *p.notes
-	change(&n)
-	b := bytes.TrimSuffix(appendNumbers(nil, n.fields()), []byte(".0")) // the last is optional
-	for i := range n.finished {
-		b = appendNumbers(b, n.finished[i].fields())
+// forgetOldest drops finished rows beyond the limit. Their files are from then on told by their time.
+func (t *table) forgetOldest() {
+	var times []instant
+	for i := range t.rows {
+		if t.rows[i].finished {
+			times = append(times, t.rows[i].Modified)
+		}
 	}
-	n.text, p.notes = string(b), &n
-}
-
-// noteRotated notes whether the position's file has lost the log's name.
-func (p *Position) noteRotated(is bool) {
-	if is != (p.notes.rotated == 1) {
-		p.note(func(n *notes) { n.rotated = 1 - n.rotated })
+	if len(times) <= maxFinishedRows {
+		return
 	}
-}
-
-// originOf returns the origin in the IDs of the lines in the stream's file with this number.
-func (p *Position) originOf(rotation int64) uint64 {
-	if rotation < p.notes.originFrom {
-		return 0
+	slices.Sort(times)
+	until := times[len(times)-maxFinishedRows*9/10]
+	for i := range t.rows {
+		if r := &t.rows[i]; !r.finished && !r.Live && !r.hasBegun() {
+			until = min(until, r.Modified-1)
+		}
 	}
-	return p.Origin
+	t.Forgotten = max(t.Forgotten, until)
+	t.rows = slices.DeleteFunc(t.rows, func(r row) bool { return r.finished && r.Modified <= until })
 }
 
-// LastLine returns the ID of the line that the position is at the end of.
-func (p Position) LastLine() ID { return ID{p.Rotations, p.Place, p.originOf(p.Rotations)} }
-
-func (p Position) String() string {
-	if p.notes == nil || p.notes.text == "" {
-		return p.ID.String()
+// ShortPosition returns the ID of the line that a position is at the end of.
+func ShortPosition(text string) (string, error) {
+	t, err := parsePosition(text)
+	if err != nil || text == "" {
+		return "", err
 	}
-	return p.ID.String() + ":" + strconv.FormatInt(p.Unread, 10) + p.notes.text
-}
-
-func appendNumbers(b []byte, numbers []*int64) []byte {
-	separator := byte(':')
-	for _, n := range numbers {
-		b, separator = strconv.AppendInt(append(b, separator), *n, 36), '.'
+	if r := t.latest(); r != nil && r.Line > 0 && r.Known.Size == r.Offset {
+		return t.lineID(r, lines.Place{Line: r.Line, Offset: r.Offset, Sum: uint32(r.Known.Sum)}).String(), nil
 	}
-	return b
+	return t.lineID(&row{Number: unnumbered}, lines.Place{}).String(), nil
 }
 
-func parseNumbers(text string, numbers []*int64) {
-	for i, digits := range strings.SplitN(text, ".", len(numbers)) {
-		*numbers[i], _ = strconv.ParseInt(digits, 36, 64)
-	}
-}
-
-// ParsePosition is the inverse of String, and reads version 1 too. Empty text is the
-// start, which is the zero Position.
-func ParsePosition(text string) (Position, error) {
+// parsePosition reads any version. Empty text is the start, which is an empty table.
+func parsePosition(text string) (*table, error) {
 	if text == "" {
-		return Position{}, nil
+		return &table{}, nil
 	}
-	fields := strings.Split(text, ":")
-	if len(fields) < 5 {
-		return Position{}, ErrBadPosition
+	if text[0] == 'v' {
+		return parseOld(text)
 	}
-	// Errors show in the comparison below, as does every spelling but ours.
-	p := Position{Unread: unknown, notes: &notes{}}
-	p.Rotations, _ = strconv.ParseInt(fields[1], 10, 64)
-	p.Line, _ = strconv.ParseInt(fields[2], 10, 64)
-	p.Offset, _ = strconv.ParseInt(fields[3], 10, 64)
-	sum, _ := strconv.ParseUint(fields[4], 16, 32)
-	p.Sum = uint32(sum)
-
-	hints := ""
-	switch rest := fields[5:]; {
-	case fields[0] == "v1" && len(rest) == 3:
-		hints = p.parseHints(rest)
-	case fields[0] == "v2" && len(rest) > 0:
-		p.Origin, _ = strconv.ParseUint(rest[0], 16, 8*originBytes)
-		if len(rest) > 2 && p.Origin != 0 {
-			p.parseNotes(rest[1:])
+	var p position
+	if json.Unmarshal([]byte(text), &p) != nil || p.Version != version || p.Origin == 0 {
+		return nil, ErrBadPosition
+	}
+	p.rows = slices.Concat(p.Finished, p.Reading)
+	for i := range p.rows {
+		r := &p.rows[i]
+		if r.finished = i < len(p.Finished); r.Number < unnumbered || r.Line < 0 || r.Offset < 0 || r.Known.Size < r.Offset {
+			return nil, ErrBadPosition
 		}
 	}
-	if p.String()+hints != text || p.Rotations < 0 || p.Line < 0 || p.Offset < p.Line || p.Line == 0 && p.Place != (lines.Place{}) {
-		return Position{}, ErrBadPosition
+	return &p.table, nil
+}
+
+// Versions 1 and 2 start with a line's ID, which is a position by itself. Version 1 adds the file's inode, its
+// time and a checksum, and version 2 the unread bytes, notes and the finished files, in base 36.
+var (
+	oldID    = `^v[12]:(\d{1,18}):(\d{1,18}):(\d{1,18}):([0-9a-f]{8})`
+	version1 = regexp.MustCompile(oldID + `(?::\d+:(-?\d+):[0-9a-f]+)?$`)
+	version2 = regexp.MustCompile(oldID + `:([0-9a-f]{12})(?::(-?\d+):((?:-?\w+\.){8,9}-?\w+)((?::(?:-?\w+\.){5}-?\w+)*))?$`)
+)
+
+func parseOld(text string) (*table, error) {
+	isVersion1 := strings.HasPrefix(text, "v1")
+	m := version2.FindStringSubmatch(text)
+	if isVersion1 {
+		m = version1.FindStringSubmatch(text)
 	}
-	return p, nil
-}
-
-func (p *Position) parseNotes(fields []string) {
-	p.Unread, _ = strconv.ParseInt(fields[0], 10, 64)
-	p.note(func(n *notes) {
-		parseNumbers(fields[1], n.fields())
-		n.finished = make([]finished, len(fields)-2)
-		for i := range n.finished {
-			parseNumbers(fields[2+i], n.finished[i].fields())
+	if m == nil {
+		return nil, ErrBadPosition
+	}
+	number := func(digits string, base int) int64 {
+		n, _ := strconv.ParseInt(digits, base, 64) // the pattern has checked them
+		return n
+	}
+	numbers := func(text string) (all [10]int64) {
+		for i, digits := range strings.Split(text, ".") {
+			all[i] = number(digits, 36)
 		}
-	})
-}
-
-// parseHints reads INODE:SINCE:BEHIND of version 1, of which only the time is of use,
-// and returns them as that version spelled them.
-func (p *Position) parseHints(fields []string) string {
-	inode, _ := strconv.ParseUint(fields[0], 10, 64)
-	p.notes.liveModTime, _ = strconv.ParseInt(fields[1], 10, 64)
-	behind, _ := strconv.ParseUint(fields[2], 16, 32)
-	return ":" + strconv.FormatUint(inode, 10) + ":" + strconv.FormatInt(p.notes.liveModTime, 10) + ":" + strconv.FormatUint(behind, 16)
+		return all
+	}
+	t := &table{Numbered: number(m[1], 10)}
+	r := row{Number: unnumbered, Line: number(m[2], 10), Offset: number(m[3], 10), Unread: unknown, Live: true, WasLive: true}
+	r.Known = digest{r.Offset, checksum(number(m[4], 16))}
+	if isVersion1 {
+		t.since, t.OriginFrom = instant(number(m[5], 10)), t.Numbered+1 // a replay must repeat version 1's IDs
+	} else {
+		t.Origin = origin(number(m[5], 16))
+	}
+	if r.Offset < r.Line || r.Line == 0 && r.Known != (digest{}) || !isVersion1 && t.Origin == 0 {
+		return nil, ErrBadPosition
+	}
+	if r.Line > 0 {
+		r.Number = t.Numbered
+		t.Numbered++
+	}
+	if !isVersion1 && m[7] != "" {
+		n := numbers(m[7])
+		t.OriginFrom, t.Folders, t.since = n[0], n[2], instant(n[5])
+		r.Unread, r.ID, r.Live, r.Modified = number(m[6], 10), n[3], n[4] == 0, instant(n[9])
+		if first := (digest{n[7], checksum(n[8])}); first.Size > 0 && (r.Line > 0 || r.Unread > 0) {
+			if r.Starts = []digest{first}; r.Line == 0 {
+				r.Known = first
+			}
+		}
+		for text := range strings.SplitSeq(m[8], ":") {
+			if f := numbers(text); text != "" {
+				old := row{Number: f[0], stamp: stamp{f[3], instant(f[4]), f[5]}}
+				old.finish(digest{f[1], checksum(f[2])}, f[0] == unnumbered)
+				t.rows = append(t.rows, old)
+			}
+		}
+		for i := range t.rows {
+			if t.rows[i].Number == 0 {
+				t.rows[i].From = n[1]
+			}
+		}
+		if r.Number == 0 {
+			r.From = n[1]
+		}
+	}
+	if r.Line > 0 || r.ID != 0 || t.since != 0 && t.Folders == 0 {
+		t.rows = append(t.rows, r)
+	}
+	return t, nil
 }

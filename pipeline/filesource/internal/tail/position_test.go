@@ -9,33 +9,42 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 )
 
-const version2 = "v2:2:3:40:000000ff:0123456789ab:7:1.2.3.4.1.6.1.8.9:0.a.b.c.d.e:-1.f.g.h.i.z"
+// Fixtures of stored formats. They must never be made anew.
+const (
+	storedVersion2 = "v2:2:3:40:000000ff:0123456789ab:7:1.2.3.4.1.6.1.8.9:0.a.b.c.d.e:-1.f.g.h.i.z"
+	storedVersion3 = `{"version":3,"origin":"0123456789ab","origin_from":1,"files_begun":3,"folders_crc":3,"reading":[` +
+		`{"number":2,"line":3,"offset":40,"known":{"bytes":40,"crc":"000000ff"},"starts":[{"bytes":8,"crc":"00000009"}],"unread":7,` +
+		`"was_live":true,"size":0,"modified":"1970-01-01T00:00:00Z","inode":0,"id":4}],"finished":[` +
+		`{"number":0,"from":2,"known":{"bytes":10,"crc":"0000000b"},"size":12,"modified":"1970-01-01T00:00:00.000000013Z","inode":14},` +
+		`{"number":-1,"from":17,"known":{"bytes":15,"crc":"00000010"},"left_out":true,"size":17,"modified":"1970-01-01T00:00:00.000000018Z","inode":35}]}`
+)
 
 func TestPositionFormatsAreKept(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "123456789\n")
-		assert.Regexp(f, "^v2:0:1:9:e3069283:[0-9a-f]{12}$", f.readAll(Position{}).ids[0], "e3069283 is the check value of CRC-32C")
+		assert.Regexp(f, "^v2:0:1:9:e3069283:[0-9a-f]{12}$", f.readAll("").ids[0], "e3069283 is the check value of CRC-32C")
 	})
-	place := lines.Place{Line: 3, Offset: 40, Sum: 255}
-	pos, err := ParsePosition("v1:2:3:40:000000ff:77:1000:ab")
+	first, err := parsePosition("v1:2:3:40:000000ff:77:1000:ab")
 	require.NoError(t, err)
-	assert.Equal(t, Position{ID: ID{Rotations: 2, Place: place}, Unread: unknown, notes: &notes{liveModTime: 1000}}, pos)
+	assert.Equal(t, &table{OriginFrom: 3, Numbered: 3, since: 1000, rows: []row{
+		{Number: 2, Line: 3, Offset: 40, Known: digest{40, 255}, Unread: unknown, Live: true, WasLive: true},
+	}}, first)
 
-	pos, err = ParsePosition(version2)
-	require.NoError(t, err)
-	assert.Equal(t, Position{ID: ID{Rotations: 2, Place: place, Origin: 0x0123456789ab}, Unread: 7, notes: &notes{
-		originFrom: 1, startAt: 2, folders: 3, file: 4, rotated: 1, liveModTime: 6, firstLine: 1, firstBytes: 8, firstSum: 9,
-		finished: []finished{{0, 10, 11, stamp{12, 13, 14}}, {notSent, 15, 16, stamp{17, 18, 35}}},
-		text:     pos.notes.text,
-	}}, pos)
+	for _, text := range []string{storedVersion2, storedVersion3} {
+		table, err := parsePosition(text)
+		require.NoError(t, err)
+		assert.Equal(t, storedVersion3, table.encode(table.encodeFinished()))
+		short, err := ShortPosition(text)
+		require.NoError(t, err)
+		assert.Equal(t, "v2:2:3:40:000000ff:0123456789ab", short)
+	}
 
 	for _, bad := range []string{"42", "v2:-1:-1:-1:e3069283:0123456789ab", "v2:0:1:9:e3069283", "v3:0:1:9:e3069283:0123456789ab", "v1:0:1:-9:e3069283", "v1:0:1:9:xyz",
-		"v1:0:0:9:e3069283", "v1:0:1:9:e3069283:1:2", "v2:0:1:9:e3069283:000000000000", version2 + ".1", version2 + ":", version2[:len(version2)-2]} {
-		_, err := ParsePosition(bad)
+		"v1:0:0:9:e3069283", "v1:0:1:9:e3069283:1:2", "v2:0:1:9:e3069283:000000000000", storedVersion2 + ".1", storedVersion2 + ":", storedVersion2[:len(storedVersion2)-2],
+		"{}", strings.Replace(storedVersion3, `"version":3`, `"version":4`, 1), strings.Replace(storedVersion3, `"offset":40`, `"offset":41`, 1)} {
+		_, err := parsePosition(bad)
 		assert.ErrorIs(t, err, ErrBadPosition, bad)
 	}
 }
@@ -61,18 +70,16 @@ func TestFormatterAgreesWithString(t *testing.T) {
 }
 
 func FuzzParsePosition(f *testing.F) {
-	f.Add(version2)
+	f.Add(storedVersion2)
+	f.Add(storedVersion3)
 	f.Add("v2:0:1:9:e3069283:0123456789ab")
 	f.Add("v1:2:3:40:000000ff:77:1000:ab")
 	f.Fuzz(func(t *testing.T, text string) {
-		pos, err := ParsePosition(text)
-		if err != nil || text == "" {
-			return
+		if short, err := ShortPosition(text); err == nil {
+			again, err := ShortPosition(short)
+			require.NoError(t, err)
+			require.Equal(t, short, again)
 		}
-		require.True(t, strings.HasPrefix(text, pos.String()), "only the hints of version 1 are dropped")
-		id, err := ParsePosition(pos.ID.String())
-		require.NoError(t, err)
-		require.Equal(t, pos.ID, id.ID)
 	})
 }
 
@@ -82,6 +89,9 @@ func TestLiveName(t *testing.T) {
 		"app.log": "app.log", "app.log.1": "app.log", "app.log.2.gz": "app.log", "app.log-20260131.zst": "app.log", "app.log.gz": "app.log",
 		"app-2026-01-31.log": "app.log", "app.log.old": "app.log", "messages.1": "messages", "0.log.20260131-101500": "0.log",
 		"app-2.log": "app.log?", "app.2.log.gz": "app.log",
+		"app-1234567.log": "app.log?", "app-10.0.0.7.log": "app.log?", "app1.log": "app.log?", "app.log.31337": "app.log?", "messages-2": "messages?",
+		"app-01-31-2026-1.log.gz": "app.log", "app.log-1769853600": "app.log", "0.log.20260131-101500.tmp": "0.log",
+		"app.2026-01-31.0.log8412903377.tmp": "app.log", "app.log.1-2026013110.backup": "app.log",
 		"app-error.log": "app-error.log", "app-error.log.1": "app-error.log", "app-2.log.1": "app-2.log",
 		"web-2026-01-31.log.gz": "web-2026-01-31.log", "part-0001": "part-0001", "host-10.0.0.1": "host-10.0.0.1",
 	} {

@@ -13,13 +13,13 @@ import (
 func TestLastLineWithoutNewline(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "a\nb")
-		pos := f.expect(f.expect(Position{}, "a", "b"))
+		pos := f.expect(f.expect("", "a", "b"))
 		f.Add(live, "\r\nc")
 		pos = f.expect(pos, "c")
 		assert.Empty(f, f.Logged())
 
 		f.Add(live, "at\nd\n")
-		assert.EqualValues(f, 4, f.expect(pos, "cat", "d").Line)
+		assert.Regexp(f, "^v2:0:4:", f.short(f.expect(pos, "cat", "d")))
 		assert.Contains(f, f.Logged(), "has grown")
 	})
 }
@@ -27,7 +27,7 @@ func TestLastLineWithoutNewline(t *testing.T) {
 func TestReplacedFileIsRefused(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "head\nbody\ntail\n")
-		pos := f.expect(Position{}, "head", "body", "tail")
+		pos := f.expect("", "head", "body", "tail")
 		f.Add(live+".bak", "head\nbody\ntail\n")
 
 		f.Replace(live, "head\n")
@@ -47,13 +47,13 @@ func TestAdviceOverwritesNothingAndLosesNothing(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live+".old", "older\n")
 		f.Add(live, "a\n")
-		pos := f.expect(Position{}, "a")
+		pos := f.expect("", "a")
 		f.Add(live, "b\n")
 		f.Rename(live, "elsewhere")
 		f.Add(live, "c\n")
 		f.Rotate("d\n")
-		f.expectRefusal(pos, "such as "+f.Path(live+".0-1"))
-		f.Rename("elsewhere", live+".0-1")
+		f.expectRefusal(pos, "such as "+f.Path(live+".old-1"))
+		f.Rename("elsewhere", live+".old-1")
 		f.expect(pos, "b", "c", "d")
 	})
 }
@@ -61,7 +61,7 @@ func TestAdviceOverwritesNothingAndLosesNothing(t *testing.T) {
 func TestTruncationWithLinesUnsentIsALoss(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "a\nb\nc\n")
-		pos := f.readAll(Position{}).positions[0]
+		pos := f.readAll("").positions[0]
 		f.Rewrite(live, "d\n")
 		f.expectRefusal(pos, "Not sent: the rest of it, 4 bytes or more")
 
@@ -76,7 +76,7 @@ func TestLinesThatAnEarlierAttemptSawCountAsUnsent(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.cfg.Memory = &Memory{}
 		f.Add(live, "a\n")
-		pos := f.expect(Position{}, "a")
+		pos := f.expect("", "a")
 		f.Add(live, "b\n")
 		f.expect(pos, "b") // and Kafka never acknowledges it
 		f.Rewrite(live, "")
@@ -96,7 +96,7 @@ func TestRotationsWhileDown(t *testing.T) {
 				f.Add(live, "head\nold\n")
 				rotate(f, 1)
 				f.Add(live, "head\n")
-				pos := f.expect(Position{}, "head")
+				pos := f.expect("", "head")
 
 				f.Add(live, "a")
 				for n, text := range []string{"head\nb\n", "", "head\nc\n"} {
@@ -106,7 +106,7 @@ func TestRotationsWhileDown(t *testing.T) {
 				f.Add("app-error.log", "another log\n")
 				f.Add("app-2.log", "another log\n")
 				pos = f.expect(pos, "a", "head", "b", "head", "c")
-				assert.EqualValues(f, 2, pos.Rotations)
+				assert.Regexp(f, "^v2:2:", f.short(pos))
 				f.expect(pos)
 			})
 		})
@@ -116,7 +116,7 @@ func TestRotationsWhileDown(t *testing.T) {
 func TestLateWriteWhileDownHidesNoFile(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "a\n")
-		pos := f.expect(Position{}, "a")
+		pos := f.expect("", "a")
 		f.moveAside()
 		pos = f.expect(pos)
 		f.Add(live, "b\n")
@@ -130,7 +130,7 @@ func TestLateWriteWhileDownHidesNoFile(t *testing.T) {
 func TestUnreadRotatedFileThatIsGoneIsRefused(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "a\n")
-		pos := f.expect(Position{}, "a")
+		pos := f.expect("", "a")
 		for _, text := range []string{"b\n", "c\n", "d\n"} {
 			f.moveAside()
 			f.Add(live, text)
@@ -242,7 +242,7 @@ func TestStartPositionSurvivesARotation(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live+".1", "older\n")
 		f.Add(live, "")
-		pos := f.expect(Position{})
+		pos := f.expect("")
 		f.Add(live, "a\n")
 		f.moveAside()
 		f.Add(live, "b\n")

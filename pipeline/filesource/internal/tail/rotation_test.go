@@ -2,7 +2,6 @@ package tail
 
 import (
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 )
 
@@ -21,7 +19,7 @@ func TestFileIsKnownWhateverItsNameTimeOrCompression(t *testing.T) {
 		f.Add(live+".2", "a\n")
 		f.Add(live+".1", "b\n")
 		f.Add(live, "c\n")
-		pos := f.expect(Position{}, "c")
+		pos := f.expect("", "c")
 		f.moveAside()
 		f.Add(live, "")
 		f.Touch(live + ".3")
@@ -45,7 +43,7 @@ func TestCheckpointThatEveryFileMatches(t *testing.T) {
 			inFolder(t, func(f *folder) {
 				f.Add(live+".1", start+"older\n")
 				f.Add(live, start)
-				pos := f.expect(Position{}, head...)
+				pos := f.expect("", head...)
 				after := f.follow()
 				f.Add(live, "a\n")
 				f.CopyTruncate(start + "b\n")
@@ -59,7 +57,7 @@ func TestCheckpointThatEveryFileMatches(t *testing.T) {
 func TestCopyWithoutTruncationRepeatsNothing(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "a\n")
-		pos := f.expect(Position{}, "a")
+		pos := f.expect("", "a")
 		f.Add(live+".1", "a\n")
 		f.Add(live, "b\n")
 		f.expect(pos, "b")
@@ -71,7 +69,7 @@ func TestStartPositionInACompressedFile(t *testing.T) {
 		f.Add(live+".5", "older\n")
 		f.Add(live, "")
 		f.Compress(live+".5", ".gz")
-		pos := f.expect(f.expect(Position{}))
+		pos := f.expect(f.expect(""))
 		f.Add(live, "a\n")
 		f.moveAside()
 		f.Compress(live+".1", ".gz")
@@ -84,7 +82,7 @@ func TestStartPositionInACompressedFile(t *testing.T) {
 func TestOrdinaryLogrotateRepeatsNothing(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "")
-		pos, after := f.expect(Position{}), f.follow()
+		pos, after := f.expect(""), f.follow()
 		var want []string
 		for n := range 6 {
 			want = append(want, fmt.Sprint(n))
@@ -134,7 +132,7 @@ func TestLaterFileIsSentOrRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inFolder(t, func(f *folder) {
 				f.Add(live, "a\n")
-				pos := f.expect(Position{}, "a")
+				pos := f.expect("", "a")
 				tc.rotate(f)
 				f.Add(live, "c\n")
 				if tc.refusal != "" {
@@ -184,7 +182,7 @@ func TestLinkThatIsRepointedTwice(t *testing.T) {
 			}
 			point("01", "older\n")
 			point("02", "a\n")
-			pos := f.expect(Position{}, "a")
+			pos := f.expect("", "a")
 			after := f.follow()
 			point("03", "b\n")
 			point("04", "c\n")
@@ -194,10 +192,13 @@ func TestLinkThatIsRepointedTwice(t *testing.T) {
 	}
 }
 
-func TestFollowRefusesLinesThatEndInCRAlone(t *testing.T) {
+func TestUnfinishedLineWithAReturnWaitsForItsNewline(t *testing.T) {
 	inFolder(t, func(f *folder) {
-		f.Add(live, "a\rb\rc\r")
-		assert.ErrorIs(f, f.follow()(time.Second).err, lines.ErrUnreadable)
+		f.Add(live, "10%\r20%")
+		after := f.follow()
+		require.Empty(f, after(time.Minute).texts)
+		f.Add(live, "\r100%\n")
+		assert.Equal(f, []string{"10%\r20%\r100%"}, after(time.Minute).texts)
 	})
 }
 
@@ -208,14 +209,14 @@ func TestShuffledTimesLoseNothing(t *testing.T) {
 		inFolder(t, func(f *folder) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			f.Add(live, "")
-			pos, sent := f.expect(Position{}), map[string]bool{}
+			pos, sent := f.expect(""), map[string]bool{}
 			resume := func(limit int) int {
 				r := f.read(pos, false, func(r run) {
 					if len(r.texts) > 0 && len(r.texts) <= limit {
 						pos, sent[r.texts[len(r.texts)-1]] = r.pos, true
 					}
 				})
-				require.ErrorIs(f, r.err, io.EOF, "seed %d", seed)
+				require.NoError(f, r.err, "seed %d", seed)
 				return len(r.texts)
 			}
 			const count = 6
@@ -249,7 +250,7 @@ func TestFilesThatAreAlikeAreAllSent(t *testing.T) {
 			inFolder(t, func(f *folder) {
 				f.Add(live+".1", text(0))
 				f.Add(live, text(1))
-				first := f.readAll(Position{})
+				first := f.readAll("")
 				for n := 2; n < 5; n++ {
 					f.Rotate(text(n))
 					f.Compress(live+".2", ".gz")
@@ -267,7 +268,7 @@ func TestCopiesWithLongHolesAreToldApart(t *testing.T) {
 		hole := strings.Repeat("\x00", 200<<10)
 		f.Add(live+".1", hole+"older\n")
 		f.Add(live, "")
-		pos := f.expect(Position{})
+		pos := f.expect("")
 		f.Replace(live+".1", hole+"newer\n")
 		f.expect(pos, "newer")
 	})
@@ -277,12 +278,12 @@ func TestFolderThatIsAddedLaterBringsNoOlderFiles(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add("old/"+live+".2", "older\n")
 		f.Add(live, "a\n")
-		pos := f.expect(Position{}, "a")
+		pos := f.expect("", "a")
 		f.Add(live, "b\n")
 		f.Rename(live, "old/"+live+".1")
 		f.Add(live, "c\n")
 		f.expectRefusal(pos, "name the folder")
-		f.cfg.Folders = []string{f.Path("old")}
+		f.cfg.RotatedDirs = []string{f.Path("old")}
 		f.expect(f.expect(pos, "b", "c"))
 	})
 }
@@ -290,7 +291,7 @@ func TestFolderThatIsAddedLaterBringsNoOlderFiles(t *testing.T) {
 func TestDamagedFileIsWaitedForAndThenALoss(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "a\n")
-		pos := f.expect(Position{}, "a")
+		pos := f.expect("", "a")
 		f.Rotate("")
 		f.Shift(live, 9)
 		packed := logtest.Pack(f, ".gz", "b\n")
@@ -311,7 +312,7 @@ func TestDamagedFileIsWaitedForAndThenALoss(t *testing.T) {
 func TestQuietLogOutlivesItsLastFile(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "a\n")
-		pos := f.expect(Position{}, "a")
+		pos := f.expect("", "a")
 		f.Rotate("")
 		pos = f.expect(pos)
 		f.Remove(live + ".1")
@@ -324,7 +325,7 @@ func TestQuietLogOutlivesItsLastFile(t *testing.T) {
 func TestCheckpointAtAHeaderWhoseFileIsGoneWarns(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "head\n")
-		pos := f.expect(Position{}, "head")
+		pos := f.expect("", "head")
 		f.Replace(live, "head\nb\n")
 		f.expect(pos, "b")
 		assert.Contains(f, f.Logged(), "whatever else it had is not sent")
@@ -334,8 +335,7 @@ func TestCheckpointAtAHeaderWhoseFileIsGoneWarns(t *testing.T) {
 func TestFileRestoredAsAdvisedHidesNoLaterOneFromAHeader(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "a\nb\nc\n")
-		header, err := ParsePosition(f.readAll(Position{}).ids[1])
-		require.NoError(f, err)
+		header := f.readAll("").ids[1]
 		f.Add(live+".1", "d\n")
 		f.Replace(live, "e\n")
 		f.expectRefusal(header, live+".old")
@@ -347,7 +347,7 @@ func TestFileRestoredAsAdvisedHidesNoLaterOneFromAHeader(t *testing.T) {
 func TestSameLinesAfterEachCopytruncateAreSent(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "start\nok\n")
-		pos, after := f.expect(Position{}, "start", "ok"), f.follow()
+		pos, after := f.expect("", "start", "ok"), f.follow()
 		for n := 2; n < 5; n++ {
 			f.CopyTruncate("start\nok\n")
 			pos = f.expect(f.expect(pos, "start", "ok"))
