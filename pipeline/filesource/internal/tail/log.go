@@ -196,7 +196,10 @@ func (l *Log) mayPark(s step, began time.Time) bool {
 	case set == nil:
 		return false
 	case s.action == idle:
-		return len(l.files.nameless) == 0 && time.Since(began) >= maxPollInterval && set.IsCrowded()
+		// A deleted file cannot be opened again, so its writer gets time to finish.
+		return time.Since(began) >= maxPollInterval && set.IsCrowded() && !slices.ContainsFunc(l.table.rows, func(r row) bool {
+			return r.file != nil && r.file.nameless && (r.Partial || time.Since(r.changed) < goneAfter)
+		})
 	case s.action == read || l.table.hasLive || !l.cfg.Follow && l.Unread() > 0:
 		return false
 	case s.action != end && !slices.ContainsFunc(l.table.rows, func(r row) bool { return !r.finished && r.file == nil }) || !set.IsAway():
