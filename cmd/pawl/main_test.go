@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawl/pawl/cmd/pawl/internal/clitest"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 )
 
@@ -27,7 +28,7 @@ func TestMistypedCommandGetsASuggestion(t *testing.T) {
 }
 
 func TestStreamsPrepareAndRebindARelay(t *testing.T) {
-	t.Chdir(t.TempDir())
+	clitest.InNewFolder(t)
 	const relay = "relay --topic t --embedded --stream s "
 	type entry struct {
 		Destination, Position string
@@ -56,6 +57,6 @@ func TestStreamsPrepareAndRebindARelay(t *testing.T) {
 	_, stderr := pawl(t, exit.Failure, relay+"new.txt")
 	require.Regexp(t, `old\.txt.*new\.txt`, stderr)
 	pawl(t, exit.OK, "streams reset s --source new.txt --keep-position")
-	pawl(t, exit.OK, relay+"new.txt")
-	require.Equal(t, first.Position, stored().Position)
+	stdout, _ := pawl(t, exit.OK, relay+"new.txt")
+	require.Contains(t, stdout, ": 0 records")
 }

@@ -12,12 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/pawl/pawl/cmd/pawl/internal/clitest"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 )
 
 // newBroker returns the flags that lead to a topic in a new cluster, from a new working folder with an input file.
 func newBroker(t *testing.T, input string, opts ...kfake.Opt) (broker *kfake.Cluster, flags string) {
-	t.Chdir(t.TempDir())
+	clitest.InNewFolder(t)
 	require.NoError(t, os.WriteFile("in", []byte(input), 0o600))
 	broker, err := kfake.NewCluster(append(opts, kfake.NumBrokers(1), kfake.SeedTopics(1, "t"))...)
 	require.NoError(t, err)
@@ -54,8 +55,8 @@ func TestFatalErrorIsPrintedOnceAndNamesFlags(t *testing.T) {
 }
 
 func TestEveryLogLineCanBeJSON(t *testing.T) {
-	_, flags := newBroker(t, "a\n\xff\n")
-	_, stderr := pawl(t, exit.Failure, "relay in --log-format json --listen 127.0.0.1:0"+flags)
+	_, flags := newBroker(t, `{"id":1}`+"\nno key\n")
+	_, stderr := pawl(t, exit.Failure, "relay in --key id --log-format json --listen 127.0.0.1:0"+flags)
 	var last struct {
 		Level, Code, Error string
 		Status             int `json:"exit_status"`
@@ -69,9 +70,9 @@ func TestEveryLogLineCanBeJSON(t *testing.T) {
 }
 
 func TestSummaryOfARunThatRecovered(t *testing.T) {
-	broker, flags := newBroker(t, "a\nb\n\xff\n")
+	broker, flags := newBroker(t, `{"id":1}`+"\n"+`{"id":2}`+"\nno key\n")
 	broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.UnknownServerError, Count: 1})
-	stdout, _ := pawl(t, exit.OK, "relay in --dead-letter dead --engine sarama"+flags)
+	stdout, _ := pawl(t, exit.OK, "relay in --key id --dead-letter dead --engine sarama"+flags)
 	assert.Regexp(t, `^in finished: \d dead letters?, \d records acknowledged .* 1 restart`, stdout)
 	assert.NotContains(t, stdout, "unconfirmed")
 }

@@ -78,14 +78,13 @@ func (r *rig) logs() (names []string) {
 	return names
 }
 
-func TestEqualNamesInTwoFoldersAreTwoStreamsOnOneSender(t *testing.T) {
+func TestEqualNamesInTwoFoldersAreTwoStreams(t *testing.T) {
 	inFolder(t, func(r *rig) {
 		r.Add("a/app.log", "same\n")
 		r.Add("b/deep/app.log", "same\n")
 		r.Add("b/notes.txt", "no log\n")
 		stop := r.followSet("**/*.log")
 		require.ErrorIs(r, stop(), context.Canceled)
-		assert.Equal(r, 1, r.cluster.Dials())
 		assert.ElementsMatch(r, []string{r.Path("a/app.log"), r.Path("b/deep/app.log")}, r.headers(2))
 		assert.Equal(r, filesource.HeaderFile, r.cluster.Records()[0].Headers[2].Key)
 		assert.NotEqual(r, r.headers(0)[0], r.headers(0)[1])

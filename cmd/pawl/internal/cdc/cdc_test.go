@@ -16,7 +16,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestUsageMistakes(t *testing.T) {
-	t.Chdir(t.TempDir())
+	clitest.InNewFolder(t)
 	const database = "--postgres postgres://app:secret@127.0.0.1:1/shop"
 	const valid = database + " --topic-prefix shop --embedded "
 	for args, want := range map[string]string{

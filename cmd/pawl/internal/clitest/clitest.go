@@ -37,3 +37,9 @@ func HangUpAddress(t *testing.T) string {
 	})
 	return listener.Addr().String()
 }
+
+// InNewFolder gives the test a working folder and a default state folder of its own.
+func InNewFolder(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
+}

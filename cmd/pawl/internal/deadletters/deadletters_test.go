@@ -32,7 +32,7 @@ type scene struct {
 }
 
 func newScene(t *testing.T) scene {
-	t.Chdir(t.TempDir())
+	clitest.InNewFolder(t)
 	broker, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "orders"), kfake.SeedTopics(3, "dead"))
 	require.NoError(t, err)
 	t.Cleanup(broker.Close)

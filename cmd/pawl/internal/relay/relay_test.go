@@ -16,9 +16,8 @@ import (
 )
 
 func TestRelayRefusesBadArgumentsBeforeAnyEffect(t *testing.T) {
-	t.Chdir(t.TempDir())
+	clitest.InNewFolder(t)
 	t.Setenv("PAWL_SASL_PASSWORD", "")
-	t.Setenv("XDG_STATE_HOME", t.TempDir())
 	require.NoError(t, os.WriteFile("in", []byte("a\n"), 0o600))
 	const embedded = "relay in --topic t --embedded "
 	remote := "relay in --topic t --max-restarts 0 --brokers " + clitest.HangUpAddress(t) + " "
@@ -74,7 +73,7 @@ func TestDefaultStreamIDIsKept(t *testing.T) {
 }
 
 func TestVerifyGoesOnPastALogThatWasSentAndDeleted(t *testing.T) {
-	t.Chdir(t.TempDir())
+	clitest.InNewFolder(t)
 	for _, dir := range []string{"logs/x", "logs/y"} {
 		require.NoError(t, os.MkdirAll(dir, 0o700))
 		require.NoError(t, os.WriteFile(dir+"/a.log", []byte("a\n"), 0o600))

@@ -13,7 +13,7 @@ import (
 )
 
 func TestStateNeverPrintsThePassword(t *testing.T) {
-	t.Chdir(t.TempDir())
+	clitest.InNewFolder(t)
 	address := clitest.HangUpAddress(t)
 	for state, status := range map[string]int{
 		"postgres://me:s3cret@ADDRESS/db":                                      exit.Failure,

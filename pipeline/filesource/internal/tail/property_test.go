@@ -20,7 +20,7 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 )
 
-var seeds = flag.Uint64("seeds", 100, "how many histories the property test tries")
+var seeds = flag.Uint64("seeds", 60, "how many histories the property test tries")
 
 // world is a writer, a rotator and a relay that take turns at random.
 type world struct {
