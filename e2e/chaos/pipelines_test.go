@@ -19,6 +19,7 @@ import (
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/internal/testsupport/pawltest"
+	"github.com/pawl/pawl/pipeline/filesource"
 )
 
 // pipelineKinds has each kind's share of the records: for a stream that only ever runs on
@@ -67,7 +68,9 @@ func (r *run) relay(name string, store checkpoint.Store) pipeline {
 	require.NoError(r, err)
 	r.Cleanup(func() { _ = file.Close() })
 	p := r.numbered(name, name, store, pawltest.AppendKey, func(position string) (line int64, err error) {
-		_, err = fmt.Sscanf(position, "v%d:0:%d:", new(int), &line)
+		if position, err = filesource.ShortPosition(position); err == nil {
+			_, err = fmt.Sscanf(position, "v2:0:%d:", &line)
+		}
 		return line, err
 	})
 	p.args = append([]string{"relay", file.Name(), "--follow", "--topic", name, "--key", pawltest.KeyField}, p.args...)

@@ -35,7 +35,7 @@ func TestPositionFormatsAreKept(t *testing.T) {
 	for _, text := range []string{storedVersion2, storedVersion3} {
 		table, err := parsePosition(text)
 		require.NoError(t, err)
-		assert.Equal(t, storedVersion3, table.encode(table.encodeFinished()))
+		assert.JSONEq(t, storedVersion3, table.encode(table.encodeFinished()))
 		short, err := ShortPosition(text)
 		require.NoError(t, err)
 		assert.Equal(t, "v2:2:3:40:000000ff:0123456789ab", short)

@@ -117,7 +117,7 @@ func TestFileThatIsSeenAndThenDeletedIsSentOrALoss(t *testing.T) {
 		f.Rename(live, live+"-20260101")
 		f.Add(live+"-20260102", "c\n")
 		f.Add(live, "d\n")
-		r := f.read(pos, false, func(r run) {
+		r := f.read(pos, false, func(run) {
 			if f.Has(live + "-20260102") {
 				f.Remove(live + "-20260102")
 			}
