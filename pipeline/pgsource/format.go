@@ -41,6 +41,8 @@ type Route struct {
 	// Limit, if set, says why the topic is not a copy of this table alone, with one key for each row:
 	// for instance "other tables share its topic". No key is then deleted from it, nor is it verified.
 	Limit string
+	// MayShare says that the user has chosen Topic. Another table may then have it too, which limits both.
+	MayShare bool
 	// Settings is any text that changes when a setting changes the table's records or keys.
 	// The table is then sent again.
 	Settings string

@@ -2,6 +2,7 @@ package pgformat
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"math/big"
 	"slices"
@@ -75,6 +76,48 @@ func appendUnscaled(to, text []byte, scale int) []byte {
 		data = data[1:]
 	}
 	return appendBase64(to, data)
+}
+
+// paddedDecimal returns the appender for a decimal as a number, with at least so many decimals.
+func paddedDecimal(scale int) appender {
+	return func(to, text []byte) []byte {
+		if isSpecial(text) {
+			return appendString(to, text)
+		}
+		_, fraction, found := bytes.Cut(text, []byte("."))
+		if to = append(to, text...); !found && scale > 0 {
+			to = append(to, '.')
+		}
+		for range scale - len(fraction) {
+			to = append(to, '0')
+		}
+		return to
+	}
+}
+
+var specialDecimals = map[string]string{"NaN": `"NAN"`, "Infinity": `"POSITIVE_INFINITY"`, "-Infinity": `"NEGATIVE_INFINITY"`}
+
+// decimalString returns the appender that quotes what number writes, and has Debezium's names for what is no number.
+func decimalString(number appender) appender {
+	number = quoted(number)
+	return func(to, text []byte) []byte {
+		if isSpecial(text) {
+			return append(to, cmp.Or(specialDecimals[string(text)], `""`)...)
+		}
+		return number(to, text)
+	}
+}
+
+// decimalDouble returns the appender for the double that is nearest to what number writes.
+func decimalDouble(number appender) appender {
+	double := javaFloat(64)
+	return func(to, text []byte) []byte {
+		if isSpecial(text) {
+			return double(to, text)
+		}
+		written := number(to, text)
+		return double(written[:len(to)], written[len(to):])
+	}
 }
 
 // checkFinite takes a decimal, or an array of them.

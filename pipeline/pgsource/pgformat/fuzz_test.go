@@ -12,6 +12,11 @@ import (
 	"github.com/pawl/pawl/pipeline/pgsource"
 )
 
+var someTypes = []Types{
+	{}, {Decimals: DecimalsDouble, Times: TimesISO, Binary: BinaryHex, IntervalStrings: true, HstoreMaps: true},
+	{Decimals: DecimalsString, Times: TimesNanoseconds, Binary: BinaryURLSafe}, {Times: TimesConnect, decimalNumbers: true},
+}
+
 // A column's default can be any text, whatever its type, so no parser may panic or hang.
 func FuzzEveryType(f *testing.F) {
 	for _, seed := range []string{
@@ -30,8 +35,11 @@ func FuzzEveryType(f *testing.F) {
 			}
 			scalar := builtin(name, modifier)
 			for _, of := range []pgsource.Type{scalar, {Element: &scalar, Delimiter: ','}} {
-				plain, _ := plainMapping(of)
-				appenders, columns = append(appenders, debeziumMapping(of).append, plain), append(columns, pgsource.Column{Type: of})
+				appenders, columns = append(appenders, plainMapping(of).append), append(columns, pgsource.Column{Type: of})
+				for _, types := range someTypes {
+					m, _ := types.mapping(of)
+					appenders = append(appenders, m.append)
+				}
 			}
 		}
 	}

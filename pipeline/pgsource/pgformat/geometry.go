@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"strconv"
+	"strings"
 )
 
 // The kinds of shape in the well-known binary format (WKB).
@@ -74,4 +75,32 @@ func shape(name string) appender {
 		}
 		return append(to, `"}}`...)
 	}
+}
+
+func geometricMapping(name string, _ int32) (m mapping, found bool) {
+	geometry := func(f appender, logical, zero string, fields ...string) mapping {
+		return structMapping(f, "io.debezium.data.geometry."+logical, "Geometry ("+strings.ToUpper(logical)+")", zero, fields...)
+	}
+	double := func(name string) string { return field("double", false, name) }
+	srid := func() string { return field("int32", true, "srid") }
+	point := func() mapping {
+		return geometry(appendPoint, "Point", "", double("x"), double("y"), field("bytes", true, "wkb"), srid())
+	}
+	switch name {
+	case "point":
+		return point(), true
+	case "line":
+		m = geometry(appendLine, "Line", "{0,1,0}", double("a"), double("b"), double("c"))
+	case "circle":
+		m = geometry(appendCircle, "Circle", "", point().json(false, "", "center"), double("radius"))
+	case "lseg", "path", "box", "polygon":
+		zero := map[string]string{"lseg": "0,0,1,0", "path": "0,0,1,0", "box": "0,0,1,1", "polygon": "0,0,1,0,0,1"}[name]
+		m = geometry(shape(name), "Geometry", zero, field("bytes", false, "wkb"), srid(), mapSchema(false).json(true, "", "extensions"))
+		m.version, m.doc, m.zero = 2, "Geometry", strings.Replace(m.zero, `,"closed":"false"`, "", 1)
+		m.unavailable = `{"wkb":` + unavailableBytes + `,"srid":null,"extensions":null}`
+	default:
+		return m, false
+	}
+	m.optional = true
+	return m, true
 }

@@ -6,8 +6,8 @@ import (
 	"encoding/hex"
 	"math"
 	"strconv"
-	"unicode/utf16"
-	"unicode/utf8"
+
+	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
 )
 
 // appender appends the JSON for a value in PostgreSQL's text form.
@@ -22,47 +22,11 @@ func appendBool(to, text []byte) []byte {
 	return strconv.AppendBool(to, len(text) > 0 && (text[0] == 't' || text[0] == '1'))
 }
 
-// escapes has 0 for a byte that stands for itself in a string, and otherwise the letter after its backslash.
-var escapes = func() (table [256]byte) {
-	for c := range table {
-		if c < ' ' || c >= 0xf0 {
-			table[c] = 'u'
-		}
-	}
-	table['"'], table['\\'], table['\b'], table['\t'], table['\n'], table['\f'], table['\r'] = '"', '\\', 'b', 't', 'n', 'f', 'r'
-	return table
-}()
+func appendString(to, text []byte) []byte { return jsonscan.AppendString(to, text) }
 
-// appendString escapes as Kafka Connect does, with surrogate pairs beyond U+FFFF.
-func appendString(to, text []byte) []byte {
-	to = append(to, '"')
-	start := 0
-	for i := 0; i < len(text); i++ {
-		letter := escapes[text[i]]
-		if letter == 0 {
-			continue
-		}
-		to = append(to, text[start:i]...)
-		switch r, size := utf8.DecodeRune(text[i:]); {
-		case letter != 'u':
-			to = append(to, '\\', letter)
-		case r > 0xffff:
-			high, low := utf16.EncodeRune(r)
-			to, i = appendCodeUnit(appendCodeUnit(to, high), low), i+size-1
-		default:
-			to = appendCodeUnit(to, r)
-		}
-		start = i + 1
-	}
-	return append(append(to, text[start:]...), '"')
-}
+func textOf(value []byte) []byte { return jsonscan.AppendText([]byte{}, value) }
 
-func appendCodeUnit(to []byte, r rune) []byte {
-	const digits = "0123456789ABCDEF"
-	return append(to, '\\', 'u', digits[r>>12&15], digits[r>>8&15], digits[r>>4&15], digits[r&15])
-}
-
-func quote(text string) string { return string(appendString(nil, []byte(text))) }
+func quote(text string) string { return string(jsonscan.AppendString(nil, []byte(text))) }
 
 func appendBase64(to, data []byte) []byte {
 	return append(base64.StdEncoding.AppendEncode(append(to, '"'), data), '"')
@@ -78,6 +42,27 @@ func appendBytea(to, text []byte) []byte {
 		to, text = base64.StdEncoding.AppendEncode(to, piece[:n]), text[size:]
 	}
 	return append(to, '"')
+}
+
+func appendURLSafe(to, text []byte) []byte {
+	start := len(to)
+	to = appendBytea(to, text)
+	for i := start; i < len(to); i++ {
+		switch to[i] {
+		case '+':
+			to[i] = '-'
+		case '/':
+			to[i] = '_'
+		}
+	}
+	return to
+}
+
+func appendHex(to, text []byte) []byte { return appendString(to, bytes.TrimPrefix(text, []byte(`\x`))) }
+
+// quoted returns the appender that writes as a string what f writes, which needs no escapes.
+func quoted(f appender) appender {
+	return func(to, text []byte) []byte { return append(f(append(to, '"'), text), '"') }
 }
 
 // isSpecial reports whether a number's text is NaN or an infinity.

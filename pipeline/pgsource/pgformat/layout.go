@@ -1,11 +1,13 @@
 package pgformat
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf16"
 
+	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/pipeline/pgsource"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 )
@@ -15,7 +17,7 @@ import (
 func Topic(prefix string, table pgsource.TableName) string {
 	var topic strings.Builder
 	for _, c := range utf16.Encode([]rune(prefix + "." + table.Schema + "." + table.Name)) {
-		if c != '.' && c != '-' && c-'0' > 9 && c|0x20-'a' >= 26 {
+		if c != '.' && c != '-' && !isDigit(c) && !isLetter(c) {
 			c = '_'
 		}
 		topic.WriteByte(byte(c))
@@ -23,116 +25,285 @@ func Topic(prefix string, table pgsource.TableName) string {
 	return topic.String()
 }
 
-// layout has all that can be worked out once for a table, so that a row is only appended.
+// opTombstone stands for the record that follows a delete.
+const opTombstone pgsource.Op = 'x'
+
+// ops are the kinds of record that a table has.
+var ops = [...]pgsource.Op{pgsource.OpRead, pgsource.OpInsert, pgsource.OpUpdate, pgsource.OpDelete, opTombstone, pgsource.OpTruncate}
+
+// record describes one kind of a table's records. It is what a step rewrites.
+type record struct {
+	op      pgsource.Op
+	dropped bool
+	// topic is the topic. If the row chooses it, topicFrom is that column, topic is for a row that
+	// has no value there, and renames turn either into the topic.
+	topic     string
+	topicFrom *node
+	renames   []func(string) string
+	// key and value are nil if the record has neither the thing nor a schema for it.
+	key, value *node
+	// A header with the other key is left out unless the key has changed.
+	headers   []*node
+	timestamp *node
+	// isTombstone, if set, reports that an event's record has no value after all.
+	isTombstone func(e *event) bool
+	// envelope says that the value is still Debezium's envelope.
+	envelope bool
+
+	output
+}
+
+// layout describes a table's records.
 type layout struct {
-	table   *pgsource.Table
-	topic   string
-	columns []column
-	checked []int // the columns that have a check
-
-	// For Debezium: what comes before a key and a value, and the parts of "source" that
-	// stand on either side of its times.
-	keyHead, valueHead string
-	database, names    string
+	config *Config
+	table  *pgsource.Table
+	// key has the columns of Debezium's key, before any step.
+	key                    []int
+	keyFields, valueFields []*node
+	rows                   [sides]*node
+	records                [len(ops)]record
+	checked                []*column
+	route                  pgsource.Route
+	reading                reading
+	onUpdate               func() error // is called for an update that is dropped
+	leftOut, masked        []string     // for Describe
 }
 
-type column struct {
-	label  string // "name":
-	append appender
-	read   reader
-	check  func(text []byte) string
-	// The JSON for a value that is Unchanged or Unknown. A column with no unknown is left out.
-	unchanged, unknown string
+func (l *layout) record(op pgsource.Op) *record { return &l.records[slices.Index(ops[:], op)] }
+
+func (l *layout) columnName(i int) string {
+	return sqlname.Display(l.table.Schema, l.table.Name, l.table.Columns[i].Name)
 }
 
-// layouts holds the latest layout of each table.
-type layouts struct {
-	build  func(*pgsource.Table) *layout
-	last   *layout
-	byName map[pgsource.TableName]*layout
+func (l *layout) refuse(err error) error {
+	return fault.Fatal("postgres_setup", fmt.Errorf("%w: table %s: %w", pgsource.ErrSetup, sqlname.Display(l.table.Schema, l.table.Name), err))
 }
 
-// maxLayouts keeps tables that come and go from filling memory.
-const maxLayouts = 1 << 14
-
-func (ls *layouts) of(t *pgsource.Table) *layout {
-	if ls.last != nil && ls.last.table == t {
-		return ls.last
-	}
-	if ls.last = ls.byName[t.TableName]; ls.last == nil || ls.last.table != t {
-		if ls.byName == nil || len(ls.byName) >= maxLayouts {
-			ls.byName = map[pgsource.TableName]*layout{}
+func (c *Config) layout(t *pgsource.Table) (*layout, error) {
+	l := &layout{config: c, table: t, key: t.Key, route: pgsource.Route{Settings: c.name}}
+	for _, stage := range []func() error{l.describeColumns, l.describeRecords, l.checkKey} {
+		if err := stage(); err != nil {
+			return nil, l.refuse(err)
 		}
-		ls.last = ls.build(t)
-		ls.byName[t.TableName] = ls.last
 	}
-	return ls.last
+	l.describeRoute()
+	return l, nil
+}
+
+func (l *layout) describeColumns() (err error) {
+	if l.config.KeyColumns != nil {
+		if l.key, err = l.config.KeyColumns(l.table); err != nil {
+			return err
+		}
+	}
+	for _, i := range l.key {
+		n, _ := l.describeColumn(i, l.config.Key)
+		if n == nil || l.config.KeyColumns != nil && unlikeDebezium(l.table.Columns[i].Type) {
+			return fmt.Errorf("its key would not have Debezium's bytes, because of the type of %s", l.columnName(i))
+		}
+		l.keyFields = append(l.keyFields, n)
+	}
+	for i, c := range l.table.Columns {
+		n, m := l.describeColumn(i, l.config.Value)
+		if n == nil {
+			l.leftOut = append(l.leftOut, c.Name)
+			continue
+		}
+		if other := slices.IndexFunc(l.valueFields, func(f *node) bool { return f.field == n.field }); other >= 0 {
+			return fmt.Errorf("the columns %s and %s would both be the field %s", l.columnName(l.valueFields[other].column.index), l.columnName(i), n.field)
+		}
+		if err := l.mask(n, m); err != nil {
+			return err
+		}
+		l.valueFields = append(l.valueFields, n)
+	}
+	return nil
+}
+
+// describeColumn returns nil for a column that is left out.
+func (l *layout) describeColumn(i int, converter Converter) (*node, mapping) {
+	c, types := l.table.Columns[i], l.config.Types
+	types.decimalNumbers = converter.decimalNumbers
+	n := &node{field: l.config.FieldNames.adjust(c.Name, false), column: &column{index: i, null: "null"}, ofRow: true}
+	m, known := types.mapping(c.Type)
+	switch {
+	case l.config.mapping != nil:
+		m = l.config.mapping(c.Type)
+	case !known:
+		return nil, m
+	default:
+		if n.defaultValue, n.column.unknown = m.defaultOf(c), "null"; c.NotNull {
+			n.column.unknown = cmp.Or(n.defaultValue, m.zero)
+		}
+	}
+	if converter.hasSchemas() && m.kind == "array" {
+		m.check = checkFlat(m.check)
+	}
+	n.schema, n.optional = m.schema, !c.NotNull || m.optional
+	n.column.append, n.column.read, n.column.check, n.column.unchanged = m.append, m.read, m.check, cmp.Or(m.unavailable, m.zero)
+	return n, m
+}
+
+func rowOf(name string, s side, columns []*node) *node {
+	row := structOf(name)
+	for _, c := range columns {
+		row.fields = append(row.fields, c.with(func(c *node) { c.side = s }))
+	}
+	row.side, row.ofRow = s, true
+	return row
+}
+
+// describeRecords describes what Debezium makes, and applies the steps to that.
+func (l *layout) describeRecords() error {
+	c := l.config
+	topic := Topic(c.Prefix, l.table.TableName)
+	name := func(suffix string) string { return c.SchemaNames.adjust(topic+suffix, true) }
+	var keys [sides]*node
+	rows := &l.rows
+	for s := range sides {
+		missing := func(e *event) bool { return e.rows[s] == nil }
+		if s != otherKey {
+			rows[s] = rowOf(name(".Value"), s, l.valueFields)
+			rows[s].field, rows[s].optional, rows[s].absent = [...]string{"before", "after"}[s], true, missing
+		}
+		if len(l.key) > 0 {
+			if keys[s] = rowOf(name(".Key"), s, l.keyFields); s == otherKey {
+				keys[s].absent = missing
+			}
+		}
+	}
+	for i, op := range ops {
+		r := &l.records[i]
+		*r = record{op: op, topic: topic, dropped: slices.Contains(c.Skip, op)}
+		switch op {
+		case opTombstone:
+			r.dropped = c.NoTombstones || slices.Contains(c.Skip, pgsource.OpDelete)
+			fallthrough
+		case pgsource.OpDelete:
+			if r.key = keys[before]; r.key != nil {
+				r.headers = []*node{keys[otherKey].as("__debezium.newkey")}
+			}
+		case pgsource.OpInsert:
+			if r.key = keys[after]; r.key != nil {
+				r.headers = []*node{keys[otherKey].as("__debezium.oldkey")}
+			}
+		case pgsource.OpRead, pgsource.OpUpdate:
+			r.key = keys[after]
+		}
+		if r.envelope = op != opTombstone; r.envelope {
+			r.value = l.envelope(op)
+		}
+		if err := l.applySteps(r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *layout) envelope(op pgsource.Op) *node {
+	c := l.config
+	envelope := structOf(c.SchemaNames.adjust(Topic(c.Prefix, l.table.TableName)+".Envelope", true),
+		l.rows[before], l.rows[after], sourceBlock(c.Prefix, l.table, op), transactionBlock,
+		constant("op", false, string(op)), madeAt("ts_ms", 0), madeAt("ts_us", 3), madeAt("ts_ns", 6))
+	envelope.version = 2
+	return envelope
+}
+
+func (l *layout) applySteps(r *record) error {
+	for _, step := range l.config.Steps {
+		if r.dropped {
+			return nil
+		}
+		if err := step.apply(l, r); err != nil {
+			return err
+		}
+	}
+	if r.dropped {
+		return nil
+	}
+	for _, root := range append([]*node{r.key, r.value}, r.headers...) {
+		root.walk(func(n *node) {
+			if n.column != nil && n.column.check != nil && !slices.Contains(l.checked, n.column) {
+				l.checked = append(l.checked, n.column)
+			}
+		})
+	}
+	return l.checkOutput(r)
+}
+
+func subset(a, b []int) bool {
+	return !slices.ContainsFunc(a, func(i int) bool { return !slices.Contains(b, i) })
+}
+
+// keyColumns returns the columns that are left in the key after the steps.
+func (l *layout) keyColumns() (columns []int) {
+	l.record(pgsource.OpRead).key.walk(func(n *node) {
+		if n.column != nil {
+			columns = append(columns, n.column.index)
+		}
+	})
+	return columns
+}
+
+func (l *layout) sendsDeletes() bool {
+	return !l.record(pgsource.OpDelete).dropped || !l.record(opTombstone).dropped
+}
+
+// checkKey refuses a key that the log does not have for a deleted row, since its delete would get another one.
+func (l *layout) checkKey() error {
+	if t := l.table; l.sendsDeletes() && len(t.Key) > 0 && !t.FullIdentity && !subset(l.key, t.Key) {
+		return fmt.Errorf("its key has a column that is not in its replica identity, so a delete would get a wrong key; run: ALTER TABLE %s REPLICA IDENTITY FULL;",
+			sqlname.Quote(t.Schema, t.Name))
+	}
+	return nil
+}
+
+// describeRoute says what repair and verification can make of the records.
+func (l *layout) describeRoute() {
+	c, read, key := l.config, l.record(pgsource.OpRead), l.keyColumns()
+	limit := func(applies bool, why string) {
+		if applies {
+			l.route.Limit = cmp.Or(l.route.Limit, why)
+		}
+	}
+	l.reading.envelope = read.envelope
+	limit(read.topicFrom != nil, "each row chooses its topic")
+	limit(!l.sendsDeletes(), "its deletes are not sent")
+	limit(read.dropped || l.record(pgsource.OpInsert).dropped || l.record(pgsource.OpUpdate).dropped, "some of its changes are not sent")
+	limit(!subset(key, l.table.Key) || !subset(l.table.Key, key), "its records' key is not the table's own")
+	limit(!read.envelope && (read.value == nil || !read.value.ofRow || read.value.side != after), "its records' value is not the row")
+	limit(c.Value.form == formText && read.value != nil && read.value.kind == "struct", "the string converter's values cannot be read back")
+	if read.topicFrom == nil {
+		l.route.Topic = read.topic
+	}
+	// Nothing is added for the defaults, nor for a column by itself, since adding one alters no row.
+	if c.Types != (Types{}) || c.FieldNames != "" || c.SchemaNames != "" || !slices.Equal(l.key, l.table.Key) {
+		l.route.Settings += fmt.Sprint(c.Types, c.FieldNames, c.SchemaNames, len(l.key))
+	}
+	if l.route.Settings += c.Key.name + c.Value.name; c.Key.hasSchemas() && read.key != nil {
+		l.route.Settings += read.key.schemaJSON("") // a key's bytes depend on it
+	}
 }
 
 // screen rejects a change with a value that the format cannot hold, and returns its old row. In
 // the old row of a table with a key such a value is only unknown, or the row could never be corrected.
-func (l *layout) screen(c *pgsource.Change) (before pgsource.Row) {
-	before = c.Before
-	for _, i := range l.checked {
-		var flaw string
-		if before != nil {
-			if flaw = l.columns[i].check(before[i].Text); flaw != "" && len(l.table.Key) > 0 && !slices.Contains(l.table.Key, i) {
-				flaw, before = "", slices.Clone(before)
-				before[i] = pgsource.Value{Kind: pgsource.Unknown}
+func (l *layout) screen(c *pgsource.Change) (old pgsource.Row, rejected bool) {
+	old = c.Before
+	for _, column := range l.checked {
+		i, flaw := column.index, ""
+		if old != nil {
+			if flaw = column.check(old[i].Text); flaw != "" && len(l.key) > 0 && !slices.Contains(l.key, i) {
+				flaw, old = "", slices.Clone(old)
+				old[i] = pgsource.Value{Kind: pgsource.Unknown}
 			}
 		}
 		if c.After != nil && flaw == "" {
-			flaw = l.columns[i].check(c.After[i].Text)
+			flaw = column.check(c.After[i].Text)
 		}
 		if flaw != "" {
-			c.Reject(fmt.Errorf("column %s has %s, which this format cannot hold; correct the row, leave the column out, or use the plain format",
-				sqlname.Display(l.table.Schema, l.table.Name, l.table.Columns[i].Name), flaw))
+			rejected = true
+			c.Reject(fmt.Errorf("column %s has %s, which this format cannot hold; correct the row, leave the column out, or use the plain format", l.columnName(i), flaw))
 		}
 	}
-	return before
-}
-
-// appendRow appends an object, or null for no row.
-func (l *layout) appendRow(to []byte, row pgsource.Row) []byte {
-	if row == nil {
-		return append(to, "null"...)
-	}
-	to = append(to, '{')
-	for i := range row {
-		to = l.columns[i].appendField(to, &row[i])
-	}
-	return closeObject(to)
-}
-
-// appendKey appends an object with the key's columns.
-func (l *layout) appendKey(to []byte, row pgsource.Row) []byte {
-	to = append(to, '{')
-	for _, i := range l.table.Key {
-		to = l.columns[i].appendField(to, &row[i])
-	}
-	return closeObject(to)
-}
-
-// appendField appends a field and a comma.
-func (c *column) appendField(to []byte, v *pgsource.Value) []byte {
-	switch {
-	case v.Kind == pgsource.Present:
-		to = c.append(append(to, c.label...), v.Text)
-	case v.Kind == pgsource.Null:
-		to = append(append(to, c.label...), "null"...)
-	case v.Kind == pgsource.Unchanged:
-		to = append(append(to, c.label...), c.unchanged...)
-	case c.unknown != "":
-		to = append(append(to, c.label...), c.unknown...)
-	default:
-		return to
-	}
-	return append(to, ',')
-}
-
-func closeObject(to []byte) []byte {
-	if to[len(to)-1] == ',' {
-		to = to[:len(to)-1]
-	}
-	return append(to, '}')
+	return old, rejected
 }

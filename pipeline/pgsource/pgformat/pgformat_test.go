@@ -21,6 +21,11 @@ func builtin(name string, modifier int32) pgsource.Type {
 	return pgsource.Type{OID: 1, Name: name, Modifier: modifier}
 }
 
+func debeziumMapping(of pgsource.Type) mapping {
+	m, _ := Types{}.mapping(of)
+	return m
+}
+
 func values(texts ...string) (row pgsource.Row) {
 	for _, text := range texts {
 		row = append(row, pgsource.Value{Kind: pgsource.Present, Text: []byte(text)})
@@ -40,7 +45,14 @@ func narrowInsert() *pgsource.Change {
 }
 
 func encodeAll(t *testing.T, encode pgsource.Encoder, c *pgsource.Change) (records []producer.Record) {
-	require.NoError(t, encode(t.Context(), c, func(r producer.Record) error { records = append(records, r); return nil }))
+	require.NoError(t, encode(t.Context(), c, collect(&records)))
+	return records
+}
+
+func withoutTimes(records []producer.Record) []producer.Record {
+	for i := range records {
+		records[i].Timestamp = time.Time{}
+	}
 	return records
 }
 
@@ -112,7 +124,7 @@ func TestTopicNames(t *testing.T) {
 }
 
 func TestTheOutbox(t *testing.T) {
-	outbox, err := NewOutbox("outbox", Plain("p"), nil)
+	outbox, err := OutboxFormat("outbox", new(PlainFormat("p")), nil)
 	require.NoError(t, err)
 	assert.Equal(t, "p.public.t", encodeAll(t, outbox.Encode, narrowInsert())[0].Topic)
 
@@ -122,13 +134,13 @@ func TestTheOutbox(t *testing.T) {
 	c := &pgsource.Change{Op: pgsource.OpInsert, Table: table, After: values(`\x4869`, "9", "order", "17")}
 	assert.Equal(t, []producer.Record{{
 		Topic: "outbox.event.order", Key: []byte("17"), Value: []byte("Hi"), Headers: []producer.Header{{Key: "id", Value: []byte("9")}},
-	}}, encodeAll(t, outbox.Encode, c))
+	}}, withoutTimes(encodeAll(t, outbox.Encode, c)))
 	c.After[2] = pgsource.Value{}
 	assert.Empty(t, encodeAll(t, outbox.Encode, c)[0].Topic, "the sender refuses it as a bad record")
 	c.Op = pgsource.OpDelete
 	assert.Empty(t, encodeAll(t, outbox.Encode, c))
 
-	_, err = outbox.Routes(&pgsource.Table{TableName: table.TableName, Columns: table.Columns[:3]})
+	_, err = outbox.Route(&pgsource.Table{TableName: table.TableName, Columns: table.Columns[:3]})
 	assert.ErrorIs(t, err, pgsource.ErrSetup)
 	assert.ErrorContains(t, err, "ADD aggregateid")
 }

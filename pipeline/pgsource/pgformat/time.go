@@ -84,10 +84,16 @@ func countDays(text []byte) int64 {
 	return days
 }
 
+// nanosecond stands for that unit where others are given in microseconds.
+const nanosecond = 0
+
 // countClock counts a time in units of so many microseconds.
 func countClock(unit int64) func([]byte) int64 {
 	return func(text []byte) int64 {
 		micros, _ := parseClock(text)
+		if unit == nanosecond {
+			return micros * 1000
+		}
 		return micros / unit
 	}
 }
@@ -97,8 +103,21 @@ func countTimestamp(unit int64) func([]byte) int64 {
 	return func(text []byte) int64 {
 		days, rest := parseDate(text)
 		micros, _ := parseClock(next(rest))
+		if unit == nanosecond {
+			return saturated(days, microsPerDay*1000, micros*1000)
+		}
 		return saturated(days, microsPerDay/unit, micros/unit)
 	}
+}
+
+func checkNanoseconds(text []byte) string {
+	for value := range bytes.SplitSeq(text, []byte(",")) {
+		value = bytes.Trim(value, `{}"`)
+		if n := countTimestamp(nanosecond)(value); len(value) > len("-infinity") && (n == math.MinInt64 || n == math.MaxInt64) {
+			return "a time outside the years 1677 to 2262"
+		}
+	}
+	return ""
 }
 
 // saturated returns a*b + c, or the nearest int64.
@@ -112,9 +131,8 @@ func saturated(a, b, c int64) int64 {
 	return a*b + c
 }
 
-// countInterval returns the microseconds of text like "1 year -2 mons +3 days 04:05:06".
-func countInterval(text []byte) int64 {
-	var months, days, micros int64
+// parseInterval takes text like "1 year -2 mons +3 days 04:05:06".
+func parseInterval(text []byte) (months, days, micros int64) {
 	for len(text) > 0 {
 		n, rest := leadingInt(text)
 		if len(rest) < 2 || rest[0] != ' ' {
@@ -131,11 +149,27 @@ func countInterval(text []byte) int64 {
 		}
 		_, text, _ = bytes.Cut(rest[1:], []byte(" "))
 	}
+	return months, days, micros
+}
+
+func countInterval(text []byte) int64 {
+	months, days, micros := parseInterval(text)
 	const unit = 1800 * microsPerSecond // divides both a month and a day
 	return saturated(months*(microsPerMonth/unit)+days*(microsPerDay/unit), unit, micros)
 }
 
-// zonedTimestamp returns the appender for a timestamptz in UTC, with so many digits after the second.
+func appendISOInterval(to, text []byte) []byte {
+	if isInfinite(text) {
+		return appendString(to, text)
+	}
+	const minute = 60 * microsPerSecond
+	months, days, micros := parseInterval(text)
+	to = fmt.Appendf(to, `"P%dY%dM%dDT%dH%dM`, months/12, months%12, days, micros/minute/60, micros/minute%60)
+	return append(strconv.AppendFloat(to, float64(micros%minute)/microsPerSecond, 'f', -1, 64), 'S', '"')
+}
+
+// zonedTimestamp returns the appender for a timestamptz in UTC, with at least so many digits
+// after the second. It also takes a timestamp or a date.
 func zonedTimestamp(digits int) appender {
 	return func(to, text []byte) []byte {
 		if isInfinite(text) {
@@ -152,10 +186,13 @@ func zonedTimestamp(digits int) appender {
 			to = fmt.Appendf(to, "%+05d", year)
 		}
 		day, rest, _ := bytes.Cut(rest, []byte(" "))
-		clock, _, _ := bytes.Cut(rest, []byte("+"))
+		clock, _, _ := bytes.Cut(bytes.TrimRight(rest, " BC"), []byte("+"))
+		if len(clock) == 0 {
+			return append(append(to, day...), 'Z', '"')
+		}
 		clock, fraction, _ := bytes.Cut(clock, []byte("."))
 		to = append(append(append(to, day...), 'T'), clock...)
-		if digits > 0 {
+		if digits > 0 || len(fraction) > 0 {
 			to = append(append(append(to, '.'), fraction...), "000000"[:max(0, digits-len(fraction))]...)
 		}
 		return append(to, 'Z', '"')
@@ -170,6 +207,11 @@ func appendZonedTime(to, text []byte) []byte {
 		return append(to, `"24:00:00Z"`...)
 	}
 	return time.UnixMicro(micros-offset).UTC().AppendFormat(to, `"15:04:05.999999Z"`)
+}
+
+func appendISOTime(to, text []byte) []byte {
+	micros, _ := parseClock(text)
+	return time.UnixMicro(micros).UTC().AppendFormat(to, `"15:04:05.999999Z"`)
 }
 
 // appendISOTimestamp appends a timestamp or timestamptz as PostgreSQL's to_json does.

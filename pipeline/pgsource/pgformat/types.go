@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"math/big"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/pawl/pawl/pipeline/pgsource"
@@ -14,15 +16,13 @@ import (
 // Unavailable stands for a large value that an update left alone, and that the log omits.
 const Unavailable = "__debezium_unavailable_value"
 
-// mapping is how Debezium sends one type.
+// mapping is how a format sends one type.
 type mapping struct {
+	schema
 	append appender
 	read   reader
 	// check, if set, describes a value that the type cannot hold, and returns "" for any other.
 	check func(text []byte) string
-	// kind is the Connect type and whatever its schema has before "optional", and details is
-	// whatever comes after.
-	kind, details string
 	// zero is the JSON for a NOT NULL column of which the log says nothing, and unavailable
 	// that for an unchanged large value.
 	zero, unavailable string
@@ -32,30 +32,30 @@ type mapping struct {
 	optional bool
 }
 
-func named(name string, parameters ...string) string {
-	details := fmt.Sprintf(`,"name":%q,"version":1`, name)
-	if len(parameters) > 0 {
-		details += `,"parameters":{` + strings.Join(parameters, ",") + "}"
+func stringMapping(f appender, name string, parameters ...string) mapping {
+	m := mapping{schema: textSchema, append: f, read: textOf, zero: `""`, unavailable: quote(Unavailable)}
+	if name != "" {
+		m.schema = named("string", name, parameters...)
 	}
-	return details
+	return m
 }
 
-func stringMapping(f appender, details string) mapping {
-	return mapping{append: f, read: textOf, kind: `"string"`, details: details, zero: `""`, unavailable: quote(Unavailable)}
+func integerMapping(f appender, s schema) mapping {
+	return mapping{schema: s, append: f, read: readInteger, zero: "0", generated: "0"}
 }
 
-func numberMapping(f appender, kind, details string) mapping {
-	return mapping{append: f, read: readInteger, kind: quote(kind), details: details, zero: "0", generated: "0"}
+func floatMapping(f appender, kind string) mapping {
+	return mapping{schema: schema{kind: kind}, append: f, read: readNumber, zero: "0.0", generated: "0"}
 }
 
 var unavailableBytes = string(appendBase64(nil, []byte(Unavailable)))
 
-func bytesMapping(f appender, details, zero string) mapping {
-	return mapping{append: f, kind: `"bytes"`, details: details, zero: zero, unavailable: unavailableBytes}
+func bytesMapping(f appender, s schema, zero string) mapping {
+	return mapping{schema: s, append: f, zero: zero, unavailable: unavailableBytes}
 }
 
-func structMapping(f appender, fields, details, zeroText string) mapping {
-	return mapping{append: f, kind: `"struct","fields":[` + fields + "]", details: details, zero: string(f(nil, []byte(zeroText)))}
+func structMapping(f appender, name, doc, zeroText string, fields ...string) mapping {
+	return mapping{schema: schema{kind: "struct", inner: fieldList(fields...), name: name, version: 1, doc: doc}, append: f, zero: string(f(nil, []byte(zeroText)))}
 }
 
 // firstUserOID is where the ids of what initdb makes end.
@@ -63,173 +63,223 @@ const firstUserOID = 16384
 
 // builtinName keeps a user's type that is named like a built-in one from passing for it.
 func builtinName(t pgsource.Type) string {
-	if t.OID >= firstUserOID && (t.Labels != nil || t.Name != "hstore" && t.Name != "ltree") {
+	if t.OID >= firstUserOID && (t.Labels != nil || t.Name != "hstore" && t.Name != "ltree" && t.Name != "citext") {
 		return ""
 	}
 	return t.Name
 }
 
-func debeziumMapping(t pgsource.Type) mapping {
-	switch name := builtinName(t); {
+// characterTypes are those that JDBC takes for strings.
+var characterTypes = []string{"text", "varchar", "bpchar", "char", "name"}
+
+// otherTextTypes are the rest of those that Debezium sends as PostgreSQL's text.
+var otherTextTypes = []string{
+	"citext", "inet", "cidr", "macaddr", "macaddr8", "int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange",
+}
+
+// unlikeDebezium reports whether Debezium has a form of its own for an extension's type, which pawl sends as text.
+func unlikeDebezium(t pgsource.Type) bool {
+	return slices.Contains([]string{"geometry", "geography", "vector", "halfvec", "sparsevec"}, cmp.Or(t.Element, &t).Name)
+}
+
+// mapping returns how Debezium sends a type. It reports false for one that is left out.
+func (ts Types) mapping(t pgsource.Type) (mapping, bool) {
+	name := builtinName(t)
+	switch {
 	case t.Element != nil:
-		return arrayMapping(t)
+		return ts.arrayMapping(t)
 	case t.Labels != nil:
-		return stringMapping(appendString, named("io.debezium.data.Enum", `"allowed":`+quote(strings.Join(t.Labels, ","))))
+		return stringMapping(appendString, "io.debezium.data.Enum", `"allowed":`+quote(strings.Join(t.Labels, ","))), true
 	case name == "bool", name == "bit" && t.Modifier == 1:
-		return mapping{append: appendBool, read: readBool, kind: `"boolean"`, zero: "false"}
+		return mapping{schema: schema{kind: "boolean"}, append: appendBool, read: readBool, zero: "false"}, true
 	}
-	for _, family := range []func(name string, modifier int32) (mapping, bool){numericMapping, temporalMapping, geometricMapping} {
-		if m, found := family(builtinName(t), t.Modifier); found {
-			return m
+	for _, family := range []func(name string, modifier int32) (mapping, bool){ts.numericMapping, ts.temporalMapping, geometricMapping} {
+		if m, found := family(name, t.Modifier); found {
+			return m, true
 		}
 	}
-	switch builtinName(t) {
+	switch name {
 	case "bytea":
-		m := bytesMapping(appendBytea, "", `""`)
-		m.read = readBytea
-		return m
+		return ts.binaryMapping(), true
 	case "bit", "varbit":
 		length := t.Modifier
 		if length < 0 {
 			length = math.MaxInt32
 		}
-		return bytesMapping(appendBits, named("io.debezium.data.Bits", fmt.Sprintf(`"length":"%d"`, length)), `""`)
+		return bytesMapping(appendBits, named("bytes", "io.debezium.data.Bits", fmt.Sprintf(`"length":"%d"`, length)), `""`), true
 	case "hstore":
-		m := stringMapping(func(to, text []byte) []byte { return appendString(to, appendHstore(nil, text)) }, named("io.debezium.data.Json"))
+		if ts.HstoreMaps {
+			return mapping{schema: mapSchema(true), append: appendHstore, zero: "{}", unavailable: "{" + quote(Unavailable) + ":" + quote(Unavailable) + "}"}, true
+		}
+		m := stringMapping(func(to, text []byte) []byte { return appendString(to, appendHstore(nil, text)) }, "io.debezium.data.Json")
 		m.zero, m.read = `"{}"`, nil
-		return m
+		return m, true
 	case "uuid":
-		m := stringMapping(appendString, named("io.debezium.data.Uuid"))
+		m := stringMapping(appendString, "io.debezium.data.Uuid")
 		m.generated = "00000000-0000-0000-0000-000000000000"
-		return m
+		return m, true
 	case "json", "jsonb":
-		return stringMapping(appendString, named("io.debezium.data.Json"))
+		return stringMapping(appendString, "io.debezium.data.Json"), true
 	case "xml", "ltree", "tsvector":
-		return stringMapping(appendString, named("io.debezium.data."+strings.ToUpper(t.Name[:1])+t.Name[1:]))
+		return stringMapping(appendString, "io.debezium.data."+strings.ToUpper(t.Name[:1])+t.Name[1:]), true
 	}
-	return stringMapping(appendString, "")
+	if ts.Unknown == UnknownAsText || slices.Contains(characterTypes, name) || slices.Contains(otherTextTypes, name) || t.Name == "isbn" || unlikeDebezium(t) {
+		return stringMapping(appendString, ""), true
+	}
+	m := ts.binaryMapping()
+	binary := m.append
+	m.append, m.read = func(to, text []byte) []byte { return binary(to, fmt.Appendf(nil, "%x", text)) }, nil
+	return m, ts.Unknown == UnknownAsBinary
 }
 
-func arrayMapping(t pgsource.Type) mapping {
-	element := debeziumMapping(*t.Element)
-	m := mapping{append: arrayOf(element.append, t.Delimiter), check: element.check, kind: `"array","items":` + element.schema(true, "", ""), zero: "[]"}
+func (ts Types) binaryMapping() (m mapping) {
+	switch ts.Binary {
+	case BinaryBytes:
+		m = bytesMapping(appendBytea, schema{kind: "bytes"}, `""`)
+	case BinaryBase64:
+		m = stringMapping(appendBytea, "")
+	case BinaryURLSafe:
+		m = stringMapping(appendURLSafe, "")
+	case BinaryHex:
+		m = stringMapping(appendHex, "")
+		m.read = func(value []byte) []byte { return append([]byte(`\x`), textOf(value)...) }
+		return m
+	}
+	m.read = readBytea
+	return m
+}
+
+// arraysUnknownToDebezium has the element types that Debezium knows only by themselves.
+var arraysUnknownToDebezium = []string{"xml", "money", "name", "point", "interval", "varbit"}
+
+func (ts Types) arrayMapping(t pgsource.Type) (mapping, bool) {
+	element, known := ts.mapping(*t.Element)
+	m := mapping{
+		schema: schema{kind: "array", inner: `,"items":` + element.json(true, "", "")},
+		append: arrayOf(element.append, t.Delimiter), check: element.check, zero: "[]",
+	}
 	if m.unavailable = "[" + cmp.Or(element.unavailable, "null") + "]"; element.zero == "0" || element.zero == "0.0" {
 		m.unavailable = strings.ReplaceAll(fmt.Sprint([]byte(Unavailable)), " ", ",") //nolint:staticcheck // the numbers are wanted
+	}
+	return m, known && (ts.Unknown == UnknownAsText || !slices.Contains(arraysUnknownToDebezium, builtinName(*t.Element)))
+}
+
+func (ts Types) numericMapping(name string, modifier int32) (m mapping, found bool) {
+	switch name {
+	case "int2":
+		return integerMapping(appendVerbatim, schema{kind: "int16"}), true
+	case "int4":
+		return integerMapping(appendVerbatim, schema{kind: "int32"}), true
+	case "int8", "oid":
+		return integerMapping(appendVerbatim, int64Schema), true
+	case "float4":
+		return floatMapping(javaFloat(32), "float"), true
+	case "float8":
+		return floatMapping(javaFloat(64), "double"), true
+	case "money", "numeric":
+		m = ts.decimalMapping(name == "money", modifier)
+		m.generated = "0"
+		return m, true
+	}
+	return m, false
+}
+
+func (ts Types) decimalMapping(money bool, modifier int32) (m mapping) {
+	const decimal = "org.apache.kafka.connect.data.Decimal"
+	precision, scale := decimalModifier(modifier)
+	number := paddedDecimal(scale)
+	if money {
+		number = moneyNumber(moneyScale(modifier))
+	} else if modifier < 0 {
+		number = paddedDecimal(0)
+	}
+	switch {
+	case ts.Decimals == DecimalsDouble:
+		m = floatMapping(decimalDouble(number), "double")
+		m.read = nil // two decimals can have one double
+	case ts.Decimals == DecimalsString:
+		m = stringMapping(decimalString(number), "")
+		m.zero, m.read = string(m.append(nil, []byte("0"))), readNumber
+	case money:
+		m = bytesMapping(fixedDecimal(2), named("bytes", decimal, fmt.Sprintf(`"scale":"%d"`, moneyScale(modifier))), `"AA=="`)
+	case modifier >= 0:
+		m = bytesMapping(fixedDecimal(scale), named("bytes", decimal, fmt.Sprintf(`"scale":"%d","connect.decimal.precision":"%d"`, scale, precision)), `"AA=="`)
+		m.read, m.check = readDecimal(scale), checkFinite
+	default:
+		m = structMapping(appendVariableDecimal, "io.debezium.data.VariableScaleDecimal", "Variable scaled decimal", "0",
+			field("int32", false, "scale"), field("bytes", false, "value"))
+		m.read, m.check, m.unavailable = readVariableDecimal, checkFinite, `{"scale":0,"value":`+unavailableBytes+"}"
+	}
+	if m.ofConnect() && ts.decimalNumbers {
+		m.append, m.read, m.zero = number, readNumber, string(number(nil, []byte("0")))
+	}
+	if money {
+		m.read = nil
 	}
 	return m
 }
 
-func numericMapping(name string, modifier int32) (m mapping, found bool) {
-	const decimal = "org.apache.kafka.connect.data.Decimal"
-	switch {
-	case name == "int2":
-		m = numberMapping(appendVerbatim, "int16", "")
-	case name == "int4":
-		m = numberMapping(appendVerbatim, "int32", "")
-	case name == "int8", name == "oid":
-		m = numberMapping(appendVerbatim, "int64", "")
-	case name == "float4":
-		m = mapping{append: javaFloat(32), read: textOf, kind: `"float"`, zero: "0.0"}
-	case name == "float8":
-		m = mapping{append: javaFloat(64), read: textOf, kind: `"double"`, zero: "0.0"}
-	case name == "money":
-		m = bytesMapping(fixedDecimal(2), named(decimal, fmt.Sprintf(`"scale":"%d"`, moneyScale(modifier))), `"AA=="`)
-	case name == "numeric" && modifier >= 0:
-		precision, scale := decimalModifier(modifier)
-		m = bytesMapping(fixedDecimal(scale), named(decimal, fmt.Sprintf(`"scale":"%d","connect.decimal.precision":"%d"`, scale, precision)), `"AA=="`)
-		m.read, m.check = readDecimal(scale), checkFinite
-	case name == "numeric":
-		m = structMapping(appendVariableDecimal, field("int32", false, "scale")+","+field("bytes", false, "value"),
-			named("io.debezium.data.VariableScaleDecimal")+`,"doc":"Variable scaled decimal"`, "0")
-		m.unavailable = `{"scale":0,"value":` + unavailableBytes + "}"
-		m.read, m.check = readVariableDecimal, checkFinite
-	default:
-		return m, false
-	}
-	m.generated = "0"
-	return m, true
-}
-
-func temporalMapping(name string, digits int32) (m mapping, found bool) {
+func (ts Types) temporalMapping(name string, digits int32) (m mapping, found bool) {
 	if digits < 0 {
 		digits = 6
 	}
-	count := func(kind, logical string, infinite infinities, f func([]byte) int64, unit int64, layout, epoch string) mapping {
-		m := numberMapping(counter(infinite, f), kind, named("io.debezium.time."+logical))
-		m.read, m.generated = readCount(infinite, unit, layout), epoch
+	const epoch, midnight = "1970-01-01 00:00:00", "00:00:00"
+	text := func(f appender, read reader, logical, generated string) mapping {
+		m := stringMapping(f, "io.debezium.time."+logical)
+		m.read, m.generated, m.zero = read, generated, string(f(nil, []byte(generated)))
 		return m
 	}
-	switch {
-	case name == "date":
-		m = count("int32", "Date", infiniteDays, countDays, microsPerDay, dateLayout, "1970-01-01")
-	case name == "time" && digits <= 3:
-		m = count("int32", "Time", infinities{}, countClock(1000), 1000, "15:04:05.999999", "00:00:00")
-	case name == "time":
-		m = count("int64", "MicroTime", infinities{}, countClock(1), 1, "15:04:05.999999", "00:00:00")
-	case name == "timestamp" && digits <= 3:
-		m = count("int64", "Timestamp", infiniteMillis, countTimestamp(1000), 1000, timestampLayout, "1970-01-01 00:00:00")
-	case name == "timestamp":
-		m = count("int64", "MicroTimestamp", infiniteMicros, countTimestamp(1), 1, timestampLayout, "1970-01-01 00:00:00")
-	case name == "interval":
-		m = count("int64", "MicroDuration", infiniteMicros, countInterval, 1, "", "00:00:00")
-		m.read = nil
+	count := func(kind, logical string, infinite infinities, f func([]byte) int64, unit int64, layout, generated string) mapping {
+		m := integerMapping(counter(infinite, f), named(kind, logical))
+		m.read, m.generated = readCount(infinite, unit, layout), generated
+		return m
+	}
+	unit, logical := ts.timeUnit(name, digits)
+	switch iso := ts.Times == TimesISO; {
 	case name == "timestamptz":
-		m = stringMapping(zonedTimestamp(int(digits)), named("io.debezium.time.ZonedTimestamp"))
-		m.zero, m.generated = `"1970-01-01T00:00:00Z"`, "1970-01-01 00:00:00+00"
-		m.read = readZonedTimestamp
+		m = text(zonedTimestamp(int(digits)), readZonedTimestamp, "ZonedTimestamp", epoch+"+00")
+		m.zero = `"1970-01-01T00:00:00Z"`
 	case name == "timetz":
-		m = stringMapping(appendZonedTime, named("io.debezium.time.ZonedTime"))
-		m.zero, m.generated, m.read = `"00:00:00Z"`, "00:00:00+00", nil
+		m = text(appendZonedTime, nil, "ZonedTime", midnight+"+00")
+	case name == "interval" && ts.IntervalStrings:
+		m = text(appendISOInterval, nil, "Interval", midnight)
+	case name == "interval":
+		m = count("int64", "io.debezium.time.MicroDuration", infiniteMicros, countInterval, 1, "", midnight)
+		m.read = nil
+	case name == "date" && iso:
+		m = text(zonedTimestamp(0), readISO, "IsoDate", "1970-01-01")
+	case name == "time" && iso:
+		m = text(appendISOTime, nil, "IsoTime", midnight)
+	case name == "timestamp" && iso:
+		m = text(zonedTimestamp(0), readISO, "IsoTimestamp", epoch)
+	case name == "date":
+		m = count("int32", logical+"Date", infiniteDays, countDays, microsPerDay, dateLayout, "1970-01-01")
+	case name == "time":
+		m = count(map[bool]string{true: "int32", false: "int64"}[unit == 1000], logical+"Time", infinities{}, countClock(unit), unit, "15:04:05.999999", midnight)
+	case name == "timestamp" && unit == 1000:
+		m = count("int64", logical+"Timestamp", infiniteMillis, countTimestamp(unit), unit, timestampLayout, epoch)
+	case name == "timestamp":
+		if m = count("int64", logical+"Timestamp", infiniteMicros, countTimestamp(unit), unit, timestampLayout, epoch); unit == nanosecond {
+			m.check = checkNanoseconds
+		}
 	default:
 		return m, false
 	}
 	return m, true
 }
 
-func geometricMapping(name string, _ int32) (m mapping, found bool) {
-	about := func(logical string) string {
-		return named("io.debezium.data.geometry."+logical) + `,"doc":"Geometry (` + strings.ToUpper(logical) + `)"`
+// timeUnit returns the microseconds in the unit of a time or timestamp, and how its schema's name starts.
+func (ts Types) timeUnit(name string, digits int32) (unit int64, logical string) {
+	switch {
+	case ts.Times == TimesConnect:
+		return 1000, "org.apache.kafka.connect.data."
+	case name == "date":
+	case ts.Times == TimesNanoseconds:
+		return nanosecond, "io.debezium.time.Nano"
+	case digits > 3, ts.Times == TimesMicroseconds, ts.Times == TimesAdaptiveMicroseconds && name == "time":
+		return 1, "io.debezium.time.Micro"
 	}
-	double := func(name string) string { return field("double", false, name) }
-	srid := field("int32", true, "srid")
-	point := func() mapping {
-		return structMapping(appendPoint, double("x")+","+double("y")+","+field("bytes", true, "wkb")+","+srid, about("Point"), "")
-	}
-	switch name {
-	case "point":
-		return point(), true
-	case "line":
-		m = structMapping(appendLine, double("a")+","+double("b")+","+double("c"), about("Line"), "{0,1,0}")
-	case "circle":
-		m = structMapping(appendCircle, point().schema(false, "", "center")+","+double("radius"), about("Circle"), "")
-	case "lseg", "path", "box", "polygon":
-		const text = `{"type":"string","optional":false}`
-		zero := map[string]string{"lseg": "0,0,1,0", "path": "0,0,1,0", "box": "0,0,1,1", "polygon": "0,0,1,0,0,1"}[name]
-		m = structMapping(shape(name), field("bytes", false, "wkb")+","+srid+`,{"type":"map","keys":`+text+`,"values":`+text+`,"optional":true,"field":"extensions"}`,
-			`,"name":"io.debezium.data.geometry.Geometry","version":2,"doc":"Geometry"`, zero)
-		m.zero = strings.Replace(m.zero, `,"closed":"false"`, "", 1)
-		m.unavailable = `{"wkb":` + unavailableBytes + `,"srid":null,"extensions":null}`
-	default:
-		return m, false
-	}
-	m.optional = true
-	return m, true
-}
-
-// schema returns a Connect schema. A field has a name, and may have a default in JSON.
-func (m mapping) schema(optional bool, defaultValue, name string) string {
-	schema := fmt.Sprintf(`{"type":%s,"optional":%t%s`, m.kind, optional, m.details)
-	if defaultValue != "" {
-		schema += `,"default":` + defaultValue
-	}
-	if name != "" {
-		schema += `,"field":` + quote(name)
-	}
-	return schema + "}"
-}
-
-func field(kind string, optional bool, name string) string {
-	return mapping{kind: quote(kind)}.schema(optional, "", name)
+	return 1000, "io.debezium.time."
 }
 
 var (
@@ -241,15 +291,19 @@ var (
 
 // defaultOf returns the JSON for a column's default, or "" if there is none or it is an expression.
 func (m mapping) defaultOf(c pgsource.Column) string {
-	if c.Type.Element != nil || strings.HasPrefix(m.kind, `"struct"`) {
+	if m.inner != "" {
 		return "" // Connect has no default for these
 	}
 	match := constantDefault.FindStringSubmatch(c.Default)
 	switch {
 	case match != nil:
 		text := match[1] + strings.ReplaceAll(match[2], "''", "'")
-		if m.generated == "0" && (!decimalText.MatchString(text) || m.zero == "0" && strings.Contains(text, ".")) {
+		if m.generated == "0" && (!decimalText.MatchString(text) || strings.HasPrefix(m.kind, "int") && strings.Contains(text, ".")) {
 			return "" // the column's type would round or convert it
+		}
+		if builtinName(c.Type) == "money" {
+			cents, _ := new(big.Rat).SetString(fmt.Sprintf("%se%d", text, moneyScale(c.Type.Modifier)-2))
+			text = cents.FloatString(2)
 		}
 		return string(m.append(nil, []byte(text)))
 	case !functionDefault.MatchString(c.Default):
@@ -261,26 +315,34 @@ func (m mapping) defaultOf(c pgsource.Column) string {
 }
 
 // plainMapping follows PostgreSQL's to_json.
-func plainMapping(t pgsource.Type) (appender, reader) {
+func plainMapping(t pgsource.Type) mapping {
+	m := stringMapping(appendString, "")
 	if t.Element != nil {
-		element, _ := plainMapping(*t.Element)
-		return arrayOf(element, t.Delimiter), nil
+		m.append, m.read = arrayOf(plainMapping(*t.Element).append, t.Delimiter), nil
 	}
 	switch builtinName(t) {
 	case "bool":
-		return appendBool, readBool
+		m.append, m.read = appendBool, readBool
 	case "int2", "int4", "int8":
-		return appendVerbatim, readInteger
+		m.append, m.read = appendVerbatim, readInteger
 	case "json", "jsonb":
-		return appendVerbatim, bytes.Clone
+		m.append, m.read = appendVerbatim, bytes.Clone
 	case "float4", "float8", "numeric":
-		return appendNumber, readNumber
+		m.append, m.read = appendNumber, readNumber
 	case "money":
-		return moneyNumber(moneyScale(t.Modifier)), nil
+		m.append, m.read = moneyNumber(moneyScale(t.Modifier)), nil
 	case "timestamp", "timestamptz":
-		return appendISOTimestamp, readISOTimestamp
+		m.append, m.read = appendISOTimestamp, readISOTimestamp
 	case "hstore":
-		return appendHstore, nil
+		m.append, m.read = appendHstore, nil
 	}
-	return appendString, textOf
+	return m
+}
+
+// rawMapping keeps PostgreSQL's text, and the bytes of a bytea.
+func rawMapping(t pgsource.Type) mapping {
+	if builtinName(t) == "bytea" {
+		return Types{}.binaryMapping()
+	}
+	return stringMapping(appendString, "")
 }

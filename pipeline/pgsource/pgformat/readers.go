@@ -7,32 +7,15 @@ import (
 	"fmt"
 	"math/big"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
 )
 
 // reader is the reverse of an appender: it returns PostgreSQL's text for a value's JSON. It
 // may return anything for JSON that its appender did not write, so callers encode the text again.
 type reader func(value []byte) []byte
-
-// readKey returns the text of each of the key's columns in an object.
-func (l *layout) readKey(object []byte) (values [][]byte, ok bool) {
-	key := l.table.Key
-	for label, value := range members(object) {
-		if len(values) == len(key) {
-			return nil, false
-		}
-		c := &l.columns[key[len(values)]]
-		if string(label) != c.label || c.read == nil {
-			return nil, false
-		}
-		text := c.read(value)
-		if text == nil || !bytes.Equal(c.append(nil, text), value) {
-			return nil, false
-		}
-		values = append(values, bytes.Clone(text))
-	}
-	return values, len(key) > 0 && len(values) == len(key)
-}
 
 func readInteger(value []byte) []byte {
 	if _, rest := leadingInt(value); len(rest) > 0 {
@@ -73,8 +56,8 @@ func readDecimal(scale int) reader {
 }
 
 func readVariableDecimal(value []byte) []byte {
-	scale, _ := leadingInt(member(value, `"scale":`))
-	return readDecimal(int(int16(scale)))(member(value, `"value":`))
+	scale, _ := leadingInt(jsonscan.Member(value, `"scale":`))
+	return readDecimal(int(int16(scale)))(jsonscan.Member(value, `"value":`))
 }
 
 const (
@@ -95,7 +78,9 @@ func readCount(infinite infinities, unit int64, layout string) reader {
 			return []byte("infinity")
 		}
 		at := time.Unix(n*(unit/microsPerSecond), 0).UTC()
-		if unit < microsPerSecond {
+		if unit == nanosecond {
+			at = time.Unix(0, n).UTC()
+		} else if unit < microsPerSecond {
 			at = time.UnixMicro(n * unit).UTC()
 		}
 		if layout[0] != '-' {
@@ -128,4 +113,9 @@ func readZonedTimestamp(value []byte) []byte {
 
 func readISOTimestamp(value []byte) []byte {
 	return bytes.Replace(bytes.Replace(textOf(value), []byte("T"), []byte(" "), 1), []byte("+00:00"), []byte("+00"), 1)
+}
+
+// readISO reads what appendISO writes for a date or a timestamp.
+func readISO(value []byte) []byte {
+	return []byte(strings.NewReplacer(" +00", "", "+00", "").Replace(string(readZonedTimestamp(value))))
 }

@@ -1,0 +1,167 @@
+// Package jsonscan takes apart JSON that has no spaces between its tokens, as pawl's formats
+// and Kafka Connect write it. It runs for every record, so it checks nothing and allocates
+// nothing. Given other text, it returns something useless but does not panic.
+package jsonscan
+
+import (
+	"bytes"
+	"encoding/hex"
+	"iter"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+func stringEnd(data []byte) int {
+	for i := 1; i < len(data); i++ {
+		switch data[i] {
+		case '"':
+			return i + 1
+		case '\\':
+			i++
+		}
+	}
+	return len(data)
+}
+
+// End returns the length of the value that data starts with.
+func End(data []byte) int {
+	for i, depth := 0, 0; i < len(data); i++ {
+		switch data[i] {
+		case '"':
+			if i += stringEnd(data[i:]) - 1; depth == 0 {
+				return i + 1
+			}
+		case '{', '[':
+			depth++
+		case '}', ']':
+			if depth--; depth < 0 {
+				return i
+			}
+		case ',':
+			if depth == 0 {
+				return i
+			}
+		}
+	}
+	return len(data)
+}
+
+// Members yields the label, as in "name":, and the value of each member of the object that data starts with.
+func Members(data []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(label, value []byte) bool) {
+		for len(data) > 1 && (data[0] == '{' || data[0] == ',') && data[1] == '"' {
+			start := stringEnd(data[1:]) + 2
+			if start > len(data) || data[start-1] != ':' {
+				return
+			}
+			end := start + End(data[start:])
+			if !yield(data[1:start], data[start:end]) {
+				return
+			}
+			data = data[end:]
+		}
+	}
+}
+
+// Member returns the value that has a label in an object, or nil.
+func Member(object []byte, label string) []byte {
+	for l, value := range Members(object) {
+		if string(l) == label {
+			return value
+		}
+	}
+	return nil
+}
+
+// Elements yields the values of the array that data starts with.
+func Elements(data []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for len(data) > 1 && (data[0] == '[' || data[0] == ',') && data[1] != ']' {
+			end := 1 + End(data[1:])
+			if !yield(data[1:end]) {
+				return
+			}
+			data = data[end:]
+		}
+	}
+}
+
+// IsObject reports whether data starts with an object.
+func IsObject(data []byte) bool { return len(data) > 1 && data[0] == '{' }
+
+// IsNull reports whether data starts with null.
+func IsNull(data []byte) bool { return len(data) >= len("null") && data[0] == 'n' }
+
+var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 't': '\t', 'n': '\n', 'f': '\f', 'r': '\r'}
+
+// AppendText appends what a string holds, or any other value as it is.
+func AppendText(to, value []byte) []byte {
+	if len(value) < 2 || value[0] != '"' {
+		return append(to, value...)
+	}
+	for value = value[1 : len(value)-1]; ; {
+		i := bytes.IndexByte(value, '\\')
+		if i < 0 || i+1 == len(value) {
+			return append(to, value...)
+		}
+		if to, value = append(to, value[:i]...), value[i:]; value[1] != 'u' {
+			to, value = append(to, unescaped[value[1]]), value[2:]
+			continue
+		}
+		var r, low rune
+		if r, value = codeUnit(value); utf16.IsSurrogate(r) {
+			low, value = codeUnit(value)
+			r = utf16.DecodeRune(r, low)
+		}
+		to = utf8.AppendRune(to, r)
+	}
+}
+
+func codeUnit(escape []byte) (r rune, rest []byte) {
+	var unit [2]byte
+	if len(escape) < len(`\u0000`) {
+		return utf8.RuneError, nil
+	}
+	_, _ = hex.Decode(unit[:], escape[2:6]) // nothing is checked
+	return rune(unit[0])<<8 | rune(unit[1]), escape[6:]
+}
+
+// escapes has 0 for a byte that stands for itself in a string, and otherwise the letter after its backslash.
+var escapes = func() (table [256]byte) {
+	for c := range table {
+		if c < ' ' || c >= 0xf0 {
+			table[c] = 'u'
+		}
+	}
+	table['"'], table['\\'], table['\b'], table['\t'], table['\n'], table['\f'], table['\r'] = '"', '\\', 'b', 't', 'n', 'f', 'r'
+	return table
+}()
+
+// AppendString is the reverse of AppendText. It escapes as Kafka Connect does, with surrogate pairs beyond U+FFFF.
+func AppendString(to, text []byte) []byte {
+	to = append(to, '"')
+	start := 0
+	for i := 0; i < len(text); i++ {
+		letter := escapes[text[i]]
+		if letter == 0 {
+			continue
+		}
+		to = append(to, text[start:i]...)
+		switch r, size := utf8.DecodeRune(text[i:]); {
+		case letter != 'u':
+			to = append(to, '\\', letter)
+		case r > 0xffff:
+			high, low := utf16.EncodeRune(r)
+			to, i = appendCodeUnit(appendCodeUnit(to, high), low), i+size-1
+		default:
+			to = appendCodeUnit(to, r)
+		}
+		start = i + 1
+	}
+	return append(append(to, text[start:]...), '"')
+}
+
+func appendCodeUnit(to []byte, r rune) []byte {
+	const digits = "0123456789ABCDEF"
+	return append(to, '\\', 'u', digits[r>>12&15], digits[r>>8&15], digits[r>>4&15], digits[r&15])
+}
