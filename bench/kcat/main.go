@@ -7,6 +7,7 @@ package main
 
 import (
 	"bufio"
+	"compress/gzip"
 	"context"
 	"errors"
 	"flag"
@@ -27,14 +28,16 @@ import (
 const (
 	lineBytes, partitions = 100, 12
 	// target is the least that the relay's speed may be, with its defaults, over kcat's.
-	target = 1.3
+	target = 2.0
 	stream = "lines"
+	// manyFiles is the number of files over which one contestant has the same lines.
+	manyFiles = 1000
 )
 
 var (
 	lines  = flag.Int64("lines", 2_000_000, "lines in the file")
 	rounds = flag.Int("rounds", 21, "timed runs of each contestant")
-	also   = flag.String("also", "--engine sarama", "more contestants: the relay's `FLAGS` for each, with commas between contestants")
+	also   = flag.String("also", "--key id,--engine sarama", "more contestants: the relay's `FLAGS` for each, with commas between contestants")
 )
 
 func main() {
@@ -72,7 +75,7 @@ func run(ctx context.Context) error {
 	if output, err := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", pawl, "./cmd/pawl").CombinedOutput(); err != nil {
 		return fmt.Errorf("building pawl: %w\n%s", err, output)
 	}
-	if err := writeFile(file); err != nil {
+	if err := writeInputs(file); err != nil {
 		return err
 	}
 	header, err := middleHeader(ctx, file)
@@ -96,10 +99,16 @@ func run(ctx context.Context) error {
 			"-H", filesource.HeaderStream + "=" + stream, "-H", filesource.HeaderPosition + "=" + header, "-l", file,
 		}
 	}}}
-	for _, flags := range append([]string{""}, strings.FieldsFunc(*also, func(r rune) bool { return r == ',' })...) {
-		all = append(all, &contestant{name: strings.TrimSpace("pawl relay " + flags), command: func(topic string) []string {
-			return append([]string{pawl, "relay", file, "--brokers", brokers, "--topic", topic, "--state", filepath.Join(dir, topic)}, strings.Fields(flags)...)
+	relay := func(name, input, flags string) {
+		all = append(all, &contestant{name: strings.TrimSpace("pawl relay " + name), command: func(topic string) []string {
+			return append([]string{pawl, "relay", input, "--brokers", brokers, "--topic", topic, "--state", filepath.Join(dir, topic)}, strings.Fields(flags)...)
 		}})
+	}
+	relay("", file, "")
+	relay("FILE.gz", file+".gz", "")
+	relay(fmt.Sprint("with ", manyFiles, " files"), filepath.Join(dir, "many", "*.log"), "")
+	for flags := range strings.FieldsFuncSeq(*also, func(r rune) bool { return r == ',' }) {
+		relay(flags, file, flags)
 	}
 	if err := race(ctx, kafka, all); err != nil {
 		return err
@@ -108,18 +117,34 @@ func run(ctx context.Context) error {
 	return nil
 }
 
+// writeInputs writes the lines to path, again with gzip, and again spread over a folder beside it.
+func writeInputs(path string) error {
+	many := filepath.Join(filepath.Dir(path), "many")
+	err := errors.Join(writeFile(path, 0, *lines), writeFile(path+".gz", 0, *lines), os.Mkdir(many, 0o700))
+	for i := int64(0); i < manyFiles && err == nil; i++ {
+		err = writeFile(filepath.Join(many, fmt.Sprintf("service%04d.log", i)), *lines*i/manyFiles, *lines*(i+1)/manyFiles)
+	}
+	return err
+}
+
 // writeFile syncs the file, so that no run competes with the disk.
-func writeFile(path string) error {
+func writeFile(path string, first, end int64) error {
 	f, err := os.Create(path)
 	if err != nil {
 		return err
 	}
 	w := bufio.NewWriterSize(f, 1<<20)
+	finish := w.Flush
+	if filepath.Ext(path) == ".gz" {
+		packer := gzip.NewWriter(f)
+		w.Reset(packer)
+		finish = func() error { return errors.Join(w.Flush(), packer.Close()) }
+	}
 	text := strings.Repeat("x", lineBytes-len(`{"id":"0000000000","text":""}`))
-	for n := range *lines {
+	for n := first; n < end; n++ {
 		fmt.Fprintf(w, `{"id":"%010d","text":"%s"}`+"\n", n, text)
 	}
-	return errors.Join(w.Flush(), f.Sync(), f.Close())
+	return errors.Join(finish(), f.Sync(), f.Close())
 }
 
 // middleHeader returns the position header of the file's middle line, which has the average length.

@@ -104,7 +104,7 @@ func TestIdleLogOfASetIsReadWithinASecond(t *testing.T) {
 }
 
 func TestBadFirstLineCanBeMended(t *testing.T) {
-	for _, bad := range []string{"no key\n", "a\x00b\n", "a\rb\r"} {
+	for _, bad := range []string{"no key\n", "a\x00b\x00\n", "a\rb\r"} {
 		withFile(t, bad, func(r *rig) {
 			require.Error(r, r.relay(r.Context(), filesource.WithKeyField("id")))
 			r.Replace(live, `{"id":1}`)

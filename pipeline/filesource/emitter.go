@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource/internal/jsonkey"
@@ -24,6 +25,10 @@ const (
 // Writing a position takes time, so there is a mark for this much input, or for more if the position is long.
 const markEveryLines, markEveryBytes = 1024, 128 << 10
 
+// When a thousand streams wait for room in their sender, each gets it for one record, and waking them costs more than
+// sending. So only a few of a set's streams send at once, each up to its next mark. One that is held up makes way after maxTurn.
+const sendersAtOnce, maxTurn = 2, 50 * time.Millisecond
+
 // progress is how far a log or a pipe has been sent.
 type progress interface {
 	Position() string
@@ -41,6 +46,9 @@ type emitter struct {
 	ids        tail.IDFormatter
 	record     producer.Record
 
+	gate chan struct{} // nil, or has a value for each stream whose turn it is
+	turn *time.Timer   // ends this one's, if it has one
+
 	marked                       string
 	unmarkedLines, unmarkedBytes int
 
@@ -49,7 +57,7 @@ type emitter struct {
 }
 
 func newEmitter(ctx context.Context, out *pipeline.Output, p progress, topic string, s settings, losses *atomic.Int64) *emitter {
-	e := &emitter{ctx: ctx, drain: out.DrainContext(), out: out, progress: p, record: producer.Record{Topic: topic}, losses: losses}
+	e := &emitter{ctx: ctx, drain: out.DrainContext(), out: out, progress: p, record: producer.Record{Topic: topic}, gate: s.gate, losses: losses}
 	if s.keyField != "" {
 		e.keys = jsonkey.New(s.keyField)
 	}
@@ -95,6 +103,14 @@ func (e *emitter) Line(line *tail.Line) error {
 			return err
 		}
 	}
+	if e.gate != nil && e.turn == nil {
+		select {
+		case e.gate <- struct{}{}:
+			e.turn = time.AfterFunc(maxTurn, func() { <-e.gate })
+		case <-e.ctx.Done():
+			return e.ctx.Err()
+		}
+	}
 	e.unmarkedLines++
 	e.unmarkedBytes += len(line.Text)
 	at := pipeline.Locator{Name: "line", Number: line.ID.Line}
@@ -118,6 +134,10 @@ func (e *emitter) Lost() {
 }
 
 func (e *emitter) mark() error {
+	if e.turn != nil && e.turn.Stop() {
+		<-e.gate
+	}
+	e.turn = nil
 	position := e.progress.Position()
 	if position == "" || position == e.marked {
 		return nil

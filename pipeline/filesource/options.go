@@ -32,7 +32,8 @@ type settings struct {
 	rotatedDirs, excluded  []string
 	startAtEnd, acceptLoss bool
 	maxFiles               int
-	fileHeader             string // for one of many files
+	fileHeader             string        // for one of many files
+	gate                   chan struct{} // likewise: see sendersAtOnce
 	streamID               func(set, path string) string
 	folders                *tail.Folders
 }

@@ -52,6 +52,7 @@ func NewSet(paths []string, topic string, opts ...Option) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
+	settings.gate = make(chan struct{}, sendersAtOnce)
 	s := &Set{topic: topic, settings: settings}
 	if s.patterns, err = parsePatterns(paths...); err != nil {
 		return nil, err

@@ -70,5 +70,9 @@ func member(object []byte, field string) (found []byte, kind jsonparser.ValueTyp
 		}
 		return nil
 	})
+	if errors.Is(err, jsonparser.UnknownValueTypeError) { // such as the NaN that Python writes, which Get passes over
+		found, kind, _, err = jsonparser.Get(object, field)
+		return found, kind, err == nil || errors.Is(err, jsonparser.KeyPathNotFoundError)
+	}
 	return found, kind, err == nil && string(bytes.TrimSpace(object[end:])) == "}"
 }

@@ -91,7 +91,7 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 		"gzip":            "\x1f\x8b\x08\x00\n",
 		"zip archive":     "PK\x03\x04",
 		"UTF-32":          "\xff\xfe\x00\x00a\x00\x00\x00",
-		"binary data":     "\x7fELF\x02\x01\x01\x00\n",
+		"binary data":     "\x7fELF\x02\x01\x01\x00\x00\x00\n",
 		"CR alone":        "a\rb\r",
 		"end in CR alone": strings.Repeat("a\r", 100),
 		"UTF-16 without":  "\n\x00a\x00\n\x00",
@@ -112,6 +112,7 @@ func TestBytesAreSentAsTheyAre(t *testing.T) {
 		"F caf\xc3\nF \xa9\n":              {"1!F caf\xc3", "2!F \xa9"},
 		"a\ncut of" + hole[:8] + "next\n":  {"1:a", "2:cut of", "2:next"},
 		"cut of" + hole + hole + "next\nb": {"1:cut of", "1:next", "2:b"},
+		"one\x00NUL\n":                     {"1:one\x00NUL"},
 		"a\ncut of\x00\x00":                {"1:a", "2:cut of"},
 	} {
 		for _, r := range []io.Reader{strings.NewReader(input), iotest.OneByteReader(strings.NewReader(input))} {

@@ -93,7 +93,7 @@ func (s *Scanner) checkStart(n int, ended bool) error {
 	}
 	sample := s.unread[:min(len(s.unread), sampleBytes)]
 	switch {
-	case s.layout.mark == nil && !s.cfg.AnyBytes && (strayNULs(s.unread[:min(n+1, len(s.unread))]) > 0 || strayNULs(sample) >= binaryNULs):
+	case s.layout.mark == nil && !s.cfg.AnyBytes && (strayNULs(s.unread[:min(n+1, len(s.unread))]) > 1 || strayNULs(sample) >= binaryNULs):
 		return errBinary
 	case !ended && s.at.Line == 0 && index(s.layout.trimReturns(s.unread[:n]), s.layout.cr) >= 0:
 		return errCROnly
