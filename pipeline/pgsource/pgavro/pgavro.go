@@ -20,7 +20,6 @@ import (
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/pipeline/pgsource/pgformat"
 )
 
@@ -60,11 +59,11 @@ const (
 func (c *codec) prepare(ctx context.Context, s pgformat.Subject) (func(to, value []byte) ([]byte, error), error) {
 	text, schema, err := translate(s.Schema)
 	if err != nil {
-		return nil, fault.Fatal("avro_schema", err)
+		return nil, fatal("avro_schema", err)
 	}
 	p, err := newPlan(schema.Root(), map[string]plan{})
 	if err != nil {
-		return nil, fault.Fatal("avro_schema", err)
+		return nil, fatal("avro_schema", err)
 	}
 	subject := s.Topic + "-value"
 	if s.IsKey {
@@ -112,7 +111,7 @@ func (c *codec) register(ctx context.Context, subject string, isKey bool, text s
 	if c.lookUp {
 		var found sr.SubjectSchema
 		if found, err = c.registry.LookupSchema(ctx, subject, sr.Schema{Schema: text}); status(err) == http.StatusNotFound {
-			return 0, fault.Fatal("avro_schema", fmt.Errorf("the subject %s lacks this schema, and pawl is set not to register it; register it, and start again: %s", subject, text))
+			return 0, fatal("avro_schema", fmt.Errorf("the subject %s lacks this schema, and pawl is set not to register it; register it, and start again: %s", subject, text))
 		}
 		id = found.ID
 	} else {
@@ -122,7 +121,7 @@ func (c *codec) register(ctx context.Context, subject string, isKey bool, text s
 	case status(err) == http.StatusConflict:
 		return 0, c.incompatible(ctx, subject, schema)
 	case status(err) == http.StatusUnprocessableEntity:
-		return 0, fault.Fatal("avro_schema", fmt.Errorf("the registry refuses the schema for the subject %s; if a name is at fault, set schema.name.adjustment.mode to avro: %w", subject, err))
+		return 0, fatal("avro_schema", fmt.Errorf("the registry refuses the schema for the subject %s; if a name is at fault, set schema.name.adjustment.mode to avro: %w", subject, err))
 	}
 	return id, registryError("register a schema for the subject "+subject, err)
 }
@@ -169,8 +168,12 @@ func (c *codec) incompatible(ctx context.Context, subject string, schema *avro.S
 			}
 		}
 	}
-	return fault.Fatal("avro_incompatible", fmt.Errorf("its new schema for the subject %s is incompatible %s. Once its consumers are ready for that, "+
+	return fatal("avro_incompatible", fmt.Errorf("its new schema for the subject %s is incompatible %s. Once its consumers are ready for that, "+
 		`set the subject's compatibility to NONE (PUT /config/%[1]s with {"compatibility":"NONE"}), and start again; the stream goes on where it stopped`, subject, cause))
+}
+
+func fatal(code string, err error) error {
+	return classify.WithVerdict(err, classify.Verdict{Disposition: classify.Fatal, Code: code})
 }
 
 func registryError(doing string, err error) error {
@@ -179,7 +182,7 @@ func registryError(doing string, err error) error {
 	}
 	err = fmt.Errorf("schema registry: %s: %w", doing, err)
 	if status(err) == 0 && classify.Classify(err).Disposition == classify.Unknown {
-		return fault.Unavailable("registry_unavailable", err)
+		return classify.WithVerdict(err, classify.Verdict{Category: classify.SourceRead, Disposition: classify.Retriable, Code: "registry_unavailable"})
 	}
 	return err
 }

@@ -46,7 +46,7 @@ func (ch *chain) layout(t *pgsource.Table) (l *layout, err error) {
 	}
 	if l = ch.byName[t.TableName]; l == nil || l.table != t {
 		if l, err = ch.config.layout(t); err != nil {
-			return nil, err
+			return l, err
 		}
 		if len(ch.byName) >= maxCached {
 			clear(ch.byName)
@@ -60,10 +60,7 @@ func (ch *chain) layout(t *pgsource.Table) (l *layout, err error) {
 
 func (ch *chain) route(t *pgsource.Table) (pgsource.Route, error) {
 	l, err := ch.layout(t)
-	if err != nil {
-		return pgsource.Route{}, err
-	}
-	return l.route, nil
+	return l.route, err
 }
 
 func (ch *chain) encode(ctx context.Context, c *pgsource.Change, send func(producer.Record) error) error {

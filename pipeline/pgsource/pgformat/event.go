@@ -55,7 +55,7 @@ func (s *stamps) set(t time.Time) {
 		return
 	}
 	s.at, s.millis = t, s.whole.text(uint64(max(1, t.UnixMilli())))
-	for i, nanos := 5, t.Nanosecond(); i >= 0; i, nanos = i-1, nanos/10 {
+	for i, nanos := 5, uint32(t.Nanosecond()); i >= 0; i, nanos = i-1, nanos/10 {
 		s.finer[i] = '0' + byte(nanos%10)
 	}
 }

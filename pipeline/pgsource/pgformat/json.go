@@ -77,10 +77,26 @@ func appendNumber(to, text []byte) []byte {
 }
 
 func javaFloat(bits int) appender {
+	exactDigits := map[int]int{32: 6, 64: 15}[bits]
 	return func(to, text []byte) []byte {
+		if isJavaFloat(text, exactDigits) {
+			return append(to, text...)
+		}
 		f, _ := strconv.ParseFloat(string(text), bits) // the server wrote it
 		return appendJavaFloat(to, f, bits)
 	}
+}
+
+// isJavaFloat reports whether Java would write the same text, as for most numbers that people enter.
+// Text with no more digits than a float holds exactly is the shortest for its float.
+func isJavaFloat(text []byte, exactDigits int) bool {
+	text = bytes.TrimPrefix(text, []byte("-"))
+	point := bytes.IndexByte(text, '.')
+	if point < 1 || point > 7 || len(text) > exactDigits+1 || text[0] == '0' || text[len(text)-1]-'1' > 8 {
+		return false
+	}
+	_, rest := leadingInt(text[point+1:])
+	return len(rest) == 0
 }
 
 // appendJavaFloat writes f as Java does: 100.0, 1.0E7, 1.0E-4.
@@ -99,6 +115,7 @@ func appendJavaFloat(to []byte, f float64, bits int) []byte {
 		}
 		return to
 	}
+	// Java takes a second digit where it would have only one, which is 0 except among the smallest floats.
 	if to = strconv.AppendFloat(to, f, 'E', -1, bits); bytes.IndexByte(to[start:], '.') < 0 {
 		to = strconv.AppendFloat(to[:start], f, 'E', 1, bits)
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode/utf16"
 
-	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/pipeline/pgsource"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 )
@@ -76,14 +76,16 @@ func (l *layout) columnName(i int) string {
 }
 
 func (l *layout) refuse(err error) error {
-	return fault.Fatal("postgres_setup", fmt.Errorf("%w: table %s: %w", pgsource.ErrSetup, sqlname.Display(l.table.Schema, l.table.Name), err))
+	err = fmt.Errorf("%w: table %s: %w", pgsource.ErrSetup, sqlname.Display(l.table.Schema, l.table.Name), err)
+	return classify.WithVerdict(err, classify.Verdict{Disposition: classify.Fatal, Code: "postgres_setup"})
 }
 
+// layout returns what it has worked out even with an error.
 func (c *Config) layout(t *pgsource.Table) (*layout, error) {
 	l := &layout{config: c, table: t, key: t.Key, route: pgsource.Route{Settings: c.name}}
 	for _, stage := range []func() error{l.describeColumns, l.describeRecords, l.checkKey} {
 		if err := stage(); err != nil {
-			return nil, l.refuse(err)
+			return l, l.refuse(err)
 		}
 	}
 	l.describeRoute()
@@ -206,6 +208,11 @@ func (l *layout) envelope(op pgsource.Op) *node {
 		l.rows[before], l.rows[after], sourceBlock(c.Prefix, l.table, op), transactionBlock,
 		constant("op", false, string(op)), madeAt("ts_ms", 0), madeAt("ts_us", 3), madeAt("ts_ns", 6))
 	envelope.version = 2
+	for s, null := range [...]bool{before: op != pgsource.OpUpdate && op != pgsource.OpDelete, after: op == pgsource.OpDelete} {
+		if null {
+			envelope.fields[s] = envelope.fields[s].with(func(n *node) { n.constant = "null" })
+		}
+	}
 	return envelope
 }
 

@@ -140,7 +140,8 @@ func TestTheOutbox(t *testing.T) {
 	c.Op = pgsource.OpDelete
 	assert.Empty(t, encodeAll(t, outbox.Encode, c))
 
-	_, err = outbox.Route(&pgsource.Table{TableName: table.TableName, Columns: table.Columns[:3]})
+	route, err := outbox.Route(&pgsource.Table{TableName: table.TableName, Columns: table.Columns[:3]})
+	assert.True(t, route.Events)
 	assert.ErrorIs(t, err, pgsource.ErrSetup)
 	assert.ErrorContains(t, err, "ADD aggregateid")
 }

@@ -5,6 +5,7 @@ package jsonscan
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/hex"
 	"iter"
 	"unicode/utf16"
@@ -137,11 +138,24 @@ var escapes = func() (table [256]byte) {
 	return table
 }()
 
+// plainPrefix returns a length up to which text is ASCII that needs no escape. It tests eight bytes at a time.
+func plainPrefix(text []byte) (n int) {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	for ; n+8 <= len(text); n += 8 {
+		// Subtracting sets the high bit of a byte that is below what is subtracted.
+		w := binary.LittleEndian.Uint64(text[n:])
+		if (w|(w-ones*' ')|((w^ones*'"')-ones)|((w^ones*'\\')-ones))&highBits != 0 {
+			break
+		}
+	}
+	return n
+}
+
 // AppendString is the reverse of AppendText. It escapes as Kafka Connect does, with surrogate pairs beyond U+FFFF.
 func AppendString(to, text []byte) []byte {
 	to = append(to, '"')
 	start := 0
-	for i := 0; i < len(text); i++ {
+	for i := plainPrefix(text); i < len(text); i++ {
 		letter := escapes[text[i]]
 		if letter == 0 {
 			continue
