@@ -17,8 +17,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline/pgsource"
 )
 
@@ -44,14 +42,29 @@ type cluster struct {
 	decompressor kgo.Decompressor
 }
 
+// errChanged ends a read at once, since its offsets no longer mean what they did.
+var errChanged = errors.New("it was deleted or cut short meanwhile")
+
+func unavailable(err error) error {
+	return classify.WithVerdict(err, classify.Verdict{Category: classify.SourceRead, Disposition: classify.Retriable, Code: "topic_unreadable"})
+}
+
 // retry repeats try for as long as its error may pass, up to retryPatience.
 func retry(ctx context.Context, try func() error) error {
 	for began := time.Now(); ; {
-		err := fault.JudgeEOF(nil, try())
-		if err == nil || errors.Is(err, kgo.ErrClientClosed) || classify.Classify(err).Disposition == classify.Fatal || time.Since(began) > retryPatience {
+		err := try()
+		switch disposition := classify.Classify(err).Disposition; {
+		case err == nil || disposition == classify.Fatal || errors.Is(err, errChanged) || errors.Is(err, kgo.ErrClientClosed):
+			return err
+		case time.Since(began) <= retryPatience:
+		case disposition == classify.Unknown: // such as a bare EOF
+			return unavailable(err)
+		default:
 			return err
 		}
-		if !wait.Sleep(ctx, retryPause) {
+		select {
+		case <-time.After(retryPause):
+		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
@@ -66,7 +79,7 @@ func kafkaError(topic string, code int16) error {
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
 		return fmt.Errorf("read topic %s back: grant this user Read on it: %w", topic, err)
 	case kerr.IsRetriable(err):
-		return fault.Unavailable("topic_unreadable", fmt.Errorf("read topic %s back: %w", topic, err))
+		return unavailable(fmt.Errorf("read topic %s back: %w", topic, err))
 	default:
 		return fmt.Errorf("read topic %s back: %w", topic, err)
 	}
@@ -156,7 +169,7 @@ func (c *cluster) listOffsets(ctx context.Context, topics map[string]pgsource.To
 	}
 	reply, err := request.RequestWith(ctx, c.client)
 	if kafka, ok := errors.AsType[*kerr.Error](err); ok && kafka.Retriable {
-		return nil, fault.Unavailable("topic_unreadable", fmt.Errorf("list the topics' offsets: %w", err))
+		return nil, unavailable(fmt.Errorf("list the topics' offsets: %w", err))
 	} else if err != nil {
 		return nil, fmt.Errorf("list the topics' offsets: %w", err)
 	}

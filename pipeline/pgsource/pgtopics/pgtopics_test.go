@@ -172,6 +172,22 @@ func TestReadLosesNothingToAQuotaOrANewLeader(t *testing.T) {
 	assert.Equal(t, []string{"0/0 a", "1/0 b"}, r.keys([]int64{0, 0}, []int64{1, 1}))
 }
 
+func TestReadDoesNotGoOnInATopicThatWasMadeAgain(t *testing.T) {
+	r := newRig(t, 5, nil)
+	client := r.writer()
+	for partition := range int32(5) {
+		r.write(client, partition, "a")
+	}
+	err := r.Read(t.Context(), topic, make([]int64, 5), []int64{1, 1, 1, 1, 1}, func(partition int32, _ int64, _ *producer.Record) error {
+		if partition > 0 {
+			return nil
+		}
+		return errors.Join(r.DeleteTopic(topic), r.CreateTopic(topic, 5, nil))
+	})
+	assert.ErrorContains(t, err, "deleted")
+	assert.Equal(t, classify.Retriable, classify.Classify(err).Disposition)
+}
+
 func TestReadEndsWithItsContext(t *testing.T) {
 	r := newRig(t, 1, nil)
 	r.write(r.writer(), 0, "a")

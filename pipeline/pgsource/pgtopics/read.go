@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -102,7 +101,7 @@ func (f *fetcher) findLeaders(ctx context.Context) error {
 	}
 	topic, exists := found[f.topic]
 	if !exists || f.id != [16]byte{} && f.id != topic.TopicID {
-		return fault.Unavailable("topic_unreadable", fmt.Errorf("topic %s was deleted while it was read back", f.topic))
+		return unavailable(fmt.Errorf("read topic %s back: %w", f.topic, errChanged))
 	}
 	f.id, f.leaders = topic.TopicID, map[int32]int32{}
 	for _, p := range topic.Partitions {
@@ -156,7 +155,7 @@ func (f *fetcher) skipExpired(ctx context.Context, partition int32, offset int64
 	if now := topics[f.topic]; now.ID == f.id && int(partition) < len(now.Start) && now.Start[partition] > offset {
 		return &kmsg.FetchResponseTopicPartition{Partition: partition, LogStartOffset: now.Start[partition]}, nil
 	}
-	return nil, fault.Unavailable("topic_unreadable", fmt.Errorf("partition %d of topic %s no longer reaches offset %d", partition, f.topic, offset))
+	return nil, unavailable(fmt.Errorf("read topic %s back: %w", f.topic, errChanged))
 }
 
 // decode passes on a reply's batches, one at a time, and returns the offset to fetch next.
