@@ -1,0 +1,252 @@
+// Package notice decides when a table's topic must be repaired, how, and when that cannot be done.
+// It has no I/O, clock or goroutine.
+//
+// A topic stands for a table's name. [Look] compares what the catalog says of that name with the
+// [Facts] of the look before, however long ago that was, and finds what has changed without the log.
+// A [Book] turns those findings into repairs, or puts the table out of sync.
+package notice
+
+import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
+	"slices"
+)
+
+// Table is what the catalog and Kafka say of a captured name.
+type Table struct {
+	OID uint32
+	// Member is new whenever the table enters a publication, and 0 while it is in none.
+	Member uint32
+	// Columns are those that are sent, in the order of their numbers, and Key names some of them.
+	Columns []Column
+	Key     []string
+	// Highest is the highest number that a column has ever had, and Dropped has those that are gone.
+	Highest int16
+	Dropped []int16
+	// Leaves are the table's partitions that hold rows, or else the table itself.
+	Leaves      []Leaf
+	Partitioned bool
+	// Opaque says that rows can come and go with a new file, and the log would not tell.
+	Opaque bool
+	// Route changes with the topic's name, and with the format's settings.
+	Route string
+	// TopicID is 0 if it is not known.
+	TopicID         uint32
+	TopicPartitions int
+}
+
+// Column is a column that is sent.
+type Column struct {
+	Number int16
+	Name   string
+	// Type changes when a stored value would get another text or encoding.
+	Type string
+	// Labels are those of the enums in its type, by their OIDs in rising order.
+	Labels []Label
+	// Version changes with any ALTER of the column.
+	Version uint32
+	// Filled says that the rows from before it was added have a value.
+	Filled bool
+}
+
+// Label is one of an enum's.
+type Label struct {
+	OID  uint32
+	Text string
+}
+
+// Leaf is a table or a partition that holds rows.
+type Leaf struct {
+	OID  uint32 `json:"oid"`
+	File uint32 `json:"file"`
+	// Bound is a checksum of a partition's bounds, and Attached is new whenever it is attached.
+	Bound    uint32 `json:"bound,omitempty"`
+	Attached uint32 `json:"attached,omitempty"`
+	// Unpublished counts the updates and deletes, in a table for which those are not published.
+	Unpublished int64 `json:"unpublished,omitempty"`
+
+	// Born says that it has been a partition of this table since it was created.
+	Born    bool `json:"-"`
+	Default bool `json:"-"`
+}
+
+// Facts is what a checkpoint remembers of a name. It is never modified.
+type Facts struct {
+	OID    uint32   `json:"oid"`
+	Member uint32   `json:"member,omitempty"`
+	Key    []string `json:"key,omitempty"`
+	// Sums covers the columns up to Highest, and the labels up to Label, so that new ones leave it alone.
+	Highest int16   `json:"highest,omitempty"`
+	Label   uint32  `json:"label,omitempty"`
+	Sums    Sums    `json:"sums"`
+	Dropped []int16 `json:"dropped,omitempty"`
+	// Names is a checksum of the names of Width columns.
+	Width  int    `json:"width,omitempty"`
+	Names  uint32 `json:"names,omitempty"`
+	Leaves []Leaf `json:"leaves,omitempty"`
+	// Departed has the bounds of the last partitions that were dropped or detached. Their rows stay in the topic.
+	Departed        []uint32 `json:"departed,omitempty"`
+	TopicID         uint32   `json:"topic,omitempty"`
+	TopicPartitions int      `json:"partitions,omitempty"`
+	// Unsent says that it has never been published.
+	Unsent bool `json:"unsent,omitempty"`
+	// Gone is the LSN at which the name was found to have no table.
+	Gone uint64 `json:"gone,omitempty"`
+}
+
+// Sums has checksums of what the key's and the other columns are, and of their versions.
+type Sums [4]uint32
+
+const (
+	keyShape = iota
+	rowShape
+	keyVersions
+	rowVersions
+)
+
+const maxDeparted = 256
+
+func sum(to uint32, text string) uint32 {
+	return crc32.Update(to, crc32.IEEETable, append([]byte(text), 0))
+}
+
+// sums leaves out the columns and the labels that are newer than highest and label.
+func (t *Table) sums(highest int16, label uint32) (s Sums) {
+	s[keyShape] = sum(0, fmt.Sprintf("%q %q", t.Key, t.Route))
+	for _, c := range t.Columns {
+		if c.Number > highest {
+			break
+		}
+		shape, versions := rowShape, rowVersions
+		if slices.Contains(t.Key, c.Name) {
+			shape, versions = keyShape, keyVersions
+		}
+		s[shape] = sum(sum(s[shape]+uint32(c.Number), c.Name), c.Type)
+		for _, l := range c.Labels {
+			if l.OID <= label {
+				s[shape] = sum(s[shape], l.Text)
+			}
+		}
+		s[versions] = s[versions]*31 + c.Version
+	}
+	return s
+}
+
+func (t *Table) facts() *Facts {
+	f := &Facts{
+		OID: t.OID, Member: t.Member, Key: t.Key, Highest: t.Highest, Dropped: t.Dropped, Width: len(t.Columns), Leaves: t.Leaves,
+		TopicID: t.TopicID, TopicPartitions: t.TopicPartitions, Unsent: t.Member == 0,
+	}
+	for _, c := range t.Columns {
+		f.Names = sum(f.Names, c.Name)
+		for _, l := range c.Labels {
+			f.Label = max(f.Label, l.OID)
+		}
+	}
+	f.Sums = t.sums(f.Highest, f.Label)
+	return f
+}
+
+// Finding is what has happened to a name between two looks.
+type Finding struct {
+	Need
+	// Unpublished says that there have been updates or deletes that the log lacks.
+	Unpublished bool
+}
+
+// Look compares a table with the facts of the last look, which are nil for a new name.
+//
+// A new file can mean a TRUNCATE or a rewrite with other values, but VACUUM FULL makes one too. So
+// where it matters, sameRows is asked for proof that a leaf's rows were only moved.
+func Look(old *Facts, t *Table, sameRows func(Leaf) bool) (now *Facts, found Finding) {
+	now = t.facts()
+	if old == nil || old.Unsent {
+		found.Need = Need{Read: true, Sweep: true, First: true}
+		return now, found
+	}
+	now.Unsent = false
+	if t.TopicID == 0 || t.TopicID == old.TopicID { // a topic that is missing for now keeps its facts
+		now.TopicID, now.TopicPartitions = old.TopicID, cmp.Or(old.TopicPartitions, t.TopicPartitions)
+	} else if old.TopicID != 0 {
+		found.Merge(Need{Read: true, Whole: true, Why: "its topic has been made again"})
+	}
+	if old.OID != t.OID {
+		found.Merge(Need{Read: true, Sweep: true, Replaced: true, Why: "its name now means another table"})
+		return now, found
+	}
+	if old.Gone != 0 || old.Member != t.Member {
+		found.Merge(Need{Read: true, Sweep: true, Why: "it was not captured for a while"})
+	}
+	sums := t.sums(old.Highest, old.Label)
+	if sums[keyShape] != old.Sums[keyShape] {
+		found.Merge(Need{Read: true, Sweep: true, Whole: true, Why: "its key or its format has changed"})
+	}
+	rewritten := found.lookAtLeaves(old, now, t, sums, sameRows)
+	added := func(c Column) bool { return c.Number > old.Highest && (c.Filled || rewritten) }
+	cameAndWent := func(number int16) bool { return number > old.Highest }
+	if sums[rowShape] != old.Sums[rowShape] || slices.ContainsFunc(t.Columns, added) || slices.ContainsFunc(t.Dropped, cameAndWent) {
+		found.Merge(Need{Read: true, Why: "its columns have changed"})
+	}
+	return now, found
+}
+
+// lookAtLeaves reports whether any leaf has a new file.
+func (found *Finding) lookAtLeaves(old, now *Facts, t *Table, sums Sums, sameRows func(Leaf) bool) (rewritten bool) {
+	type identity struct{ oid, attached, bound uint32 }
+	before := map[identity]Leaf{}
+	for _, l := range old.Leaves {
+		before[identity{l.OID, l.Attached, l.Bound}] = l
+	}
+	keyAltered := sums[keyVersions] != old.Sums[keyVersions]
+	altered := keyAltered || sums[rowVersions] != old.Sums[rowVersions]
+	var arrived []Leaf
+	for _, l := range t.Leaves {
+		was, known := before[identity{l.OID, l.Attached, l.Bound}]
+		if delete(before, identity{l.OID, l.Attached, l.Bound}); !known {
+			was, arrived = Leaf{File: l.OID}, append(arrived, l) // a table's first file has its OID
+		}
+		// A crash sets the count back to 0.
+		found.Unpublished = found.Unpublished || l.Unpublished != was.Unpublished && l.Unpublished > 0 && (known || l.Born)
+		if l.File == was.File {
+			continue
+		}
+		rewritten = true
+		if opaque := t.Opaque || t.Partitioned; (opaque || altered) && (!known || !sameRows(l)) {
+			found.Merge(Need{Compare: true, Sweep: opaque || keyAltered, Default: l.Default, Why: "it has been rewritten or truncated"})
+		}
+	}
+	now.Departed = slices.Clone(old.Departed)
+	for _, l := range old.Leaves {
+		if _, departed := before[identity{l.OID, l.Attached, l.Bound}]; departed {
+			now.Departed = append(now.Departed, l.Bound)
+		}
+	}
+	for _, l := range arrived {
+		if !l.Born {
+			found.Merge(Need{Read: true, Parts: []uint32{l.OID}, Why: "a partition has been attached"})
+		}
+		if slices.Contains(now.Departed, l.Bound) {
+			now.Departed = slices.DeleteFunc(now.Departed, func(bound uint32) bool { return bound == l.Bound })
+			found.Merge(Need{Compare: true, Sweep: true, Whole: true, Default: l.Default, Why: "a partition has been replaced"})
+		}
+	}
+	now.Departed = now.Departed[max(0, len(now.Departed)-maxDeparted):]
+	return rewritten
+}
+
+// Logged compares how the log describes a name with the facts of the last look before that. It finds
+// what was changed and changed back between two looks, which the catalog does not show.
+func (f *Facts) Logged(oid uint32, columns, key []string) Need {
+	var names uint32
+	for _, name := range columns[:min(len(columns), f.Width)] {
+		names = sum(names, name)
+	}
+	switch {
+	case f.OID != oid || !slices.Equal(f.Key, key):
+		return Need{Read: true, Sweep: true, Why: "its name or its key has changed"}
+	case f.Names != names:
+		return Need{Read: true, Why: "its columns have changed"}
+	}
+	return Need{}
+}
