@@ -13,24 +13,20 @@ import (
 )
 
 // administer calls fn with a connection, and with the slot and publication that opts name.
-func administer(ctx context.Context, config *pgx.ConnConfig, opts []Option, fn func(*publisher, slotState) error) error {
-	settings, err := newSettings(opts)
+func administer(ctx context.Context, config *pgx.ConnConfig, opts []Option, fn func(*capture, *publisher, slotState) error) error {
+	c, err := newCapture(config, opts)
 	if err != nil {
 		return err
 	}
-	server, err := newServer(config)
-	if err != nil {
-		return err
-	}
-	conn, err := server.connect(ctx)
+	conn, err := c.server.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer hangUp(conn.PgConn())
-	p := &publisher{settings: settings, db: &sharedConn{conn: conn}}
+	p := &publisher{settings: c.settings, db: &sharedConn{conn: conn}}
 	slot, err := loadSlot(ctx, p.db, p.slot)
 	if err == nil {
-		err = slot.checkOwner(p.slot, server.config.Database)
+		err = slot.checkOwner(p.slot, c.server.config.Database)
 	}
 	if err == nil {
 		p.state, err = loadPublication(ctx, p.db, p.publication)
@@ -38,7 +34,7 @@ func administer(ctx context.Context, config *pgx.ConnConfig, opts []Option, fn f
 	if err != nil {
 		return err
 	}
-	return fn(p, slot)
+	return fn(c, p, slot)
 }
 
 // Dropped says what [Drop] found and removed.
@@ -50,7 +46,7 @@ type Dropped struct{ Slot, Publication bool }
 //
 // The stream cannot go on afterwards. Remove its checkpoint with checkpoint.Registry.Remove.
 func Drop(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (dropped Dropped, _ error) {
-	err := administer(ctx, config, opts, func(p *publisher, slot slotState) error {
+	err := administer(ctx, config, opts, func(_ *capture, p *publisher, slot slotState) error {
 		switch err := p.db.exec(ctx, "take the stream's lock", fmt.Sprintf("SELECT pg_advisory_lock(%d)", streamLock(p.slot))); {
 		case sqlState(err) == stateLockTimeout:
 			return fmt.Errorf("slot %s belongs to a process that is running, or was until half a minute ago; stop its stream first, standbys included", p.slot)
@@ -80,47 +76,86 @@ func Drop(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (dropped 
 	return dropped, err
 }
 
-// Tables returns the tables that a source with these options would capture now. It changes nothing.
-func Tables(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (tables []TableName, _ error) {
-	err := administer(ctx, config, append(slices.Clip(opts), WithLogger(slog.New(slog.DiscardHandler))), func(p *publisher, _ slotState) error {
-		inv, err := takeInventory(ctx, p.db)
-		if err != nil {
+// quiet keeps a look at the catalog from repeating the stream's warnings.
+func quiet(opts []Option) []Option {
+	return append(slices.Clip(opts), WithLogger(slog.New(slog.DiscardHandler)))
+}
+
+// Tables returns the tables that a new source with these options would capture now. It changes nothing.
+func Tables(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (tables []*Table, _ error) {
+	err := administer(ctx, config, quiet(opts), func(c *capture, p *publisher, _ slotState) (err error) {
+		if p.facts, err = loadServerFacts(ctx, p.db); err != nil {
 			return err
 		}
-		plan, err := p.plan(ctx, inv, preview)
-		for _, c := range plan.tables {
-			tables = append(tables, c.TableName)
+		// A stream that has run may know an excluded column that has gone since.
+		known := secrets{Excluded: map[string]columnSet{}}
+		for _, name := range c.excluded {
+			known.Excluded[name.String()] = columnSet{}
+		}
+		s, err := (&describer{capture: c, facts: p.facts}).readSurvey(ctx, p, &survey{secrets: known})
+		for i := 0; err == nil && i < len(s.plan.tables); i++ {
+			if t := s.tables[s.plan.tables[i].display()].table; t != nil {
+				tables = append(tables, t)
+			}
 		}
 		return err
 	})
 	return tables, err
 }
 
-// RequestSnapshot asks a stream to snapshot tables again, named as for [WithTables]. The
-// request travels through the log, so the stream need not be running. Of the options, only
-// [WithSlot] and [WithPublication] apply.
+// RequestSnapshot asks a stream to send the rows of some tables again, named as for [WithTables]. For a table that is
+// out of sync, it is a repair. The request travels through the log, so the stream need not be running. Of
+// the options, only [WithSlot] and [WithPublication] apply.
 func RequestSnapshot(ctx context.Context, config *pgx.ConnConfig, tables []string, opts ...Option) error {
-	return administer(ctx, config, append(slices.Clip(opts), func(s *settings) { s.tables = s.parseNames(nil, tables, sqlname.Table) }),
-		func(p *publisher, slot slotState) error {
-			if !slot.exists {
-				return fmt.Errorf("slot %s does not exist, so no stream would get the request", p.slot)
+	return request(ctx, config, signalSnapshot, tables, opts)
+}
+
+// RequestRepair is [RequestSnapshot] that also deletes every key that a table lacks.
+func RequestRepair(ctx context.Context, config *pgx.ConnConfig, tables []TableName, opts ...Option) error {
+	var names []string
+	for _, t := range tables {
+		names = append(names, t.quoted())
+	}
+	return request(ctx, config, signalRepair, names, opts)
+}
+
+// Accept tells a stream that these tables may stay as they are, so they no longer count as out of sync. A cause
+// that lasts, such as a missing key, stays accepted. The request travels as that of [RequestSnapshot] does.
+func Accept(ctx context.Context, config *pgx.ConnConfig, tables []string, opts ...Option) error {
+	return request(ctx, config, signalAccept, tables, opts)
+}
+
+func request(ctx context.Context, config *pgx.ConnConfig, verb string, tables []string, opts []Option) error {
+	opts = append(slices.Clip(opts), func(s *settings) { s.tables = s.parseNames(nil, tables, sqlname.Table) })
+	return administer(ctx, config, opts, func(_ *capture, p *publisher, slot slotState) error {
+		if !slot.exists {
+			return fmt.Errorf("slot %s does not exist, so no stream would get the request", p.slot)
+		}
+		var inv inventory
+		var members map[uint32]member
+		err := p.db.use(ctx, "list the tables", func(ctx context.Context, conn *pgx.Conn) (err error) {
+			if inv, err = takeInventory(ctx, conn); err == nil {
+				members, err = p.members(ctx, conn)
 			}
-			inv, err := takeInventory(ctx, p.db)
-			if err != nil {
-				return err
-			}
-			members, err := p.members(ctx)
-			if err != nil {
-				return err
-			}
-			var statements string
-			for _, name := range p.tables {
-				c, _ := inv.find(name)
-				if !slices.ContainsFunc(members, func(m member) bool { return m.Table == c.OID }) {
-					return fmt.Errorf("publication %s has no table %s", p.publication, name)
-				}
-				statements += fmt.Sprintf("SELECT pg_logical_emit_message(true, '%s', '%s %d');", messagePrefix+p.slot, signalSnapshot, c.OID)
-			}
-			return p.db.exec(ctx, "write the request", statements)
+			return err
 		})
+		var arguments []string
+		for _, name := range p.tables {
+			switch c, found := inv.find(name); {
+			case err != nil:
+			case verb == signalAccept && found:
+				arguments = append(arguments, c.display())
+			case verb == signalAccept: // a name that has lost its table can be out of sync too
+				arguments = append(arguments, name.String())
+			case members[c.OID].ID == 0:
+				err = fmt.Errorf("publication %s has no table %s", p.publication, name)
+			default:
+				arguments = append(arguments, fmt.Sprint(c.OID))
+			}
+		}
+		for i := 0; i < len(arguments) && err == nil; i++ {
+			_, err = signal(ctx, p.db, p.slot, verb, arguments[i])
+		}
+		return err
+	})
 }

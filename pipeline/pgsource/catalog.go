@@ -2,269 +2,221 @@ package pgsource
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
+	"maps"
 	"slices"
-	"sync"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
-
-	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 )
-
-// sharedConn is an attempt's ordinary connection, which its goroutines take turns on.
-type sharedConn struct {
-	mu   sync.Mutex
-	conn *pgx.Conn
-}
-
-// use calls fn with the connection and a deadline. doing describes it in an error.
-func (s *sharedConn) use(ctx context.Context, doing string, fn func(context.Context, *pgx.Conn) error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	return serverError(doing, fn(ctx, s.conn))
-}
-
-func (s *sharedConn) scan(ctx context.Context, doing, query string, args []any, into ...any) error {
-	return s.use(ctx, doing, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, query, args...).Scan(into...)
-	})
-}
-
-func (s *sharedConn) exec(ctx context.Context, doing, statements string) error {
-	return s.use(ctx, doing, func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, statements)
-		return err
-	})
-}
-
-func collect[T any](ctx context.Context, conn *pgx.Conn, query string, args ...any) ([]T, error) {
-	rows, _ := conn.Query(ctx, query, args...) // CollectRows returns the error
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
-}
-
-// list is collect on the shared connection.
-func list[T any](ctx context.Context, db *sharedConn, doing, query string, args ...any) (all []T, err error) {
-	err = db.use(ctx, doing, func(ctx context.Context, conn *pgx.Conn) error {
-		all, err = collect[T](ctx, conn, query, args...)
-		return err
-	})
-	return all, err
-}
 
 // attribute is a column as the catalog has it now.
 type attribute struct {
+	Table     uint32
 	Number    int16
 	Name      string
 	TypeOID   uint32
 	Modifier  int32
 	Collation uint32
 	NotNull   bool
-	Generated bool
 	Default   string
-	// PrimaryRank and IdentityRank count from 1 in the primary key and in the replica
-	// identity's index. They are 0 for other columns.
-	PrimaryRank, IdentityRank int
+	Dropped   bool
+	Generated bool
+	// Logged says that the publication has it. Fetchable says that it is a stored generated
+	// column which only the server's version or the publication's setting keeps out of the log.
+	Logged, Fetchable bool
+	// Filled and Version are those of a notice.Column.
+	Filled  bool
+	Version uint32
+	// Declared says that it has been NOT NULL since its table was created, which rules out CREATE TABLE AS.
+	Declared bool
+	Counts   bool // its values come from a sequence
+
+	// Ranks has its place in each kind of key, from 1, or 0.
+	Ranks [keyKinds]int `db:"-"`
 	// OperatorSchema is where a key column's comparison operators live.
-	OperatorSchema string
-	// Unlisted says that a publication's column list leaves it out.
-	Unlisted bool
+	OperatorSchema string `db:"-"`
 }
 
-// attributesQuery takes no lock on the table, so a migration does not hold the stream up.
-const attributesQuery = `WITH key AS (
-	SELECT indisprimary, indisreplident, k.attnum, k.rank, opcnamespace::regnamespace::text AS schema
-	FROM pg_index, unnest(indkey::int2[], indclass::oid[]) WITH ORDINALITY k(attnum, opclass, rank), pg_opclass o
-	WHERE indrelid = $1 AND (indisprimary OR indisreplident) AND o.oid = k.opclass)
-SELECT a.attnum, attname, atttypid, atttypmod, attcollation, attnotnull, attgenerated <> '',
-	coalesce(CASE attgenerated WHEN '' THEN pg_get_expr(adbin, 0) END, ''),
-	coalesce((SELECT min(rank) FROM key WHERE key.attnum = a.attnum AND indisprimary), 0),
-	coalesce((SELECT min(rank) FROM key WHERE key.attnum = a.attnum AND indisreplident), 0),
-	coalesce((SELECT min(schema) FROM key WHERE key.attnum = a.attnum), ''),
-	EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = $1 AND a.attnum <> ALL (prattrs::int2[]))
-FROM pg_attribute a LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = a.attnum
-WHERE attrelid = $1 AND a.attnum > 0 AND NOT attisdropped ORDER BY a.attnum`
+// The kinds of key.
+const (
+	primaryKey  = iota
+	identityKey // the replica identity's index
+	safeKey     // the oldest unique index that has no nulls, and is checked at once
+	firstKey    // the first unique index by name
+	keyKinds
+)
+
+// These queries take no lock on a table, so a migration does not hold the stream up. A table's system
+// columns are written once, by the command that creates it, so they tell what else that command wrote.
+const (
+	attributesQuery = `SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.atttypmod, a.attcollation, a.attnotnull,
+	coalesce(CASE a.attgenerated WHEN '' THEN pg_get_expr(adbin, 0) END, ''), a.attisdropped, a.attgenerated <> '',
+	coalesce(a.attnum = ANY (prattrs::int2[]), a.attgenerated = '' OR a.attgenerated = 's' AND
+		(SELECT to_jsonb(p) @> '{"pubgencols": "s"}' FROM pg_publication p WHERE oid = $2), false),
+	a.attgenerated = 's' AND prattrs IS NULL,
+	a.atthasmissing, a.xmin, a.attnotnull AND a.xmin = s.xmin AND (a.cmin = s.cmin OR a.atthasdef OR a.attidentity <> ''),
+	a.attidentity <> '' OR coalesce(CASE a.attgenerated WHEN '' THEN pg_get_expr(adbin, 0) END LIKE 'nextval(%', false)
+FROM pg_attribute a JOIN pg_attribute s ON s.attrelid = a.attrelid AND s.attnum = -1
+	LEFT JOIN pg_attrdef ON adrelid = a.attrelid AND adnum = a.attnum LEFT JOIN pg_publication_rel ON prrelid = a.attrelid AND prpubid = $2
+WHERE a.attrelid = ANY($1) AND a.attnum > 0 ORDER BY a.attrelid, a.attnum`
+
+	indexesQuery = `SELECT indrelid, relname, indisprimary, indisreplident, indimmediate, (indkey::int2[])[0:indnkeyatts - 1],
+	ARRAY(SELECT opcnamespace::regnamespace::text FROM unnest(indclass::oid[]) WITH ORDINALITY k(opclass, rank) JOIN pg_opclass o ON o.oid = opclass ORDER BY rank)
+FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+WHERE indrelid = ANY($1) AND (indisprimary OR ` + isPlainUnique + `) ORDER BY indexrelid`
+
+	isPlainUnique = `indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL`
+
+	// usesQuery pairs each generated column with the columns that it is computed from.
+	usesQuery = `SELECT adrelid, adnum, refobjsubid::int2 FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+WHERE adrelid = ANY($1) AND refclassid = 'pg_class'::regclass AND refobjid = adrelid AND refobjsubid NOT IN (0, adnum)`
+)
+
+type index struct {
+	Table                        uint32
+	Name                         string
+	Primary, Identity, Immediate bool
+	Columns                      []int16
+	OperatorSchemas              []string
+}
+
+// shape is a table's columns and keys. Its zero value stands for a table that is gone.
+type shape struct {
+	attributes []attribute
+	dropped    []int16
+	highest    int16
+	uses       map[int16][]int16 // by generated column
+	// deferrable says that its primary key can have duplicates within a transaction.
+	deferrable bool
+}
+
+func (s *shape) named(name string) (attribute, bool) {
+	if i := slices.IndexFunc(s.attributes, func(a attribute) bool { return a.Name == name }); i >= 0 {
+		return s.attributes[i], true
+	}
+	return attribute{}, false
+}
+
+// rank marks the columns of each kind of key. indexes come oldest first.
+func (s *shape) rank(indexes []index) {
+	var chosen [keyKinds]index
+	for _, x := range indexes {
+		nullable := slices.ContainsFunc(s.attributes, func(a attribute) bool { return !a.NotNull && slices.Contains(x.Columns, a.Number) })
+		for kind, chooses := range [keyKinds]bool{
+			primaryKey: x.Primary, identityKey: x.Identity, safeKey: chosen[safeKey].Name == "" && x.Immediate && !nullable,
+			firstKey: chosen[firstKey].Name == "" || x.Name < chosen[firstKey].Name,
+		} {
+			if chooses {
+				chosen[kind] = x
+			}
+		}
+	}
+	for i := range s.attributes {
+		a := &s.attributes[i]
+		for kind, x := range slices.Backward(chosen[:]) {
+			if at := slices.Index(x.Columns, a.Number); at >= 0 {
+				a.Ranks[kind], a.OperatorSchema = at+1, x.OperatorSchemas[at]
+			}
+		}
+	}
+	s.deferrable = chosen[primaryKey].Name != "" && !chosen[primaryKey].Immediate && chosen[identityKey].Name == ""
+}
+
+func ranked(attributes []attribute, kind int) []attribute {
+	key := slices.DeleteFunc(slices.Clone(attributes), func(a attribute) bool { return a.Ranks[kind] == 0 })
+	slices.SortFunc(key, func(a, b attribute) int { return a.Ranks[kind] - b.Ranks[kind] })
+	return key
+}
 
 // keyOf returns the attributes of the record's key, in its order. A delete carries only
 // the replica identity, so the primary key serves only if that includes it.
 func keyOf(attributes []attribute) []attribute {
-	ranked := func(rank func(attribute) int) []attribute {
-		key := slices.DeleteFunc(slices.Clone(attributes), func(a attribute) bool { return rank(a) == 0 })
-		slices.SortFunc(key, func(a, b attribute) int { return rank(a) - rank(b) })
-		return key
-	}
-	primary := ranked(func(a attribute) int { return a.PrimaryRank })
-	identity := ranked(func(a attribute) int { return a.IdentityRank })
-	if len(identity) > 0 && (len(primary) == 0 || slices.ContainsFunc(primary, func(a attribute) bool { return a.IdentityRank == 0 })) {
-		return identity
-	}
-	return primary
-}
-
-// describer builds Tables. It belongs to one goroutine.
-type describer struct {
-	logger     *slog.Logger
-	database   string
-	excluded   []sqlname.Name
-	exclusions exclusions
-	types      map[uint32]typeRow
-}
-
-// table makes a Table of the published columns, as the catalog has them now.
-func (d *describer) table(ctx context.Context, conn *pgx.Conn, oid uint32, name TableName, published, key []attribute) (*Table, error) {
-	isExcluded, err := d.excludedOf(ctx, conn, oid, name)
-	if err != nil {
-		return nil, err
-	}
-	t, _, err := d.tableWithout(ctx, conn, name, published, key, isExcluded, nil)
-	return t, err
-}
-
-// tableWithout makes a Table of the published columns, less the excluded ones and those at the
-// indexes in suspect. It returns the indexes of those it kept.
-func (d *describer) tableWithout(ctx context.Context, conn *pgx.Conn, name TableName, published, key []attribute, isExcluded func(attribute) bool, suspect []int) (_ *Table, kept []int, _ error) {
-	t := &Table{TableName: name, Database: d.database}
-	for i, a := range published {
-		if isExcluded(a) {
-			if slices.ContainsFunc(key, func(k attribute) bool { return k.Name == a.Name }) {
-				return nil, nil, excludedKeyError(name, a.Name)
-			}
-			continue
-		}
-		if slices.Contains(suspect, i) {
-			d.logger.Warn("left out a column that has been dropped or renamed since, and may be an excluded one", "column", sqlname.Display(name.Schema, name.Name, a.Name))
-			continue
-		}
-		columnType, err := d.resolve(ctx, conn, a.TypeOID, a.Modifier)
-		if err != nil {
-			return nil, nil, err
-		}
-		t.Columns, kept = append(t.Columns, Column{Name: a.Name, Type: columnType, NotNull: a.NotNull, Default: a.Default}), append(kept, i)
-	}
-	for _, a := range key {
-		t.Key = append(t.Key, slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == a.Name }))
-	}
-	if slices.Contains(t.Key, -1) {
-		t.Key = nil // part of a key would make different rows look like one
-	}
-	return t, kept, nil
-}
-
-// relation is a table as the log describes it.
-type relation struct {
-	table *Table // nil if it is not captured
-	// kept has the index in a tuple of each column of table, and identity says which of
-	// those an old key holds.
-	kept     []int
-	identity []bool
-	width    int
-}
-
-// relation takes names and types from the message, because the catalog may be newer.
-func (d *describer) relation(ctx context.Context, conn *pgx.Conn, m *pglogrepl.RelationMessage) (*relation, error) {
-	attributes, err := collect[attribute](ctx, conn, attributesQuery, m.RelationID)
-	if err != nil {
-		return nil, err
-	}
-	name := TableName{m.Namespace, m.RelationName}
-	isExcluded, err := d.excludedOf(ctx, conn, m.RelationID, name)
-	if err != nil {
-		return nil, err
-	}
-	logged, key := loggedAttributes(m, attributes)
-	suspect := suspects(m, attributes, d.excludedNumbers(m, attributes, isExcluded))
-	r := &relation{width: len(logged)}
-	if r.table, r.kept, err = d.tableWithout(ctx, conn, name, logged, key, isExcluded, suspect); err != nil {
-		return nil, err
-	}
-	for _, i := range r.kept {
-		r.identity = append(r.identity, m.Columns[i].Flags&1 != 0)
-	}
-	return r, nil
-}
-
-// loggedAttributes returns the columns and the key of m, with what the catalog knows of them.
-func loggedAttributes(m *pglogrepl.RelationMessage, current []attribute) (logged, key []attribute) {
-	inMessage := func(a attribute) bool {
-		return slices.ContainsFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name })
-	}
-	stored := slices.DeleteFunc(slices.Clone(current), func(a attribute) bool { return a.Generated && !inMessage(a) })
-	var flagged []attribute
-	for i, c := range m.Columns {
-		var a attribute
-		if at := slices.IndexFunc(stored, func(a attribute) bool { return a.Name == c.Name }); at >= 0 {
-			a = stored[at]
-		} else if i < len(stored) && !inMessage(stored[i]) && stored[i].TypeOID == c.DataType {
-			a = stored[i] // it has been renamed since
-		}
-		a.Name, a.TypeOID, a.Modifier = c.Name, c.DataType, c.TypeModifier
-		if logged = append(logged, a); c.Flags&1 != 0 {
-			flagged = append(flagged, a)
-		}
-	}
-	key = keyOf(logged)
-	whole := len(key) == len(keyOf(current))
-	allFlagged := !slices.ContainsFunc(key, func(a attribute) bool { return !slices.Contains(flagged, a) })
+	primary, identity := ranked(attributes, primaryKey), ranked(attributes, identityKey)
 	switch {
-	case len(flagged) == 0 || m.ReplicaIdentity == 'f':
-		// The message does not tell the key.
-	case whole && len(key) > 0 && allFlagged && (m.ReplicaIdentity == 'i' || len(key) == len(flagged)):
-		// The catalog agrees with it, and knows the order.
-	case !slices.ContainsFunc(keyOf(current), func(a attribute) bool { return a.Generated && !inMessage(a) }):
-		return logged, flagged // the key has changed since, or the table is gone
+	case len(identity) > 0 && (len(primary) == 0 || slices.ContainsFunc(primary, func(a attribute) bool { return a.Ranks[identityKey] == 0 })):
+		return identity
+	case len(primary) > 0:
+		return primary
 	}
-	if !whole {
-		key = nil
-	}
-	return logged, key
+	return ranked(attributes, safeKey)
 }
 
-type typeRow struct {
-	name, schema  string
-	base, element uint32
-	modifier      int32
-	delimiter     byte
-	labels        []string
+// catalog has the shapes of some tables, and the types of their columns.
+type catalog struct {
+	shapes map[uint32]*shape
+	types  types
 }
 
-const typeQuery = `SELECT typname, typnamespace::regnamespace::text, typbasetype, CASE typoutput WHEN 'array_out'::regproc THEN typelem ELSE 0 END, typtypmod, typdelim,
-	(SELECT array_agg(enumlabel::text ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid)
-FROM pg_type t WHERE oid = $1`
+// catalogReader reads the catalog for one goroutine.
+type catalogReader struct {
+	publication uint32
+	builtin     types // which never change
+}
 
-// resolve looks a type up. One that has been dropped since comes without a name.
-func (d *describer) resolve(ctx context.Context, conn *pgx.Conn, oid uint32, modifier int32) (Type, error) {
-	row, cached := d.types[oid]
-	if !cached || row.labels != nil { // an enum can gain labels
-		err := conn.QueryRow(ctx, typeQuery, oid).Scan(&row.name, &row.schema, &row.base, &row.element, &row.modifier, &row.delimiter, &row.labels)
-		if err != nil && !errors.Is(err, pgx.ErrNoRows) {
-			return Type{}, fmt.Errorf("type %d: %w", oid, err)
+// read returns a shape for each of tables, and also looks up moreTypes.
+func (r *catalogReader) read(ctx context.Context, conn *pgx.Conn, tables, moreTypes []uint32) (c catalog, err error) {
+	attributes, err := collect[attribute](ctx, conn, attributesQuery, tables, r.publication)
+	if err != nil {
+		return c, err
+	}
+	indexes, err := collect[index](ctx, conn, indexesQuery, tables)
+	if err != nil {
+		return c, err
+	}
+	c.shapes = map[uint32]*shape{}
+	for _, table := range tables {
+		c.shapes[table] = &shape{}
+	}
+	for _, a := range attributes {
+		s := c.shapes[a.Table]
+		if s.highest = a.Number; a.Dropped {
+			s.dropped = append(s.dropped, a.Number)
+		} else {
+			s.attributes, moreTypes = append(s.attributes, a), append(moreTypes, a.TypeOID)
 		}
-		d.types[oid] = row
 	}
-	if row.base != 0 {
-		return d.resolve(ctx, conn, row.base, max(modifier, row.modifier))
+	byTable := map[uint32][]index{}
+	for _, x := range indexes {
+		byTable[x.Table] = append(byTable[x.Table], x)
 	}
-	t := Type{OID: oid, Name: row.name, Modifier: modifier, Labels: row.labels}
-	if row.element != 0 {
-		element, err := d.resolve(ctx, conn, row.element, modifier)
-		if err != nil {
-			return Type{}, err
+	for table, indexes := range byTable {
+		c.shapes[table].rank(indexes)
+	}
+	if slices.ContainsFunc(attributes, func(a attribute) bool { return a.Generated }) {
+		if err := c.readUses(ctx, conn, tables); err != nil {
+			return c, err
 		}
-		t.Element, t.Delimiter = &element, row.delimiter
 	}
-	return t, nil
+	c.types, err = r.readTypes(ctx, conn, moreTypes)
+	return c, err
 }
 
-// operand returns how a query compares a key's column, and the type of the parameter that it is
-// compared with. That is a domain's base type, since an old key may fail the domain's checks.
-func (d *describer) operand(ctx context.Context, conn *pgx.Conn, a attribute) (expression string, parameter uint32, _ error) {
-	base, err := d.resolve(ctx, conn, a.TypeOID, a.Modifier)
-	if expression = sqlname.Quote(a.Name); base.Labels != nil && base.OID != a.TypeOID {
-		expression += "::" + d.types[base.OID].schema + "." + sqlname.Quote(base.Name) // a domain over an enum has no operators
+func (c catalog) readUses(ctx context.Context, conn *pgx.Conn, tables []uint32) error {
+	uses, err := collect[struct {
+		Table           uint32
+		Generated, From int16
+	}](ctx, conn, usesQuery, tables)
+	for _, u := range uses {
+		s := c.shapes[u.Table]
+		if s.uses == nil {
+			s.uses = map[int16][]int16{}
+		}
+		s.uses[u.Generated] = append(s.uses[u.Generated], u.From)
 	}
-	return expression, base.OID, err
+	return err
+}
+
+func (r *catalogReader) readTypes(ctx context.Context, conn *pgx.Conn, oids []uint32) (types, error) {
+	all := types{}
+	maps.Copy(all, r.builtin)
+	slices.Sort(oids)
+	if oids = slices.DeleteFunc(slices.Compact(oids), func(oid uint32) bool { return all[oid].OID != 0 }); len(oids) == 0 {
+		return all, nil
+	}
+	rows, err := collect[typeRow](ctx, conn, typesQuery, oids)
+	for _, row := range rows {
+		all[row.OID] = row
+	}
+	r.builtin = maps.Clone(all)
+	maps.DeleteFunc(r.builtin, func(oid uint32, _ typeRow) bool { return oid >= firstUserOID })
+	return all, err
 }

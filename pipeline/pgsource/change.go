@@ -97,8 +97,22 @@ type Table struct {
 	FullIdentity bool
 }
 
+func (t *Table) columnNames() (names []string) {
+	for _, c := range t.Columns {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
+func (t *Table) keyNames() (names []string) {
+	for _, i := range t.Key {
+		names = append(names, t.Columns[i].Name)
+	}
+	return names
+}
+
 // Column is one column of a table. The log does not record NotNull and Default, so they
-// are the catalog's at the time of reading.
+// are the catalog's at the time of reading. NotNull is cleared for a row that has a null all the same.
 type Column struct {
 	Name    string
 	Type    Type
@@ -140,9 +154,11 @@ type Kind byte
 const (
 	Null Kind = iota
 	Present
-	// Unchanged is a large (TOAST) value that an update left alone, and that the log omits.
+	// Unchanged is a large (TOAST) value that an update left alone. The log omits it, so the source
+	// fetches it, unless the row has gone since or [WithPlaceholders] says not to.
 	Unchanged
-	// Unknown is a column of an old row that is not in the table's replica identity.
+	// Unknown is a column of an old row that is not in the table's replica identity, or a generated
+	// column of a row that had gone when it was to be fetched.
 	Unknown
 )
 
@@ -175,17 +191,4 @@ func (t *Table) appendKey(to []byte, row Row) []byte {
 		to = append(append(to, row[i].Text...), 0)
 	}
 	return to
-}
-
-func (r Row) incomplete() bool {
-	return slices.ContainsFunc(r, func(v Value) bool { return v.Kind == Unchanged })
-}
-
-func (r Row) clone() (_ Row, size int) {
-	r = slices.Clone(r)
-	for i := range r {
-		r[i].Text = bytes.Clone(r[i].Text)
-		size += 32 + len(r[i].Text)
-	}
-	return r, size
 }

@@ -1,13 +1,18 @@
 package pgsource
 
-import "iter"
+import (
+	"iter"
+
+	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
+)
 
 // chunk is a run of a table's rows, as one query saw them.
 type chunk struct {
-	table      *Table
-	visibility visibility
-	end        cursor
-	last       bool
+	table *Table
+	saw   merge.Visibility
+	lsn   uint64 // that its rows carry
+	end   cursor
+	last  bool
 
 	// A row is its table's columns and, without a key, one more that tells where it lies.
 	count   int

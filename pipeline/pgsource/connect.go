@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -26,7 +28,7 @@ const (
 var sessionSettings = map[string]string{
 	// A value must have the same text in a snapshot and in the log, on any server.
 	"client_encoding": "UTF8", "timezone": "UTC", "datestyle": "ISO, YMD", "intervalstyle": "postgres",
-	"extra_float_digits": "3", "bytea_output": "hex", "lc_monetary": "C", "standard_conforming_strings": "on",
+	"extra_float_digits": "3", "bytea_output": "hex", "standard_conforming_strings": "on",
 	"search_path": "pg_catalog",
 
 	"row_security":                  "off", // fail rather than miss rows
@@ -84,9 +86,57 @@ func (s server) connect(ctx context.Context) (*pgx.Conn, error) {
 	return conn, connectError(err)
 }
 
+// laterSettings cannot go with the others: older servers do not know some of them, and the database's own
+// currency must be read first.
+var laterSettings = map[string]string{
+	"lc_monetary": "C", "transaction_timeout": "0", "idle_session_timeout": "0", "idle_in_transaction_session_timeout": "0",
+	"client_min_messages": "warning", // since PostgreSQL 18, a missing publication is only a warning
+}
+
+// enforce sets the settings on a connection that reads rows, since a proxy may have dropped them on the way.
+// Behind a pooler they would stay for its other clients, so that must have been ruled out.
+func enforce(ctx context.Context, conn *pgconn.PgConn, more map[string]string) error {
+	settings := maps.Clone(sessionSettings)
+	maps.Copy(settings, laterSettings)
+	maps.Copy(settings, more)
+	if conn.ParameterStatus("server_encoding") == uncheckedEncoding {
+		delete(settings, "client_encoding")
+	}
+	var rows []string
+	for name, value := range settings {
+		rows = append(rows, fmt.Sprintf("('%s', '%s')", name, value))
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return serverError("set the session's settings", conn.Exec(ctx, `SELECT pg_catalog.set_config(name, value, false) FROM (VALUES `+
+		strings.Join(rows, ", ")+`) s(name, value) WHERE pg_catalog.current_setting(name, true) IS NOT NULL`).Close())
+}
+
+// reconnect returns conn if it is open and outside any transaction, and otherwise a new connection for reading rows.
+func (s server) reconnect(ctx context.Context, conn *pgx.Conn) (*pgx.Conn, error) {
+	if conn != nil && !conn.IsClosed() && conn.PgConn().TxStatus() != 'I' {
+		_, _ = conn.Exec(ctx, "ROLLBACK") // its status tells
+	}
+	if conn != nil && !conn.IsClosed() && conn.PgConn().TxStatus() == 'I' {
+		return conn, nil
+	}
+	closeConn(conn)
+	conn, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := enforce(ctx, conn.PgConn(), nil); err != nil {
+		closeConn(conn)
+		return nil, err
+	}
+	return conn, nil
+}
+
+// replicationSettings lets the creation of a slot wait for open transactions.
+var replicationSettings = map[string]string{"lock_timeout": "0"}
+
 func (s server) connectForReplication(ctx context.Context) (*pgconn.PgConn, error) {
 	config := wal.Config(&s.config.Config)
-	config.RuntimeParams["lock_timeout"] = "0" // creating a slot waits for open transactions
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if sqlState(err) == stateNoPrivilege {
 		return nil, setupErrorf("role %s may not replicate; run: ALTER ROLE %s REPLICATION; (on Amazon RDS: GRANT rds_replication TO %[2]s;)",
@@ -117,6 +167,13 @@ func hangUp(conn *pgconn.PgConn) {
 	}
 }
 
+// closeConn is hangUp for a connection that may not have been made.
+func closeConn(conn *pgx.Conn) {
+	if conn != nil {
+		hangUp(conn.PgConn())
+	}
+}
+
 // sleep reports false if ctx ends first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
@@ -125,4 +182,46 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
+}
+
+// sharedConn is an attempt's ordinary connection, which its goroutines take turns on.
+type sharedConn struct {
+	mu   sync.Mutex
+	conn *pgx.Conn
+}
+
+// use calls fn with the connection and a deadline. doing describes it in an error.
+func (s *sharedConn) use(ctx context.Context, doing string, fn func(context.Context, *pgx.Conn) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return serverError(doing, fn(ctx, s.conn))
+}
+
+func (s *sharedConn) scan(ctx context.Context, doing, query string, args []any, into ...any) error {
+	return s.use(ctx, doing, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, query, args...).Scan(into...)
+	})
+}
+
+func (s *sharedConn) exec(ctx context.Context, doing, statements string) error {
+	return s.use(ctx, doing, func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, statements)
+		return err
+	})
+}
+
+func collect[T any](ctx context.Context, conn *pgx.Conn, query string, args ...any) ([]T, error) {
+	rows, _ := conn.Query(ctx, query, args...) // CollectRows returns the error
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+}
+
+// list is collect on the shared connection.
+func list[T any](ctx context.Context, db *sharedConn, doing, query string, args ...any) (all []T, err error) {
+	err = db.use(ctx, doing, func(ctx context.Context, conn *pgx.Conn) error {
+		all, err = collect[T](ctx, conn, query, args...)
+		return err
+	})
+	return all, err
 }

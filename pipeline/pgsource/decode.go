@@ -1,14 +1,12 @@
 package pgsource
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5"
 
-	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
@@ -19,30 +17,9 @@ func (f *follower) describe(data []byte) error {
 	case *pglogrepl.OriginMessage:
 		f.change.Origin, f.change.OriginLSN = m.Name, uint64(m.CommitLSN)
 	case *pglogrepl.RelationMessage:
-		return f.db.use(f.work, "describe table "+sqlname.Display(m.Namespace, m.RelationName), func(ctx context.Context, conn *pgx.Conn) error {
-			captured, err := f.captures(ctx, conn, m)
-			if f.relations[m.RelationID] = new(relation); captured && err == nil {
-				f.relations[m.RelationID], err = f.describer.relation(ctx, conn, m)
-			}
-			return err
-		})
+		f.relations[m.RelationID] = &relation{message: m}
 	}
 	return err
-}
-
-// captures reports whether a table in the log is wanted. Someone else's publication may have more.
-func (f *follower) captures(ctx context.Context, conn *pgx.Conn, m *pglogrepl.RelationMessage) (captured bool, err error) {
-	switch {
-	case f.publisher.managed():
-		return true, nil
-	case len(f.tables) > 0:
-		earlier := f.relations[m.RelationID]
-		return earlier != nil && earlier.table != nil ||
-			slices.ContainsFunc(f.snapshot.members, func(known member) bool { return known.Table == m.RelationID }) ||
-			slices.ContainsFunc(f.tables, func(n sqlname.Name) bool { return n.Matches(m.Namespace, m.RelationName) }), nil
-	}
-	err = conn.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM pg_class c WHERE oid = $1 AND `+isStoreTable+`)`, m.RelationID).Scan(&captured)
-	return captured, err
 }
 
 func (f *follower) handleChange(data []byte) error {
@@ -59,7 +36,7 @@ func (f *follower) handleChange(data []byte) error {
 	case *pglogrepl.TruncateMessage:
 		return f.handleTruncate(m)
 	case *pglogrepl.LogicalDecodingMessage:
-		if m.Prefix == messagePrefix+f.slot {
+		if m.Prefix == messagePrefix+f.capture.slot {
 			return f.handleSignal(string(m.Content))
 		}
 		return nil
@@ -71,77 +48,154 @@ func (f *follower) handleRow(op Op, data []byte) error {
 	if err := f.row.Parse(data); err != nil {
 		return err
 	}
-	r, c := f.relations[f.row.Relation], &f.change
-	switch {
-	case r != nil && r.table == nil:
-		return nil
-	case r == nil || f.row.HasOld && len(f.row.Old) != r.width || f.row.HasNew && len(f.row.New) != r.width:
-		return wal.ErrMalformed
+	oid, c := f.row.Relation, &f.change
+	l, err := f.layoutOf(oid)
+	if err != nil || l.table == nil {
+		return err
 	}
-	c.Op, c.Table, c.Before, c.After, c.InSnapshot = op, r.table, nil, nil, false
-	if f.row.HasOld {
-		f.before = r.values(f.before, f.row.Old, f.row.OldIsKey)
+	incomplete, err := f.decodeRow(l, op)
+	if err != nil {
+		return err
+	}
+	s := f.repairs.snapshot
+	c.InSnapshot = s != nil && s.reader.location.oid == oid
+	if incomplete && f.mustFetch(l, op) {
+		if err := f.complete(l, oid, op, data); err != nil {
+			return err
+		}
+	}
+	if (op != OpInsert || l.deferrable) && !f.keepsKeys(l, c) {
+		return nil
+	}
+	if c.InSnapshot {
+		f.besideSnapshot(s, c)
+	}
+	f.count()
+	return f.sender.sendLogged(c, f.log.At(), 0)
+}
+
+// decodeRow fills the change in hand from f.row, and reports whether its new row lacks a value.
+func (f *follower) decodeRow(l *layout, op Op) (incomplete bool, _ error) {
+	row, c := &f.row, &f.change
+	if width := len(f.relations[row.Relation].message.Columns); row.HasOld && len(row.Old) != width || row.HasNew && len(row.New) != width {
+		return false, wal.ErrMalformed
+	}
+	c.Op, c.Before, c.After = op, nil, nil
+	if row.HasOld {
+		f.before, _ = l.values(f.before, row.Old, row.OldIsKey || l.partialOld)
 		c.Before = f.before
 	}
-	if f.row.HasNew {
-		f.after = r.values(f.after, f.row.New, false)
+	if row.HasNew {
+		f.after, incomplete = l.values(f.after, row.New, false)
 		c.After = f.after
 	}
-	if c.Before != nil {
+	if incomplete && c.Before != nil {
 		for i, v := range c.After {
 			if v.Kind == Unchanged && c.Before[i].Kind == Present {
 				c.After[i] = c.Before[i]
 			}
 		}
+		incomplete = slices.ContainsFunc(c.After, Value.isMissing)
 	}
-	if len(f.pos.Pending) > 0 {
-		if err := f.besideSnapshot(f.row.Relation, c); err != nil {
-			return err
-		}
-	}
-	f.count()
-	return f.sender.sendLogged(c, f.at, 0)
+	c.Table = l.table
+	return incomplete, nil
 }
 
-// values picks the table's columns out of a tuple, reusing row.
-func (r *relation) values(row Row, tuple []wal.Field, keyOnly bool) Row {
+func (v Value) isMissing() bool { return v.Kind == Unchanged || v.Kind == Unknown }
+
+// values picks the table's columns out of a tuple, reusing row, and reports whether any is missing.
+func (l *layout) values(row Row, tuple []wal.Field, keyOnly bool) (_ Row, incomplete bool) {
 	if row = row[:0]; row == nil {
 		row = Row{}
 	}
-	for column, i := range r.kept {
+	for column, i := range l.kept {
 		var v Value
-		switch field := tuple[i]; {
-		case field.Kind == wal.Text:
-			v = Value{Present, field.Text}
-		case field.Kind == wal.Unchanged:
-			v.Kind = Unchanged
-		case keyOnly && !r.identity[column]:
-			v.Kind = Unknown
+		switch {
+		case i >= 0 && tuple[i].Kind == wal.Text:
+			v = Value{Present, tuple[i].Text}
+		case i >= 0 && tuple[i].Kind == wal.Unchanged:
+			v.Kind, incomplete = Unchanged, true
+		case i < 0 || keyOnly && !l.identity[column]:
+			v.Kind, incomplete = Unknown, true
+		default:
+			l.allowNull(column)
 		}
 		row = append(row, v)
 	}
-	return row
+	return row, incomplete
 }
 
+// allowNull is for a row from before a SET NOT NULL, which the catalog already shows.
+func (l *layout) allowNull(column int) {
+	if l.table.Columns[column].NotNull && !slices.Contains(l.table.Key, column) {
+		t := *l.table
+		t.Columns = slices.Clone(t.Columns)
+		t.Columns[column].NotNull, l.table = false, &t
+	}
+}
+
+// keepsKeys sees to the changes after which a key's latest record may not be its row. It reports false for
+// one that has no key to be sent under.
+func (f *follower) keepsKeys(l *layout, c *Change) (send bool) {
+	switch {
+	case l.route.Events:
+	case len(l.table.Key) == 0:
+		if n := f.book.Notes[l.name]; c.Op != OpInsert && (n == nil || n.Fault.Code != notice.NoKey && !slices.Contains(n.Accepted, notice.NoKey)) {
+			f.raise(l.name, notice.KeylessFault(l.name, "rows have been updated or deleted"))
+		}
+	case c.Before != nil && slices.ContainsFunc(l.table.Key, func(i int) bool { return c.Before[i].Kind != Present }):
+		if n := f.book.Note(l.name); len(n.Obstacles) == 0 && !n.Due.Sweep { // or else it is repaired when those go
+			f.suspect(l.name, notice.Need{Read: true, Sweep: true, Why: "the log lacks the key of an old row"})
+		}
+		return c.Op != OpDelete
+	case l.deferrable && c.Op == OpInsert:
+		l.inserted = c.XID
+	case l.deferrable && (c.KeyChanged() || c.Op == OpDelete && l.inserted == c.XID):
+		f.raise(l.name, notice.Fault{Code: notice.DeferrableKey, Reason: "its primary key is deferrable, so the delete of one row may have removed " +
+			"another that had its key meanwhile; make the key NOT DEFERRABLE, or run: pawl cdc snapshot " + l.name})
+	}
+	return true
+}
+
+// handleTruncate sweeps each topic up to where it ends now. All that the table has from here on is in the log.
 func (f *follower) handleTruncate(m *pglogrepl.TruncateMessage) error {
-	for _, oid := range m.RelationIDs {
-		r, c := f.relations[oid], &f.change
-		switch {
-		case r == nil:
-			return wal.ErrMalformed
-		case r.table == nil:
-			continue
-		}
-		f.snapshot.invalidate(oid, c.XID)
-		f.count()
-		if !f.truncates {
-			f.logger.Warn("skipped a TRUNCATE, so the topic still has the table's rows", "table", r.table.display(), "lsn", wal.LSN(c.LSN).String())
-			continue
-		}
-		c.Op, c.Table, c.Before, c.After, c.InSnapshot = OpTruncate, r.table, nil, nil, false
-		if err := f.sender.sendLogged(c, f.at, oid); err != nil {
+	layouts, topics := make([]*layout, len(m.RelationIDs)), []string(nil)
+	for i, oid := range m.RelationIDs {
+		l, err := f.layoutOf(oid)
+		if err != nil {
 			return err
 		}
+		if layouts[i] = l; l.table != nil && l.route.Topic != "" {
+			topics = append(topics, l.route.Topic)
+		}
+	}
+	ends, err := f.ends(topics...)
+	if err != nil {
+		return err
+	}
+	for i, l := range layouts {
+		if l.table == nil {
+			continue
+		}
+		f.count()
+		if c := &f.change; f.capture.truncates && ends[l.route.Topic].Compacted {
+			f.capture.logger.Warn("sent no event for a TRUNCATE, since a compacted topic refuses a record without a key", "table", l.name)
+		} else if f.capture.truncates {
+			c.Op, c.Table, c.Before, c.After, c.InSnapshot = OpTruncate, l.table, nil, nil, false
+			if err := f.sender.sendLogged(c, f.log.At(), m.RelationIDs[i]); err != nil {
+				return err
+			}
+		}
+		if s := f.repairs.snapshot; s != nil && s.name == l.name {
+			f.stopSnapshot()
+			f.pos.Cursor = cursor{}
+		}
+		means := f.capture.means(l.table, l.route)
+		if r := f.book.Truncate(l.name, means, f.change.LSN); r != nil {
+			f.bound(l.name, r, means, ends[r.Topic])
+		}
+		f.bookChanged, f.repairs.due = true, true
+		f.capture.logger.Info("a table has been truncated", "table", l.name, "deletes", f.book.Pending[l.name] != nil)
 	}
 	return nil
 }

@@ -1,152 +1,61 @@
 package pgsource
 
 import (
-	"context"
+	"maps"
 	"slices"
-
-	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 )
 
-// exclusions has, for each name given to WithoutColumns, every column that it has been seen to
-// stand for. It is kept in the position, because the catalog forgets what a column was once
-// called, and whose partition a table was. It is replaced, and never modified.
-type exclusions map[string]columnSet
+// secrets says which columns are left out. It is kept in the position, because the catalog forgets what
+// a column was once called, and whose partition a table was. It is replaced, and never modified.
+type secrets struct {
+	// Excluded has, for each name given to WithoutColumns, every column that it has been seen to stand for.
+	Excluded map[string]columnSet `json:"excluded,omitempty"`
+	// Doubted has the columns of later tables that may be copies of those.
+	Doubted columnSet `json:"doubted,omitempty"`
+	// Seen has the tables that have been searched for copies.
+	Seen idSet `json:"seen,omitempty"`
+}
 
-// columnSet has, for each column number, the tables whose column of that number is in the set.
+// byFilter is the name in Excluded of the columns that WithColumnFilter has left out.
+const byFilter = "(filter)"
+
+// columnSet has, for each column number, the tables whose column of that number is in the set. A
+// number, unlike a name, outlasts a rename.
 type columnSet map[int16]idSet
 
-// columnID names a column in a way that outlasts a rename.
-type columnID struct {
-	Table  uint32
-	Number int16
+func (s columnSet) has(a attribute) bool { return s[a.Number].has(a.Table) }
+func (s columnSet) add(a attribute)      { s[a.Number] = s[a.Number].with(a.Table) }
+
+func (s columnSet) addAll(other columnSet) {
+	for number, tables := range other {
+		s[number] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s[number], tables))))
+	}
 }
 
-func (s columnSet) has(c columnID) bool { return s[c.Number].has(c.Table) }
-func (s columnSet) add(c columnID)      { s[c.Number] = s[c.Number].with(c.Table) }
-
-func (s columnSet) hasTable(table uint32) bool {
-	for _, tables := range s {
-		if tables.has(table) {
-			return true
-		}
+func (s columnSet) remove(a attribute) {
+	if s[a.Number] = slices.DeleteFunc(s[a.Number], func(table uint32) bool { return table == a.Table }); len(s[a.Number]) == 0 {
+		delete(s, a.Number)
 	}
-	return false
 }
 
-// update returns the exclusions for names, as the catalog is now. A name that has never stood
-// for a column is an error: the column that was meant would be published.
-func (known exclusions) update(ctx context.Context, db *sharedConn, inv inventory, names []sqlname.Name) (exclusions, error) {
-	updated := exclusions{}
-	for _, name := range names {
-		named, found, err := findColumn(ctx, db, inv, name)
-		if err != nil {
-			return nil, err
-		}
-		set := columnSet{}
-		if found {
-			set.add(named)
-		}
-		for text, earlier := range known {
-			if text == name.String() || found && earlier.has(named) { // it may be spelled in another way now
-				for number, tables := range earlier {
-					for _, table := range tables {
-						set.add(columnID{table, number})
-					}
-				}
-			}
-		}
-		if len(set) == 0 {
-			return nil, setupErrorf("column %s, which is to be left out, does not exist; correct its name", name)
-		}
-		if err := set.addInherited(ctx, db); err != nil {
-			return nil, err
-		}
-		updated[name.String()] = set
-	}
-	return updated, nil
+func (s *settings) excludes() bool { return len(s.excluded) > 0 || s.columnFilter != nil }
+
+// namesColumn reports whether the settings leave out a column by its name.
+func (s *settings) namesColumn(table TableName, column string) bool {
+	return columnIsAmong(s.excluded, table, column) || s.columnFilter != nil && !s.columnFilter(table, column)
 }
 
-func findColumn(ctx context.Context, db *sharedConn, inv inventory, name sqlname.Name) (_ columnID, found bool, err error) {
-	table, _ := inv.find(name)
-	if table.Parent != 0 {
-		return columnID{}, false, setupErrorf("column %s, which is to be left out, is a partition's; name the partitioned table instead", name)
-	}
-	attributes, err := list[attribute](ctx, db, "list a table's columns", attributesQuery, table.OID)
-	i := slices.IndexFunc(attributes, func(a attribute) bool { return name.Matches(table.Schema, table.Name, a.Name) })
-	switch {
-	case err != nil || i < 0:
-		return columnID{}, false, err
-	case slices.Contains(keyOf(attributes), attributes[i]):
-		return columnID{}, false, excludedKeyError(table.TableName, attributes[i].Name)
-	}
-	return columnID{table.OID, attributes[i].Number}, true, nil
+func columnIsAmong(names []sqlname.Name, table TableName, column string) bool {
+	return slices.ContainsFunc(names, func(name sqlname.Name) bool { return name.Matches(table.Schema, table.Name, column) })
 }
 
-func excludedKeyError(table TableName, column string) error {
-	return setupErrorf("column %s is part of its table's key, so it cannot be left out", sqlname.Display(table.Schema, table.Name, column))
-}
-
-const inheritedQuery = `WITH RECURSIVE down AS (
-	SELECT attrelid, attnum, attname FROM pg_attribute JOIN unnest($1::oid[], $2::int2[]) s(attrelid, attnum) USING (attrelid, attnum)
-	UNION SELECT a.attrelid, a.attnum, a.attname FROM down JOIN pg_inherits ON inhparent = down.attrelid
-		JOIN pg_attribute a ON a.attrelid = inhrelid AND a.attname = down.attname)
-SELECT attrelid, attnum FROM down ORDER BY attrelid`
-
-// addInherited adds the columns that partitions and child tables get from those in s.
-func (s columnSet) addInherited(ctx context.Context, db *sharedConn) error {
-	var tables []uint32
-	var numbers []int16
-	for number, ids := range s {
-		tables, numbers = append(tables, ids...), append(numbers, slices.Repeat([]int16{number}, len(ids))...)
-	}
-	columns, err := list[columnID](ctx, db, "list the partitions' columns", inheritedQuery, tables, numbers)
-	for _, c := range columns {
-		s.add(c)
-	}
-	return err
-}
-
-// lineageQuery pairs each column of a table with itself and with its ancestors' of that name.
-const lineageQuery = `WITH RECURSIVE up(oid) AS (SELECT $1::oid UNION SELECT inhparent FROM pg_inherits JOIN up ON inhrelid = up.oid)
-SELECT own.attnum, a.attrelid, a.attnum FROM up JOIN pg_attribute a ON a.attrelid = up.oid AND a.attnum > 0
-JOIN pg_attribute own ON own.attrelid = $1 AND own.attname = a.attname`
-
-// excludedOf returns the test for a table's excluded columns. It looks at the table's ancestors
-// too: someone else's publication may bring a partition's changes before the monitor has found it.
-func (d *describer) excludedOf(ctx context.Context, conn *pgx.Conn, oid uint32, table TableName) (_ func(attribute) bool, err error) {
-	type ancestor struct {
-		Own int16
-		columnID
-	}
-	var lineage []ancestor
-	if len(d.excluded) > 0 {
-		lineage, err = collect[ancestor](ctx, conn, lineageQuery, oid)
-	}
-	return func(a attribute) bool {
-		return slices.ContainsFunc(d.excluded, func(name sqlname.Name) bool {
-			set := d.exclusions[name.String()]
-			return name.Matches(table.Schema, table.Name, a.Name) || set.has(columnID{oid, a.Number}) ||
-				set.hasTable(oid) && name.EndsWith(a.Name) || // a column that has been dropped has no number
-				slices.ContainsFunc(lineage, func(c ancestor) bool { return c.Own == a.Number && set.has(c.columnID) })
-		})
-	}, err
-}
-
-// excludedNumbers returns the numbers of the excluded columns of m's table, dropped or not. A table
-// that is gone has only its names to go by, so there a column that m has by name is not returned.
-func (d *describer) excludedNumbers(m *pglogrepl.RelationMessage, current []attribute, isExcluded func(attribute) bool) (numbers []int16) {
-	for _, a := range current {
-		if isExcluded(a) {
-			numbers = append(numbers, a.Number)
-		}
-	}
-	for _, name := range d.excluded {
-		named := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return name.EndsWith(c.Name) })
-		for number, tables := range d.exclusions[name.String()] {
-			if tables.has(m.RelationID) && (len(current) > 0 || named < 0 || named >= int(number)) {
+// numbers returns those of a table's columns that are left out, dropped or not.
+func (known secrets) numbers(table uint32) (numbers []int16) {
+	for _, set := range append(slices.Collect(maps.Values(known.Excluded)), known.Doubted) {
+		for number, tables := range set {
+			if tables.has(table) {
 				numbers = append(numbers, number)
 			}
 		}
@@ -154,58 +63,170 @@ func (d *describer) excludedNumbers(m *pglogrepl.RelationMessage, current []attr
 	return numbers
 }
 
-// suspects returns the indexes of the columns of m that may be excluded ones under another name.
-//
-// The log has no column numbers, and names may have changed hands since it was written. But it
-// lists columns in the order of their numbers, and a number is never used twice. So a column is
-// suspect if it stands where an excluded one could, unless the catalog has its name, for a column
-// that could stand there too. The record's key is never suspect, since it cannot be excluded.
-func suspects(m *pglogrepl.RelationMessage, current []attribute, excluded []int16) (indexes []int) {
-	if len(excluded) == 0 {
-		return nil
+// test returns the test for the columns of a table that are left out. One that has been dropped has no number.
+func (known secrets) test(s *settings, oid uint32, table TableName, of *shape) func(attribute) bool {
+	numbers := known.numbers(oid)
+	return func(a attribute) bool {
+		return s.namesColumn(table, a.Name) ||
+			slices.ContainsFunc(append(slices.Clip(of.uses[a.Number]), a.Number), func(number int16) bool { return slices.Contains(numbers, number) }) ||
+			len(numbers) > 0 && !columnIsAmong(s.kept, table, a.Name) && slices.ContainsFunc(s.excluded, func(name sqlname.Name) bool {
+				return name.EndsWith(a.Name) && hasTable(known.Excluded[name.String()], oid)
+			})
 	}
-	// A placement supposes that the column with a number is at an index of m.
-	type placement struct {
-		index  int
-		number int16
+}
+
+func hasTable(s columnSet, table uint32) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(s)), func(tables idSet) bool { return tables.has(table) })
+}
+
+// update returns the secrets as the catalog is now. c has the shapes of all tables. A name that has
+// never stood for a column is an error: the column that was meant would be published.
+func (known secrets) update(s *settings, inv inventory, c catalog) (secrets, error) {
+	if !s.excludes() {
+		return secrets{}, nil
 	}
-	start := placement{index: -1}
-	var named []placement
-	var published []int16 // the log has each of these if it has a later column, unless it was published only since
-	for _, a := range current {
-		if i := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name }); i >= 0 {
-			named = append(named, placement{i, a.Number})
+	now := secrets{Excluded: map[string]columnSet{}, Doubted: columnSet{}}
+	now.Doubted.addAll(known.Doubted)
+	isNew := map[string]bool{}
+	for _, name := range s.excluded {
+		set, earlier, err := known.resolve(name, inv, c)
+		if err != nil {
+			return now, err
 		}
-		if !a.Generated && !a.Unlisted {
-			published = append(published, a.Number)
-		}
+		now.Excluded[name.String()], isNew[name.String()] = set, !earlier
 	}
-	// Two placements conflict if m has too few or too many columns between them.
-	conflict := func(p, q placement) bool {
-		if p.index > q.index {
-			p, q = q, p
-		}
-		from, _ := slices.BinarySearch(published, p.number+1)
-		to, _ := slices.BinarySearch(published, q.number)
-		between := q.index - p.index - 1
-		return p != q && (between < to-from || between >= int(q.number-p.number))
-	}
-	// A name that has gone to a newer column says nothing against its neighbours.
-	named = slices.DeleteFunc(named, func(p placement) bool { return conflict(start, p) && !slices.Contains(excluded, p.number) })
-	for i, c := range m.Columns {
-		nameIsGone := !slices.ContainsFunc(current, func(a attribute) bool { return a.Name == c.Name })
-		couldBe := func(number int16) bool {
-			// If m lacks the excluded name, the columns before that one are not relied on to be in m.
-			unnamed := !slices.ContainsFunc(named, func(p placement) bool { return p.number == number })
-			return !conflict(start, placement{i, number}) || nameIsGone && unnamed && i < int(number)
-		}
-		isKey := c.Flags&1 != 0 && m.ReplicaIdentity != 'f'
-		identified := slices.ContainsFunc(named, func(p placement) bool {
-			return p.index == i && !conflict(start, p) && !slices.ContainsFunc(named, func(q placement) bool { return conflict(p, q) })
+	if s.columnFilter != nil {
+		set := columnSet{}
+		set.addAll(known.Excluded[byFilter])
+		eachColumn(inv, c, func(t candidate, a attribute) {
+			if !t.Partition && !s.columnFilter(t.TableName, a.Name) {
+				set.add(a)
+			}
 		})
-		if !isKey && !identified && slices.ContainsFunc(excluded, couldBe) {
-			indexes = append(indexes, i)
+		now.Excluded[byFilter], isNew[byFilter] = set, known.Excluded[byFilter] == nil
+	}
+	for name, set := range now.Excluded {
+		set.inherit(inv, c)
+		o := originalsOf(set, inv, c)
+		for _, t := range inv.tables {
+			if later := known.Seen != nil && !known.Seen.has(t.OID); (later || known.Seen == nil || isNew[name] && name != byFilter) && len(t.Parents) == 0 {
+				o.findCopies(c.shapes[t.OID].attributes, c.types, later, set, now.Doubted)
+			}
 		}
 	}
-	return indexes
+	now.settle(s, inv, c)
+	for _, t := range inv.tables {
+		now.Seen = append(now.Seen, t.OID)
+	}
+	slices.Sort(now.Seen)
+	return now, nil
+}
+
+// settle takes in what the settings say of the copies, and passes all of it on to partitions and children.
+func (known secrets) settle(s *settings, inv inventory, c catalog) {
+	sets := slices.Collect(maps.Values(known.Excluded))
+	eachColumn(inv, c, func(t candidate, a attribute) {
+		kept := columnIsAmong(s.kept, t.TableName, a.Name) && !s.namesColumn(t.TableName, a.Name)
+		for _, set := range sets {
+			if kept {
+				set.remove(a)
+			}
+		}
+		if kept || t.Partition || slices.ContainsFunc(sets, func(set columnSet) bool { return set.has(a) }) {
+			known.Doubted.remove(a)
+		}
+	})
+	for _, set := range append(sets, known.Doubted) {
+		set.inherit(inv, c)
+	}
+}
+
+// resolve returns the columns that a name stands for, and whether any was known before.
+func (known secrets) resolve(name sqlname.Name, inv inventory, c catalog) (set columnSet, earlier bool, _ error) {
+	set = columnSet{}
+	var named attribute
+	if table, found := inv.find(name); table.Partition {
+		return nil, false, setupErrorf("column %s, which is to be left out, is a partition's; name the partitioned table instead", name)
+	} else if found {
+		attributes := c.shapes[table.OID].attributes
+		if i := slices.IndexFunc(attributes, func(a attribute) bool { return name.EndsWith(a.Name) }); i >= 0 {
+			named = attributes[i]
+			set.add(named)
+		}
+	}
+	if before, found := known.Excluded[name.String()]; found {
+		set.addAll(before)
+		return set, true, nil
+	}
+	for _, before := range known.Excluded {
+		if before.has(named) { // it may be spelled in another way now
+			set.addAll(before)
+			earlier = true
+		}
+	}
+	if len(set) == 0 {
+		return nil, false, setupErrorf("column %s, which is to be left out, does not exist; correct its name", name)
+	}
+	return set, earlier, nil
+}
+
+func eachColumn(inv inventory, c catalog, visit func(candidate, attribute)) {
+	for _, t := range inv.tables {
+		for _, a := range c.shapes[t.OID].attributes {
+			visit(t, a)
+		}
+	}
+}
+
+// inherit adds the columns that partitions and child tables get from those in s.
+func (s columnSet) inherit(inv inventory, c catalog) {
+	eachColumn(inv, c, func(t candidate, a attribute) {
+		if s.has(a) {
+			for _, child := range inv.descendants(t) {
+				if inherited, found := c.shapes[child.OID].named(a.Name); found {
+					s.add(inherited)
+				}
+			}
+		}
+	})
+}
+
+// originals is what a copy of some excluded columns can be known by.
+type originals struct {
+	names  map[string]bool
+	types  map[uint32]bool
+	tables [][]attribute // that have them
+}
+
+func originalsOf(set columnSet, inv inventory, c catalog) originals {
+	o, last := originals{names: map[string]bool{}, types: map[uint32]bool{}}, uint32(0)
+	eachColumn(inv, c, func(t candidate, a attribute) {
+		if set.has(a) {
+			if o.names[a.Name], o.types[a.TypeOID] = true, true; t.OID != last && !t.Partition {
+				o.tables, last = append(o.tables, c.shapes[t.OID].attributes), t.OID
+			}
+		}
+	})
+	return o
+}
+
+// findCopies looks at a table for the first time. If it has just the columns of a table with an excluded
+// one, it is a copy. If it was made later than the stream, a column is in doubt if it has an excluded one's
+// name, or if CREATE TABLE AS may have made it and put an excluded value there under a new name.
+func (o originals) findCopies(columns []attribute, ts types, later bool, copies, doubted columnSet) {
+	sameName := func(a attribute) func(attribute) bool { return func(b attribute) bool { return a.Name == b.Name } }
+	within := func(some, all []attribute) bool {
+		return !slices.ContainsFunc(some, func(a attribute) bool { return !slices.ContainsFunc(all, sameName(a)) })
+	}
+	selected := later && !slices.ContainsFunc(columns, func(a attribute) bool { return a.Declared })
+	isCopy := slices.ContainsFunc(o.tables, func(t []attribute) bool { return within(columns, t) && (selected || len(t) == len(columns)) })
+	for _, a := range columns {
+		familiar := slices.ContainsFunc(o.tables, func(t []attribute) bool { return slices.ContainsFunc(t, sameName(a)) })
+		switch {
+		case isCopy && o.names[a.Name]:
+			copies.add(a)
+		case later && o.names[a.Name], selected && !familiar && (o.types[a.TypeOID] || ts.holdsAnything(a.TypeOID)):
+			doubted.add(a)
+		}
+	}
 }

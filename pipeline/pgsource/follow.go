@@ -10,6 +10,8 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
@@ -26,79 +28,95 @@ const (
 
 // follower reads the log, and is the only goroutine that sends and marks.
 type follower struct {
-	*attempt
-	describer *describer
-	relations map[uint32]*relation
+	attempt   *attempt
+	capture   *capture
+	ctx       context.Context // ends at a stop
+	describer describer
 	sender    *sender
-	snapshot  snapshots
 
-	// pos covers exactly what has been sent: it changes after a send, never before.
-	pos      position
-	dirty    bool // pos has changed by more than a keepalive since it was marked
-	marked   pglogrepl.LSN
-	markedAt time.Time
+	// These make up the position. It covers exactly what has been sent: each changes after a send, never before.
+	pos         position
+	log         merge.Progress
+	book        notice.Book
+	bookChanged bool
+	dirty       bool // it has changed by more than a keepalive since it was marked
+	marked      uint64
+	markedAt    time.Time
 
-	resumed place // the last change that an earlier attempt sent of its last transaction
+	// tables is from the survey that was taken in last, and nil until this attempt's first has come by.
+	tables  map[string]*captured
+	repairs repairs
+	fetcher fetcher
+	// ahead has the messages that the fetcher has read, and that are yet to be handled.
+	ahead     []wal.Message
+	tickIsDue bool
 
-	inTransaction bool
+	relations     map[uint32]*relation
 	counted       bool   // the transaction in hand has something for Kafka
-	at            place  // of the message in hand
 	change        Change // with the fields of the transaction in hand
 	row           wal.Row
 	before, after Row
+	key           []byte
 }
 
 func newFollower(a *attempt, pos position) *follower {
-	f := &follower{attempt: a, describer: a.newDescriber(pos.Excluded), relations: map[uint32]*relation{}, pos: pos, resumed: pos.Partial, dirty: true}
-	f.sender = newSender(a.work, a.out, a.encode, a.publisher.facts.uncheckedText)
+	f := &follower{
+		attempt: a, capture: a.capture, sender: newSender(a.work, a.out, &a.capture.format, a.facts.uncheckedText),
+		describer: describer{capture: a.capture, facts: a.facts, catalog: catalogReader{publication: pos.Publication}},
+		pos:       pos, log: merge.Resume(uint64(pos.LSN), pos.Partial), book: pos.book(), dirty: true, relations: map[uint32]*relation{},
+	}
+	f.report()
 	return f
 }
 
 // run follows the log until ctx ends or something fails.
-func (f *follower) run(ctx context.Context, found survey, first bool) error {
-	defer f.snapshot.stop()
-	named := f.tablesChecksum()
-	newlyNamed := len(f.tables) > 0 && named != f.pos.Named
-	f.pos.Named = named
-	err := f.adopt(found, f.noSnapshot && (first || newlyNamed))
-	if err == nil && first {
-		err = f.store() // from here on, a missing slot is noticed
+func (f *follower) run(ctx context.Context, firstStart bool) error {
+	f.ctx = ctx
+	defer f.fetcher.close()
+	defer f.stopRepairs()
+	if firstStart || f.pos.first != nil { // with nothing to compare it with, the first survey need not wait for its signal
+		if err := f.adopt(f.attempt.surveyor.next(), f.log.LSN-1, firstStart); err != nil {
+			return err
+		}
 	}
+	err := f.store() // from here on, a missing slot is noticed
 	if err == nil {
-		err = f.follow(ctx)
+		err = f.follow()
 	}
-	f.dirty = f.dirty || f.pos.LSN != f.marked
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = nil
+	}
+	f.dirty = f.dirty || f.log.LSN != f.marked
 	if markErr := f.mark(); err != nil || markErr != nil {
 		return cmp.Or(err, markErr)
 	}
-	f.snapshot.stop()
-	return cmp.Or(f.out.Flush(f.work), ctx.Err())
+	f.stopRepairs()
+	return cmp.Or(f.attempt.out.Flush(f.attempt.work), ctx.Err())
 }
 
-func (f *follower) follow(ctx context.Context) error {
+func (f *follower) follow() error {
 	// The server answers each ping, but may be slow to while it skips a large transaction.
-	patience := max(2*f.publisher.facts.senderTimeout, 10*time.Second)
-	if f.publisher.facts.senderTimeout == 0 {
+	patience := max(2*f.attempt.facts.senderTimeout, 10*time.Second)
+	if f.attempt.facts.senderTimeout == 0 {
 		patience = 10 * time.Minute
 	}
-	var silence time.Duration
-	for ; ctx.Err() == nil; silence += tickInterval {
+	for silence := time.Duration(0); f.ctx.Err() == nil; {
 		if silence > patience {
 			return retriable("postgres_silent", fmt.Errorf("the replication connection has been silent for %v", patience))
 		}
-		if err := f.tick(); err != nil {
+		wait, err := f.tick()
+		if silence += wait; err != nil {
 			return err
 		}
-		for ctx.Err() == nil {
-			m, err := f.stream.Next()
+		for f.ctx.Err() == nil && !f.tickIsDue {
+			m, err := f.next()
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				break
+			}
 			if err != nil {
-				if errors.Is(err, os.ErrDeadlineExceeded) {
-					break
-				}
 				return serverError("read the replication stream", err)
 			}
-			silence = 0
-			if err := f.handle(m); err != nil {
+			if silence, err = 0, f.handle(m); err != nil {
 				return err
 			}
 		}
@@ -106,49 +124,64 @@ func (f *follower) follow(ctx context.Context) error {
 	return nil
 }
 
-func (f *follower) tick() error {
-	if err := f.work.Err(); err != nil {
-		return err
+func (f *follower) next() (m wal.Message, _ error) {
+	if len(f.ahead) == 0 {
+		return f.attempt.stream.Next()
 	}
-	select {
-	case found := <-f.surveys:
-		if err := f.adopt(found, false); err != nil {
-			return err
-		}
-	default:
+	m, f.ahead[0], f.ahead = f.ahead[0], wal.Message{}, f.ahead[1:]
+	return m, nil
+}
+
+// tick does the work that no message brings, and returns how long the log may then be waited for.
+func (f *follower) tick() (wait time.Duration, _ error) {
+	if err := f.attempt.work.Err(); err != nil {
+		return 0, err
 	}
-	f.advanceSnapshot()
-	if gained := f.pos.LSN - f.marked; gained >= idleBytes || gained > 0 && time.Since(f.markedAt) >= idleInterval {
+	f.tickIsDue, f.repairs.due = false, true
+	f.fetcher.expire()
+	if err := f.advance(); err != nil {
+		return 0, err
+	}
+	busy, err := f.sendDeletes()
+	if err != nil {
+		return 0, err
+	}
+	if gained := f.log.LSN - f.marked; gained >= idleBytes || gained > 0 && time.Since(f.markedAt) >= idleInterval {
 		f.dirty = true
 	}
-	if err := f.mark(); err != nil {
-		return err
+	if wait = tickInterval; busy {
+		wait /= 10
 	}
-	return serverError("read the replication stream", f.stream.SetDeadline(time.Now().Add(tickInterval)))
+	return wait, cmp.Or(f.mark(), serverError("read the replication stream", f.attempt.stream.SetDeadline(time.Now().Add(wait))))
 }
 
 func (f *follower) mark() error {
+	if f.bookChanged {
+		f.book.Tidy()
+		f.pos.Pending, f.pos.Notes, f.bookChanged, f.dirty = pack(f.book.Pending), pack(f.book.Notes), false, true
+		f.report()
+	}
 	if !f.dirty {
 		return nil
 	}
-	f.dirty, f.marked, f.markedAt = false, f.pos.LSN, time.Now()
-	return f.out.Mark(f.pos.String())
+	f.pos.LSN, f.pos.Partial, f.pos.secrets = pglogrepl.LSN(f.log.LSN), f.log.Partial, f.attempt.surveyor.latest().secrets
+	f.pos.Horizon = max(f.pos.Horizon, f.attempt.surveyor.horizon())
+	f.dirty, f.marked, f.markedAt = false, f.log.LSN, time.Now()
+	return f.attempt.out.Mark(f.pos.String())
 }
 
-// store returns when the position is stored.
+// store returns when the position is stored, and so Kafka has all that has been sent.
 func (f *follower) store() error {
-	f.dirty = true
+	f.dirty, f.sender.unflushed = true, false
 	if err := f.mark(); err != nil {
 		return err
 	}
-	return f.out.Flush(f.work)
+	return f.attempt.out.Flush(f.attempt.work)
 }
 
 func (f *follower) handle(m wal.Message) error {
 	if m.Data == nil {
-		if !f.inTransaction {
-			f.reach(m.LSN)
-		}
+		f.log.Keepalive(uint64(m.LSN))
 		return nil
 	}
 	switch m.Data[0] {
@@ -161,31 +194,12 @@ func (f *follower) handle(m wal.Message) error {
 	case 'Y':
 		return nil // the catalog says more about a type
 	case 'M':
-		if !f.inTransaction {
+		if !f.log.InTransaction() {
 			return nil // ours are all transactional
 		}
 	}
-	if uint64(m.LSN) == f.at.LSN {
-		f.at.Index++
-	} else {
-		f.at.LSN, f.at.Index = uint64(m.LSN), 0
-	}
-	if f.resumed.covers(f.at) {
-		return nil // an earlier attempt has sent it
-	}
-	f.change.LSN = f.at.LSN
-	if err := f.handleChange(m.Data); err != nil {
-		return err
-	}
-	f.pos.Partial = f.at
-	return nil
-}
-
-// reach notes that every transaction that committed before lsn has been sent.
-func (f *follower) reach(lsn pglogrepl.LSN) {
-	if f.pos.LSN = max(f.pos.LSN, lsn); uint64(f.pos.LSN) > f.pos.Partial.Commit {
-		f.pos.Partial = place{}
-	}
+	f.change.LSN = uint64(m.LSN)
+	return f.log.Change(f.change.LSN, func() error { return f.handleChange(m.Data) })
 }
 
 func (f *follower) begin(data []byte) error {
@@ -193,9 +207,11 @@ func (f *follower) begin(data []byte) error {
 	if err != nil {
 		return err
 	}
-	f.inTransaction, f.at = true, place{Commit: uint64(b.Commit)}
-	f.change = Change{XID: b.XID, Time: b.Time, PreviousLSN: uint64(f.pos.LSN)}
-	f.snapshot.begin(b.XID)
+	f.change = Change{XID: b.XID, Time: b.Time, PreviousLSN: f.log.LSN}
+	f.log.Begin(uint64(b.Commit))
+	if s := f.repairs.snapshot; s != nil && !s.begin(b.XID) {
+		f.stopSnapshot()
+	}
 	return nil
 }
 
@@ -203,7 +219,7 @@ func (f *follower) begin(data []byte) error {
 func (f *follower) count() {
 	if f.dirty = true; !f.counted {
 		f.counted = true
-		f.progress.begin(pglogrepl.LSN(f.at.Commit), f.change.Time)
+		f.attempt.progress.begin(pglogrepl.LSN(f.log.At().Commit), f.change.Time)
 	}
 }
 
@@ -212,9 +228,7 @@ func (f *follower) commit(data []byte) error {
 	if err != nil {
 		return err
 	}
-	f.dirty = f.dirty || f.counted || f.at.Commit == f.resumed.Commit
-	f.inTransaction, f.counted = false, false
-	f.reach(end)
-	f.advanceSnapshot()
-	return nil
+	f.dirty = f.log.Commit(uint64(end)) || f.dirty || f.counted
+	f.counted = false
+	return f.advance()
 }

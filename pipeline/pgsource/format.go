@@ -2,6 +2,7 @@ package pgsource
 
 import (
 	"context"
+	"sync"
 
 	"github.com/pawl/pawl/producer"
 )
@@ -13,7 +14,8 @@ type Format struct {
 	Encode Encoder
 
 	// Route says where a table's records go. An error refuses the table: it stops a first
-	// start, and later puts the table out of sync.
+	// start, and later puts the table out of sync. If it comes with Events set, it always stops
+	// the stream, since no repair brings back an event.
 	Route func(t *Table) (Route, error)
 
 	// Parse reads a record that Encode has made, now or under an earlier shape of its table. It is not
@@ -80,4 +82,25 @@ type Topic struct {
 	Compacted, Expires bool
 	// Start and End have each partition's first offset, and its high watermark.
 	Start, End []int64
+}
+
+// codec is a Format with the lock that keeps its calls from overlapping.
+type codec struct {
+	sync.Mutex
+	Format
+}
+
+func (c *codec) route(t *Table) (Route, error) {
+	if c.Route == nil {
+		return Route{Limit: "the source was not made by NewWithRepair"}, nil
+	}
+	c.Lock()
+	defer c.Unlock()
+	return c.Route(t)
+}
+
+func (c *codec) locked(fn func() error) error {
+	c.Lock()
+	defer c.Unlock()
+	return fn()
 }

@@ -11,6 +11,7 @@ import (
 func FuzzPosition(f *testing.F) {
 	f.Add(`1/A0 {"v":1,"system":"7","partial":{"commit":5},"known":"1-3,5","cursor":{"member":2,"after":["MTA=",""]}}`)
 	f.Add(`0/1 {"v":1,"excluded":{"t.\",\"after\":[":{"2":"7-8"}},"cursor":{"member":2,"page":3}}`)
+	f.Add(storedPosition)
 	f.Fuzz(func(t *testing.T, text string) {
 		p, err := parsePosition(text)
 		if err != nil || text == "" {
@@ -21,21 +22,9 @@ func FuzzPosition(f *testing.F) {
 		require.NoError(t, err)
 		assert.Equal(t, stored, again.String())
 
-		shown, err := parsePosition(redact(stored))
+		shown, err := parsePosition(Redact(stored))
 		require.NoError(t, err)
 		assert.Empty(t, shown.Cursor.After)
-	})
-}
-
-func FuzzVisibility(f *testing.F) {
-	f.Add("10:20:")
-	f.Add("4294967290:4294967301:4294967294,4294967299")
-	f.Fuzz(func(t *testing.T, text string) {
-		if v, err := parseVisibility(text); err == nil {
-			for _, xid := range append(v.open, v.xmax) {
-				assert.False(t, v.sees(xid))
-			}
-		}
 	})
 }
 

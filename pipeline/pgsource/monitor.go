@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/pawl/pawl/pipeline"
 )
 
 const (
 	monitorInterval = time.Second
-	refreshInterval = 3 * time.Second
 	// slowWait is how long a wait may last before it is logged.
 	slowWait = 5 * time.Second
 )
@@ -19,7 +20,7 @@ const (
 // keepAlive keeps the server from timing the connection out, however long a send blocks.
 func (a *attempt) keepAlive() error {
 	interval := time.Second
-	if timeout := a.publisher.facts.senderTimeout; timeout > 0 {
+	if timeout := a.facts.senderTimeout; timeout > 0 {
 		interval = min(interval, timeout/4)
 	}
 	for sleep(a.work, interval) {
@@ -30,57 +31,45 @@ func (a *attempt) keepAlive() error {
 	return nil
 }
 
-// monitor reports the lag and looks for new tables. It is also how a stream that is
-// blocked on Kafka learns of a shutdown, which waits for the stream to hang up.
-func (a *attempt) monitor(known exclusions) error {
-	for refreshAt := time.Now().Add(refreshInterval); ; {
-		if err := a.report(); err != nil {
+// monitor reports the lag. It is also how a stream that is blocked on Kafka learns of a
+// shutdown, which waits for the stream to hang up.
+func (a *attempt) monitor(latest *atomic.Pointer[lag]) error {
+	for again := true; again; again = sleep(a.work, monitorInterval) {
+		m, err := measure(a.work, a.db, a.capture.slot)
+		if err != nil {
 			return err
 		}
-		if !sleep(a.work, monitorInterval) {
-			return nil
+		l := &lag{measurement: m, since: a.progress.oldest(m.now), snapshotRows: a.progress.snapshotRows.Load(), tablesLeft: a.progress.tablesLeft.Load()}
+		latest.Store(l)
+		status := l.status()
+		status.OutOfSync = *a.progress.outOfSync.Load()
+		if waiting := a.progress.waiting.Load(); waiting != nil {
+			status.Waiting = *waiting
+		} else if a.progress.rereading.Load() {
+			status.Waiting = whyRereading
 		}
-		began := time.Now()
-		if began.Before(refreshAt) {
-			continue
-		}
-		switch found, err := a.refresh(a.work, known); {
-		case err == nil:
-			select {
-			case <-a.surveys:
-			default:
-			}
-			a.surveys <- found
-			known = found.exclusions
-		case !metDDL(err):
+		a.out.Report(status)
+		if err := m.standbys.check(a.capture.server, false); err != nil {
 			return err
 		}
-		// A large catalog is read less often.
-		refreshAt = began.Add(min(max(refreshInterval, 50*time.Since(began)), 10*refreshInterval))
 	}
+	return nil
 }
 
-func (a *attempt) report() error {
-	m, err := measure(a.work, a.db, a.slot)
-	if err != nil {
-		return err
+// waitFor shows why the source is held up, until it is called with "".
+func (a *attempt) waitFor(why string) {
+	if why == "" {
+		a.progress.waiting.Store(nil)
+	} else if a.progress.waiting.Swap(&why) == nil {
+		a.capture.logger.Warn(why)
 	}
-	l := &lag{measurement: m, since: a.progress.oldest(m.now), snapshotRows: a.progress.snapshotRows.Load(), tablesLeft: a.progress.tablesLeft.Load()}
-	a.lag.Store(l)
-	status := l.status()
-	if waiting := a.progress.waiting.Load(); waiting != nil {
-		status.Waiting = *waiting
-	} else if a.progress.rereading.Load() {
-		status.Waiting = whyRereading
-	}
-	a.out.Report(status)
-	return m.standbys.check(a.server, false)
 }
 
 // progress is what the monitor reports of the other goroutines.
 type progress struct {
 	snapshotRows, tablesLeft atomic.Int64
 	waiting                  atomic.Pointer[string]
+	outOfSync                atomic.Pointer[[]pipeline.OutOfSync]
 	rereading                atomic.Bool // the snapshot's last chunk was given up
 
 	mu sync.Mutex

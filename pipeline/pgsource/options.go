@@ -17,12 +17,20 @@ type Option func(*settings)
 
 type settings struct {
 	slot, publication string
-	tables, excluded  []sqlname.Name
-	noSnapshot        bool
-	truncates         bool
-	onStart           func(context.Context, []*Table) error
-	logger            *slog.Logger
-	err               error
+
+	tables           []sqlname.Name
+	tableFilter      func(TableName) bool
+	wholePublication bool
+
+	excluded, kept []sqlname.Name
+	columnFilter   func(TableName, string) bool
+
+	noSnapshot, truncates, archive, placeholders bool
+	manual                                       []sqlname.Name
+
+	onTables func(context.Context, []*Table) error
+	logger   *slog.Logger
+	err      error
 }
 
 const (
@@ -63,17 +71,42 @@ func WithSlot(name string) Option { return func(s *settings) { s.slot = name } }
 func WithPublication(name string) Option { return func(s *settings) { s.publication = name } }
 
 // WithTables captures only these tables, each given as TABLE, in the schema public, or
-// as SCHEMA.TABLE. The default is every table of the database, now and later, except
-// unlogged ones, those of extensions and those of a checkpoint store.
+// as SCHEMA.TABLE, and those that inherit from them. The default is every table of the database, now and
+// later, except unlogged ones, those of extensions and of a checkpoint store, and the working
+// tables of tools such as pg_repack.
 func WithTables(names ...string) Option {
 	return func(s *settings) { s.tables = s.parseNames(s.tables, names, sqlname.Table) }
 }
 
+// WithTableFilter captures only the tables for which keep is true. keep must be safe for concurrent use.
+func WithTableFilter(keep func(TableName) bool) Option {
+	return func(s *settings) { s.tableFilter = keep }
+}
+
+// WithWholePublication lets a new stream capture all that someone else's publication has. Without it,
+// the tables must be named or filtered: the publication's earlier reader may have left some out.
+func WithWholePublication() Option { return func(s *settings) { s.wholePublication = true } }
+
 // WithoutColumns leaves columns out of every change. Each is given as TABLE.COLUMN or
 // SCHEMA.TABLE.COLUMN. It must exist when it is first named, and must not be part of its table's
-// key. It stays out when it is renamed, and when a partition that has it is detached.
+// key. It stays out when it is renamed, of its table's partitions, children and copies, and so do the
+// generated columns that use it.
+//
+// In a table that is found later, a column that may be a copy of it is left out too. That table is out
+// of sync until the column is named here, or in [WithKeptColumns].
 func WithoutColumns(names ...string) Option {
 	return func(s *settings) { s.excluded = s.parseNames(s.excluded, names, sqlname.Column) }
+}
+
+// WithColumnFilter leaves out the columns for which keep is false, as [WithoutColumns] does. keep must
+// be safe for concurrent use.
+func WithColumnFilter(keep func(table TableName, column string) bool) Option {
+	return func(s *settings) { s.columnFilter = keep }
+}
+
+// WithKeptColumns says that these columns, named as for [WithoutColumns], are no copies of excluded ones.
+func WithKeptColumns(names ...string) Option {
+	return func(s *settings) { s.kept = s.parseNames(s.kept, names, sqlname.Column) }
 }
 
 func (s *settings) parseNames(to []sqlname.Name, texts []string, parse func(string) (sqlname.Name, error)) []sqlname.Name {
@@ -97,13 +130,28 @@ func (s *settings) tablesChecksum() (sum uint32) {
 // later is still snapshotted, or the rows written before it was found would be missed.
 func WithoutSnapshot() Option { return func(s *settings) { s.noSnapshot = true } }
 
-// WithTruncates passes each TRUNCATE to the encoder. By default it is logged and skipped.
+// WithTruncates passes each TRUNCATE to the encoder, before the deletes of its rows.
 func WithTruncates() Option { return func(s *settings) { s.truncates = true } }
 
-// WithStartHook has fn called with the tables to capture whenever the source starts or
-// restarts, before it creates anything: to make their topics, say. An error fails the attempt.
-func WithStartHook(fn func(ctx context.Context, tables []*Table) error) Option {
-	return func(s *settings) { s.onStart = fn }
+// WithoutTruncateDeletes leaves a truncated table's rows in its topic, as an archive needs.
+func WithoutTruncateDeletes() Option { return func(s *settings) { s.archive = true } }
+
+// WithManualRepair names tables, as for [WithTables], that are too large to be read again at any time.
+// One that needs a repair is out of sync until [RequestSnapshot] or [RequestRepair] starts it.
+func WithManualRepair(names ...string) Option {
+	return func(s *settings) { s.manual = s.parseNames(s.manual, names, sqlname.Table) }
+}
+
+// WithPlaceholders keeps the source from fetching what the log omits. A large value that an update has
+// left alone is then [Unchanged], and generated columns that are not published are left out.
+func WithPlaceholders() Option { return func(s *settings) { s.placeholders = true } }
+
+// WithTableHook has fn called with the tables to capture whenever the source starts or restarts, before
+// it creates anything, and later with those whose topics are missing: to make their topics, say. An
+// error fails a first start. Later, it puts the tables whose topics are still missing out of sync.
+// No function of the [Format] runs beside fn, so fn may call them.
+func WithTableHook(fn func(ctx context.Context, tables []*Table) error) Option {
+	return func(s *settings) { s.onTables = fn }
 }
 
 // WithLogger sets where snapshots and warnings are logged. The default is slog.Default.

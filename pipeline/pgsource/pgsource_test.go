@@ -2,7 +2,10 @@ package pgsource
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
 	"os/exec"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -14,6 +17,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -27,38 +32,63 @@ func TestOnlyThePublicAPIIsUsed(t *testing.T) {
 	assert.NotContains(t, string(imports), "pawl/internal/")
 }
 
-func TestThePositionsStoredFormat(t *testing.T) {
+func TestAPositionOfVersion1Opens(t *testing.T) {
 	const stored = `1/A0 {"v":1,"system":"77","timeline":2,"publication":9,"partial":{"commit":5,"lsn":4,"index":3},` +
 		`"known":"1-3,5,7-8,4294967295","pending":"2","excluded":{"t.c":{"2":"7-8"}},"round":6,"cursor":{"member":2,"order":"ab","after":["MTA=",""]}}`
 	p, err := parsePosition(stored)
 	require.NoError(t, err)
 	assert.Equal(t, position{
-		LSN: 1<<32 | 0xa0, Version: 1, System: "77", Timeline: 2, Publication: 9, Partial: place{5, 4, 3},
-		Known: idSet{1, 2, 3, 5, 7, 8, 1<<32 - 1}, Pending: idSet{2}, Excluded: exclusions{"t.c": {2: {7, 8}}}, Round: 6,
-		Cursor: cursor{Member: 2, Order: "ab", After: [][]byte{[]byte("10"), {}}},
+		LSN: 1<<32 | 0xa0, Version: 2, System: "77", Timeline: 2, Publication: 9, Partial: merge.Place{Commit: 5, LSN: 4, Index: 3},
+		secrets: secrets{Excluded: map[string]columnSet{"t.c": {2: {7, 8}}}}, Cursor: cursor{Member: 2, Order: "ab", After: [][]byte{[]byte("10"), {}}},
+		first: &firstVersion{Known: idSet{1, 2, 3, 5, 7, 8, 1<<32 - 1}, Pending: idSet{2}, Round: 6},
 	}, p)
-	assert.Equal(t, stored, p.String())
+}
 
-	for _, bad := range []string{"42", "0/10", `0/0 {"v":1}`, `0/10 {"v":2}`, `0/10 {"v":1,"known":"9-1"}`, `0/10 {"v":1,"known":"1-4000000000"}`} {
+const storedPosition = `1/A0 {"v":2,"system":"77","timeline":2,"publication":9,"partial":{"commit":5,"lsn":4,"index":3},"named":1,` +
+	`"excluded":{"t.c":{"2":"7-8"}},"doubted":{"3":"9"},"seen":"7-9","looked":100,"horizon":700,` +
+	`"pending":{"public.t":{"read":true,"parts":[8],"sweep":true,"why":"w","lsn":90,"topic":"p.t","boundary":[4,5],"mends":true}},` +
+	`"notes":{"public.t":{"fault":{"code":"c","reason":"r"},"accepted":["no_key"],"due":{"compare":true},"floor":[1,2],"archived":true}},` +
+	`"cursor":{"member":2,"order":"ab","after":["MTA=",""]},` +
+	`"tables":{"public.t":{"oid":7,"member":2,"key":["id"],"highest":3,"sums":[1,2,3,4],"dropped":[2],"width":2,"names":5,` +
+	`"leaves":[{"oid":8,"file":18,"bound":6,"attached":650}],"departed":[11],"topic":13,"partitions":2}}}`
+
+func TestThePositionsStoredFormat(t *testing.T) {
+	p, err := parsePosition(storedPosition)
+	require.NoError(t, err)
+	assert.Equal(t, storedPosition, p.String())
+	assert.Equal(t, []int64{4, 5}, p.book().Pending["public.t"].Boundary)
+
+	for _, bad := range []string{"42", "0/10", `0/0 {"v":1}`, `0/10 {"v":3}`, `0/10 {"v":1,"known":"9-1"}`, `0/10 {"v":1,"known":"1-4000000000"}`,
+		`0/10 {"v":2,"tables":"AAAA"}`, `0/10 {"v":2,"notes":{"t":null}}`} {
 		_, err := parsePosition(bad)
 		assert.Equal(t, classify.Fatal, classify.Classify(err).Disposition, bad)
 	}
 }
 
-func TestAPlaceCoversOnlyEarlierChangesOfItsTransaction(t *testing.T) {
-	sent := place{Commit: 100, LSN: 50, Index: 2}
-	for other, want := range map[place]bool{
-		{100, 40, 9}: true, {100, 50, 2}: true, {100, 50, 3}: false, {100, 60, 0}: false, {200, 10, 0}: false,
-	} {
-		assert.Equal(t, want, sent.covers(other), other)
+func TestAPositionHoldsFifteenThousandTables(t *testing.T) {
+	random, facts, pending := rand.New(rand.NewPCG(1, 0)), map[string]*notice.Facts{}, map[string]*notice.Repair{}
+	for i := range uint32(15_000) {
+		name, oid := fmt.Sprintf("tenant_%d.table_%d", i/50, i%50), 20_000+7*i
+		facts[name] = &notice.Facts{
+			OID: oid, Member: 900_000 + i, Key: []string{"id"}, Highest: 12, Width: 12, Names: i % 50, Leaves: []notice.Leaf{{OID: oid, File: oid}},
+			Sums: notice.Sums{random.Uint32(), i % 50, random.Uint32(), random.Uint32()}, TopicID: random.Uint32(), TopicPartitions: 6,
+		}
+		pending[name] = &notice.Repair{Need: notice.Need{Read: true, First: true}, LSN: 1 << 40, Topic: "shop." + name}
 	}
+	text := (&position{LSN: 8, Version: positionVersion, Tables: pack(facts), Pending: pack(pending)}).String()
+	assert.Less(t, len(text), 1<<20)
+	p, err := parsePosition(text)
+	require.NoError(t, err)
+	assert.True(t, reflect.DeepEqual(facts, p.Tables.byName))
 }
 
 func TestASlotMustNotBeAheadOfTheCheckpoint(t *testing.T) {
-	facts, from := serverFacts{database: "shop", unused: 1}, position{LSN: 100}
-	slot := slotState{exists: true, database: "shop", plugin: "pgoutput", confirmed: 100}
+	facts, from := serverFacts{database: "shop", unused: 1}, position{LSN: 96}
+	slot := slotState{exists: true, database: "shop", plugin: "pgoutput", confirmed: 96}
 	assert.NoError(t, slot.check("s", from, facts))
-	slot.confirmed++
+	slot.confirmed = signed(200)
+	assert.NoError(t, slot.check("s", from, facts), "the stream has confirmed it, and the store has lost that write")
+	slot.confirmed = 104
 	assert.ErrorIs(t, slot.check("s", from, facts), ErrGap)
 	assert.NoError(t, slot.check("s", position{}, facts), "a new stream starts where its slot is")
 	assert.ErrorIs(t, slotState{}.check("s", from, facts), ErrGap)
@@ -79,75 +109,6 @@ func TestTimelineEnd(t *testing.T) {
 	assert.Equal(t, pglogrepl.LSN(1<<32), lsn)
 	_, found = timelineEnd(history, 2)
 	assert.False(t, found)
-}
-
-func TestVisibilityAcrossAWraparound(t *testing.T) {
-	v, err := parseVisibility("4294967290:4294967301:4294967294,4294967299") // xmax is 5 in the next epoch
-	require.NoError(t, err)
-	for xid, want := range map[uint32]bool{4294967200: true, 4294967294: false, 4294967295: true, 3: false, 4: true, 5: false, 900: false} {
-		assert.Equal(t, want, v.sees(xid), xid)
-	}
-}
-
-func row(texts ...string) (r Row) {
-	for _, text := range texts {
-		if text == "?" {
-			r = append(r, Value{Kind: Unchanged})
-		} else {
-			r = append(r, Value{Present, []byte(text)})
-		}
-	}
-	return r
-}
-
-func TestAChunkKeepsOnlyTheRowsThatTheStreamHasNotOvertaken(t *testing.T) {
-	table := &Table{Columns: make([]Column, 3), Key: []int{0}}
-	c := &chunk{table: table, visibility: visibility{xmax: 20, open: []uint32{11}}}
-	for _, key := range strings.Fields("seen updated deleted moved partial untouched") {
-		c.add([][]byte{[]byte(key), []byte("old"), []byte("large")})
-	}
-	var o overlap
-	for _, change := range []Change{
-		{XID: 10, Op: OpUpdate, After: row("seen", "old", "large")},
-		{XID: 11, Op: OpUpdate, After: row("updated", "new", "other")},
-		{XID: 20, Op: OpDelete, Before: row("deleted", "", "")},
-		{XID: 21, Op: OpUpdate, Before: row("moved", "", ""), After: row("elsewhere", "old", "large")},
-		{XID: 22, Op: OpUpdate, After: row("partial", "new", "?")},
-		{XID: 23, Op: OpUpdate, After: row("partial", "newer", "?")},
-	} {
-		change.Table = table
-		o.add(&change)
-	}
-	missed, sameShape := o.missedBy(c)
-	require.True(t, sameShape)
-	var sent []Row
-	for key, r := range c.rows() {
-		if newer, found := missed[string(key)]; !found || catchUp(r, newer) {
-			kept, _ := r.clone()
-			sent = append(sent, kept)
-		}
-	}
-	assert.Equal(t, []Row{row("seen", "old", "large"), row("partial", "newer", "large"), row("untouched", "old", "large")}, sent)
-	assert.Equal(t, [][]byte{[]byte("untouched")}, c.lastKey())
-}
-
-func TestKeysThatOutgrowTheOverlapVoidOnlyTheChunksThatMissedThem(t *testing.T) {
-	table := &Table{Columns: make([]Column, 1), Key: []int{0}}
-	wide := row(strings.Repeat("k", maxOverlapBytes/4))
-	for name, xids := range map[string][]uint32{"one transaction": {11, 11, 11, 11, 11, 11}, "several": {11, 10, 13, 12}} {
-		var o overlap
-		for _, xid := range xids {
-			o.add(&Change{XID: xid, Op: OpInsert, Table: table, After: wide})
-		}
-		assert.Empty(t, o.touches, name)
-		o.add(&Change{XID: 20, Op: OpInsert, Table: table, After: row("later")})
-
-		_, conclusive := o.missedBy(&chunk{table: table, visibility: visibility{xmax: 20, open: []uint32{11}}})
-		assert.False(t, conclusive, name)
-		missed, conclusive := o.missedBy(&chunk{table: table, visibility: visibility{xmax: 20, open: []uint32{9}}})
-		assert.True(t, conclusive, name)
-		assert.Equal(t, map[string][]Row{"later\x00": {nil}}, missed, name)
-	}
 }
 
 func TestNewRefusesBadOptions(t *testing.T) {

@@ -1,57 +1,55 @@
 package pgsource
 
 import (
+	"bytes"
+	"compress/flate"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
+	"io"
 	"strings"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 )
 
-const positionVersion = 1
+const positionVersion = 2
 
 // position is what a checkpoint holds. Its text is the LSN, a space, and the rest as JSON.
 type position struct {
-	// LSN is the end of a commit, or a keepalive's position between two transactions.
-	// Every transaction that committed before it has been sent.
+	// LSN and Partial are those of a merge.Progress.
 	LSN     pglogrepl.LSN `json:"-"`
 	Version int           `json:"v"`
 	// System and Timeline say which history LSN belongs to.
-	System      string `json:"system"`
-	Timeline    int32  `json:"timeline"`
-	Publication uint32 `json:"publication"`
-	// Partial is set when the next transaction has been sent in part.
-	Partial place `json:"partial,omitzero"`
+	System      string      `json:"system"`
+	Timeline    int32       `json:"timeline"`
+	Publication uint32      `json:"publication"`
+	Partial     merge.Place `json:"partial,omitzero"`
 
-	// Known has the members that the stream has met, and Pending those of them whose
-	// snapshot is unfinished.
-	Known   idSet `json:"known,omitempty"`
-	Pending idSet `json:"pending,omitempty"`
 	// Named is a checksum of the tables that the stream was told to capture, if any. While
-	// it stays the same, a new member is a table that was made again, not one newly named.
+	// it stays the same, a new table is one that was made again, not one newly named.
 	Named uint32 `json:"named,omitempty"`
-	// Excluded has the columns that are left out.
-	Excluded exclusions `json:"excluded,omitempty"`
-	// Round is the LSN at which a snapshot was last asked for. It sets the ids of that
-	// snapshot's rows apart from an earlier one's.
-	Round  uint64 `json:"round,omitempty"`
-	Cursor cursor `json:"cursor,omitzero"`
+	secrets
+	// Looked is where the log ended as the look began that Tables comes from. Every transaction
+	// before Horizon had ended when they were last found to be true.
+	Looked  uint64 `json:"looked,omitempty"`
+	Horizon uint64 `json:"horizon,omitempty"`
+
+	Pending packed[*notice.Repair] `json:"pending,omitzero"`
+	Notes   packed[*notice.Note]   `json:"notes,omitzero"`
+	// These two come last, where Redact cuts them off.
+	Cursor cursor                `json:"cursor,omitzero"`
+	Tables packed[*notice.Facts] `json:"tables,omitzero"`
+
+	first *firstVersion // set if that is what it was read from
 }
 
-// place is where a change lies in the log. The changes of one transaction come in the
-// order of their LSNs, and the rows of one COPY can share an LSN.
-type place struct {
-	Commit uint64 `json:"commit"`
-	LSN    uint64 `json:"lsn"`
-	Index  uint32 `json:"index"` // among the changes at LSN
-}
-
-// covers reports whether the change at other is this one, or before it in the same transaction.
-func (p place) covers(other place) bool {
-	return p.Commit == other.Commit && (other.LSN < p.LSN || other.LSN == p.LSN && other.Index <= p.Index)
+// firstVersion is what a position of version 1 says of its tables, by their ids as members of the publication.
+type firstVersion struct {
+	Known, Pending idSet
+	Round          uint64
 }
 
 // cursor is how far one table's snapshot has come.
@@ -72,17 +70,25 @@ func (p *position) end() pglogrepl.LSN {
 	return p.LSN
 }
 
+func (p *position) book() notice.Book {
+	return notice.Book{Pending: p.Pending.byName, Notes: p.Notes.byName}
+}
+
 func (p *position) String() string {
 	rest, _ := json.Marshal(p) // its types cannot fail
 	return p.LSN.String() + " " + string(rest)
 }
 
-// redact leaves the snapshot's last key, which comes last, out of a position's text.
-func redact(text string) string {
-	if before, _, found := strings.Cut(text, `,"after":[`); found {
+// Redact returns what may be shown of a position. It leaves out the last key of a snapshot, and the
+// long list of what is known of each table.
+func Redact(position string) string {
+	if before, _, found := strings.Cut(position, `,"after":[`); found {
 		return before + "}}"
 	}
-	return text
+	if before, _, found := strings.Cut(position, `,"tables":`); found {
+		return before + "}"
+	}
+	return position
 }
 
 // parsePosition returns the zero position for "".
@@ -90,63 +96,73 @@ func parsePosition(text string) (p position, err error) {
 	if text == "" {
 		return p, nil
 	}
+	bad := fatal("bad_position", errors.New("the checkpoint is not a position of the PostgreSQL source; restore it, or reset the stream to its start"))
 	lsn, rest, _ := strings.Cut(text, " ")
-	if p.LSN, err = pglogrepl.ParseLSN(lsn); err != nil || p.LSN == 0 || json.Unmarshal([]byte(rest), &p) != nil {
-		return p, fatal("bad_position", errors.New("the checkpoint is not a position of the PostgreSQL source; restore it, or reset the stream to its start"))
+	var head struct{ V int }
+	if p.LSN, err = pglogrepl.ParseLSN(lsn); err != nil || p.LSN == 0 || json.Unmarshal([]byte(rest), &head) != nil {
+		return p, bad
 	}
-	if p.Version != positionVersion {
-		return p, fatal("bad_position", fmt.Errorf("the checkpoint has format %d, and this pawl reads only %d: upgrade pawl", p.Version, positionVersion))
+	switch head.V {
+	case 1:
+		p.first = new(firstVersion)
+		err = errors.Join(json.Unmarshal([]byte(rest), p.first), json.Unmarshal([]byte(rest), &struct {
+			*position
+			Pending json.RawMessage `json:"pending"`
+		}{position: &p}))
+	case positionVersion:
+		err = json.Unmarshal([]byte(rest), &p)
+	default:
+		return p, fatal("bad_position", fmt.Errorf("the checkpoint has format %d, and this pawl reads up to %d: upgrade pawl", head.V, positionVersion))
+	}
+	if p.Version = positionVersion; err != nil {
+		return p, bad
 	}
 	return p, nil
 }
 
-// idSet is a sorted set of object ids. Its text lists ranges, as in "7-9,12", since
-// tables that are published together get consecutive ids.
-type idSet []uint32
-
-// maxIDs keeps a damaged range from taking all memory.
-const maxIDs = 1 << 22
-
-func (s idSet) has(id uint32) bool {
-	_, found := slices.BinarySearch(s, id)
-	return found
+// packed is a map by table name, with its JSON as it was when it was packed. A large one is deflated and
+// written in base64, which fits some 20,000 tables into a position.
+type packed[T comparable] struct {
+	byName map[string]T
+	text   []byte
 }
 
-func (s idSet) with(id uint32) idSet {
-	if i, found := slices.BinarySearch(s, id); !found {
-		return slices.Insert(s, i, id)
+const (
+	maxPlainBytes    = 4 << 10
+	maxUnpackedBytes = 256 << 20
+)
+
+func pack[T comparable](byName map[string]T) packed[T] {
+	text, _ := json.Marshal(byName) // its types cannot fail, nor can writing to memory
+	if len(text) > maxPlainBytes {
+		var deflated bytes.Buffer
+		w, _ := flate.NewWriter(&deflated, 2)
+		_, _ = w.Write(text)
+		_ = w.Close()
+		text, _ = json.Marshal(deflated.Bytes())
 	}
-	return s
+	return packed[T]{byName, text}
 }
 
-func (s idSet) MarshalText() (text []byte, _ error) {
-	for i, id := range s {
-		switch {
-		case i == 0:
-			text = strconv.AppendUint(text, uint64(id), 10)
-		case s[i-1] != id-1:
-			text = strconv.AppendUint(append(text, ','), uint64(id), 10)
-		case i == len(s)-1 || s[i+1] != id+1:
-			text = strconv.AppendUint(append(text, '-'), uint64(id), 10)
-		}
-	}
-	return text, nil
-}
+func (p packed[T]) IsZero() bool                 { return len(p.text) <= len("null") }
+func (p packed[T]) MarshalJSON() ([]byte, error) { return p.text, nil }
 
-func (s *idSet) UnmarshalText(text []byte) error {
-	for span := range strings.SplitSeq(string(text), ",") {
-		low, high, isRange := strings.Cut(span, "-")
-		if !isRange {
-			high = low
-		}
-		first, errFirst := strconv.ParseUint(low, 10, 32)
-		last, errLast := strconv.ParseUint(high, 10, 32)
-		if errFirst != nil || errLast != nil || last < first || len(*s) > 0 && uint32(first) <= (*s)[len(*s)-1] || last-first+uint64(len(*s)) > maxIDs {
-			return errors.New("not a set of ids")
-		}
-		for id := first; id <= last; id++ {
-			*s = append(*s, uint32(id))
+func (p *packed[T]) UnmarshalJSON(text []byte) (err error) {
+	if deflated := []byte(nil); text[0] == '"' && json.Unmarshal(text, &deflated) == nil {
+		if text, err = io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(deflated)), maxUnpackedBytes)); err != nil {
+			return err
 		}
 	}
+	var byName map[string]T
+	if err := json.Unmarshal(text, &byName); err != nil {
+		return err
+	}
+	var null T
+	for _, value := range byName {
+		if value == null {
+			return errors.New("a table's entry is null")
+		}
+	}
+	*p = pack(byName)
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -21,14 +22,15 @@ type publicationState struct {
 	comment   string
 	complete  bool // it has inserts, updates and deletes
 	generated bool // it has stored generated columns
+	truncates bool
 }
 
 func (p publicationState) madeFor(slot string) bool { return p.comment == ownerComment+slot }
 
 func loadPublication(ctx context.Context, db *sharedConn, name string) (p publicationState, err error) {
 	err = db.scan(ctx, "look for the publication", `SELECT oid, coalesce(obj_description(oid, 'pg_publication'), ''),
-		pubinsert AND pubupdate AND pubdelete, to_jsonb(p) @> '{"pubgencols": "s"}' FROM pg_publication p WHERE pubname = $1`,
-		[]any{name}, &p.oid, &p.comment, &p.complete, &p.generated)
+		pubinsert AND pubupdate AND pubdelete, to_jsonb(p) @> '{"pubgencols": "s"}', pubtruncate FROM pg_publication p WHERE pubname = $1`,
+		[]any{name}, &p.oid, &p.comment, &p.complete, &p.generated, &p.truncates)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = nil
 	}
@@ -39,15 +41,15 @@ func loadPublication(ctx context.Context, db *sharedConn, name string) (p public
 type member struct {
 	// ID is new whenever the table enters a publication, so a table that was out of it
 	// for a while, and has changes missing from the log, is snapshotted again.
+	// A table that is published with its whole schema or database has its own OID here.
 	ID, Table   uint32
-	Publication uint32
 	InsertsOnly bool
 }
 
 const (
-	ownMembersQuery = `SELECT r.oid, prrelid, p.oid, NOT pubupdate
+	ownMembersQuery = `SELECT r.oid, prrelid, NOT pubupdate
 		FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid WHERE pubname = ANY($1)`
-	otherMembersQuery = `SELECT coalesce(r.oid, t.relid), t.relid, p.oid, NOT pubupdate
+	otherMembersQuery = `SELECT coalesce(r.oid, t.relid), t.relid, NOT (pubupdate AND pubdelete)
 		FROM pg_publication p CROSS JOIN pg_get_publication_tables(p.pubname::text) t
 		LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = t.relid WHERE pubname = ANY($1)`
 )
@@ -63,6 +65,8 @@ type publisher struct {
 	facts  serverFacts
 	state  publicationState
 	warned map[string]bool
+	// failing has the tables whose statement has failed, and since when.
+	failing map[uint32]time.Time
 }
 
 // managed reports whether the publication is ours, or will be.
@@ -75,123 +79,18 @@ func (p *publisher) names() []string {
 	return []string{p.publication}
 }
 
-func (p *publisher) members(ctx context.Context) ([]member, error) {
+// members returns the published tables, by OID.
+func (p *publisher) members(ctx context.Context, conn *pgx.Conn) (map[uint32]member, error) {
 	query := otherMembersQuery
 	if p.managed() {
 		query = ownMembersQuery
 	}
-	return list[member](ctx, p.db, "list the published tables", query, p.names())
-}
-
-// plan is what should be captured, and what it takes to get there.
-type plan struct {
-	tables     []candidate
-	statements []string
-	// refusals are the tables that should be captured and cannot be.
-	refusals []string
-}
-
-// phase says how much a plan may change and must insist on.
-type phase int
-
-const (
-	firstStart phase = iota // any refusal is an error
-	restart                 // a refusal is an error if the table was named
-	running                 // no refusal is an error, and a renamed table stays
-	preview                 // no refusal is an error
-)
-
-// insists reports whether a table that cannot be published is an error.
-func (p *publisher) insists(when phase) bool {
-	return when == firstStart || when == restart && len(p.tables) > 0
-}
-
-func (p *publisher) plan(ctx context.Context, inv inventory, when phase) (plan plan, _ error) {
-	members, err := p.members(ctx)
-	if err != nil {
-		return plan, err
+	all, err := collect[member](ctx, conn, query, p.names())
+	byTable := map[uint32]member{}
+	for _, m := range all {
+		byTable[m.Table] = m
 	}
-	published := map[uint32]member{}
-	for _, m := range members {
-		published[m.Table] = m
-	}
-	named := map[uint32]bool{}
-	for _, name := range p.tables {
-		if c, found := inv.find(name); found {
-			named[c.OID] = true
-		} else {
-			plan.refusals = append(plan.refusals, fmt.Sprintf("table %s does not exist in database %s; create it, or correct its name;", name, p.facts.database))
-		}
-	}
-	for _, c := range inv.tables {
-		m, isMember := published[c.OID]
-		wanted := named[c.OID]
-		switch {
-		case len(p.tables) > 0:
-			wanted = wanted || isMember && p.managed() && when == running
-		case p.managed():
-			wanted = c.Parent == 0 && c.Logged && !c.OfExtension && !c.OfStore
-		default:
-			wanted = isMember && !c.OfStore
-		}
-		if wanted {
-			p.planTable(&plan, inv, c, m, when)
-		} else if isMember && p.managed() {
-			plan.statements = append(plan.statements, p.alter(m.InsertsOnly, "DROP", c))
-		}
-	}
-	if len(plan.refusals) > 0 && p.insists(when) {
-		return plan, setupErrorf("%s", strings.TrimSpace(firstFew(plan.refusals, func(s string) string { return s })))
-	}
-	for _, refusal := range plan.refusals {
-		p.warn("a table is not captured", "why", refusal)
-	}
-	return plan, nil
-}
-
-// planTable plans for a table that is wanted. m is zero if it is not published.
-func (p *publisher) planTable(plan *plan, inv inventory, c candidate, m member, when phase) {
-	isMember, lacking := m.ID != 0, inv.unidentified(c)
-	if c.KeylessParent && p.managed() {
-		lacking = []candidate{c}
-	}
-	insertsOnly := len(lacking) > 0
-	moving := p.managed() && (!isMember || m.InsertsOnly != insertsOnly)
-	skipped := p.noSnapshot && (when == firstStart || when == restart && len(p.tables) > 0)
-	refusal := c.obstacle(p.facts.role, moving, !skipped && (!isMember || when == firstStart))
-	switch {
-	case refusal != "":
-	case !isMember && !p.managed():
-		refusal = fmt.Sprintf("table %s is not in the publication; run: ALTER PUBLICATION %s ADD TABLE %s;", c.display(), sqlname.Quote(p.publication), c.quoted())
-	case !isMember && insertsOnly && len(p.tables) > 0:
-		refusal = fmt.Sprintf("table %s has no replica identity, so publishing it would make its updates fail; %s", c.display(), identityAdvice(lacking))
-	}
-	if refusal != "" {
-		if plan.refusals = append(plan.refusals, refusal); isMember && !c.OfStore {
-			plan.tables = append(plan.tables, c) // its changes still come
-		}
-		return
-	}
-	plan.tables = append(plan.tables, c)
-	switch {
-	case insertsOnly && p.managed():
-		p.warn("a table has no replica identity, so its updates and deletes are not captured", "table", c.display(), "advice", identityAdvice(lacking))
-	case insertsOnly && p.state.complete:
-		p.warn("a published table has no replica identity, so PostgreSQL refuses its updates and deletes", "table", c.display(), "advice", identityAdvice(lacking))
-	}
-	if moving && isMember {
-		plan.statements = append(plan.statements, p.alter(m.InsertsOnly, "DROP", c)+p.alter(insertsOnly, "ADD", c))
-	} else if moving {
-		plan.statements = append(plan.statements, p.alter(insertsOnly, "ADD", c))
-	}
-}
-
-func (p *publisher) alter(insertsOnly bool, verb string, c candidate) string {
-	name := p.publication
-	if insertsOnly {
-		name += insertsSuffix
-	}
-	return fmt.Sprintf("ALTER PUBLICATION %s %s TABLE ONLY %s;", sqlname.Quote(name), verb, c.quoted())
+	return byTable, err
 }
 
 // warn logs each warning once in an attempt.
@@ -235,30 +134,36 @@ func (p *publisher) create(ctx context.Context) (err error) {
 	return err
 }
 
-// apply carries a plan out, and returns the members to capture. Where a refusal would
-// be no error, a statement that fails waits for the next plan: a migration may hold its
-// table's lock, or have changed the table since this plan was made.
-func (p *publisher) apply(ctx context.Context, plan plan, when phase) ([]member, error) {
-	batch := 100 // each statement holds a lock until its batch commits
-	if when == running {
-		batch = 1
+// apply carries a plan's edits out. After the first start, one that fails waits for the next plan:
+// a migration may hold its table's lock, or have changed the table since this plan was made.
+func (p *publisher) apply(ctx context.Context, edits []edit, firstStart bool) error {
+	batch := 1
+	if firstStart {
+		batch = 100 // each statement holds a lock until its batch commits
 	}
-	for statements := range slices.Chunk(plan.statements, batch) {
-		switch err := p.db.exec(ctx, "update the publication", strings.Join(statements, "")); {
-		case sqlState(err) != "" && !p.insists(when):
+	failing := map[uint32]time.Time{}
+	for edits := range slices.Chunk(edits, batch) {
+		var statements string
+		for _, e := range edits {
+			if e.adds && !firstStart && p.facts.losesAddedTables() { // writers queue behind this lock, so it does not wait long
+				statements += "SET LOCAL lock_timeout = '200ms'; LOCK " + e.table.clause() + " IN SHARE ROW EXCLUSIVE MODE;"
+			}
+			statements += e.statements
+		}
+		switch err, oid := p.db.exec(ctx, "update the publication", statements), edits[0].table.oid; {
+		case sqlState(err) != "" && !firstStart:
+			if failing[oid] = p.failing[oid]; failing[oid].IsZero() {
+				failing[oid] = time.Now()
+			}
 			p.warn("the publication could not be updated, and will be tried again", "error", err)
 		case metDDL(err):
-			return nil, retriable("postgres_busy", err)
+			return retriable("postgres_busy", err)
 		case err != nil:
-			return nil, err
+			return err
 		}
 	}
-	wanted := map[uint32]bool{}
-	for _, c := range plan.tables {
-		wanted[c.OID] = true
-	}
-	members, err := p.members(ctx)
-	return slices.DeleteFunc(members, func(m member) bool { return !wanted[m.Table] }), err
+	p.failing = failing
+	return nil
 }
 
 // check compares the publication with the checkpoint and the slot.
@@ -273,6 +178,9 @@ func (p *publisher) check(from position, slot slotState) error {
 			"name the slot's own publication, or another slot, or run: SELECT pg_drop_replication_slot('%[1]s');", p.slot, p.publication)
 	case !p.managed() && strings.HasPrefix(p.state.comment, ownerComment):
 		return setupErrorf("publication %s belongs to the stream on slot %s; give each stream its own", p.publication, p.state.comment[len(ownerComment):])
+	case from.LSN == 0 && !p.managed() && len(p.tables) == 0 && p.tableFilter == nil && !p.wholePublication:
+		return setupErrorf("pawl did not make publication %s, which may have tables and columns that its earlier reader left out; "+
+			"name what is wanted with --tables or --include-tables and --exclude-columns, or pass --whole-publication", p.publication)
 	case p.state.oid != 0 && !p.state.complete:
 		p.warn("the publication leaves out inserts, updates or deletes", "publication", p.publication)
 	}

@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/maphash"
 	"strconv"
 	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 	"github.com/pawl/pawl/producer"
 )
@@ -18,7 +21,7 @@ import (
 type sender struct {
 	ctx    context.Context
 	out    *pipeline.Output
-	encode Encoder
+	format *codec
 	send   func(producer.Record) error // sendRecord, bound once
 	// checkText says that the server does not see to it that text is UTF-8.
 	checkText bool
@@ -29,18 +32,30 @@ type sender struct {
 	change  *Change
 	err     error // the first from sendRecord, in case the encoder drops it
 	headers []producer.Header
+
+	// unflushed says that a record has been sent since the follower last waited for Kafka.
+	unflushed bool
+	// written, if set, gathers the keys that are sent to one topic.
+	written *writtenKeys
 }
 
-func newSender(ctx context.Context, out *pipeline.Output, encode Encoder, checkText bool) *sender {
-	s := &sender{ctx: ctx, out: out, encode: encode, checkText: checkText, id: make([]byte, 0, 128)}
+// writtenKeys holds hashes of keys.
+type writtenKeys struct {
+	topic  string
+	seed   maphash.Seed
+	hashes map[uint64]struct{}
+}
+
+func newSender(ctx context.Context, out *pipeline.Output, format *codec, checkText bool) *sender {
+	s := &sender{ctx: ctx, out: out, format: format, checkText: checkText, id: make([]byte, 0, 128)}
 	s.send = s.sendRecord
 	return s
 }
 
 // sendLogged sends a change from the log. table tells apart the tables of one TRUNCATE.
-func (s *sender) sendLogged(c *Change, at place, table uint32) error {
+func (s *sender) sendLogged(c *Change, at merge.Place, table uint32) error {
 	s.id = appendID(s.id[:0], at.Commit, at.LSN, uint64(table)<<32|uint64(at.Index))
-	return s.run(c)
+	return s.call(c, s.format.Encode)
 }
 
 // sendRead sends a snapshot's row. Reading it again may give other values, which must
@@ -52,7 +67,27 @@ func (s *sender) sendRead(c *Change, round uint64, member uint32, identity []byt
 		values = (values^xxhash.Sum64(v.Text))*0x9e3779b97f4a7c15 + uint64(v.Kind)
 	}
 	s.id = appendID(append(s.id[:0], 'r'), round, uint64(member), xxhash.Sum64(identity), values)
-	return s.run(c)
+	return s.call(c, s.format.Encode)
+}
+
+// sendDelete deletes the key of a topic's record, unless the stream has written to that key since.
+func (s *sender) sendDelete(c *Change, last *producer.Record) error {
+	written := s.written
+	if _, newer := written.hashes[maphash.Bytes(written.seed, last.Key)]; newer {
+		return nil
+	}
+	s.written = nil // a sweep has each key once
+	defer func() { s.written = written }()
+	s.id = appendID(append(s.id[:0], 'd'), c.LSN, xxhash.Sum64String(last.Topic), xxhash.Sum64(last.Key))
+	return s.call(c, func(ctx context.Context, c *Change, send func(producer.Record) error) error {
+		if s.format.Delete != nil {
+			err := s.format.Delete(ctx, c, last, send)
+			if err == nil || s.records > 0 || ctx.Err() != nil || classify.Classify(err).Disposition == classify.Retriable {
+				return err
+			}
+		}
+		return send(producer.Record{Topic: last.Topic, Key: last.Key}) // also for a record that the format cannot read
+	})
 }
 
 func appendID(to []byte, parts ...uint64) []byte {
@@ -62,12 +97,14 @@ func appendID(to []byte, parts ...uint64) []byte {
 	return to
 }
 
-func (s *sender) run(c *Change) error {
+func (s *sender) call(c *Change, encode Encoder) error {
+	s.format.Lock()
+	defer s.format.Unlock()
 	s.records, s.at = 0, pipeline.Locator{Name: "lsn", Number: int64(c.LSN)}
 	if s.change, c.rejected = c, nil; s.checkText {
 		c.rejected = cmp.Or(checkUTF8(c.Table, c.Before), checkUTF8(c.Table, c.After))
 	}
-	if err := s.encode(s.ctx, c, s.send); err != nil && s.err == nil {
+	if err := encode(s.ctx, c, s.send); err != nil && s.err == nil {
 		return fmt.Errorf("table %s: %w", c.Table.display(), err)
 	}
 	return s.err
@@ -77,7 +114,10 @@ func (s *sender) sendRecord(r producer.Record) error {
 	if s.err == nil {
 		s.headers = append(append(s.headers[:0], r.Headers...), producer.Header{Key: HeaderID, Value: strconv.AppendUint(s.id, s.records, 16)})
 		s.records++
-		r.Headers = s.headers
+		r.Headers, s.unflushed = s.headers, true
+		if w := s.written; w != nil && r.Topic == w.topic {
+			w.hashes[maphash.Bytes(w.seed, r.Key)] = struct{}{}
+		}
 		if s.change.rejected != nil {
 			s.err = s.out.Reject(s.ctx, r, s.at, s.change.rejected)
 		} else {

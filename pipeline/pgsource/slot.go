@@ -26,6 +26,13 @@ type serverFacts struct {
 	senderTimeout                time.Duration
 	standbys                     standbyNames
 	uncheckedText                bool // the database's text may be any bytes
+	moneyDecimals                int32
+}
+
+// losesAddedTables reports whether the server may never send the changes of a table that is added to
+// a publication while a transaction writes to it.
+func (f serverFacts) losesAddedTables() bool {
+	return f.version%10000 < map[int]int{15: 13, 16: 9, 17: 5}[f.version/10000]
 }
 
 func loadServerFacts(ctx context.Context, db *sharedConn) (f serverFacts, _ error) {
@@ -34,8 +41,8 @@ func loadServerFacts(ctx context.Context, db *sharedConn) (f serverFacts, _ erro
 		current_setting('wal_level'), current_setting('max_wal_senders')::int, current_setting('max_replication_slots')::int,
 		current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
 		(SELECT setting::bigint FROM pg_settings WHERE name = 'wal_sender_timeout'),
-		current_setting('synchronous_standby_names'), current_setting('server_encoding') = $1`, []any{uncheckedEncoding},
-		&f.version, &f.role, &f.database, &f.walLevel, &f.maxSenders, &f.maxSlots, &f.unused, &timeoutMillis, &f.standbys, &f.uncheckedText)
+		current_setting('synchronous_standby_names'), current_setting('server_encoding') = $1, scale(1::money::numeric)`, []any{uncheckedEncoding},
+		&f.version, &f.role, &f.database, &f.walLevel, &f.maxSenders, &f.maxSlots, &f.unused, &timeoutMillis, &f.standbys, &f.uncheckedText, &f.moneyDecimals)
 	f.senderTimeout = time.Duration(timeoutMillis) * time.Millisecond
 	switch {
 	case err != nil:
@@ -99,6 +106,19 @@ func loadSlot(ctx context.Context, db *sharedConn, name string) (s slotState, _ 
 	return s, err
 }
 
+// Records start at multiples of 8, and so do the positions that PostgreSQL gives a slot. The source confirms
+// the byte before a position, which lets the server forget the same changes. That signs the slot:
+// if it is ahead of the checkpoint and signed, then the store has lost a write, and no change is missing.
+func signed(lsn pglogrepl.LSN) pglogrepl.LSN { return lsn - 1 }
+func isSigned(lsn pglogrepl.LSN) bool        { return lsn%8 == 7 }
+
+func unsigned(lsn pglogrepl.LSN) pglogrepl.LSN {
+	if isSigned(lsn) {
+		return lsn + 1
+	}
+	return lsn
+}
+
 // checkOwner refuses a slot that cannot be this stream's.
 func (s slotState) checkOwner(name, database string) error {
 	if s.exists && (s.database != database || s.plugin != "pgoutput") {
@@ -121,7 +141,7 @@ func (s slotState) check(name string, from position, facts serverFacts) error {
 			"or run: ALTER SYSTEM SET max_replication_slots = %d; and restart PostgreSQL", facts.maxSlots, facts.maxSlots+5)
 	case s.invalid != "":
 		return gapErrorf("the server has invalidated slot %s (%s); if it fell too far behind, raise max_slot_wal_keep_size", name, s.invalid)
-	case from.LSN != 0 && s.confirmed > from.LSN:
+	case from.LSN != 0 && s.confirmed > from.LSN && !isSigned(s.confirmed):
 		return gapErrorf("slot %s is at %s, ahead of the checkpoint at %s; it was made again or read by another program, "+
 			"or the checkpoint is an old copy", name, s.confirmed, from.LSN)
 	}
@@ -133,19 +153,19 @@ func (s slotState) check(name string, from position, facts serverFacts) error {
 //
 // The slot is this stream's if its checkpoint has passed the checks. Without one it may be another
 // stream's, and a connection of another role or name is another program's.
-func (a *attempt) reclaimSlot(ctx context.Context, pid uint32, from position) error {
+func reclaimSlot(ctx context.Context, db *sharedConn, slot string, pid uint32, from position) error {
 	if from.LSN != 0 {
 		var free bool
-		err := a.db.scan(ctx, "end the slot's earlier connection", `SELECT coalesce((
+		err := db.scan(ctx, "end the slot's earlier connection", `SELECT coalesce((
 			SELECT CASE WHEN usename = session_user AND application_name = current_setting('application_name')
 				THEN pg_terminate_backend(pid, 5000) ELSE false END
-			FROM pg_stat_activity JOIN pg_replication_slots ON pid = active_pid WHERE slot_name = $1), true)`, []any{a.slot}, &free)
+			FROM pg_stat_activity JOIN pg_replication_slots ON pid = active_pid WHERE slot_name = $1), true)`, []any{slot}, &free)
 		if free || err != nil && sqlState(err) != stateNoPrivilege {
 			return err
 		}
 	}
 	return retriable("postgres_slot_in_use", fmt.Errorf("slot %s is in use by PostgreSQL's process %d; each stream needs a slot of its own, "+
-		"and a lost connection holds it for up to wal_sender_timeout", a.slot, pid))
+		"and a lost connection holds it for up to wal_sender_timeout", slot, pid))
 }
 
 // createSlot waits for the transactions that are open. With a server that has failover

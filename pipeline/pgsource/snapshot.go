@@ -3,232 +3,154 @@ package pgsource
 import (
 	"context"
 	"crypto/rand"
-	"reflect"
-	"slices"
-	"strconv"
-	"strings"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
 )
 
-// A snapshot joins the stream one chunk at a time.
-//
-// The reader selects a chunk, notes which transactions its query could see, and then writes
-// a watermark to the log. When the watermark comes by, the follower has sent every
-// transaction that the query saw. It may also have sent some that the query did not see:
-// those that committed in between, and those that were in the log before they became
-// visible, as while they wait for a standby. The rows that they touched are stale, and
-// are left out. Every other row is as it is at the watermark, so it is sent there.
-//
-// That needs the keys of every change that a chunk may have missed. The follower keeps them
-// from the moment at which it starts the reader, and the reader first waits for the
-// transactions that were writing to the table by then. Of a TRUNCATE, or when the keys grow
-// too large, the follower keeps only the transaction's id. If a chunk proves to have missed such
-// a transaction, it starts a new reader from the last chunk that it sent. It must not do so
-// sooner: beside a run of such transactions, each new reader would wait for the next one.
-
-// Signals travel through the log as logical messages, under messagePrefix and the slot's name.
 const (
-	messagePrefix  = "pawl:"
-	signalChunk    = "chunk"    // with the reader's name
-	signalSnapshot = "snapshot" // with a table's OID
-	emitSignal     = `SELECT pg_logical_emit_message(true, $1::text, $2::text)`
+	chunksAhead  = 2
+	whyRereading = "the snapshot reads a chunk again, because many rows or the table's columns changed meanwhile"
 )
 
-const whyRereading = "the snapshot reads a chunk again, because many rows or the table's columns changed meanwhile"
+// snapshot is the follower's side of one reader, which runs on a goroutine and a connection of its own.
+// Package merge says how its chunks join the stream.
+type snapshot struct {
+	name   string
+	reader *reader
+	cancel context.CancelFunc
+	done   chan struct{}
 
-// snapshots is the follower's side of the snapshot.
-type snapshots struct {
-	members []member
-	conn    *pgx.Conn // lent to each reader in turn
-
-	reader  *reader // nil if none runs
-	next    *chunk  // its oldest chunk, if that has been taken from it
-	overlap overlap
-	// tracking says that a chunk may have missed the transaction in hand.
-	tracking bool
+	chunks, spare chan *chunk
+	next          *chunk // the oldest, if it has been taken from chunks
+	window        merge.Window[*Table]
+	checked       *Table // the last whose columns were found to be the survey's
 }
 
-// adopt takes in the latest survey, and queues the new members for a snapshot unless skip.
-func (f *follower) adopt(found survey, skip bool) error {
-	f.dirty = f.dirty || len(found.exclusions) > 0 && !reflect.DeepEqual(found.exclusions, f.pos.Excluded)
-	f.snapshot.members, f.pos.Excluded, f.describer.exclusions = found.members, found.exclusions, found.exclusions
-	var known, pending idSet
-	queued := false
-	for _, m := range found.members {
-		known = known.with(m.ID)
-		if isNew := !f.pos.Known.has(m.ID); isNew && !skip || f.pos.Pending.has(m.ID) {
-			pending, queued = pending.with(m.ID), queued || isNew
+// newReader returns a reader of a captured table, which has yet to be told where its chunks go.
+func (f *follower) newReader(ctx context.Context, c *captured) *reader {
+	surveyor := f.attempt.surveyor
+	return &reader{
+		ctx: ctx, describer: f.describer, location: c.location(), waitFor: f.attempt.waitFor,
+		secrets: func() secrets { return surveyor.latest().secrets },
+	}
+}
+
+func (f *follower) startSnapshot(name string) {
+	c := f.tables[name]
+	if f.pos.Cursor.Member != c.member.ID {
+		f.pos.Cursor = cursor{Member: c.member.ID}
+	}
+	ctx, cancel := context.WithCancel(f.attempt.work)
+	r := f.newReader(ctx, c)
+	s := &snapshot{name: name, reader: r, cancel: cancel, done: make(chan struct{}), chunks: make(chan *chunk, chunksAhead), spare: make(chan *chunk, chunksAhead+2)}
+	r.conn, r.parts, r.from, r.watermark = f.repairs.conn, f.book.Pending[name].Parts, f.pos.Cursor, rand.Text()
+	r.take = func(c *chunk) (spare *chunk, _ error) {
+		select {
+		case s.chunks <- c:
+		case <-ctx.Done():
 		}
+		select {
+		case spare = <-s.spare:
+		default:
+		}
+		return spare, ctx.Err()
 	}
-	f.dirty = f.dirty || !slices.Equal(known, f.pos.Known)
-	f.pos.Known, f.pos.Pending = known, pending
-	if !pending.has(f.pos.Cursor.Member) {
-		f.snapshot.stopReader()
-		f.pos.Cursor = cursor{}
-		f.progress.rereading.Store(false)
-	}
-	f.progress.tablesLeft.Store(int64(len(pending)))
-	if !queued {
-		return nil
-	}
-	f.logger.Info("taking a snapshot", "tables", len(pending))
-	return f.beginRound()
-}
-
-// beginRound stores the round before any row is sent in it, so that their ids hold on a replay.
-func (f *follower) beginRound() error {
-	f.pos.Round = max(f.pos.Round+1, uint64(f.pos.LSN))
-	return f.store()
-}
-
-// advanceSnapshot starts a reader if one is due. Between transactions only: the overlap
-// would miss the start of the one in hand.
-func (f *follower) advanceSnapshot() {
-	s := &f.snapshot
-	if s.reader != nil || f.inTransaction {
-		return
-	}
-	if len(f.pos.Pending) == 0 {
-		s.stop()
-		return
-	}
-	if f.pos.Cursor.Member == 0 {
-		f.pos.Cursor = cursor{Member: f.pos.Pending[0]}
-	}
-	m := s.members[slices.IndexFunc(s.members, func(m member) bool { return m.ID == f.pos.Cursor.Member })]
-	ctx, cancel := context.WithCancel(f.work)
-	r := &reader{
-		attempt: f.attempt, member: m, name: rand.Text(), conn: s.conn, describer: f.newDescriber(f.pos.Excluded),
-		chunks: make(chan *chunk, chunksAhead), spare: make(chan *chunk, chunksAhead+2), cancel: cancel, done: make(chan struct{}),
-	}
-	s.reader, s.conn = r, nil
-	from := f.pos.Cursor
+	f.repairs.snapshot, f.repairs.conn = s, nil
 	go func() {
-		defer close(r.done)
-		if err := r.run(ctx, from); err != nil && ctx.Err() == nil {
-			f.fail(err)
+		defer close(s.done)
+		if err := r.run(); err != nil && ctx.Err() == nil {
+			f.attempt.fail(err)
 		}
 	}()
 }
 
-func (s *snapshots) stopReader() {
-	if r := s.reader; r != nil {
-		r.cancel()
-		<-r.done
-		s.conn, s.reader, s.next, s.overlap, s.tracking = r.conn, nil, nil, overlap{}, false
+func (f *follower) stopSnapshot() {
+	if s := f.repairs.snapshot; s != nil {
+		s.cancel()
+		<-s.done
+		f.repairs.snapshot, f.repairs.conn, f.repairs.due = nil, s.reader.conn, true
+		f.attempt.progress.rereading.Store(false)
 	}
 }
 
-func (s *snapshots) stop() {
-	if s.stopReader(); s.conn != nil {
-		hangUp(s.conn.PgConn())
-		s.conn = nil
-	}
-}
-
-// invalidate voids the chunks of a table that did not see transaction xid, the one in hand.
-func (s *snapshots) invalidate(table, xid uint32) {
-	if s.tracking && s.reader.member.Table == table {
-		s.overlap.addUntracked(xid)
-	}
-}
-
-// begin decides whether a transaction must be tracked. What one chunk saw, later ones see
-// too, so a backlog costs no memory.
-func (s *snapshots) begin(xid uint32) {
-	if len(s.overlap.untracked) > maxUntracked {
-		s.stopReader()
-	}
-	s.tracking = s.reader != nil && (s.peek() == nil || !s.next.visibility.sees(xid))
-}
-
-func (s *snapshots) peek() *chunk {
+func (s *snapshot) peek() *chunk {
 	if s.next == nil {
 		select {
-		case s.next = <-s.reader.chunks:
+		case s.next = <-s.chunks:
 		default:
 		}
 	}
 	return s.next
 }
 
-// besideSnapshot is told of each change while any table's snapshot is unfinished.
-func (f *follower) besideSnapshot(table uint32, c *Change) error {
-	s := &f.snapshot
-	c.InSnapshot = slices.ContainsFunc(s.members, func(m member) bool { return m.ID == f.pos.Cursor.Member && m.Table == table })
-	if c.KeyChanged() && c.After.incomplete() &&
-		slices.ContainsFunc(s.members, func(m member) bool { return m.Table == table && f.pos.Pending.has(m.ID) }) {
-		if err := f.fetchUnchanged(table, c); err != nil {
-			return err
-		}
+func (s *snapshot) begin(xid uint32) (ok bool) {
+	if c := s.peek(); c != nil {
+		return s.window.Begin(xid, &c.saw)
 	}
-	if s.tracking && s.reader.member.Table == table {
-		s.overlap.add(c)
-	}
-	return nil
+	return s.window.Begin(xid, nil)
 }
 
-func (f *follower) handleSignal(content string) error {
-	s := &f.snapshot
-	switch verb, argument, _ := strings.Cut(content, " "); {
-	case verb == signalChunk && s.reader != nil && argument == s.reader.name && s.peek() != nil:
-		return f.sendChunk()
-	case verb == signalSnapshot:
-		table, _ := strconv.ParseUint(argument, 10, 32)
-		i := slices.IndexFunc(s.members, func(m member) bool { return uint64(m.Table) == table })
-		if i < 0 {
-			f.logger.Warn("ignored a request for a snapshot of a table that is not captured", "oid", table)
+// besideSnapshot tells the snapshot of a change to its table.
+func (f *follower) besideSnapshot(s *snapshot, c *Change) {
+	if len(c.Table.Key) == 0 {
+		return
+	}
+	if c.Op == OpDelete || c.KeyChanged() {
+		f.key = c.Table.appendKey(f.key[:0], c.Before)
+		s.window.Touch(f.key, c.Table)
+	}
+	if c.After != nil {
+		f.key = c.Table.appendKey(f.key[:0], c.After)
+		s.window.Touch(f.key, c.Table)
+	}
+}
+
+// sendChunk sends the oldest chunk, if this is its watermark.
+func (f *follower) sendChunk(watermark string) error {
+	s := f.repairs.snapshot
+	if s == nil || watermark != s.reader.watermark || s.peek() == nil {
+		return nil
+	}
+	c, progress := s.next, &f.attempt.progress
+	if c.table != s.checked {
+		s.checked = c.table
+		if need := f.pos.Tables.byName[s.name].Logged(s.reader.location.oid, c.table.columnNames(), c.table.keyNames()); need.Any() {
+			f.suspect(s.name, need)
+			f.stopSnapshot()
 			return nil
 		}
-		if f.pos.Cursor.Member == s.members[i].ID {
-			s.stopReader()
-			f.pos.Cursor = cursor{}
-		}
-		f.pos.Pending, f.pos.Partial = f.pos.Pending.with(s.members[i].ID), f.at
-		f.progress.tablesLeft.Store(int64(len(f.pos.Pending)))
-		f.logger.Info("taking a snapshot on request", "tables", len(f.pos.Pending))
-		return f.beginRound()
 	}
-	return nil
-}
-
-// sendChunk sends the oldest chunk, whose watermark has come.
-func (f *follower) sendChunk() error {
-	s := &f.snapshot
-	c, r := s.next, s.reader
-	missed, conclusive := s.overlap.missedBy(c)
-	if !conclusive {
-		if s.stopReader(); !f.progress.rereading.Swap(true) {
-			f.logger.Info(whyRereading, "table", c.table.display())
-		}
-		return nil
-	}
-	f.progress.rereading.Store(false)
-	change := f.change
+	change, round := f.change, f.book.Pending[s.name].LSN
 	change.Op, change.Table, change.Before, change.InSnapshot = OpRead, c.table, nil, true
-	for identity, row := range c.rows() {
-		if newer, found := missed[string(identity)]; found && !catchUp(row, newer) {
-			continue
-		}
+	change.LSN, change.PreviousLSN = c.lsn, min(change.PreviousLSN, c.lsn)
+	sent, err := merge.Send(&s.window, merge.Chunk[*Table, Row]{Saw: c.saw, Fits: c.table.sameShape, Rows: c.rows()}, func(identity []byte, row Row) error {
 		change.After = row
-		if err := f.sender.sendRead(&change, f.pos.Round, r.member.ID, identity); err != nil {
-			return err
-		}
+		return f.sender.sendRead(&change, round, c.end.Member, identity)
+	})
+	if err != nil {
+		return err
 	}
-	f.progress.snapshotRows.Add(int64(c.count))
-	f.count()
-	f.pos.Cursor, s.next = c.end, nil
-	if !c.last {
-		r.recycle(c)
+	if !sent {
+		again := progress.rereading.Load()
+		f.stopSnapshot()
+		if progress.rereading.Store(true); !again {
+			f.capture.logger.Info(whyRereading, "table", s.name)
+		}
 		return nil
 	}
-	<-r.done // its watermark was its last act, and cancelling it would cost the connection
-	s.stopReader()
-	f.pos.Pending = slices.DeleteFunc(f.pos.Pending, func(id uint32) bool { return id == r.member.ID })
-	f.pos.Cursor = cursor{}
-	if f.progress.tablesLeft.Store(int64(len(f.pos.Pending))); len(f.pos.Pending) == 0 {
-		f.logger.Info("the snapshot is complete", "rows", f.progress.snapshotRows.Load())
+	progress.rereading.Store(false)
+	progress.snapshotRows.Add(int64(c.count))
+	f.count()
+	if f.pos.Cursor, s.next = c.end, nil; !c.last {
+		if cap(c.text) <= 2*maxChunkBytes && len(s.spare) < cap(s.spare) {
+			s.spare <- c
+		}
+		return nil
 	}
+	<-s.done // its watermark was its last act, and cancelling it would cost the connection
+	f.stopSnapshot()
+	f.pos.Cursor = cursor{}
+	f.book.HasRead(s.name)
+	f.finished()
 	return nil
 }

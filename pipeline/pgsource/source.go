@@ -3,63 +3,105 @@ package pgsource
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
 // New returns a source that captures the database of config, which comes from
 // pgx.ParseConfig. It connects to nothing yet. Its stream needs a Store.
+//
+// It sends a table again when its rows have changed without the log. But it cannot read a topic, so a
+// table whose rows have gone that way, as by TRUNCATE, is out of sync. [NewWithRepair] deletes those.
 func New(config *pgx.ConnConfig, encode Encoder, opts ...Option) (pipeline.Source, error) {
-	settings, err := newSettings(opts)
+	c, err := newCapture(config, opts)
 	if err != nil {
 		return pipeline.Source{}, err
 	}
-	server, err := newServer(config)
+	c.format.Encode = encode
+	return c.source()
+}
+
+// NewWithRepair is [New] for a source that keeps each topic equal to its table. It reads a topic's keys
+// back where rows may have gone without the log, and deletes those that the table lacks.
+func NewWithRepair(config *pgx.ConnConfig, format Format, topics Topics, opts ...Option) (pipeline.Source, error) {
+	c, err := newCapture(config, opts)
+	if err == nil {
+		err = c.readBack(format, topics)
+	}
 	if err != nil {
 		return pipeline.Source{}, err
 	}
-	if encode == nil {
+	return c.source()
+}
+
+// capture is what a stream was asked to do.
+type capture struct {
+	*settings
+	server server
+	format codec
+	topics Topics // zero unless the format has a Route
+}
+
+func newCapture(config *pgx.ConnConfig, opts []Option) (c *capture, err error) {
+	c = new(capture)
+	if c.settings, err = newSettings(opts); err == nil {
+		c.server, err = newServer(config)
+	}
+	return c, err
+}
+
+func (c *capture) readBack(format Format, topics Topics) error {
+	if format.Encode == nil || format.Route == nil || topics.Describe == nil || topics.Read == nil {
+		return errors.New("the format needs Encode and Route, and the topics need Describe and Read")
+	}
+	c.format.Format, c.topics = format, topics
+	return nil
+}
+
+func (c *capture) source() (pipeline.Source, error) {
+	if c.format.Encode == nil {
 		return pipeline.Source{}, errors.New("the encoder is nil")
 	}
-	s := &source{settings: settings, server: server, encode: encode}
+	s := &source{capture: c}
 	return pipeline.Source{
-		Kind: "postgres", Identity: server.config.Database + "/" + settings.slot,
-		Read: s.read, Confirm: s.confirm, Watch: s.watch, Redact: redact,
+		Kind: "postgres", Identity: c.server.config.Database + "/" + c.slot,
+		Read: s.read, Confirm: s.confirm, Watch: s.watch, Redact: Redact,
 	}, nil
 }
 
 type source struct {
-	*settings
-	server  server
-	encode  Encoder
+	capture *capture
 	current atomic.Pointer[attempt] // while it streams
 	lag     atomic.Pointer[lag]     // the latest
-	// surveyed is the latest inventory. It belongs to the attempt's start, and then to its monitor.
-	surveyed inventory
 }
 
-// attempt is one call of Read. Three goroutines share it: the one that follows the log and
-// does all the sending, the monitor, and the reader of a table's snapshot.
+// attempt is what the goroutines of one call of Read share. The follower reads the log and does all the
+// sending. Beside it run the surveyor, the monitor, the reader of one table and the sweep of one topic.
 type attempt struct {
-	*source
-	out *pipeline.Output
+	capture *capture
+	out     *pipeline.Output
 	// work outlasts a stop, so that a change is never sent in part. fail ends it.
-	work    context.Context
-	fail    context.CancelCauseFunc
-	helpers sync.WaitGroup
+	work context.Context
+	fail context.CancelCauseFunc
 
-	db        *sharedConn
-	publisher *publisher
-	stream    *wal.Stream
-	surveys   chan survey // the monitor's latest, if it has not been taken
-	progress  progress
+	db       *sharedConn
+	facts    serverFacts
+	stream   *wal.Stream
+	slotAt   pglogrepl.LSN // as the attempt began
+	surveyor *surveyor
+	progress progress
+
+	ownPublication bool
 }
 
 func (s *source) read(ctx context.Context, from string, out *pipeline.Output) error {
@@ -67,56 +109,53 @@ func (s *source) read(ctx context.Context, from string, out *pipeline.Output) er
 	if err != nil {
 		return err
 	}
-	conn, err := s.server.connect(ctx)
+	conn, err := s.capture.server.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer hangUp(conn.PgConn())
-	a := &attempt{source: s, out: out, db: &sharedConn{conn: conn}, surveys: make(chan survey, 1)}
+	a := &attempt{capture: s.capture, out: out, db: &sharedConn{conn: conn}}
 	a.work, a.fail = context.WithCancelCause(out.DrainContext())
 	defer a.fail(nil)
 
-	first := pos.LSN == 0
-	found, err := a.open(ctx, &pos)
+	firstStart := pos.LSN == 0
+	err = a.open(ctx, &pos)
 	if a.stream != nil {
 		defer a.stream.Close()
 	}
 	if err != nil {
 		return err
 	}
+	f := newFollower(a, pos)
 	s.current.Store(a)
 	defer s.current.Store(nil)
-	defer a.helpers.Wait()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
 	defer a.fail(nil)
-	a.helpers.Go(func() { a.fail(a.keepAlive()) })
-	a.helpers.Go(func() { a.fail(a.monitor(found.exclusions)) })
+	helpers.Go(func() { a.fail(a.keepAlive()) })
+	helpers.Go(func() { a.fail(a.monitor(&s.lag)) })
+	helpers.Go(func() { a.fail(a.surveyor.run(a.work)) })
 
-	err = newFollower(a, pos).run(ctx, found, first)
+	err = f.run(ctx, firstStart)
 	if cause := context.Cause(a.work); cause != nil && !errors.Is(cause, context.Canceled) {
 		return cause
 	}
 	return err
 }
 
-// survey is what a look at the catalog has found.
-type survey struct {
-	members    []member
-	exclusions exclusions
-}
-
 // open checks everything before it changes anything, and starts the stream at pos. For
 // a new stream it fills pos in.
-func (a *attempt) open(ctx context.Context, pos *position) (found survey, _ error) {
-	facts, err := loadServerFacts(ctx, a.db)
-	if err == nil {
-		err = facts.standbys.check(a.server, pos.LSN == 0)
+func (a *attempt) open(ctx context.Context, pos *position) (err error) {
+	c := a.capture
+	if a.facts, err = loadServerFacts(ctx, a.db); err == nil {
+		err = a.facts.standbys.check(c.server, pos.LSN == 0)
 	}
 	if err != nil {
-		return found, err
+		return err
 	}
-	conn, err := a.server.connectForReplication(ctx)
+	conn, err := c.server.connectForReplication(ctx)
 	if err != nil {
-		return found, err
+		return err
 	}
 	defer func() {
 		if a.stream == nil {
@@ -124,152 +163,87 @@ func (a *attempt) open(ctx context.Context, pos *position) (found survey, _ erro
 		}
 	}()
 	system, err := checkHistory(ctx, conn, *pos)
-	if err != nil {
-		return found, err
-	}
-	slot, err := loadSlot(ctx, a.db, a.slot)
 	if err == nil {
-		err = slot.check(a.slot, *pos, facts)
+		err = errors.Join(enforce(ctx, conn, replicationSettings), enforce(ctx, a.db.conn.PgConn(), nil))
+	}
+	if err != nil {
+		return err
+	}
+	slot, err := loadSlot(ctx, a.db, c.slot)
+	if err == nil {
+		err = slot.check(c.slot, *pos, a.facts)
 	}
 	if err == nil && slot.activePID != 0 {
-		err = a.reclaimSlot(ctx, slot.activePID, *pos) // before the publication, which is in use too
+		err = reclaimSlot(ctx, a.db, c.slot, slot.activePID, *pos) // before the publication, which is in use too
 	}
 	if err != nil {
-		return found, err
+		return err
 	}
-	if found, err = a.publish(ctx, facts, *pos, slot); err != nil {
-		return found, err
+	p := &publisher{settings: c.settings, db: a.db, facts: a.facts}
+	if p.state, err = loadPublication(ctx, a.db, c.publication); err == nil {
+		err = p.check(*pos, slot)
 	}
-	if err := a.start(ctx, conn, facts, pos, slot); err != nil {
-		return found, err
-	}
-	pos.Version, pos.System, pos.Timeline, pos.Publication = positionVersion, system.SystemID, system.Timeline, a.publisher.state.oid
-	return found, nil
-}
-
-func (a *attempt) publish(ctx context.Context, facts serverFacts, from position, slot slotState) (found survey, err error) {
-	p := &publisher{settings: a.settings, db: a.db, facts: facts}
-	a.publisher = p
-	if p.state, err = loadPublication(ctx, a.db, a.publication); err != nil {
-		return found, err
-	}
-	if err := p.check(from, slot); err != nil {
-		return found, err
-	}
-	when := restart
-	if from.LSN == 0 {
-		when = firstStart
-	}
-	var plan plan
-	if plan, found.exclusions, err = a.lookAtTables(ctx, from.Excluded, when); err != nil {
-		return found, err
-	}
-	if len(plan.tables) == 0 {
-		p.warn("there is no table to capture yet", "database", facts.database)
-	}
-	if err := a.callStartHook(ctx, plan.tables, found.exclusions); err != nil {
-		return found, err
-	}
-	if err := p.create(ctx); err != nil {
-		return found, err
-	}
-	found.members, err = p.apply(ctx, plan, when)
-	return found, err
-}
-
-// refresh brings the publication up to date while the stream runs.
-func (a *attempt) refresh(ctx context.Context, known exclusions) (found survey, _ error) {
-	now, err := loadPublication(ctx, a.db, a.publication)
 	if err != nil {
-		return found, err
+		return err
 	}
-	if now.oid != a.publisher.state.oid {
-		return found, gapErrorf("publication %s has been dropped", a.publication)
+	a.surveyor, a.ownPublication = newSurveyor(c, p, *pos), p.managed()
+	if err := a.surveyor.start(ctx, pos.LSN == 0); err != nil {
+		return err
 	}
-	var plan plan
-	if plan, found.exclusions, err = a.lookAtTables(ctx, known, running); err != nil {
-		return found, err
-	}
-	found.members, err = a.publisher.apply(ctx, plan, running)
-	return found, err
+	pos.Version, pos.System, pos.Timeline, pos.Publication = positionVersion, system.SystemID, system.Timeline, p.state.oid
+	return a.start(ctx, conn, p.names(), pos, slot)
 }
 
-func (a *attempt) lookAtTables(ctx context.Context, known exclusions, when phase) (plan plan, updated exclusions, _ error) {
-	inv, err := takeInventory(ctx, a.db)
-	if err != nil {
-		return plan, nil, err
-	}
-	if plan, err = a.publisher.plan(ctx, inv, when); err != nil {
-		return plan, nil, err
-	}
-	warnOfPartitions(a.logger, a.surveyed, inv, plan.tables)
-	a.surveyed = inv
-	updated, err = known.update(ctx, a.db, inv, a.excluded)
-	return plan, updated, err
-}
-
-func (a *attempt) callStartHook(ctx context.Context, captured []candidate, excluded exclusions) error {
-	if a.onStart == nil {
-		return nil
-	}
-	describer, tables := a.newDescriber(excluded), make([]*Table, len(captured))
-	for i, c := range captured {
-		if err := a.db.use(ctx, "describe table "+c.display(), func(ctx context.Context, conn *pgx.Conn) error {
-			attributes, err := collect[attribute](ctx, conn, attributesQuery, c.OID)
-			if err == nil {
-				tables[i], err = describer.table(ctx, conn, c.OID, c.TableName, attributes, keyOf(attributes))
-			}
-			return err
-		}); err != nil {
-			return err
-		}
-	}
-	return a.onStart(ctx, tables)
-}
-
-func (a *attempt) start(ctx context.Context, conn *pgconn.PgConn, facts serverFacts, pos *position, slot slotState) (err error) {
+func (a *attempt) start(ctx context.Context, conn *pgconn.PgConn, publications []string, pos *position, slot slotState) (err error) {
+	c := a.capture
 	if !slot.exists {
 		const why = "creating the slot, which waits for the transactions that are open"
 		a.out.Report(pipeline.SourceStatus{Waiting: why})
-		defer time.AfterFunc(slowWait, func() { a.logger.Warn("still "+why, "slot", a.slot) }).Stop()
+		defer time.AfterFunc(slowWait, func() { c.logger.Warn("still "+why, "slot", c.slot) }).Stop()
 	} else if pos.LSN == 0 {
-		a.logger.Info("the stream has no checkpoint, and starts where its slot is", "slot", a.slot, "lsn", slot.confirmed.String())
+		c.logger.Info("the stream has no checkpoint, and starts where its slot is", "slot", c.slot, "lsn", slot.confirmed.String())
 	}
-	if err := createSlot(ctx, conn, a.slot, slot, facts); err != nil {
+	if err := createSlot(ctx, conn, c.slot, slot, a.facts); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	if a.stream, err = wal.Start(ctx, conn, a.slot, a.publisher.names(), pos.LSN); err != nil {
+	if a.stream, err = wal.Start(ctx, conn, c.slot, publications, pos.LSN); err != nil {
 		return serverError("start replication", err)
 	}
 	// Only now is the slot ours, so that nobody can move it after the check.
-	if slot, err = loadSlot(ctx, a.db, a.slot); err != nil {
+	if slot, err = loadSlot(ctx, a.db, c.slot); err != nil {
 		return err
 	}
 	if slot.activePID == 0 {
 		return retriable("postgres_connection_lost", errors.New("the replication connection has ended, or leads to another server than the ordinary one"))
 	}
-	if err := slot.check(a.slot, *pos, facts); err != nil {
+	if err := slot.check(c.slot, *pos, a.facts); err != nil {
 		return err
 	}
-	if pos.LSN == 0 {
-		pos.LSN = slot.confirmed
+	if a.slotAt = slot.confirmed; pos.LSN != 0 && a.slotAt > pos.LSN {
+		c.logger.Warn("the checkpoint is older than what the stream has confirmed, so the store has lost a write; going on from the slot",
+			"checkpoint", pos.LSN.String(), "slot", unsigned(a.slotAt).String())
+		pos.Partial = merge.Place{}
+		a.surveyor.latest().doubt(pos)
 	}
-	return serverError("confirm the position", a.stream.Confirm(pos.LSN))
+	pos.LSN = max(pos.LSN, unsigned(a.slotAt))
+	return serverError("confirm the position", a.confirm(pos.LSN))
+}
+
+// confirm never moves the slot back, which a standby's copy of it would refuse.
+func (a *attempt) confirm(lsn pglogrepl.LSN) error {
+	return a.stream.Confirm(max(signed(lsn), a.slotAt))
 }
 
 // confirm lets the slot advance to a stored position. If the connection is gone, the next
 // attempt does so.
 func (s *source) confirm(_ context.Context, text string) error {
-	pos, err := parsePosition(text)
-	if a := s.current.Load(); a != nil && err == nil {
-		a.progress.confirm(pos.LSN)
-		_ = a.stream.Confirm(pos.LSN) // keepAlive reports a broken connection
+	head, _, _ := strings.Cut(text, " ")
+	lsn, err := pglogrepl.ParseLSN(head)
+	if a := s.current.Load(); a != nil && err == nil && lsn != 0 {
+		a.progress.confirm(lsn)
+		_ = a.confirm(lsn) // keepAlive reports a broken connection
 	}
-	return err
-}
-
-func (a *attempt) newDescriber(known exclusions) *describer {
-	return &describer{logger: a.logger, database: a.publisher.facts.database, excluded: a.excluded, exclusions: known, types: map[uint32]typeRow{}}
+	return nil // Read refuses a bad position
 }

@@ -23,6 +23,7 @@ func measure(ctx context.Context, db *sharedConn, slot string) (m measurement, _
 	err := db.scan(ctx, "measure the lag", `SELECT lsn::text, coalesce(confirmed_flush_lsn, lsn)::text, coalesce(restart_lsn, lsn)::text, now(),
 		current_setting('synchronous_standby_names') FROM pg_current_wal_lsn() lsn LEFT JOIN pg_replication_slots ON slot_name = $1`,
 		[]any{slot}, &m.end, &m.confirmed, &m.restart, &m.now, &m.standbys)
+	m.confirmed = unsigned(m.confirmed)
 	return m, err
 }
 
@@ -49,14 +50,14 @@ func streamLock(slot string) int64 { return int64(xxhash.Sum64String(messagePref
 func (s *source) watch(ctx context.Context, report func(pipeline.SourceStatus)) {
 	for again := true; again; again = sleep(ctx, monitorInterval) {
 		if err := s.watchConnected(ctx, report); err != nil && ctx.Err() == nil {
-			s.logger.Debug("cannot measure the lag", "error", err) // an attempt would meet the same error, and report it
+			s.capture.logger.Debug("cannot measure the lag", "error", err) // an attempt would meet the same error, and report it
 			sleep(ctx, refreshInterval)
 		}
 	}
 }
 
 func (s *source) watchConnected(ctx context.Context, report func(pipeline.SourceStatus)) error {
-	conn, err := s.server.connect(ctx)
+	conn, err := s.capture.server.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -65,11 +66,11 @@ func (s *source) watchConnected(ctx context.Context, report func(pipeline.Source
 	// The timeout frees the lock of a host that is lost. A pooler, which gives out process ids of
 	// its own, would keep both for its other clients.
 	if err := db.exec(ctx, "take the stream's lock", fmt.Sprintf(`SELECT pg_advisory_lock_shared(%d), set_config('idle_session_timeout', '30s', false)
-		WHERE pg_backend_pid() = %d`, streamLock(s.slot), conn.PgConn().PID())); err != nil {
+		WHERE pg_backend_pid() = %d`, streamLock(s.capture.slot), conn.PgConn().PID())); err != nil {
 		return err
 	}
 	for again := true; again; again = sleep(ctx, monitorInterval) {
-		m, err := measure(ctx, db, s.slot)
+		m, err := measure(ctx, db, s.capture.slot)
 		if err != nil {
 			return err
 		}

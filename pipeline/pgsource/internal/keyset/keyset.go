@@ -9,6 +9,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/maphash"
+	"math/bits"
 	"os"
 )
 
@@ -137,4 +138,25 @@ func (o Offsets) Add(partition int32, offset int64) {
 // Has reports whether a record was added.
 func (o Offsets) Has(partition int32, offset int64) bool {
 	return o[[2]int64{int64(partition), offset / 64}]&(1<<(offset%64)) != 0
+}
+
+// Span returns, for each partition, a range that has all its records.
+func (o Offsets) Span(partitions int) (from, to []int64) {
+	from, to = make([]int64, partitions), make([]int64, partitions)
+	for at, word := range o {
+		p, first, end := at[0], at[1]*64+int64(bits.TrailingZeros64(word)), at[1]*64+int64(bits.Len64(word))
+		if to[p] == 0 || first < from[p] {
+			from[p] = first
+		}
+		to[p] = max(to[p], end)
+	}
+	return from, to
+}
+
+// Len returns the number of records.
+func (o Offsets) Len() (n int64) {
+	for _, word := range o {
+		n += int64(bits.OnesCount64(word))
+	}
+	return n
 }

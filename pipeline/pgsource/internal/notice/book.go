@@ -103,8 +103,8 @@ func (b *Book) Obstruct(name string, obstacles []Fault) (need Need) {
 	return need
 }
 
-// Accept ends a table's faults without a repair. stuck says that its pending repair cannot go on.
-func (b *Book) Accept(name string, stuck bool) {
+// Accept ends a table's faults without a repair.
+func (b *Book) Accept(name string) {
 	n := b.Note(name)
 	if code := n.Fault.Code; code == NoKey || code == NoIdentity || code == DeferrableKey {
 		n.Accepted = append(n.Accepted, code)
@@ -113,7 +113,8 @@ func (b *Book) Accept(name string, stuck bool) {
 		n.Accepted = append(n.Accepted, f.Code)
 	}
 	slices.Sort(n.Accepted)
-	if n.Fault, n.Accepted = (Fault{}), slices.Compact(n.Accepted); stuck {
+	n.Fault, n.Accepted = Fault{}, slices.Compact(n.Accepted)
+	if r := b.Pending[name]; r != nil && r.Stuck != (Fault{}) {
 		delete(b.Pending, name)
 	}
 }
@@ -126,6 +127,9 @@ func (b *Book) Faults(name string) (faults []Fault) {
 			faults = append(faults, n.Fault)
 		}
 	}
+	if r := b.Pending[name]; r != nil && r.Stuck != (Fault{}) {
+		faults = append(faults, r.Stuck)
+	}
 	return faults
 }
 
@@ -134,7 +138,7 @@ func (b *Book) Faults(name string) (faults []Fault) {
 func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
 	n, old := b.Note(name), b.Pending[name]
 	if m.Events {
-		need = Need{Read: need.First || need.Replaced || need.Requested, First: true}
+		need = Need{Read: need.First || need.Replaced || need.Requested, First: true, Requested: need.Requested}
 	}
 	if m.Archive && need.Compare && need.Sweep && !need.Read {
 		n.Archived, need.Sweep = true, false
@@ -243,7 +247,7 @@ func (b *Book) HasSwept(name string, lsn uint64, floor []int64, differs bool) {
 		b.Note(name).Floor = floor
 	}
 	if r := b.Pending[name]; r != nil && r.LSN == lsn {
-		if r.Sweep, r.Compare, r.Boundary = false, false, nil; differs {
+		if r.Sweep, r.Compare, r.Boundary, r.Stuck = false, false, nil, (Fault{}); differs {
 			r.Read, r.Parts = true, nil
 		}
 		b.keepIfAny(name, r)

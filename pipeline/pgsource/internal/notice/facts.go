@@ -19,8 +19,9 @@ type Table struct {
 	// Member is new whenever the table enters a publication, and 0 while it is in none.
 	Member uint32
 	// Columns are those that are sent, in the order of their numbers, and Key names some of them.
-	Columns []Column
-	Key     []string
+	Columns    []Column
+	Key        []string
+	Deferrable bool
 	// Highest is the highest number that a column has ever had, and Dropped has those that are gone.
 	Highest int16
 	Dropped []int16
@@ -42,7 +43,7 @@ type Column struct {
 	Name   string
 	// Type changes when a stored value would get another text or encoding.
 	Type string
-	// Labels are those of the enums in its type, by their OIDs in rising order.
+	// Labels are those of the enums in its type.
 	Labels []Label
 	// Version changes with any ALTER of the column.
 	Version uint32
@@ -73,9 +74,10 @@ type Leaf struct {
 
 // Facts is what a checkpoint remembers of a name. It is never modified.
 type Facts struct {
-	OID    uint32   `json:"oid"`
-	Member uint32   `json:"member,omitempty"`
-	Key    []string `json:"key,omitempty"`
+	OID        uint32   `json:"oid"`
+	Member     uint32   `json:"member,omitempty"`
+	Key        []string `json:"key,omitempty"`
+	Deferrable bool     `json:"deferrable,omitempty"`
 	// Sums covers the columns up to Highest, and the labels up to Label, so that new ones leave it alone.
 	Highest int16   `json:"highest,omitempty"`
 	Label   uint32  `json:"label,omitempty"`
@@ -135,7 +137,7 @@ func (t *Table) sums(highest int16, label uint32) (s Sums) {
 
 func (t *Table) facts() *Facts {
 	f := &Facts{
-		OID: t.OID, Member: t.Member, Key: t.Key, Highest: t.Highest, Dropped: t.Dropped, Width: len(t.Columns), Leaves: t.Leaves,
+		OID: t.OID, Member: t.Member, Key: t.Key, Deferrable: t.Deferrable, Highest: t.Highest, Dropped: t.Dropped, Width: len(t.Columns), Leaves: t.Leaves,
 		TopicID: t.TopicID, TopicPartitions: t.TopicPartitions, Unsent: t.Member == 0,
 	}
 	for _, c := range t.Columns {
@@ -162,7 +164,9 @@ type Finding struct {
 func Look(old *Facts, t *Table, sameRows func(Leaf) bool) (now *Facts, found Finding) {
 	now = t.facts()
 	if old == nil || old.Unsent {
-		found.Need = Need{Read: true, Sweep: true, First: true}
+		if !now.Unsent {
+			found.Need = Need{Read: true, Sweep: true, First: true}
+		}
 		return now, found
 	}
 	now.Unsent = false
@@ -175,7 +179,7 @@ func Look(old *Facts, t *Table, sameRows func(Leaf) bool) (now *Facts, found Fin
 		found.Merge(Need{Read: true, Sweep: true, Replaced: true, Why: "its name now means another table"})
 		return now, found
 	}
-	if old.Gone != 0 || old.Member != t.Member {
+	if old.Gone != 0 || old.Member != t.Member && t.Member != 0 {
 		found.Merge(Need{Read: true, Sweep: true, Why: "it was not captured for a while"})
 	}
 	sums := t.sums(old.Highest, old.Label)

@@ -62,6 +62,8 @@ type Repair struct {
 	Boundary []int64 `json:"boundary,omitempty"`
 	// Mends says that the table's fault ends with it.
 	Mends bool `json:"mends,omitempty"`
+	// Stuck says why it cannot go on for now.
+	Stuck Fault `json:"stuck,omitzero"`
 }
 
 // Sweeps reports whether the topic is to be read.

@@ -65,6 +65,17 @@ func (n Name) Matches(names ...string) bool {
 	return true
 }
 
+// Displayed is Matches for a table's name as Display gives it.
+func (n Name) Displayed(table string) bool { return n.Matches(Split(table)) }
+
+// Split returns the parts of a table's name as Display gives it.
+func Split(table string) (schema, name string) {
+	if n, err := Table(table); err == nil {
+		return n.parts[0].text, n.parts[1].text
+	}
+	return "", table
+}
+
 // EndsWith is Matches for the last part of n.
 func (n Name) EndsWith(name string) bool { return n.parts[len(n.parts)-1].matches(name) }
 

@@ -1,0 +1,245 @@
+package pgsource
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
+)
+
+// relation is a table as the log describes it.
+type relation struct {
+	message *pglogrepl.RelationMessage
+	// layout is made when a change needs it, and again after a survey that may alter it.
+	layout *layout
+}
+
+// layout says what becomes of a relation's changes.
+type layout struct {
+	name  string
+	table *Table // nil if they are dropped
+	route Route
+	// trusted says that it agrees with the facts.
+	trusted bool
+	// kept has the index in a tuple of each column of table, or -1 for one that is fetched, and identity
+	// says which of them an old key holds.
+	kept     []int
+	identity []bool
+	// partialOld says that an old row that claims to be whole may have only a partition's key.
+	partialOld bool
+	deferrable bool
+	// inserted is the last transaction that has inserted a row under a deferrable key.
+	inserted uint32
+	fetched  *fetched
+}
+
+// layoutOf returns the layout of a table that the log has described.
+func (f *follower) layoutOf(oid uint32) (l *layout, err error) {
+	r := f.relations[oid]
+	if r == nil {
+		return nil, wal.ErrMalformed
+	}
+	if r.layout == nil {
+		r.layout, err = f.newLayout(r.message)
+	}
+	return r.layout, err
+}
+
+func (f *follower) newLayout(m *pglogrepl.RelationMessage) (*layout, error) {
+	table := TableName{m.Namespace, m.RelationName}
+	l := &layout{name: table.display()}
+	// Changes from before the last look are a backlog that the stream has taken over, and say nothing new.
+	recent := f.log.At().Commit > f.pos.Looked
+	for name, facts := range f.pos.Tables.byName {
+		if recent && facts.OID == m.RelationID && name != l.name && facts.Gone == 0 {
+			f.suspect(name, notice.Need{Read: true, Sweep: true, Why: "it has had another name"})
+		}
+	}
+	if !f.capture.allows(table) {
+		return l, nil
+	}
+	// The rules for a new table are the surveyor's, and a name or a column must not get past them.
+	s, err := f.attempt.surveyor.latest(), error(nil)
+	if !slices.ContainsFunc(s.inventory.tables, func(c candidate) bool { return c.OID == m.RelationID && c.TableName == table }) {
+		if s, err = f.attempt.surveyor.since(f.attempt.work, f.log.At().Commit); err != nil {
+			return nil, err
+		}
+	}
+	now, facts := s.tables[l.name], f.pos.Tables.byName[l.name]
+	if now == nil && !f.wasWanted(s, m.RelationID, table, facts) {
+		return l, nil
+	}
+	if now != nil && now.OID != m.RelationID {
+		now = &captured{muted: now.muted && now.OID != 0}
+	}
+	described, whole, err := f.describeLogged(m, s.secrets, facts, now)
+	if err != nil {
+		return nil, err
+	}
+	if described.table != nil {
+		if l.route, err = f.capture.format.route(described.table); err != nil && l.route.Events {
+			return nil, err
+		}
+	}
+	dropped := described.table == nil || err != nil || !l.route.Events && f.isMuted(l.name, now)
+	if dropped && !l.route.Events || !whole {
+		f.book.Note(l.name).Due.Merge(notice.Need{Read: true, Sweep: dropped, Why: "some of its changes could not be sent whole"})
+		if f.bookChanged = true; !f.isMuted(l.name, now) && (now == nil || len(now.obstacles) == 0) {
+			f.attempt.surveyor.hurry()
+		}
+	}
+	if dropped {
+		return l, nil
+	}
+	l.fill(m, described, now)
+	if facts != nil && facts.Gone == 0 && recent && !l.route.Events {
+		need := facts.Logged(m.RelationID, l.table.columnNames(), l.table.keyNames())
+		f.suspect(l.name, need)
+		l.trusted = whole && !need.Any()
+	}
+	if l.route.Events && now != nil && now.flows() {
+		return l, f.sendBacklogFirst(l.name, now)
+	}
+	return l, nil
+}
+
+// wasWanted decides about a name that the newest survey lacks. Its table may have been renamed or dropped since.
+func (f *follower) wasWanted(s *survey, oid uint32, table TableName, facts *notice.Facts) bool {
+	if len(f.capture.tables) > 0 { // it may have inherited from a table that is named
+		return table.isAmong(f.capture.tables) || facts != nil && facts.Gone == 0 && f.pos.Named == f.capture.tablesChecksum()
+	}
+	return !slices.ContainsFunc(s.inventory.tables, func(c candidate) bool { return c.OID == oid && c.OfStore })
+}
+
+// isMuted goes by the newest survey too: a record for a topic that has gone would stop the stream.
+func (f *follower) isMuted(name string, now *captured) bool {
+	n := f.book.Notes[name]
+	return now != nil && now.muted || n != nil && f.pos.Tables.byName[name] != nil && f.pos.Tables.byName[name].Member == 0 &&
+		slices.ContainsFunc(n.Obstacles, func(o notice.Fault) bool { return o.Code == notice.NoKey || o.Code == "shared_topic" })
+}
+
+func (l *layout) fill(m *pglogrepl.RelationMessage, d description, now *captured) {
+	l.table = d.table
+	l.table.FullIdentity = m.ReplicaIdentity == 'f'
+	for _, a := range d.columns {
+		i := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name })
+		l.kept, l.identity = append(l.kept, i), append(l.identity, i >= 0 && m.Columns[i].Flags&1 != 0 && !l.table.FullIdentity)
+	}
+	l.partialOld = now != nil && now.mixesIdentities()
+	l.deferrable = d.deferrable && l.table.FullIdentity
+}
+
+// describeLogged takes names and types from the message, because the catalog may be newer. It returns no
+// table if the changes cannot have the key that they need, and reports whether they have all their columns.
+func (f *follower) describeLogged(m *pglogrepl.RelationMessage, known secrets, facts *notice.Facts, now *captured) (_ description, whole bool, _ error) {
+	name := TableName{m.Namespace, m.RelationName}
+	var c catalog
+	var loggedTypes []uint32
+	for _, column := range m.Columns {
+		loggedTypes = append(loggedTypes, column.DataType)
+	}
+	if err := f.attempt.db.use(f.attempt.work, "describe table "+name.display(), func(ctx context.Context, conn *pgx.Conn) (err error) {
+		c, err = f.describer.catalog.read(ctx, conn, []uint32{m.RelationID}, loggedTypes)
+		return err
+	}); err != nil {
+		return description{}, false, err
+	}
+	s := c.shapes[m.RelationID]
+	var keys [][]string // that the name has had, or has
+	if facts != nil && facts.Key != nil {
+		keys = append(keys, facts.Key)
+	}
+	if now != nil && now.table != nil && len(now.table.Key) > 0 {
+		keys = append(keys, now.table.keyNames())
+	}
+	logged, key := loggedAttributes(m, s.attributes, keys)
+	isExcluded, doubtful := known.test(f.capture.settings, m.RelationID, name, s), f.doubtfulColumns(m, s, c.types, logged, known, facts)
+	whole = true
+	d, err := f.describer.describe(name, s, c.types, logged, key, func(a attribute) bool {
+		if isExcluded(a) || !slices.Contains(doubtful, a.Name) {
+			return isExcluded(a)
+		}
+		whole = false
+		f.capture.logger.Warn("left out a column that has been dropped or renamed since, and may be an excluded one", "column", sqlname.Display(name.Schema, name.Name, a.Name))
+		return true
+	})
+	if err != nil || len(d.table.Key) == 0 && facts != nil && facts.Key != nil && facts.OID == m.RelationID {
+		return description{}, false, nil //nolint:nilerr // a repair follows, or the survey says why none can
+	}
+	d.deferrable = d.deferrable || facts != nil && facts.Deferrable
+	return d, whole, nil
+}
+
+// doubtfulColumns returns the names in m that may be those of excluded columns.
+func (f *follower) doubtfulColumns(m *pglogrepl.RelationMessage, s *shape, ts types, logged []attribute, known secrets, facts *notice.Facts) (names []string) {
+	if !f.capture.excludes() {
+		return nil
+	}
+	if !known.Seen.has(m.RelationID) && len(known.numbers(m.RelationID)) == 0 { // it came and went between two looks
+		for _, a := range logged {
+			if slices.ContainsFunc(f.capture.excluded, func(name sqlname.Name) bool { return name.EndsWith(a.Name) }) || ts.holdsAnything(a.TypeOID) {
+				names = append(names, a.Name)
+			}
+		}
+		return names
+	}
+	// A column that a look has found dropped, before this change was logged, cannot be in it.
+	numbers := slices.DeleteFunc(known.numbers(m.RelationID), func(number int16) bool {
+		return facts != nil && facts.OID == m.RelationID && f.log.At().Commit > f.pos.Looked && slices.Contains(facts.Dropped, number)
+	})
+	if len(s.attributes) == 0 { // a table that is gone has only its names to go by
+		numbers = slices.DeleteFunc(numbers, func(number int16) bool {
+			return slices.ContainsFunc(f.capture.excluded, func(name sqlname.Name) bool {
+				named := slices.IndexFunc(logged, func(a attribute) bool { return name.EndsWith(a.Name) })
+				return known.Excluded[name.String()][number].has(m.RelationID) && named >= 0 && named < int(number)
+			})
+		})
+	}
+	for _, i := range suspects(m, s.attributes, numbers, !slices.ContainsFunc(numbers, func(number int16) bool { return slices.Contains(s.dropped, number) })) {
+		names = append(names, m.Columns[i].Name)
+	}
+	return names
+}
+
+// loggedAttributes returns the columns and the key of m, with what the catalog knows of them. Where neither
+// tells the key, or its order, the first of keys that m has does.
+func loggedAttributes(m *pglogrepl.RelationMessage, current []attribute, keys [][]string) (logged, key []attribute) {
+	inMessage := func(a attribute) bool {
+		return slices.ContainsFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name })
+	}
+	stored := slices.DeleteFunc(slices.Clone(current), func(a attribute) bool { return !a.Logged && !inMessage(a) })
+	var flagged []attribute
+	for i, c := range m.Columns {
+		var a attribute
+		if at := slices.IndexFunc(stored, func(a attribute) bool { return a.Name == c.Name }); at >= 0 {
+			a = stored[at]
+		} else if i < len(stored) && !inMessage(stored[i]) && stored[i].TypeOID == c.DataType {
+			a = stored[i] // it has been renamed since
+		}
+		a.Name, a.TypeOID, a.Modifier = c.Name, c.DataType, c.TypeModifier
+		if logged = append(logged, a); c.Flags&1 != 0 && m.ReplicaIdentity != 'f' {
+			flagged = append(flagged, a)
+		}
+	}
+	fits := func(key []attribute) bool {
+		return len(key) > 0 && (len(flagged) == 0 || indexesOf(flagged, key) != nil && (m.ReplicaIdentity == 'i' || len(key) == len(flagged)))
+	}
+	if key = keyOf(logged); len(key) == len(keyOf(current)) && fits(key) {
+		return logged, key
+	}
+	for _, names := range keys {
+		key = slices.DeleteFunc(slices.Clone(logged), func(a attribute) bool { return !slices.Contains(names, a.Name) })
+		if slices.SortFunc(key, func(a, b attribute) int { return slices.Index(names, a.Name) - slices.Index(names, b.Name) }); len(key) == len(names) && fits(key) {
+			return logged, key
+		}
+	}
+	if slices.ContainsFunc(keyOf(current), func(a attribute) bool { return a.Generated && !inMessage(a) }) {
+		return logged, nil
+	}
+	return logged, flagged // the key has changed since, or the table is gone
+}
