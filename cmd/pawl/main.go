@@ -31,7 +31,7 @@ func newRootCommand() *cobra.Command {
 		Version: buildVersion(),
 	}
 	verify := relay.NewVerifyCommand()
-	verify.AddCommand(mirror.NewVerifyCommand())
+	verify.AddCommand(mirror.NewVerifyCommand(), cdc.NewVerifyCommand())
 	root.AddCommand(
 		relay.NewCommand(),
 		verify,

@@ -1,10 +1,12 @@
 package cdc
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/checkpoint"
@@ -49,8 +51,8 @@ func (f *streamFlags) drop(cmd *cobra.Command) error {
 	switch {
 	case stored && err != nil && !errors.Is(err, checkpoint.ErrCorrupt):
 		return err
-	case err == nil && (info.Stream.Kind != "postgres" || !strings.HasSuffix(info.Stream.Source, "/"+f.slot)):
-		return fmt.Errorf("checkpoint %s belongs to the %s source %s, and not to slot %s; nothing was dropped", f.stream, info.Stream.Kind, info.Stream.Source, f.slot)
+	case err == nil && f.checkOwn(info) != nil:
+		return fmt.Errorf("%w; nothing was dropped", f.checkOwn(info))
 	}
 	dropped, err := pgsource.Drop(ctx, f.config, f.options()...)
 	if err == nil && stored {
@@ -66,12 +68,23 @@ func (f *streamFlags) drop(cmd *cobra.Command) error {
 }
 
 func newSnapshotCommand() *cobra.Command {
+	return newRequestCommand("snapshot", "Ask a stream to send the rows of some tables again", "", "for a snapshot of", pgsource.RequestSnapshot)
+}
+
+func newAcceptCommand() *cobra.Command {
+	return newRequestCommand("accept", "Accept that the topics of some tables are out of sync", `
+The stream stops reporting the tables, so /readyz and the alert recover. Their
+topics are not mended.
+`, "to accept the state of", pgsource.Accept)
+}
+
+// newRequestCommand returns a command that asks something of the running stream.
+func newRequestCommand(name, short, more, asked string, request func(context.Context, *pgx.ConnConfig, []string, ...pgsource.Option) error) *cobra.Command {
 	var f streamFlags
 	cmd := &cobra.Command{
-		Use:   "snapshot TABLE... --postgres URL (--topic-prefix PREFIX | --slot NAME)",
-		Short: "Ask a stream to send the rows of some tables again",
-		Long: `Ask a stream to send the rows of some tables again.
-
+		Use:   name + " TABLE... --postgres URL (--topic-prefix PREFIX | --slot NAME)",
+		Short: short,
+		Long: short + ".\n" + more + `
 The request travels through the database's log, so a stream that is stopped
 takes it up when it next runs.`,
 		RunE: func(cmd *cobra.Command, tables []string) error {
@@ -81,10 +94,10 @@ takes it up when it next runs.`,
 			if err := f.resolve(); err != nil {
 				return err
 			}
-			if err := pgsource.RequestSnapshot(cmd.Context(), f.config, tables, f.options()...); err != nil {
+			if err := request(cmd.Context(), f.config, tables, f.options()...); err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "asked the stream on slot %s for a snapshot of %s\n", f.slot, strings.Join(tables, ", "))
+			fmt.Fprintf(cmd.OutOrStdout(), "asked the stream on slot %s %s %s\n", f.slot, asked, strings.Join(tables, ", "))
 			return nil
 		},
 	}

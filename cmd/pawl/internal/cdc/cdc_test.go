@@ -31,8 +31,15 @@ func TestUsageMistakes(t *testing.T) {
 		valid + "--tables a.b.c":                   "SCHEMA.TABLE",
 		valid + "--exclude-columns password":       "TABLE.COLUMN",
 		valid + "--slot a-b --stream s":            "not a slot's name",
-		"drop " + database:                         "say which stream",
-		"snapshot --slot s " + database:            "at least one TABLE",
+		valid + "--keep-columns password":          "TABLE.COLUMN",
+		valid + "--manual-repair a.b.c":            "SCHEMA.TABLE",
+		valid + "--exclude-tables a|b":             "is not a pattern",
+		valid + "--topic-config compact":           "not NAME=VALUE",
+		valid + "--topic-partitions -1":            "must be positive",
+		database + " --topic-prefix shop --brokers 127.0.0.1:1 --topic-replicas 3": "need --create-topics",
+		"accept --slot s " + database:   "at least one TABLE",
+		"drop " + database:              "say which stream",
+		"snapshot --slot s " + database: "at least one TABLE",
 	} {
 		var output strings.Builder
 		assert.Equal(t, exit.Usage, clitest.Execute(t.Context(), NewCommand(), strings.Fields("cdc "+args), &output, &output), args)
@@ -56,8 +63,8 @@ func TestNameLists(t *testing.T) {
 }
 
 func TestTheWayOutOfAGapLeadsToASnapshot(t *testing.T) {
-	assert.Contains(t, (&flags{snapshot: snapshotNever}).gapAdvice(), "leave out --snapshot never")
-	assert.NotContains(t, (&flags{snapshot: snapshotInitial}).gapAdvice(), "--snapshot")
+	assert.Contains(t, (&flags{sourceFlags: sourceFlags{snapshot: snapshotNever}}).gapAdvice(), "leave out --snapshot never")
+	assert.NotContains(t, (&flags{sourceFlags: sourceFlags{snapshot: snapshotInitial}}).gapAdvice(), "--snapshot")
 }
 
 func FuzzNameList(f *testing.F) {

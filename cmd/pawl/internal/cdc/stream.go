@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/spf13/cobra"
 
+	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
@@ -70,6 +71,14 @@ func slotFor(prefix string) string {
 
 func (f *streamFlags) options() []pgsource.Option {
 	return []pgsource.Option{pgsource.WithSlot(f.slot), pgsource.WithPublication(f.publication)}
+}
+
+// checkOwn refuses another stream's checkpoint.
+func (f *streamFlags) checkOwn(info checkpoint.Info) error {
+	if info.Stream.Kind != "postgres" || !strings.HasSuffix(info.Stream.Source, "/"+f.slot) {
+		return fmt.Errorf("checkpoint %s belongs to the %s source %s, and not to slot %s", f.stream, info.Stream.Kind, info.Stream.Source, f.slot)
+	}
+	return nil
 }
 
 // arguments repeats the flags for a command that the user is told to run.

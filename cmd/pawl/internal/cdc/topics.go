@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
@@ -30,34 +31,38 @@ const (
 // topics sees to it that each topic exists before a record is sent to it. The source
 // calls it from one goroutine at a time.
 type topics struct {
+	creationFlags
+	keepAll bool // no topic is compacted
 	cluster *connect.Cluster
-	create  bool
-	configs map[string]*string
 	logger  *slog.Logger
-	known   map[string]bool
+	known   map[string]bool // only guard trusts it
 }
 
-func embeddedTopicConfigs(maxRecordBytes int) map[string]*string {
-	const batchOverheadBytes = 64 << 10
-	return map[string]*string{"max.message.bytes": new(strconv.Itoa(maxRecordBytes + batchOverheadBytes))}
+// ensureFor sees to the tables' topics, whether or not they have been there before.
+func (t *topics) ensureFor(ctx context.Context, tables []*pgsource.Table, routeOf func(*pgsource.Table) (pgsource.Route, error)) error {
+	clear(t.known)
+	compact := map[string]bool{}
+	for _, table := range tables {
+		if route, err := routeOf(table); err == nil { // the source reports a table that the format refuses
+			_, shared := compact[route.Topic]
+			compact[route.Topic] = len(table.Key) > 0 && !route.Events && route.Limit == "" && !shared && !t.keepAll
+		}
+	}
+	return t.ensure(ctx, compact)
 }
 
-// guard covers the topics that were not known at the start: a new table's, or an outbox's.
+// guard covers the topics that only a row names, as in an outbox.
 func (t *topics) guard(encode pgsource.Encoder) pgsource.Encoder {
 	// These outlive a call, so that no change costs a closure.
 	var (
 		callCtx  context.Context
 		callSend func(producer.Record) error
-		last     string
 	)
 	checked := func(r producer.Record) error {
-		if r.Topic != last {
-			if !t.known[r.Topic] {
-				if err := t.ensure(callCtx, r.Topic); err != nil {
-					return err
-				}
+		if !t.known[r.Topic] {
+			if err := t.ensure(callCtx, map[string]bool{r.Topic: false}); err != nil {
+				return err
 			}
-			last = r.Topic
 		}
 		return callSend(r)
 	}
@@ -67,9 +72,10 @@ func (t *topics) guard(encode pgsource.Encoder) pgsource.Encoder {
 	}
 }
 
-// ensure leaves out illegal names: the sender refuses their records as bad ones.
-func (t *topics) ensure(ctx context.Context, names ...string) error {
-	names = slices.DeleteFunc(names, func(name string) bool { return t.known[name] || connect.CheckTopic("", name) != nil })
+// ensure takes topics, and for each whether it is to be compacted. It leaves out illegal names:
+// the sender refuses their records as bad ones.
+func (t *topics) ensure(ctx context.Context, compact map[string]bool) error {
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(compact)), func(name string) bool { return connect.CheckTopic("", name) != nil })
 	if len(names) == 0 {
 		return nil
 	}
@@ -78,9 +84,8 @@ func (t *topics) ensure(ctx context.Context, names ...string) error {
 		return err
 	}
 	defer client.Close()
-	slices.Sort(names)
-	for batch := range slices.Chunk(slices.Compact(names), topicsPerBatch) {
-		if err := t.ensureBatch(ctx, client, kadm.NewClient(client), batch); err != nil {
+	for batch := range slices.Chunk(names, topicsPerBatch) {
+		if err := t.ensureBatch(ctx, client, batch, compact); err != nil {
 			return fault.JudgeEOF(nil, err)
 		}
 		for _, name := range batch {
@@ -90,7 +95,7 @@ func (t *topics) ensure(ctx context.Context, names ...string) error {
 	return nil
 }
 
-func (t *topics) ensureBatch(ctx context.Context, client kmsg.Requestor, admin *kadm.Client, names []string) error {
+func (t *topics) ensureBatch(ctx context.Context, client *kgo.Client, names []string, compact map[string]bool) error {
 	ctx, cancel := context.WithTimeout(ctx, topicsTimeout)
 	defer cancel()
 	for began, created := time.Now(), false; ; {
@@ -99,7 +104,7 @@ func (t *topics) ensureBatch(ctx context.Context, client kmsg.Requestor, admin *
 		case err != nil || len(missing) == 0:
 			return err
 		case t.create && !created:
-			if created, err = true, t.createAll(ctx, admin, missing); err != nil {
+			if created, err = true, t.createAll(ctx, kadm.NewClient(client), missing, compact); err != nil {
 				return err
 			}
 			continue
@@ -139,21 +144,4 @@ func findMissing(ctx context.Context, client kmsg.Requestor, names []string) (mi
 	}
 	slices.Sort(missing)
 	return missing, nil
-}
-
-func (t *topics) createAll(ctx context.Context, admin *kadm.Client, names []string) error {
-	replies, err := admin.CreateTopics(ctx, -1, -1, t.configs, names...)
-	if err != nil {
-		return fmt.Errorf("create the topics: %w", err)
-	}
-	for _, reply := range replies.Sorted() {
-		switch {
-		case errors.Is(reply.Err, kerr.InvalidReplicationFactor): // too few brokers are up for the default
-			return fault.Unavailable("too_few_brokers", fmt.Errorf("create topic %s: %s", reply.Topic, reply.ErrMessage))
-		case reply.Err != nil && !errors.Is(reply.Err, kerr.TopicAlreadyExists):
-			return fmt.Errorf("create topic %s: %w %s", reply.Topic, reply.Err, reply.ErrMessage)
-		}
-	}
-	t.logger.Info("created topics", "count", len(names), "first", names[0])
-	return nil
 }

@@ -106,12 +106,17 @@ func (c *Cluster) FranzOptions() []kgo.Opt {
 
 // Client returns a franz-go client, for everything but sending.
 func (c *Cluster) Client(opts ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(c.ClientOptions(), opts...)...)
+}
+
+// ClientOptions returns the options of such a client.
+func (c *Cluster) ClientOptions() []kgo.Opt {
 	own := append(c.FranzOptions(), kgo.SeedBrokers(c.Brokers...))
 	if config := c.tlsConfig(); config != nil {
 		open := dialer.WithTLS((&net.Dialer{Timeout: dialTimeout}).DialContext, config, dialTimeout)
 		own = append(own, kgo.DialTLSConfig(nil), kgo.Dialer(open))
 	}
-	return kgo.NewClient(append(own, opts...)...)
+	return own
 }
 
 // tlsConfig returns nil for plain text.
