@@ -27,9 +27,9 @@ import (
 )
 
 var (
-	chaosRounds  = flag.Int("rounds", 1, "how often the chaos test deals out each fault")
+	chaosRounds  = flag.Int("rounds", 1, "how often the chaos and differential tests deal out each step")
 	chaosBrokers = flag.Int("brokers", 1, "brokers in the chaos test")
-	chaosSeed    = flag.Uint64("seed", 1, "seed of the order of the chaos test's faults")
+	chaosSeed    = flag.Uint64("seed", 1, "seed of the chaos and differential tests")
 )
 
 // Each of pgbench's keyed rows counts its updates in v, so that a topic shows any that is lost or out of order.

@@ -11,8 +11,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,7 +32,7 @@ import (
 	"github.com/pawl/pawl/producer"
 )
 
-const patience = 6 * time.Minute
+const patience = 40 * time.Second
 
 // logical are the settings of a server that can be captured.
 var logical = []string{"wal_level=logical", "fsync=off", "max_replication_slots=60", "max_wal_senders=30", "max_prepared_transactions=2"}
@@ -137,7 +139,11 @@ type stream struct {
 	kafka   *mocks.Cluster
 	store   *mocks.Store
 	log     logBuffer
+	format  pgsource.Format
+	// encoder, if set, takes the format's place, in a source that cannot read its topics.
 	encoder pgsource.Encoder
+	// readErr, if set, is what reading a topic fails with.
+	readErr atomic.Pointer[error]
 	// before, if set, sees each change first, and may hold the stream up.
 	before func(context.Context, *pgsource.Change) error
 	// These apply from the next start, if set. deadLetters gets the values of bad records.
@@ -153,7 +159,7 @@ type stream struct {
 func newStream(db database, options ...pgsource.Option) *stream {
 	s := &stream{
 		database: db, slot: "s_" + strings.ToLower(rand.Text()), options: options,
-		kafka: mocks.NewCluster(), store: mocks.NewStore(), encoder: pgformat.Plain("p"),
+		kafka: mocks.NewCluster(), store: mocks.NewStore(), format: pgformat.PlainFormat("p"),
 	}
 	db.t.Cleanup(func() {
 		if s.done != nil {
@@ -179,15 +185,24 @@ func (s *stream) config() *pgx.ConnConfig {
 func (s *stream) start() *stream {
 	s.t.Helper()
 	logger := slog.New(slog.NewTextHandler(&s.log, nil))
-	before := s.before
-	source, err := pgsource.New(s.config(), func(ctx context.Context, c *pgsource.Change, send func(producer.Record) error) error {
+	before, format := s.before, s.format
+	encode := format.Encode
+	if s.encoder != nil {
+		encode = s.encoder
+	}
+	format.Encode = func(ctx context.Context, c *pgsource.Change, send func(producer.Record) error) error {
 		if before != nil {
 			if err := before(ctx, c); err != nil {
 				return err
 			}
 		}
-		return s.encoder(ctx, c, send)
-	}, append([]pgsource.Option{pgsource.WithSlot(s.slot), pgsource.WithLogger(logger)}, s.options...)...)
+		return encode(ctx, c, send)
+	}
+	options := append([]pgsource.Option{pgsource.WithSlot(s.slot), pgsource.WithLogger(logger)}, s.options...)
+	source, err := pgsource.NewWithRepair(s.config(), format, s.topics(), options...)
+	if s.encoder != nil {
+		source, err = pgsource.New(s.config(), format.Encode, options...)
+	}
 	require.NoError(s.t, err)
 	spec := pipeline.Stream{ID: "cdc", Source: source, Destination: "mock", Dial: s.kafka.Dial, Store: s.store}
 	if err := s.dialErr; err != nil {
@@ -211,6 +226,37 @@ func (s *stream) start() *stream {
 	return s
 }
 
+// topic returns a topic's records.
+func (s *stream) topic(name string) []producer.Record {
+	return slices.DeleteFunc(s.kafka.Records(), func(r producer.Record) bool { return r.Topic != name })
+}
+
+// topics reads the mock cluster, as if each topic had one partition.
+func (s *stream) topics() pgsource.Topics {
+	return pgsource.Topics{
+		Describe: func(_ context.Context, names []string, offsets bool) (map[string]pgsource.Topic, error) {
+			all := map[string]pgsource.Topic{}
+			for _, name := range names {
+				if all[name] = (pgsource.Topic{Partitions: 1}); offsets {
+					all[name] = pgsource.Topic{Partitions: 1, Start: []int64{0}, End: []int64{int64(len(s.topic(name)))}}
+				}
+			}
+			return all, nil
+		},
+		Read: func(_ context.Context, topic string, from, to []int64, visit func(int32, int64, *producer.Record) error) error {
+			if err := s.readErr.Load(); err != nil {
+				return *err
+			}
+			for i, r := range s.topic(topic)[from[0]:to[0]] {
+				if err := visit(0, from[0]+int64(i), &r); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
 func (s *stream) status() pipeline.Status { return s.pipeline.Status()[0] }
 
 func (s *stream) until(what string, holds func() bool) {
@@ -226,7 +272,19 @@ func (s *stream) settle() *stream {
 	s.t.Helper()
 	s.until("the snapshot ends", func() bool {
 		position := s.status().Position
-		return position != "" && !strings.Contains(position, "pending")
+		return position != "" && !strings.Contains(position, `"pending"`) && !strings.Contains(position, `"due"`)
+	})
+	return s
+}
+
+// look waits until the stream has taken in a look at the catalog as it is now.
+func (s *stream) look() *stream {
+	s.t.Helper()
+	lsn := s.text(`SELECT pg_logical_emit_message(true, 'pawl:' || $1, 'look') - '0/0'`, s.slot)
+	s.until("the stream has looked", func() bool {
+		_, looked, _ := strings.Cut(s.status().Position, `"looked":`)
+		looked, _, _ = strings.Cut(looked, ",")
+		return len(looked) > len(lsn) || len(looked) == len(lsn) && looked >= lsn
 	})
 	return s
 }
@@ -302,11 +360,6 @@ func (rep replica) apply(key, value []byte) error {
 	if err := json.Unmarshal(value, &row); err != nil {
 		return err
 	}
-	for name, v := range row {
-		if old := rep[string(key)][name]; old != nil && string(v) == `"`+pgformat.Unavailable+`"` {
-			row[name] = old
-		}
-	}
 	rep[string(key)] = row
 	return nil
 }
@@ -345,7 +398,7 @@ func (rep replica) requireEqual(t testing.TB, want replica) {
 // requireReplica waits until all that was committed is stored, and compares a table with its topic.
 func (s *stream) requireReplica(table string) {
 	s.t.Helper()
-	s.settle()
+	s.look().settle()
 	s.exec(fmt.Sprintf("INSERT INTO %s (id) VALUES (-1)", table))
 	s.until("the last row comes", func() bool {
 		records := s.kafka.Records()

@@ -41,7 +41,7 @@ func TestAColumnStaysOutOfPartitionsThatArePublishedUnderTheirOwnNames(t *testin
 	db := newDatabase(t, `CREATE TABLE users (id int PRIMARY KEY, secret text) PARTITION BY LIST (id);
 		CREATE TABLE first (secret text, id int NOT NULL); ALTER TABLE users ATTACH PARTITION first FOR VALUES IN (1);
 		INSERT INTO users VALUES (1, 's'); CREATE PUBLICATION theirs FOR ALL TABLES`)
-	s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithoutColumns("users.secret")).start().settle()
+	s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithWholePublication(), pgsource.WithoutColumns("users.secret")).start().settle()
 	s.exec(`CREATE TABLE later PARTITION OF users DEFAULT; INSERT INTO users VALUES (2, 's')`)
 	s.await(2)
 	assert.Equal(t, []string{`first r {"id":1}`, `later c {"id":2}`}, s.events()[:2])

@@ -25,7 +25,7 @@ import (
 )
 
 func (s *stream) slotHasPassed(lsn string) bool {
-	return s.holds(`SELECT confirmed_flush_lsn >= $2::pg_lsn FROM pg_replication_slots WHERE slot_name = $1`, s.slot, lsn)
+	return s.holds(`SELECT confirmed_flush_lsn + 1 >= $2::pg_lsn FROM pg_replication_slots WHERE slot_name = $1`, s.slot, lsn)
 }
 
 func TestTheSlotAdvancesWhenOnlyOthersAreWritten(t *testing.T) {

@@ -62,7 +62,7 @@ func TestAColumnStaysOutOfAPartitionThatIsDetachedOrDropped(t *testing.T) {
 		CREATE TABLE first (secret text, id int NOT NULL); ALTER TABLE users ATTACH PARTITION first FOR VALUES IN (1);
 		CREATE PUBLICATION theirs FOR ALL TABLES`)
 	exclude := pgsource.WithoutColumns("users.secret")
-	ours, theirs := newStream(db, exclude).start().settle(), newStream(db, exclude, pgsource.WithPublication("theirs")).start().settle()
+	ours, theirs := newStream(db, exclude).start().settle(), newStream(db, exclude, pgsource.WithPublication("theirs"), pgsource.WithWholePublication()).start().settle()
 	db.exec(`CREATE TABLE second PARTITION OF users FOR VALUES IN (2); CREATE TABLE third PARTITION OF users DEFAULT; CREATE TABLE sign AS SELECT 1 AS n`)
 	for _, s := range []*stream{ours, theirs} {
 		s.until("the new tables are found", func() bool { return slices.Contains(s.events(), `sign r {"n":1}`) })
@@ -137,7 +137,7 @@ func TestColumnsBesideAnExcludedOneAreSent(t *testing.T) {
 	const columns = `(id int PRIMARY KEY, x int, pin int, y int, z int);`
 	db := newDatabase(t, `CREATE TABLE changed`+columns+`CREATE TABLE dropped`+columns+`CREATE TABLE gone`+columns+`CREATE TABLE listed`+columns+
 		`CREATE PUBLICATION theirs FOR TABLE changed, dropped, gone, listed (id, y, z)`)
-	s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithoutColumns("changed.pin", "dropped.pin", "gone.pin", "listed.pin")).start().settle()
+	s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithWholePublication(), pgsource.WithoutColumns("changed.pin", "dropped.pin", "gone.pin", "listed.pin")).start().settle()
 	s.stop()
 	s.exec(`INSERT INTO changed VALUES (1, 2, 3, 4, 5); ALTER TABLE changed RENAME x TO w; ALTER TABLE changed DROP y`,
 		`ALTER TABLE dropped DROP pin; INSERT INTO dropped VALUES (1, 2, 4, 5); ALTER TABLE dropped ADD later int`,
@@ -167,7 +167,7 @@ func TestAnExcludedColumnStaysOutBehindOneThatWasPublishedLater(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := newDatabase(t, `CREATE TABLE a (id int PRIMARY KEY, n `+c.n+`, pin text); CREATE PUBLICATION theirs FOR TABLE a `+c.list)
-			s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithoutColumns("a.pin")).start().settle()
+			s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithWholePublication(), pgsource.WithoutColumns("a.pin")).start().settle()
 			s.exec(`ALTER TABLE a RENAME pin TO old`)
 			s.settle().stop()
 			s.exec(`INSERT INTO a (id, old) VALUES (1, 'hidden')`, c.publish, `ALTER TABLE a DROP old`)

@@ -347,7 +347,7 @@ func TestASnapshotOutlastsMigrations(t *testing.T) {
 func TestARowFilterThatFailsLateInATableStopsTheStream(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, createDocuments, fillDocuments(3000), `CREATE PUBLICATION divided FOR TABLE docs WHERE (1 / (id - 2500) < 9)`)
-	newStream(db, pgsource.WithPublication("divided")).start().fails(pgsource.ErrSetup, "row filter", "public.docs", "22012")
+	newStream(db, pgsource.WithPublication("divided"), pgsource.WithWholePublication()).start().fails(pgsource.ErrSetup, "row filter", "public.docs", "22012")
 }
 
 // watchedConn shows each write to a function first.

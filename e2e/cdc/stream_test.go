@@ -56,7 +56,7 @@ func TestAProgramSeesTheTablesBeforeAnythingIsCreated(t *testing.T) {
 	const created = `SELECT EXISTS (SELECT FROM pg_publication) OR EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database())`
 	db := newDatabase(t, `CREATE TABLE wanted (id int PRIMARY KEY)`, `CREATE TABLE other (id int PRIMARY KEY)`)
 	seen, proceed := make(chan []*pgsource.Table, 1), make(chan struct{})
-	s := newStream(db, pgsource.WithTables("wanted"), pgsource.WithStartHook(func(ctx context.Context, tables []*pgsource.Table) error {
+	s := newStream(db, pgsource.WithTables("wanted"), pgsource.WithTableHook(func(ctx context.Context, tables []*pgsource.Table) error {
 		seen <- tables
 		select {
 		case <-proceed:
@@ -66,12 +66,12 @@ func TestAProgramSeesTheTablesBeforeAnythingIsCreated(t *testing.T) {
 	}))
 	names, err := pgsource.Tables(t.Context(), s.config(), s.options...)
 	require.NoError(t, err)
-	require.Equal(t, []pgsource.TableName{{Schema: "public", Name: "wanted"}}, names)
+	require.Equal(t, pgsource.TableName{Schema: "public", Name: "wanted"}, names[0].TableName)
 
 	s.start()
 	tables := <-seen
 	require.Len(t, tables, 1)
-	require.Equal(t, names[0], tables[0].TableName)
+	require.Equal(t, names, tables)
 	require.Equal(t, "false", db.text(created))
 	close(proceed)
 	s.settle()
@@ -229,8 +229,8 @@ func TestSomeoneElsesPublicationIsReadAsItIs(t *testing.T) {
 		`CREATE PUBLICATION some_rows FOR TABLE a (id, v) WHERE (id > 10); CREATE PUBLICATION "it's all" FOR ALL TABLES`)
 	store, err := pgstore.Open(t.Context(), db.DB)
 	require.NoError(t, err)
-	some := newStream(db, pgsource.WithPublication("some_rows")).start().settle()
-	all := newStream(db, pgsource.WithPublication("it's all")).start().settle()
+	some := newStream(db, pgsource.WithPublication("some_rows"), pgsource.WithWholePublication()).start().settle()
+	all := newStream(db, pgsource.WithPublication("it's all"), pgsource.WithWholePublication()).start().settle()
 	_, err = store.Put(t.Context(), "key", []byte("value"), "")
 	require.NoError(t, err)
 	db.exec(`INSERT INTO a VALUES (2, 2, 2), (30, 2, 2)`)

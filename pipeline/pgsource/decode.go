@@ -1,6 +1,7 @@
 package pgsource
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -191,6 +192,9 @@ func (f *follower) handleTruncate(m *pglogrepl.TruncateMessage) error {
 			f.pos.Cursor = cursor{}
 		}
 		means := f.capture.means(l.table, l.route)
+		if c := f.attempt.surveyor.latest().tables[l.name]; c != nil {
+			means.Limit = cmp.Or(means.Limit, c.means.Limit)
+		}
 		if r := f.book.Truncate(l.name, means, f.change.LSN); r != nil {
 			f.bound(l.name, r, means, ends[r.Topic])
 		}

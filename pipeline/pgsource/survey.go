@@ -1,6 +1,7 @@
 package pgsource
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -155,15 +156,22 @@ func (d *describer) inspect(s *survey, cat catalog, w wanted, last *captured) (c
 	return c, nil
 }
 
-// refuseSharedTopics leaves a topic to the one table that has had it, if there is just one.
+// refuseSharedTopics leaves a topic to the one table that has had it, if there is just one, unless
+// the format means them to share it.
 func (s *survey) refuseSharedTopics(known map[string]*notice.Facts) {
 	byTopic := map[string][]*captured{}
 	for _, w := range s.plan.tables {
-		if c := s.tables[w.display()]; c.route.Topic != "" && c.route.Limit == "" {
+		if c := s.tables[w.display()]; c.route.Topic != "" {
 			byTopic[c.route.Topic] = append(byTopic[c.route.Topic], c)
 		}
 	}
 	for topic, tables := range byTopic {
+		if len(tables) > 1 && slices.ContainsFunc(tables, func(c *captured) bool { return c.route.MayShare || c.route.Limit != "" }) {
+			for _, c := range tables {
+				c.means.Limit = cmp.Or(c.means.Limit, "other tables share its topic")
+			}
+			continue
+		}
 		owners := slices.DeleteFunc(slices.Clone(tables), func(c *captured) bool {
 			return known[c.display()] == nil || known[c.display()].Member == 0 || known[c.display()].Gone != 0
 		})

@@ -133,8 +133,8 @@ func (v *verifier) whyNot(c *captured, tries int) string {
 	switch {
 	case c.muted:
 		return c.obstacles[len(c.obstacles)-1].Reason
-	case c.route.Limit != "":
-		return c.route.Limit
+	case c.means.Limit != "":
+		return c.means.Limit
 	case c.means.Keyless:
 		return "it has no key"
 	case c.unreadable.Code != "":

@@ -164,6 +164,13 @@ func (p *Process) Exits(status int) {
 	p.dismissed = true
 }
 
+// Wait waits for the process to end, and returns its status.
+func (p *Process) Wait() int {
+	<-p.exited
+	p.dismissed = true
+	return p.cmd.ProcessState.ExitCode()
+}
+
 // Output returns all that the process has printed.
 func (p *Process) Output() string {
 	text, err := os.ReadFile(p.log)
