@@ -4,8 +4,10 @@ package cdc
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -114,4 +116,90 @@ func TestAUserWhoMayNotWriteTakesNoStream(t *testing.T) {
 	show := pawl.Start(nil, "streams", "show", "pawl_acl", "--state", state)
 	show.Exits(0)
 	assert.Regexp(t, `epoch: +1\n`, show.Output())
+}
+
+// commandRig runs the command on one database, and replays its topics.
+type commandRig struct {
+	replayer
+	pawl         *pawltest.Command
+	stream, args []string
+}
+
+func newCommandRig(t *testing.T, db database, prefix string, more ...string) *commandRig {
+	kafka, err := kfake.NewCluster(kfake.NumBrokers(1))
+	require.NoError(t, err)
+	t.Cleanup(kafka.Close)
+	stream := []string{"--postgres", db.url, "--topic-prefix", prefix, "--state", t.TempDir()}
+	return &commandRig{replayer{t, kafka, "plain", map[string]*replayed{}}, buildPawl(t), stream,
+		slices.Concat(stream, []string{"--brokers", kafka.ListenAddrs()[0], "--create-topics", "--format", "plain", "--checkpoint-interval", "50ms"}, more)}
+}
+
+func (r *commandRig) start(more ...string) *pawltest.Process {
+	return r.pawl.Start(nil, slices.Concat([]string{"cdc"}, r.args, more)...)
+}
+
+func (r *commandRig) verify(status int, pattern string, more ...string) {
+	r.t.Helper()
+	p := r.pawl.Start(nil, slices.Concat([]string{"verify", "cdc"}, r.args, more)...)
+	p.Exits(status)
+	assert.Regexp(r.t, pattern, p.Output())
+}
+
+// await waits until replaying a topic gives these rows.
+func (r *commandRig) await(topic string, rows ...string) {
+	r.t.Helper()
+	r.pawl.Until(fmt.Sprint(topic, " has ", rows), func() bool {
+		var got []string
+		for _, row := range r.read(topic).latest(false) {
+			got = append(got, row.String())
+		}
+		slices.Sort(got)
+		return slices.Equal(got, rows)
+	})
+}
+
+func TestFiltersAndSomeoneElsesPublication(t *testing.T) {
+	db := newDatabase(t, createItems, `INSERT INTO items VALUES (1, 0); CREATE SCHEMA audit;
+		CREATE TABLE "Secrets" (LIKE items INCLUDING ALL); CREATE TABLE audit.items (LIKE items INCLUDING ALL); CREATE PUBLICATION theirs FOR ALL TABLES`)
+	r := newCommandRig(t, db, "filtered", "--publication", "theirs")
+	p := r.start()
+	p.Exits(3)
+	assert.Contains(t, p.Output(), "--whole-publication")
+
+	p = r.start("--exclude-schemas", "aud*", "--exclude-tables", "secret?,*_tmp,usres")
+	r.await("filtered.public.items", `{"id":1,"v":0}`)
+	db.exec(`CREATE TABLE items_tmp AS TABLE items; INSERT INTO "Secrets" TABLE items; INSERT INTO audit.items TABLE items`,
+		`CREATE TABLE later (LIKE items INCLUDING ALL); INSERT INTO later TABLE items`)
+	r.await("filtered.public.later", `{"id":1,"v":0}`)
+	p.Stop()
+	assert.Regexp(t, `match no table.*usres`, p.Output())
+	for _, name := range []string{"public.Secrets", "public.items_tmp", "audit.items"} {
+		assert.Nil(t, r.kafka.TopicInfo("filtered."+name), name)
+	}
+
+	p = r.start("--whole-publication")
+	r.await("filtered.audit.items", `{"id":1,"v":0}`)
+	p.Stop()
+}
+
+func TestFlagsThatGiveUpARepair(t *testing.T) {
+	db := newDatabase(t, createItems, createDocuments, `INSERT INTO items VALUES (1, 0); INSERT INTO docs VALUES (1, 0, repeat('x', 9000));
+		CREATE TABLE archive (LIKE items INCLUDING ALL); INSERT INTO archive VALUES (1, 0)`)
+	r := newCommandRig(t, db, "manual", "--manual-repair", "items", "--skip-truncates", "--placeholders")
+	p := r.start()
+	r.pawl.Until("the snapshot is complete", func() bool { return r.pawl.Count("the snapshot is complete") > 0 })
+	db.exec(`TRUNCATE archive; INSERT INTO archive VALUES (2, 0)`, `UPDATE docs SET v = 1`)
+	r.await("manual.public.docs", `{"big":"__debezium_unavailable_value","id":1,"v":1}`)
+	r.verify(0, `public.items +1 +0 +0 +0`)
+
+	db.exec(`ALTER TABLE items ADD w int DEFAULT 7`)
+	r.verify(3, `public.items is out of sync`)
+	r.await("manual.public.items", `{"id":1,"v":0}`)
+	r.await("manual.public.archive", `{"id":1,"v":0}`, `{"id":2,"v":0}`)
+
+	r.pawl.Start(nil, slices.Concat([]string{"cdc", "accept", "items"}, r.stream)...).Exits(0)
+	r.verify(3, `public.items +1 +0 +1 +0 .*differs`, "--repair")
+	r.await("manual.public.items", `{"id":1,"v":0,"w":7}`)
+	p.Stop()
+	r.verify(3, "it must be running", "--timeout", "1s")
 }
