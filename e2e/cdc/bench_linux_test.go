@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -59,6 +60,13 @@ func (r rig) pawlCommand(b *testing.B, prefix, url string, more ...string) []str
 		"--brokers", r.kafka.Addrs(kafkatest.Plaintext)[0], "--engine", "franz"}, more...)
 }
 
+// debeziumCommand tunes Debezium for throughput.
+func (r rig) debeziumCommand(b *testing.B, prefix, url string, more debeziumtest.Properties) []string {
+	maps.Copy(more, debeziumtest.Properties{"max.batch.size": "8192", "max.queue.size": "32768", "poll.interval.ms": "20"})
+	return debeziumtest.Command(b, r.kafka.Addrs(kafkatest.Plaintext), []string{"-Xmx1g", "-XX:+UseParallelGC"},
+		debeziumtest.Properties{"producer.linger.ms": "20", "producer.batch.size": "524288"}, debeziumtest.Connector(b, prefix, url, more))
+}
+
 // count returns the records in a topic of one partition.
 func (r rig) count(b *testing.B, topic string) int64 {
 	ends, err := r.kafka.EndOffsets(b.Context(), topic)
@@ -105,11 +113,7 @@ func peakMiB(b *testing.B, cmd *exec.Cmd) float64 {
 func BenchmarkBesideDebezium(b *testing.B) {
 	r := newRig(b)
 	b.Run("debezium", func(b *testing.B) {
-		r.contend(b, "debezium", func(url string) []string {
-			return debeziumtest.Command(b, r.kafka.Addrs(kafkatest.Plaintext), []string{"-Xmx1g", "-XX:+UseParallelGC"},
-				debeziumtest.Properties{"producer.linger.ms": "20", "producer.batch.size": "524288"},
-				debeziumtest.Connector(b, "debezium", url, debeziumtest.Properties{"max.batch.size": "8192", "max.queue.size": "32768", "poll.interval.ms": "20"}))
-		})
+		r.contend(b, "debezium", func(url string) []string { return r.debeziumCommand(b, "debezium", url, debeziumtest.Properties{}) })
 	})
 	b.Run("pawl", func(b *testing.B) {
 		r.contend(b, "pawl", func(url string) []string { return r.pawlCommand(b, "pawl", url) })
@@ -191,10 +195,7 @@ func BenchmarkSize(b *testing.B) {
 	r := newRig(b)
 	start := func(b *testing.B, prefix string, db database, more ...string) *exec.Cmd {
 		process := startProgram(b, r.pawlCommand(b, prefix, db.url, append(more, "--create-topics")...))
-		until(b, "the stream runs", func() bool {
-			return db.holds(`SELECT count(*) = 1 FROM pg_stat_replication JOIN pg_replication_slots ON pid = active_pid
-				WHERE slot_name = $1 AND state = 'streaming'`, "pawl_"+prefix)
-		})
+		until(b, "the stream runs", db.isStreaming)
 		return process
 	}
 	within := func(b *testing.B, process *exec.Cmd, boundMiB float64) {
