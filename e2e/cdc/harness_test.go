@@ -348,6 +348,13 @@ func (s *stream) expect(events ...string) {
 	require.Equal(s.t, events, s.events())
 }
 
+// expectFirst waits for the events, which a repair may follow.
+func (s *stream) expectFirst(events ...string) {
+	s.t.Helper()
+	s.await(len(events))
+	require.Equal(s.t, events, s.events()[:len(events)])
+}
+
 // replica is what a consumer makes of plain records: each key's columns.
 type replica map[string]map[string]json.RawMessage
 

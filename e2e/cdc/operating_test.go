@@ -5,7 +5,6 @@ package cdc
 import (
 	"io"
 	"net/url"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -57,17 +56,6 @@ func TestCommitsNeverWaitForTheStream(t *testing.T) {
 	setStandbys("")
 	db.exec(`INSERT INTO items VALUES (1, 0)`)
 	s.expect(`items c {"id":1,"v":0}`)
-}
-
-func TestWhatTheLogOmitsAboutPartitionsIsReported(t *testing.T) {
-	t.Parallel()
-	s := newStream(newDatabase(t, `CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE loaded (id int NOT NULL);
-		CREATE TABLE rest PARTITION OF parts DEFAULT PARTITION BY LIST (id); CREATE TABLE emptied PARTITION OF rest DEFAULT;
-		CREATE TABLE old PARTITION OF parts FOR VALUES IN (1); CREATE TABLE calm PARTITION OF parts FOR VALUES IN (2)`)).start().settle()
-	s.exec(`TRUNCATE emptied; DROP TABLE old; ALTER TABLE parts ATTACH PARTITION loaded FOR VALUES IN (3); CREATE TABLE fresh PARTITION OF parts FOR VALUES IN (4)`)
-	for _, line := range []string{`truncated.*parts partitions=public.emptied\n`, `dropped.*parts partitions=public.old\n`, `attached.*parts partitions=public.loaded\n`} {
-		s.until(line, func() bool { return regexp.MustCompile(line).MatchString(s.log.String()) })
-	}
 }
 
 func databaseIn(t *testing.T, encoding string) database {

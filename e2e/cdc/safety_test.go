@@ -80,7 +80,7 @@ func TestPublishingNeverMakesAnUpdateFail(t *testing.T) {
 		db.exec(strings.ReplaceAll(`INSERT INTO T VALUES (1); UPDATE T SET n = 2; DELETE FROM T`, " T", " "+table))
 	}
 	s.until("inserts come", func() bool { return slices.Contains(s.events(), `bare c {"n":1}`) })
-	assert.Regexp(t, `updates and deletes are not captured.*public.parts.*give it a primary key, since a new partition`, s.log.String())
+	assert.Regexp(t, `has no replica identity.*public.parts.*give it a primary key, since a new partition`, s.log.String())
 
 	db.exec(`ALTER TABLE items DROP CONSTRAINT items_pkey; INSERT INTO bare VALUES (5); UPDATE bare SET n = 6; ALTER TABLE bare ADD PRIMARY KEY (n)`)
 	s.until("a table that has lost its key is moved", inPublication("_inserts", "items"))
@@ -212,6 +212,11 @@ func TestEachSetupMistakeComesWithTheSQLThatMendsIt(t *testing.T) {
 		text := s.start().fails(pgsource.ErrSetup, mistake)
 		assert.NotContains(t, text, "secret")
 		assert.True(t, admin.holds(`SELECT count(*) = 1 AND NOT EXISTS (TABLE pg_publication) FROM pg_replication_slots`), "a refusal leaves nothing behind")
+		if mistake == "only its owner" { // which is no advice that a DBA can take for every table
+			assert.Contains(t, text, "--exclude-tables")
+			admin.exec(`ALTER TABLE private.a OWNER TO "the app"`)
+			continue
+		}
 		statements := mendingSQL.FindStringSubmatch(text)
 		require.NotNil(t, statements, text)
 		if admin.exec(statements[1]); strings.Contains(text, "restart PostgreSQL") {

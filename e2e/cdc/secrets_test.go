@@ -42,7 +42,7 @@ func TestASnapshotsLastKeyIsNeitherShownNorQuoted(t *testing.T) {
 
 	s.exec(`ALTER TYPE diagnosis RENAME VALUE 'secret' TO 'other'`) // the server refuses the stored key, and quotes it
 	s.start().until("the last row comes", func() bool { return slices.Contains(s.events(), `cases r {"d":"other","n":300}`) })
-	assert.Contains(t, s.log.String(), "the snapshot starts again")
+	assert.Contains(t, s.log.String(), "its key or its format has changed")
 	assert.NotContains(t, s.log.String(), "secret")
 }
 
@@ -87,7 +87,7 @@ func TestAnExcludedColumnStaysOutUnderANameThatTheCatalogHasLost(t *testing.T) {
 	s.stop()
 	s.exec(`ALTER TABLE a RENAME pin TO old; ALTER TABLE a ADD pin text; UPDATE a SET pin = upper(old); ALTER TABLE a DROP old`,
 		`ALTER TABLE b RENAME pin TO code; INSERT INTO b VALUES (1, 'n', 'hidden'); ALTER TABLE b DROP note; ALTER TABLE b RENAME code TO token`)
-	s.start().expect(`a r {"id":1}`, `a u {"id":1}`, `b c {"id":1}`)
+	s.start().expectFirst(`a r {"id":1}`, `a u {"id":1}`, `b c {"id":1}`)
 	assert.Contains(t, s.log.String(), "public.a.old")
 }
 
@@ -116,6 +116,10 @@ func TestAnExcludedColumnStaysOutWhenAnotherTakesItsPlaceOrName(t *testing.T) {
 			columns: `id int PRIMARY KEY, early text, note text, pin text`, before: `ALTER TABLE a DROP early`, want: `{"id":1}`,
 			whileDown: swap + `INSERT INTO a (id, note) VALUES (1, 'hidden');` + swap,
 		},
+		"a new column has its name, after it was dropped": {
+			columns: `id int PRIMARY KEY, pin text`, want: `{"id":1}`,
+			whileDown: hide + `ALTER TABLE a DROP old; ALTER TABLE a ADD old text`,
+		},
 		"the table is gone": {
 			columns: `id int PRIMARY KEY, pin text, note text`, want: `{"id":1,"note":null}`,
 			whileDown: hide + `DROP TABLE a`,
@@ -126,7 +130,8 @@ func TestAnExcludedColumnStaysOutWhenAnotherTakesItsPlaceOrName(t *testing.T) {
 			s := newStream(newDatabase(t, `CREATE TABLE a (`+c.columns+`);`+c.before), pgsource.WithoutColumns("a.pin")).start().settle()
 			s.stop()
 			s.exec(c.whileDown)
-			s.start().expect(`a c ` + c.want)
+			s.start().expectFirst(`a c ` + c.want)
+			assert.NotContains(t, strings.Join(s.look().settle().events(), ""), "hidden")
 			assert.Contains(t, s.log.String(), "may be an excluded one")
 		})
 	}
@@ -144,7 +149,9 @@ func TestColumnsBesideAnExcludedOneAreSent(t *testing.T) {
 		`INSERT INTO gone VALUES (1, 2, 3, 4, 5); DROP TABLE gone`,
 		`INSERT INTO listed VALUES (1, 2, 3, 4, 5)`)
 	const row = ` c {"id":1,"x":2,"y":4,"z":5}`
-	s.start().expect(`changed`+row, `dropped`+row, `gone`+row, `listed c {"id":1,"y":4,"z":5}`)
+	// y stands where pin did, and may be pin under another name. So it comes only with the repair.
+	s.start().expectFirst(`changed`+row, `dropped c {"id":1,"x":2,"z":5}`, `gone`+row, `listed c {"id":1,"y":4,"z":5}`)
+	assert.Contains(t, s.look().settle().events(), `dropped r {"id":1,"x":2,"y":4,"z":5,"later":null}`)
 }
 
 func TestColumnsBesideOneThatWasReplacedAreSent(t *testing.T) {
@@ -155,7 +162,7 @@ func TestColumnsBesideOneThatWasReplacedAreSent(t *testing.T) {
 	s.stop()
 	s.exec(`INSERT INTO a VALUES (1, 2, 3, 4); ALTER TABLE a ADD x2 bigint; ALTER TABLE a DROP x; ALTER TABLE a RENAME x2 TO x`,
 		`INSERT INTO b VALUES (2, 1, 3, 4); ALTER TABLE b DROP x; ALTER TABLE b ADD x bigint`)
-	s.start().expect(`a c {"id":1,"x":2,"y":3}`, `b c {"x":2,"id":1,"y":3}`)
+	s.start().expectFirst(`a c {"id":1,"x":2,"y":3}`, `b c {"x":2,"id":1,"y":3}`)
 }
 
 func TestAnExcludedColumnStaysOutBehindOneThatWasPublishedLater(t *testing.T) {

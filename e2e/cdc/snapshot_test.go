@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"log/slog"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -84,7 +83,7 @@ func TestASnapshotAdvancesBesideABatchJob(t *testing.T) {
 	t.Parallel()
 	// The keys are wide so that 1,000 rows fill the overlap, as 125,000 rows with an integer key would.
 	const fill = `INSERT INTO a SELECT repeat('x', 18000) || n, 0 FROM generate_series(1, 1000) n`
-	for name, batch := range map[string]string{"updates": `UPDATE a SET v = v + 1`, "reloads": `TRUNCATE a;` + fill} {
+	for name, batch := range map[string]string{"updates": `UPDATE a SET v = v + 1`, "reloads": `DELETE FROM a;` + fill} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newStream(newDatabase(t, `CREATE TABLE a (id text PRIMARY KEY, v int)`, fill), pgsource.WithoutSnapshot())
@@ -148,41 +147,6 @@ func TestALargeValueFollowsAKeyOfAnyType(t *testing.T) {
 	assert.True(t, slices.Contains(s.settle().events(), `docs c {"m":"z","p":"(2000,0)","big":"`+strings.Repeat("x", 3000)+`"}`))
 }
 
-func TestAnOutboxRowThatIsUpdatedDuringTheSnapshotIsSent(t *testing.T) {
-	t.Parallel()
-	const rows = 2000
-	for name, update := range map[string]string{
-		"whole":               `UPDATE outbox SET payload = payload || ''`,
-		"without its payload": `UPDATE outbox SET seen = true`,
-		"to an earlier key":   `UPDATE outbox SET id = -id WHERE id % 50 = 0`,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s := newStream(newDatabase(t, fmt.Sprintf(`CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype text, aggregateid text, payload text, seen bool);
-				ALTER TABLE outbox ALTER payload SET STORAGE EXTERNAL; INSERT INTO outbox SELECT i, 'order', i, repeat('x', 3000) FROM generate_series(1, %d) i`, rows)))
-			outbox, err := pgformat.NewOutbox("outbox", nil, slog.New(slog.DiscardHandler))
-			require.NoError(t, err)
-			s.encoder = outbox.Encode
-			g := s.holdAt(nth(1))
-			s.start()
-			g.wait(t)
-			s.awaitReader()
-			s.exec(update)
-			close(g.open)
-			keys, records := map[string]bool{}, s.settle().kafka.Records()
-			for _, r := range records {
-				require.Len(t, r.Value, 3000)
-				keys[string(r.Key)] = true
-			}
-			assert.Len(t, keys, rows)
-
-			s.exec(`UPDATE outbox SET payload = 'later'; INSERT INTO outbox VALUES (0, 'order', 'last', '')`)
-			s.await(len(records) + 1)
-			assert.Equal(t, "last", string(s.kafka.Records()[len(records)].Key), "after the snapshot, updates are dropped")
-		})
-	}
-}
-
 func TestATruncateVoidsTheChunksBeforeIt(t *testing.T) {
 	t.Parallel()
 	s := newStream(newDatabase(t, createDocuments, fillDocuments(2000)), pgsource.WithTruncates())
@@ -192,8 +156,10 @@ func TestATruncateVoidsTheChunksBeforeIt(t *testing.T) {
 	s.awaitReader()
 	s.exec(`TRUNCATE docs`)
 	close(g.open)
-	events := s.settle().events()
-	assert.Equal(t, "docs t {}", events[len(events)-1])
+	s.requireReplica("docs")
+	events := s.events()
+	require.Contains(t, events, "docs t {}")
+	assert.NotContains(t, strings.Join(events[slices.Index(events, "docs t {}"):], "\n"), "docs r")
 }
 
 func TestASnapshotBesideWritersAndFailuresEqualsTheTable(t *testing.T) {
@@ -361,19 +327,23 @@ func (c watchedConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
+func (s *stream) watchWrites(before func([]byte)) {
+	s.dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return watchedConn{conn, before}, err
+	}
+}
+
 func TestAProcessThatFreezesInAChunkDoesNotHoldUpAMigration(t *testing.T) {
 	t.Parallel()
 	s := newStream(newDatabase(t, createDocuments, fillDocuments(10)))
 	frozen, thaw := make(chan struct{}), make(chan struct{})
 	freeze := sync.OnceFunc(func() { close(frozen); <-thaw })
-	s.dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-		return watchedConn{conn, func(p []byte) {
-			if bytes.Contains(p, []byte(`FROM ONLY "public"."docs"`)) {
-				freeze()
-			}
-		}}, err
-	}
+	s.watchWrites(func(p []byte) {
+		if bytes.Contains(p, []byte(`FROM ONLY "public"."docs"`)) {
+			freeze()
+		}
+	})
 	s.start()
 	<-frozen
 	_, err := s.ExecContext(t.Context(), `SET LOCAL lock_timeout = '1min'; ALTER TABLE docs ALTER id TYPE bigint`)

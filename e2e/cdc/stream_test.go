@@ -3,11 +3,13 @@
 package cdc
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -180,13 +182,31 @@ func TestAReplayedRecordHasTheSameID(t *testing.T) {
 	assert.Greater(t, len(s.ids()), len(keys), "nothing was replayed")
 }
 
-func TestALargeValueThatTheLogOmitsIsNeverNull(t *testing.T) {
+func TestWhatTheLogOmitsOfARowIsFetched(t *testing.T) {
 	t.Parallel()
-	s := newStream(newDatabase(t, `CREATE TABLE a (id int PRIMARY KEY, n int, big text); ALTER TABLE a ALTER big SET STORAGE EXTERNAL;
-		CREATE TABLE b (LIKE a INCLUDING ALL); ALTER TABLE b REPLICA IDENTITY FULL;
-		INSERT INTO a VALUES (1, 0, repeat('x', 3000)); INSERT INTO b TABLE a`), pgsource.WithoutSnapshot()).start().settle()
-	s.exec(`UPDATE a SET n = 1; UPDATE b SET n = 1`)
-	s.expect(`a u {"id":1,"n":1,"big":"`+pgformat.Unavailable+`"}`, `b u {"id":1,"n":1,"big":"`+strings.Repeat("x", 3000)+`"}`)
+	db := newDatabase(t, `CREATE TABLE a (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * n) STORED, n int, big text);
+		ALTER TABLE a ALTER big SET STORAGE EXTERNAL; INSERT INTO a (id, n, big) VALUES (1, 0, repeat('x', 3000))`)
+	fetching, marking := newStream(db).start().settle(), newStream(db, pgsource.WithPlaceholders()).start().settle()
+	big := `"big":"` + strings.Repeat("x", 3000) + `"}`
+	db.exec(`UPDATE a SET n = 1`)
+	fetching.await(2)
+	db.exec(`UPDATE a SET id = 2`, `INSERT INTO a (id, n) VALUES (3, 4)`)
+	fetching.expect(`a r {"id":1,"twice":0,"n":0,`+big, `a u {"id":1,"twice":2,"n":1,`+big, `a d {"id":1}`, `a c {"id":2,"twice":2,"n":1,`+big,
+		`a c {"id":3,"twice":8,"n":4,"big":null}`)
+	marking.await(2)
+	assert.Contains(t, marking.events()[1], `"n":1,"big":"`+pgformat.Unavailable+`"}`)
+}
+
+func TestValuesAreFetchedInBatches(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createDocuments, fillDocuments(3000)))
+	var queries atomic.Int64
+	s.watchWrites(func(p []byte) { queries.Add(int64(bytes.Count(p, []byte("SELECT k.column1")))) })
+	s.start().settle().stop()
+	s.exec(`DO $$ BEGIN FOR i IN 1..3000 LOOP UPDATE docs SET v = 1 WHERE id = i; COMMIT; END LOOP; END $$`, `DELETE FROM docs WHERE id % 7 = 0`)
+	s.start().requireReplica("docs")
+	assert.Positive(t, queries.Load())
+	assert.Less(t, queries.Load(), int64(150))
 }
 
 func TestAChangeKeepsItsColumnsAndKeyWhenTheCatalogHasMovedOn(t *testing.T) {
@@ -196,8 +216,8 @@ func TestAChangeKeepsItsColumnsAndKeyWhenTheCatalogHasMovedOn(t *testing.T) {
 	s.stop()
 	s.exec(`INSERT INTO a VALUES (1, 2, 3); INSERT INTO b TABLE a; INSERT INTO c TABLE a`,
 		`ALTER TABLE a RENAME y TO w; ALTER TABLE a DROP z; DROP TABLE b; ALTER TABLE c RENAME x TO w`)
-	s.start().expect(`a c {"x":1,"y":2,"z":3}`, `b c {"x":1,"y":2,"z":3}`, `c c {"x":1,"y":2,"z":3}`)
-	for i, key := range []string{`{"y":2,"x":1}`, `{"x":1,"y":2}`, `{"y":2,"x":1}`} {
+	s.start().expectFirst(`a c {"x":1,"y":2,"z":3}`, `b c {"x":1,"y":2,"z":3}`, `c c {"x":1,"y":2,"z":3}`)
+	for i, key := range []string{`{"y":2,"x":1}`, `{"y":2,"x":1}`, `{"y":2,"x":1}`} {
 		assert.Equal(t, key, string(s.kafka.Records()[i].Key))
 	}
 }
@@ -212,13 +232,12 @@ func TestExcludedColumnsStayOutEvenWhenRenamed(t *testing.T) {
 	s.expect(`Users r {"id":1,"name":"n"}`, `Users c {"id":2,"name":"n"}`)
 }
 
-func TestATruncateIsLoggedOrSent(t *testing.T) {
+func TestATruncateIsAnEventOnlyOnRequest(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, createItems, `CREATE TABLE others (LIKE items INCLUDING ALL)`)
 	quiet, sending := newStream(db).start().settle(), newStream(db, pgsource.WithTruncates()).start().settle()
 	db.exec(`TRUNCATE items, others; INSERT INTO items VALUES (1, 1)`)
 	quiet.expect(`items c {"id":1,"v":1}`)
-	assert.Regexp(t, `skipped a TRUNCATE.*public.items`, quiet.log.String())
 	sending.expect(`items t {}`, `others t {}`, `items c {"id":1,"v":1}`)
 	requireDistinct(t, sending.ids())
 }

@@ -33,10 +33,7 @@ var errKeyLeftOut = errors.New("is part of its table's key, so it cannot be left
 
 // describe makes a Table of the columns that are in the log, less those that are left out, and with
 // the generated ones that can be fetched.
-func (d *describer) describe(name TableName, s *shape, ts types, logged, key []attribute, leftOut func(attribute) bool) (description, error) {
-	if i := slices.IndexFunc(key, leftOut); i >= 0 {
-		return description{}, fmt.Errorf("column %s %w", sqlname.Display(name.Schema, name.Name, key[i].Name), errKeyLeftOut)
-	}
+func (d *describer) describe(name TableName, s *shape, ts types, logged, key []attribute, leftOut func(attribute) bool) description {
 	columns := slices.DeleteFunc(slices.Clone(logged), leftOut)
 	if indexesOf(columns, key) != nil && !d.capture.placeholders {
 		for _, a := range s.attributes {
@@ -54,7 +51,7 @@ func (d *describer) describe(name TableName, s *shape, ts types, logged, key []a
 	for _, a := range columns {
 		t.Columns = append(t.Columns, Column{Name: a.Name, Type: ts.resolve(a.TypeOID, a.Modifier, d.facts.moneyDecimals), NotNull: a.NotNull, Default: a.Default})
 	}
-	return description{t, columns, ts, s.deferrable}, nil
+	return description{t, columns, ts, s.deferrable}
 }
 
 // indexesOf returns where the columns of key are. It returns nil if one is missing: part of
@@ -73,11 +70,13 @@ func indexesOf(columns, key []attribute) (indexes []int) {
 func (d *describer) current(l location, c catalog, known secrets) (description, error) {
 	s := c.shapes[l.oid]
 	logged := slices.DeleteFunc(slices.Clone(s.attributes), func(a attribute) bool { return !a.Logged })
-	described, err := d.describe(l.TableName, s, c.types, logged, keyOf(s.attributes), known.test(d.capture.settings, l.oid, l.TableName, s))
-	if err == nil {
-		described.table.FullIdentity = l.fullIdentity
+	key, leftOut := keyOf(s.attributes), known.test(d.capture.settings, l.oid, l.TableName, s)
+	if i := slices.IndexFunc(key, leftOut); i >= 0 {
+		return description{}, fmt.Errorf("column %s %w", sqlname.Display(l.Schema, l.Name, key[i].Name), errKeyLeftOut)
 	}
-	return described, err
+	described := d.describe(l.TableName, s, c.types, logged, key, leftOut)
+	described.table.FullIdentity = l.fullIdentity
+	return described, nil
 }
 
 // location is a table and its name.

@@ -121,7 +121,7 @@ func parsePosition(text string) (p position, err error) {
 }
 
 // packed is a map by table name, with its JSON as it was when it was packed. A large one is deflated and
-// written in base64, which fits some 20,000 tables into a position.
+// written in base64, which fits 15,000 tables into a position.
 type packed[T comparable] struct {
 	byName map[string]T
 	text   []byte
@@ -136,7 +136,7 @@ func pack[T comparable](byName map[string]T) packed[T] {
 	text, _ := json.Marshal(byName) // its types cannot fail, nor can writing to memory
 	if len(text) > maxPlainBytes {
 		var deflated bytes.Buffer
-		w, _ := flate.NewWriter(&deflated, 2)
+		w, _ := flate.NewWriter(&deflated, flate.DefaultCompression)
 		_, _ = w.Write(text)
 		_ = w.Close()
 		text, _ = json.Marshal(deflated.Bytes())

@@ -77,17 +77,17 @@ func (f *follower) newLayout(m *pglogrepl.RelationMessage) (*layout, error) {
 	if now != nil && now.OID != m.RelationID {
 		now = &captured{muted: now.muted && now.OID != 0}
 	}
-	described, whole, err := f.describeLogged(m, s.secrets, facts, now)
+	described, whole, err := f.describeLogged(m, s.secrets, facts)
 	if err != nil {
 		return nil, err
 	}
-	if described.table != nil {
-		if l.route, err = f.capture.format.route(described.table); err != nil && l.route.Events {
-			return nil, err
-		}
+	if l.route, err = f.capture.format.route(described.table); err != nil && l.route.Events {
+		return nil, err
 	}
-	dropped := described.table == nil || err != nil || !l.route.Events && f.isMuted(l.name, now)
-	if dropped && !l.route.Events || !whole {
+	// A repair brings back a table's rows, but never an event.
+	lacksKey := len(described.table.Key) == 0 && facts != nil && facts.Key != nil
+	dropped := !l.route.Events && (err != nil || lacksKey || f.isMuted(l.name, now))
+	if dropped || !whole {
 		f.book.Note(l.name).Due.Merge(notice.Need{Read: true, Sweep: dropped, Why: "some of its changes could not be sent whole"})
 		if f.bookChanged = true; !f.isMuted(l.name, now) && (now == nil || len(now.obstacles) == 0) {
 			f.attempt.surveyor.hurry()
@@ -134,9 +134,9 @@ func (l *layout) fill(m *pglogrepl.RelationMessage, d description, now *captured
 	l.deferrable = d.deferrable && l.table.FullIdentity
 }
 
-// describeLogged takes names and types from the message, because the catalog may be newer. It returns no
-// table if the changes cannot have the key that they need, and reports whether they have all their columns.
-func (f *follower) describeLogged(m *pglogrepl.RelationMessage, known secrets, facts *notice.Facts, now *captured) (_ description, whole bool, _ error) {
+// describeLogged takes names and types from the message, because the catalog may be newer.
+// It reports whether the changes have all their columns.
+func (f *follower) describeLogged(m *pglogrepl.RelationMessage, known secrets, facts *notice.Facts) (_ description, whole bool, _ error) {
 	name := TableName{m.Namespace, m.RelationName}
 	var c catalog
 	var loggedTypes []uint32
@@ -150,27 +150,25 @@ func (f *follower) describeLogged(m *pglogrepl.RelationMessage, known secrets, f
 		return description{}, false, err
 	}
 	s := c.shapes[m.RelationID]
-	var keys [][]string // that the name has had, or has
-	if facts != nil && facts.Key != nil {
-		keys = append(keys, facts.Key)
+	var remembered []string
+	if facts != nil && facts.OID == m.RelationID {
+		remembered = facts.Key
 	}
-	if now != nil && now.table != nil && len(now.table.Key) > 0 {
-		keys = append(keys, now.table.keyNames())
-	}
-	logged, key := loggedAttributes(m, s.attributes, keys)
+	logged, key := loggedAttributes(m, s.attributes, remembered)
 	isExcluded, doubtful := known.test(f.capture.settings, m.RelationID, name, s), f.doubtfulColumns(m, s, c.types, logged, known, facts)
 	whole = true
-	d, err := f.describer.describe(name, s, c.types, logged, key, func(a attribute) bool {
+	leftOut := func(a attribute) bool {
 		if isExcluded(a) || !slices.Contains(doubtful, a.Name) {
 			return isExcluded(a)
 		}
 		whole = false
 		f.capture.logger.Warn("left out a column that has been dropped or renamed since, and may be an excluded one", "column", sqlname.Display(name.Schema, name.Name, a.Name))
 		return true
-	})
-	if err != nil || len(d.table.Key) == 0 && facts != nil && facts.Key != nil && facts.OID == m.RelationID {
-		return description{}, false, nil //nolint:nilerr // a repair follows, or the survey says why none can
 	}
+	if slices.ContainsFunc(key, leftOut) {
+		key = nil
+	}
+	d := f.describer.describe(name, s, c.types, logged, key, leftOut)
 	d.deferrable = d.deferrable || facts != nil && facts.Deferrable
 	return d, whole, nil
 }
@@ -206,9 +204,9 @@ func (f *follower) doubtfulColumns(m *pglogrepl.RelationMessage, s *shape, ts ty
 	return names
 }
 
-// loggedAttributes returns the columns and the key of m, with what the catalog knows of them. Where neither
-// tells the key, or its order, the first of keys that m has does.
-func loggedAttributes(m *pglogrepl.RelationMessage, current []attribute, keys [][]string) (logged, key []attribute) {
+// loggedAttributes returns the columns and the key of m, with what the catalog knows of them. The key that
+// the last look before m found goes before the catalog's, which may be newer.
+func loggedAttributes(m *pglogrepl.RelationMessage, current []attribute, remembered []string) (logged, key []attribute) {
 	inMessage := func(a attribute) bool {
 		return slices.ContainsFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name })
 	}
@@ -229,14 +227,13 @@ func loggedAttributes(m *pglogrepl.RelationMessage, current []attribute, keys []
 	fits := func(key []attribute) bool {
 		return len(key) > 0 && (len(flagged) == 0 || indexesOf(flagged, key) != nil && (m.ReplicaIdentity == 'i' || len(key) == len(flagged)))
 	}
-	if key = keyOf(logged); len(key) == len(keyOf(current)) && fits(key) {
+	key = slices.DeleteFunc(slices.Clone(logged), func(a attribute) bool { return !slices.Contains(remembered, a.Name) })
+	slices.SortFunc(key, func(a, b attribute) int { return slices.Index(remembered, a.Name) - slices.Index(remembered, b.Name) })
+	if len(key) == len(remembered) && fits(key) {
 		return logged, key
 	}
-	for _, names := range keys {
-		key = slices.DeleteFunc(slices.Clone(logged), func(a attribute) bool { return !slices.Contains(names, a.Name) })
-		if slices.SortFunc(key, func(a, b attribute) int { return slices.Index(names, a.Name) - slices.Index(names, b.Name) }); len(key) == len(names) && fits(key) {
-			return logged, key
-		}
+	if key = keyOf(logged); len(key) == len(keyOf(current)) && fits(key) {
+		return logged, key
 	}
 	if slices.ContainsFunc(keyOf(current), func(a attribute) bool { return a.Generated && !inMessage(a) }) {
 		return logged, nil
