@@ -413,7 +413,9 @@ func (s *stream) requireReplica(table string) {
 	})
 	rep := replica{}
 	for _, r := range s.kafka.Records() {
-		require.NoError(s.t, rep.apply(r.Key, r.Value))
+		if r.Key != nil {
+			require.NoError(s.t, rep.apply(r.Key, r.Value))
+		}
 	}
 	rep.requireEqual(s.t, s.replicaOf(table, "id"))
 }

@@ -74,8 +74,7 @@ func TestAColumnStaysOutOfAPartitionThatIsDetachedOrDropped(t *testing.T) {
 		ours:   {`first r {"id":1}`, `second r {"id":2}`},
 		theirs: {`first c {"id":1}`, `second c {"id":2}`, `third c {"id":3}`},
 	} {
-		s.start().await(len(s.events()) + len(want))
-		assert.Subset(t, s.settle().events(), want)
+		assert.Subset(t, s.start().look().settle().events(), want)
 		assert.NotContains(t, strings.Join(s.events(), ""), `"s"`)
 	}
 }

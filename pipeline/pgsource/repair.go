@@ -125,7 +125,7 @@ func (f *follower) bound(name string, r *notice.Repair, m notice.Means, topic To
 	case !empty && !m.Keyless:
 		r.Boundary = topic.End
 		return
-	case !empty:
+	case !empty && f.pos.Looked == 0: // at the first start
 		f.book.Raise(name, notice.KeylessFault(name, "its topic has records from before the stream began"))
 	}
 	f.book.HasSwept(name, r.LSN, nil, r.Compare)

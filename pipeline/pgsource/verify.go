@@ -217,7 +217,7 @@ func (v *verifier) conclude(ctx context.Context, c *comparison, topic Topic) (r 
 		excuse(&r.Missing, "rows have no record, which retention may have removed")
 		r.Notes = append(r.Notes, "retention has removed records, so consumers may have keys that cannot be seen here")
 	}
-	if v.capture.placeholders {
+	if v.capture.placeholders && slices.ContainsFunc(c.table.columns, func(a attribute) bool { return c.table.types.holdsAnything(a.TypeOID) }) {
 		excuse(&r.Stale, "rows differ from their records, which may hold placeholders")
 	}
 	if n := v.pos.Notes.byName[name]; v.capture.archive && (v.pos.LSN == 0 || n != nil && n.Archived) {
