@@ -188,3 +188,20 @@ func TestVerdictOfARefusal(t *testing.T) {
 	assert.False(t, retry)
 	assert.Equal(t, "AUTH/authorization FATAL (kafka_29 at orders)", classify.Classify(err).String())
 }
+
+func wrapProducer(brokers []string, cfg *sarama.Config) (*producer.Sender, error) {
+	async, err := sarama.NewAsyncProducer(brokers, cfg) // cfg starts from producer.NewConfig
+	if err != nil {
+		return nil, err
+	}
+	return producer.NewNonTransactionalSender(async, cfg)
+}
+
+func TestOwnProducerIsWrapped(t *testing.T) {
+	k := newKafka(t)
+	sender, err := wrapProducer(k.brokers, producer.NewConfig())
+	require.NoError(t, err)
+	require.NoError(t, sender.Send(t.Context(), producer.Record{Topic: "orders"}))
+	require.NoError(t, sender.Close(t.Context()))
+	assert.Equal(t, 1, k.count("orders"))
+}
