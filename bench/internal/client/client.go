@@ -4,11 +4,15 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// Partitions is how many partitions every topic has.
+// Partitions is how many partitions a topic has, unless its Config says otherwise.
 const Partitions = 12
 
 // Name names a contestant.
@@ -42,6 +46,36 @@ type Config struct {
 	BarrierRecords int
 	// SlowReplies says that the broker's replies are delayed.
 	SlowReplies bool
+
+	// Only pawl and franz-go take the rest.
+	TopicPartitions int32
+	Zstd, Headers   bool
+	// Secure asks for TLS, with the certificates in RootPEM and LeafPEM.
+	Secure           bool
+	RootPEM, LeafPEM []byte
+}
+
+// headers are what each record has if Config.Headers is set.
+var headers = []kgo.RecordHeader{{Key: "source", Value: []byte("orders")}, {Key: "traceparent", Value: make([]byte, 55)}}
+
+// tls returns nil unless c is Secure.
+func (c *Config) tls() *tls.Config {
+	if !c.Secure {
+		return nil
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(c.RootPEM)
+	leaf, _ := tls.X509KeyPair(c.LeafPEM, c.LeafPEM) // without it the handshake fails
+	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{leaf}, MinVersion: tls.VersionTLS12}
+}
+
+// franzOptions are for franz-go, with pawl or without.
+func (c *Config) franzOptions() []kgo.Opt {
+	codec := kgo.NoCompression()
+	if c.Zstd {
+		codec = kgo.ZstdCompression()
+	}
+	return []kgo.Opt{kgo.ProducerBatchCompression(codec), kgo.DialTLSConfig(c.tls())}
 }
 
 // Client sends records to one topic.

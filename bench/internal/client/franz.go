@@ -19,7 +19,7 @@ type rawFranz struct {
 
 func openFranz(cfg Config, tuned bool) (Client, error) {
 	// Idempotence, acks=all and the Java client's key placement are its defaults.
-	opts := []kgo.Opt{kgo.SeedBrokers(cfg.Brokers...), kgo.ProducerBatchCompression(kgo.NoCompression())}
+	opts := append(cfg.franzOptions(), kgo.SeedBrokers(cfg.Brokers...))
 	if tuned && !cfg.SlowReplies && cfg.BarrierRecords == 0 {
 		// A nearby broker needs fewer records in flight, which costs less CPU for
 		// each. The smaller buffer fills sooner than the default linger ends.
@@ -42,6 +42,9 @@ func (f *rawFranz) Send(ctx context.Context, key, value []byte) error {
 	r := f.records.Get().(*kgo.Record)
 	key, value = f.cfg.keep(r.Key, r.Value, key, value)
 	*r = kgo.Record{Topic: f.cfg.Topic, Key: key, Value: value}
+	if f.cfg.Headers {
+		r.Headers = headers
+	}
 	f.client.Produce(ctx, r, f.promise)
 	return nil
 }

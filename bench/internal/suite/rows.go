@@ -31,8 +31,9 @@ const (
 )
 
 var (
-	engines  = []client.Name{client.PawlSarama, client.PawlFranz}
-	everyone = []client.Name{client.PawlSarama, client.Sarama, client.PawlFranz, client.Franz, client.KafkaGo}
+	engines   = []client.Name{client.PawlSarama, client.PawlFranz}
+	everyone  = []client.Name{client.PawlSarama, client.Sarama, client.PawlFranz, client.Franz, client.KafkaGo}
+	withFranz = []client.Name{client.PawlSarama, client.PawlFranz, client.Franz}
 
 	titles = map[client.Name]string{
 		client.PawlSarama: "pawl on sarama", client.PawlFranz: "pawl on franz-go",
@@ -41,7 +42,7 @@ var (
 	}
 	// Rows with a fixed number of records take this many for each second of run
 	// length. It is several buffers' worth, and roughly a second's work.
-	recordsPerSecond = map[client.Name]float64{client.PawlSarama: 250_000, client.PawlFranz: 800_000}
+	recordsPerSecond = map[client.Name]float64{client.PawlSarama: 1_500_000, client.PawlFranz: 2_000_000}
 )
 
 // Rows returns the whole suite, for runs of the given length.
@@ -102,28 +103,53 @@ func checkpointRows(small, counted trial.Spec) []Row {
 			MaxRounds: fewerRounds, Entries: entries(often, everyone...), Comparisons: append(overheads(0, 0), atMost(Barrier, slowerBarriers)...),
 		},
 		{
+			Name: "20ms", Title: "100 B, 20 ms delay, one barrier at the end", Delay: 2 * replyDelay, OnPage: true,
+			MaxRounds: fewerRounds, Entries: entries(small, withFranz...),
+			Comparisons: []Comparison{faster(client.PawlSarama, client.Franz, 0), faster(client.PawlFranz, client.Franz, 0)},
+		},
+		{
 			Name: "every-1s", Title: "100 B, 10 ms delay, a barrier every second", Delay: replyDelay,
 			MaxRounds: fewerRounds, Entries: entries(seldom, everyone...), Comparisons: overheads(0, 0),
 		},
 	}
 }
 
+// target is what pawl on one engine is to reach on Apache Kafka, in multiples of a tuned franz-go. Zero is none.
+type target struct{ rate, cpu, memory float64 }
+
 func kafkaRows(small, large, counted trial.Spec) []Row {
-	row := func(name, title string, s trial.Spec) Row {
-		comparisons := append(overheads(nearlyAsFast, nearlyAsFast), atMost(Memory, littleMoreMemory)...)
-		if s.BarrierRecords > 0 {
-			comparisons = append(overheads(0, 0), atMost(Barrier, slowerBarriers)...)
+	row := func(name, title string, s trial.Spec, onFranz, onSarama target, contestants ...client.Name) Row {
+		r := Row{Name: "kafka-" + name, Title: "Apache Kafka: " + title, Kafka: true, OnPage: true, MaxRounds: fewerRounds, Entries: entries(s, contestants...)}
+		for i, t := range []target{onSarama, onFranz} {
+			of, to := string(engines[i]), string(client.Franz)
+			r.Comparisons = append(r.Comparisons, faster(engines[i], client.Franz, t.rate),
+				Comparison{Of: of, To: to, Metric: CPU, AtMost: t.cpu}, Comparison{Of: of, To: to, Metric: Memory, AtMost: t.memory})
 		}
-		return Row{
-			Name: "kafka-" + name, Title: "Apache Kafka: " + title, Kafka: true, OnPage: true,
-			MaxRounds: fewerRounds, Entries: entries(s, everyone...), Comparisons: comparisons,
-		}
+		return r
 	}
-	return []Row{
-		withUntunedFranz(row("100b", "100 B, one barrier at the end", small)),
-		withUntunedFranz(row("1k", "1 KiB, one barrier at the end", large)),
-		row("every-1000", "100 B, a barrier per 1,000 records", counted),
+	waiting := counted
+	waiting.PawlWaits = true
+	single := waiting
+	single.BarrierRecords = 1
+	rows := []Row{
+		withUntunedFranz(row("100b", "100 B, one barrier at the end", small, target{2, 0.55, 1.5}, target{1.4, 1.1, 1.5}, everyone...)),
+		withUntunedFranz(row("1k", "1 KiB, one barrier at the end", large, target{1.1, 0.55, 1}, target{0.95, 1.1, 1}, everyone...)),
+		row("wait-1000", "100 B, all wait after each 1,000", waiting, target{1.3, 0.55, 0}, target{1, 1.1, 0}, everyone...),
+		row("wait-1", "100 B, all wait after each record", single, target{rate: 1}, target{rate: 1}, withFranz...),
+		row("every-1000", "100 B, a barrier per 1,000 records", counted, target{}, target{}, everyone...),
 	}
+	vary := func(name, title string, change func(*trial.Spec)) {
+		s := small
+		change(&s)
+		rows = append(rows, row(name, "100 B, "+title, s, target{}, target{}, withFranz...))
+	}
+	vary("zstd", "zstd", func(s *trial.Spec) { s.Zstd = true })
+	vary("tls", "TLS", func(s *trial.Spec) { s.Secure = true })
+	vary("headers", "two headers", func(s *trial.Spec) { s.Headers = true })
+	vary("goroutines", "16 goroutines", func(s *trial.Spec) { s.Goroutines = 16 })
+	vary("1-partition", "1 partition", func(s *trial.Spec) { s.TopicPartitions = 1 })
+	vary("1000-partitions", "1,000 partitions", func(s *trial.Spec) { s.TopicPartitions = 1000 })
+	return rows
 }
 
 func relayRows(length time.Duration) (rows []Row) {

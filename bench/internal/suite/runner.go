@@ -1,6 +1,7 @@
 package suite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -145,7 +146,7 @@ func (r *Runner) runOnce(ctx context.Context, row *Row, s trial.Spec) (_ trial.R
 	s.SlowReplies = row.Delay > 0
 	var control *os.File
 	if row.Kafka {
-		if err := r.kafka.CreateTopic(ctx, kafkatest.Topic{Name: s.Topic, Partitions: client.Partitions}); err != nil {
+		if err := r.kafka.CreateTopic(ctx, kafkatest.Topic{Name: s.Topic, Partitions: cmp.Or(s.TopicPartitions, client.Partitions)}); err != nil {
 			return trial.Result{}, err
 		}
 		defer func() { err = errors.Join(err, r.kafka.DeleteTopic(ctx, s.Topic)) }()
@@ -158,7 +159,11 @@ func (r *Runner) runOnce(ctx context.Context, row *Row, s trial.Spec) (_ trial.R
 		defer func() { err = errors.Join(err, f.stop()) }()
 		s.Brokers, control = []string{f.address}, f.control
 	}
-	result, err := runTrial(ctx, s, r.pawl, control)
+	own := s
+	if s.Secure {
+		own.Brokers, own.RootPEM, own.LeafPEM = r.kafka.Addrs(kafkatest.TLS), r.kafka.Authority().RootPEM, r.kafka.Authority().LeafPEM
+	}
+	result, err := runTrial(ctx, own, r.pawl, control)
 	if err != nil {
 		return trial.Result{}, err
 	}

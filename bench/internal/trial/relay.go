@@ -79,7 +79,7 @@ func runPipeline(ctx context.Context, s Spec, m *meter) error {
 		return err
 	}
 	dial := func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
-		return client.DialPawl(ctx, s.Client, s.Brokers, opts...)
+		return client.DialPawl(ctx, s.Client, s.Config, opts...)
 	}
 	p, err := pipeline.New([]pipeline.Stream{{ID: streamID, Source: source, Destination: s.Topic, Dial: dial, Store: store}},
 		pipeline.WithLogger(slog.New(slog.DiscardHandler)))
@@ -99,7 +99,7 @@ func runPipeline(ctx context.Context, s Spec, m *meter) error {
 func runBare(ctx context.Context, s Spec, m *meter) error {
 	m.start()
 	defer m.stop()
-	sender, err := client.DialPawl(ctx, s.Client, s.Brokers)
+	sender, err := client.DialPawl(ctx, s.Client, s.Config)
 	if err != nil {
 		return err
 	}

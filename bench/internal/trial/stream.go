@@ -49,6 +49,7 @@ func stream(ctx context.Context, s Spec, c client.Client) (sent int64, barriers 
 		defer time.AfterFunc(s.Duration, func() { over.Store(true) }).Stop()
 	}
 	checkpoints := startCheckpoints(ctx, c, s.BarrierEvery)
+	checkpoints.pawlWaits = s.PawlWaits
 
 	goroutines := max(s.Goroutines, 1)
 	counts, errs := make([]int64, goroutines), make([]error, goroutines)
@@ -99,10 +100,11 @@ const maxOpenBarriers = 4096
 // checkpoints times how long each checkpoint takes to become safe. A peer stops
 // sending until then. pawl takes a barrier, for which another goroutine waits.
 type checkpoints struct {
-	client client.Client
-	due    atomic.Bool // set by the clock, if there is an interval
-	every  time.Duration
-	timer  *time.Timer
+	client    client.Client
+	pawlWaits bool
+	due       atomic.Bool // set by the clock, if there is an interval
+	every     time.Duration
+	timer     *time.Timer
 
 	open   chan openBarrier
 	waiter sync.WaitGroup
@@ -136,7 +138,7 @@ func startCheckpoints(ctx context.Context, c client.Client, every time.Duration)
 func (cp *checkpoints) take(ctx context.Context) error {
 	taken := time.Now()
 	var err error
-	if pawl, ok := cp.client.(*client.Pawl); ok {
+	if pawl, ok := cp.client.(*client.Pawl); ok && !cp.pawlWaits {
 		cp.open <- openBarrier{pawl.Barrier(), taken}
 	} else {
 		err = cp.client.Flush(ctx)

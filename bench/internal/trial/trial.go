@@ -43,6 +43,8 @@ type Spec struct {
 	// Goroutines is 1 if zero. More than one rule out barriers before the end.
 	Goroutines   int
 	BarrierEvery time.Duration
+	// PawlWaits has pawl stop sending at each checkpoint, as the peers must.
+	PawlWaits bool
 
 	Outage         broker.State
 	File, StateDir string // of a relay
