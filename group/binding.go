@@ -119,7 +119,7 @@ func (s *session) bindOffsets(starts []offset, before map[partition]storedOffset
 	// A rebalance must not come between the steps, and the other member's start often causes one.
 	ctx, cancel := context.WithTimeout(s.connCtx, s.drainTimeout())
 	defer cancel()
-	if err := s.coordinator.commit(ctx, s.membership, starts, s.bindingOf); err != nil {
+	if err := s.coordinator.commit(ctx, s.membership, starts, s.bindingOf); err != nil || s.destination == nil {
 		return err
 	}
 	if _, err := s.fetchOffsets(ctx, everyPartition); !errors.Is(err, ErrOtherDestination) {

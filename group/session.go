@@ -44,6 +44,7 @@ type session struct {
 
 	topics     []string
 	bindings   map[string]offsetmeta.Binding // by topic; set before anything is read
+	starts     []offset                      // what Setup has committed; under claims
 	partitions []partition
 	// next has, for each partition, an offset below which every send has returned.
 	next       map[partition]*atomic.Int64
@@ -82,6 +83,8 @@ func (s *session) Setup(native sarama.ConsumerGroupSession) error {
 			s.inProgress[p] = new(atomic.Int64)
 		}
 	}
+	s.claims.RLock() // the drain must see what this commits
+	defer s.claims.RUnlock()
 	s.latest.Store(s)
 	s.stalls.endOld()
 	go s.markAndDrain()
@@ -132,6 +135,7 @@ func (s *session) markAndDrain() {
 	s.claims.Lock()
 	defer s.claims.Unlock()
 	s.drain()
+	s.withdrawSender()
 }
 
 // drain returns when the session's last position is committed, or cannot be.

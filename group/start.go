@@ -44,14 +44,12 @@ func (s *session) commitStartOffsets(native sarama.ConsumerGroupSession) error {
 		return err
 	}
 	s.keepFirstPartitions(stored)
+	if err := s.fenceSenders(stored); err != nil {
+		return err
+	}
 	starts, resets, err := s.chooseStarts(stored)
 	if err == nil && len(starts) > 0 {
-		if s.destination != nil {
-			err = s.bindOffsets(starts, stored, everyPartition)
-		} else {
-			err = s.coordinator.commit(s.readCtx, s.membership, starts, s.bindingOf)
-		}
-		if err != nil {
+		if err = s.bindOffsets(starts, stored, everyPartition); err != nil {
 			err = fmt.Errorf("committing its first offsets: %w", err)
 		}
 	}
@@ -62,6 +60,7 @@ func (s *session) commitStartOffsets(native sarama.ConsumerGroupSession) error {
 	case err != nil:
 		return err
 	}
+	s.starts = starts
 	for _, r := range resets {
 		s.log.Warn("reset an offset that "+r.reason, "partition", r.String(), "from", stored[r.partition].next, "to", r.next)
 	}
@@ -127,8 +126,8 @@ func (s *session) chooseStarts(stored map[partition]storedOffset) (starts []offs
 		}
 	}
 	for _, p := range known {
-		if stored[p].Destination != s.bindings[p.topic].Destination && !slices.Contains(outside, p) {
-			starts = append(starts, offset{p, stored[p].next}) // the same offset, now under our destination
+		if ours := s.bindingOf(p); (stored[p].Destination != ours.Destination || ours.Senders != "") && !slices.Contains(outside, p) {
+			starts = append(starts, offset{p, stored[p].next}) // the same offset, now under our destination and our sender
 		}
 	}
 	return starts, resets, nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/internal/stream/search"
 	"github.com/pawl/pawl/internal/usercode"
@@ -24,10 +25,11 @@ var errOutputClosed = fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("closed", er
 // attempt holds what one run of the source needs, and carries out the machine's actions on it.
 // Its methods run on the runner's goroutine, apart from what they hand to start.
 type attempt struct {
-	runner *runner
-	link   *link
-	guard  *writeGuard
-	out    *Output // nil until Read
+	runner  *runner
+	link    *link
+	guard   *writeGuard
+	out     *Output       // nil until Read
+	senders fence.Senders // the runner's, at Read
 
 	streamCtx   context.Context
 	stopReading context.CancelFunc
@@ -93,8 +95,8 @@ func (a *attempt) read(do lifecycle.Read) {
 	ctx, stop := context.WithCancel(a.streamCtx)
 	a.stopReading, a.plan = stop, do.Plan
 	out := newOutput(a, do)
-	a.out, a.link.senders = out, a.runner.stored
-	a.link.senders.Apply(a.link.sender().Fence)
+	a.out, a.senders = out, a.runner.senders
+	a.link.fence(a.runner.stored)
 	if out.search != nil {
 		a.start(out.search.run)
 	}
@@ -174,7 +176,7 @@ func (a *attempt) dispose() lifecycle.Disposed {
 	}
 	disposed := lifecycle.Disposed{
 		Handled: a.out.handled.Load(), Marked: a.out.marked.Load(), Plan: a.plan, HandlerStuck: len(a.runner.handlerTurn) > 0,
-		InDoubt: a.link.inDoubt, Acknowledged: !a.link.searching.Load() && a.link.sender().Stats().Acknowledged > 0,
+		InDoubt: a.link.inDoubt(), Acknowledged: !a.link.searching.Load() && a.link.sender().Stats().Acknowledged > 0,
 	}
 	if a.out.search != nil {
 		disposed.Plan = a.out.search.plan()

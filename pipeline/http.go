@@ -81,7 +81,6 @@ type (
 		Holding            *bool                `json:"holding,omitempty"`
 		Holder             string               `json:"holder,omitempty"`
 		Epoch              uint64               `json:"epoch,omitempty"`
-		Isolated           bool                 `json:"isolated,omitempty"`
 		Source             sourceJSON           `json:"source,omitzero"`
 		Throttled          bool                 `json:"throttled_by_quota,omitempty"`
 		WeakTopics         []producer.WeakTopic `json:"weak_topics,omitempty"`
@@ -129,7 +128,7 @@ func toJSON(st Status) streamJSON {
 		Stream: st.Stream, State: st.State, Position: st.Position,
 		Acknowledged: st.Sender.Acknowledged, PendingRecords: st.Sender.PendingRecords, PendingBytes: st.Sender.PendingBytes,
 		AcknowledgedBytes: st.Traffic.Bytes, DeadLetters: st.DeadLetters, Restarts: st.Restarts, RestartsLeft: st.RestartsLeft, Failing: st.Failing,
-		Throttled: st.Sender.Throttled, Isolated: st.Isolated, WeakTopics: st.WeakTopics,
+		Throttled: st.Sender.Throttled, WeakTopics: st.WeakTopics,
 		Source: sourceJSON{
 			Waiting: st.Source.Waiting, LagBytes: st.Source.LagBytes, LagRecords: st.Source.LagRecords, LagSeconds: st.Source.Lag.Seconds(),
 			RetainedBytes: st.Source.RetainedBytes, SnapshotRows: st.Source.SnapshotRows, SnapshotTablesLeft: st.Source.SnapshotTablesLeft,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -78,8 +79,10 @@ type link struct {
 	root     *producer.Sender
 	rootOpts []producer.Option
 	release  func()
-	senders  fence.Log // whose other writers each sender fences
-	inDoubt  bool      // a sender that was replaced may have a request in the network
+
+	fencing sync.Mutex
+	fenced  fence.Log   // whose writers each sender fences
+	doubted atomic.Bool // a sender that was replaced may have a request in the network
 
 	present atomic.Pointer[producer.Sender]
 	// searching says that records go through a search. It is cleared under the search's lock.
@@ -108,8 +111,8 @@ func (l *link) dial(waiting context.Context) error {
 	if err != nil {
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
 	}
-	l.senders.Apply(s.Fence)
 	l.present.Store(s)
+	l.fence(fence.Log{})
 	l.attempt.runner.status.showSender(s)
 	if err := l.identify(waiting); err != nil {
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
@@ -197,10 +200,20 @@ func (l *link) identify(ctx context.Context) error {
 
 func (l *link) cut() { cutSender(l.sender()) }
 
+// fence has the present sender and all later ones fence the writers in more too.
+func (l *link) fence(more fence.Log) {
+	l.fencing.Lock()
+	defer l.fencing.Unlock()
+	l.fenced = l.fenced.Merge(more)
+	l.fenced.Apply(l.sender().Fence)
+}
+
+func (l *link) inDoubt() bool { return l.doubted.Load() || l.sender().InDoubt() }
+
 // redial replaces a sender that has latched.
 func (l *link) redial(waiting context.Context) error {
 	l.cut()
-	l.inDoubt = l.inDoubt || l.sender().InDoubt()
+	l.doubted.Store(l.inDoubt())
 	return l.dial(waiting)
 }
 
@@ -208,7 +221,6 @@ func (l *link) redial(waiting context.Context) error {
 func (l *link) close() {
 	if s := l.sender(); s != nil {
 		cutSender(s)
-		l.inDoubt = l.inDoubt || s.InDoubt()
 		l.attempt.runner.status.showSender(nil)
 	}
 	if l.release != nil {

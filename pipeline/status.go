@@ -66,8 +66,6 @@ type Status struct {
 	Holding bool
 	Holder  string
 	Epoch   uint64
-	// Isolated is always false, since no stream has to leave its shared sender.
-	Isolated bool
 
 	Source SourceStatus
 }

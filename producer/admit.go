@@ -39,12 +39,12 @@ func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) (*route, 
 		}
 		return nil, nil
 	}
-	if s.settings.durableOnly {
+	if route = s.route(r.Topic); s.settings.durableOnly {
 		if err := s.awaitDurable(ctx, r.Topic); err != nil {
 			return nil, err
 		}
 	}
-	return s.route(r.Topic), s.checkForTopic(ctx, r)
+	return route, s.checkForTopic(ctx, r)
 }
 
 // undecided reports whether admit would have to wait for the topic's settings, and asks for them.

@@ -29,7 +29,7 @@ import (
 var (
 	seed      = flag.Uint64("seed", 0, "seed of the schedule; 0 picks one")
 	records   = flag.Int64("records", 400_000, "least number of records, over all streams")
-	faults    = flag.Int("faults", 36, "number of faults")
+	faults    = flag.Int("faults", 40, "number of faults")
 	duration  = flag.Duration("duration", 2*roundTime, "time to spread the records and faults over; slow recoveries add to it")
 	recovery  = flag.Duration("recovery", time.Minute, "how soon after a round's last fault each stream must be delivering again")
 	pipelines = flag.String("pipeline", "relay,standby,mirror,cdc", "kinds of pipeline to run, side by side")
@@ -268,6 +268,7 @@ func (r *run) audit() {
 		assert.Zero(r, s.result.Pending, "never sent by %s", s.name)
 		assert.Zero(r, s.result.Late, "written after their checkpoint by %s", s.name)
 		assert.Zero(r, s.result.Unexpected, "made up by %s", s.name)
+		assert.Zero(r, s.result.Altered, "with another key in %s", s.name)
 		assert.Zero(r, s.result.Overtaken, "out of order in %s", s.name)
 		assert.Zero(r, s.result.Stale, "keys with an old value in %s", s.name)
 		assert.Zero(r, s.result.Rewinds, "checkpoints of %s that went back", s.name)

@@ -37,6 +37,14 @@ func (r *run) inflict(f fault) (hit string) {
 	case slowLinks:
 		r.cluster.LimitLinks(slowRate())
 		r.undo = append(r.undo, func() { r.cluster.LimitLinks(0) })
+	case lateRequests:
+		deliver := r.cluster.DelayWrites(1500 * time.Millisecond) // longer than the pauses of the feeds
+		r.undo = append(r.undo, func() { r.Log(deliver(), "late requests were answered") })
+		for _, s := range r.streams {
+			if s.killable {
+				s.launch(s.victim(f.choice)) // so that a replay overtakes them
+			}
+		}
 	case killProcess:
 		killable := slices.DeleteFunc(slices.Clone(r.streams), func(s *stream) bool { return !s.killable })
 		s = killable[f.target%len(killable)]

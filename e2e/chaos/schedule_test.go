@@ -22,6 +22,7 @@ const (
 	cutSockets    kind = "connection cut"
 	quota         kind = "quota"
 	slowLinks     kind = "slow link"
+	lateRequests  kind = "late requests" // they are caught, and arrive after the round's other faults
 	killProcess   kind = "process kill"
 	freezeProcess kind = "process freeze"
 	crashStore    kind = "store outage"
@@ -30,7 +31,7 @@ const (
 )
 
 var kinds = []kind{
-	killBroker, freezeBroker, moveLeaders, cutSockets, quota, slowLinks,
+	killBroker, freezeBroker, moveLeaders, cutSockets, quota, slowLinks, lateRequests,
 	killProcess, freezeProcess, crashStore, stallStores, crashDatabase,
 }
 
@@ -48,7 +49,7 @@ type round []fault
 
 const (
 	roundTime  = 30 * time.Second // for a round's faults and the recovery from them
-	leastRound = 9                // faults: two rounds of this size have every kind
+	leastRound = 10               // faults: two rounds of this size have every kind
 )
 
 // plan returns rounds with so many faults in all, which take about span.
@@ -64,7 +65,7 @@ func plan(seed uint64, faults, streams int, span time.Duration) []round {
 		size := faults / (len(rounds) - i)
 		faults -= size
 
-		r := round{next(freezeBroker), next(store())}
+		r := round{next(freezeBroker), next(store()), next(lateRequests)}
 		if i%3 == 1 { // no oftener, since starting a broker takes both cores of a small machine
 			r[0].kind = killBroker
 		}

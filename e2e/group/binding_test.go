@@ -161,7 +161,8 @@ func TestOffsetsWithoutABindingAreAdopted(t *testing.T) {
 	stored, err := admin.FetchOffsets(t.Context(), groupID)
 	require.NoError(t, err)
 	id := w.TopicInfo(input).TopicID
-	assert.JSONEq(t, `{"pawl":1,"topic_id":"`+base64.RawURLEncoding.EncodeToString(id[:])+`","destination":"out"}`, stored[input][2].Metadata, "a stored format")
+	assert.JSONEq(t, `{"pawl":1,"topic_id":"`+base64.RawURLEncoding.EncodeToString(id[:])+`","destination":"out","senders":"{\"cluster\":\"kfake\"}"}`,
+		stored[input][2].Metadata, "a stored format")
 }
 
 // recreate replaces the input by a topic with n messages in each partition.

@@ -44,6 +44,7 @@ func TestMain(m *testing.M) {
 
 // world is a cluster with the three topics.
 type world struct {
+	begun bool
 	*testing.T
 	*kfake.Cluster
 	addrs   []string
@@ -123,6 +124,17 @@ func (w *world) found(topic string) map[string]int {
 	return counts
 }
 
+// foundAfterAFence requires the values of want, and at most one duplicate for each partition.
+func (w *world) foundAfterAFence(topic string, want map[string]int) {
+	w.Helper()
+	found, duplicates := w.found(topic), 0
+	for value, count := range found {
+		found[value], duplicates = 1, duplicates+count-1
+	}
+	require.Equal(w, want, found)
+	require.LessOrEqual(w, duplicates, partitions)
+}
+
 // committed returns the group's offsets, with 0 for none.
 func (w *world) committed() (offsets [partitions]int64) {
 	if info := w.GroupInfo(groupID); info != nil {
@@ -135,8 +147,9 @@ func (w *world) committed() (offsets [partitions]int64) {
 	return offsets
 }
 
-// begin gives the group offset 0 everywhere, so that joining commits nothing.
+// begin gives the group offset 0 everywhere, and has later faults spare the commit of that offset with which a member joins.
 func (w *world) begin() {
+	w.begun = true
 	var offsets kadm.Offsets
 	for p := range int32(partitions) {
 		offsets.AddOffset(input, p, 0, -1)
@@ -148,7 +161,19 @@ func all(offset int64) [partitions]int64 { return [...]int64{offset, offset, off
 
 // fail answers requests of one kind with code, until the handle is removed.
 func (w *world) fail(key kmsg.Key, topic string, code *kerr.Error, partitions ...int32) *kfake.FaultHandle {
-	return w.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Topic: topic, Partitions: partitions, Err: code, Count: -1})
+	fault := kfake.Fault{Keys: []kmsg.Key{key}, Topic: topic, Partitions: partitions, Err: code, Count: -1}
+	if key == kmsg.OffsetCommit && w.begun {
+		first := map[string]kmsg.Request{} // of each session
+		fault.When = func(r kmsg.Request) bool {
+			commit := r.(*kmsg.OffsetCommitRequest)
+			session := fmt.Sprint(commit.MemberID, commit.Generation)
+			if first[session] == nil {
+				first[session] = r
+			}
+			return first[session] != r
+		}
+	}
+	return w.Fault(fault)
 }
 
 // stall keeps a topic's records unacknowledged, and their sender retrying.

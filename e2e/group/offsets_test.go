@@ -30,7 +30,7 @@ func TestNewestIsChosenOnce(t *testing.T) {
 	m = w.join(s)
 	m.untilAccepted(partitions * 5)
 	m.stop()
-	assert.Equal(t, values(5, 10), w.found(output))
+	w.foundAfterAFence(output, values(5, 10))
 }
 
 func TestOldestIsChosenOnce(t *testing.T) {

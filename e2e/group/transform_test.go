@@ -88,7 +88,7 @@ func TestRefusedOutputIsNeverPassed(t *testing.T) {
 
 	denied.Remove()
 	w.join(spec{}).untilCommitted(all(10))
-	assert.Equal(t, values(0, 10), w.found(output))
+	w.foundAfterAFence(output, values(0, 10))
 }
 
 // spoil copies every message but the one at offset 3 of partition 1.

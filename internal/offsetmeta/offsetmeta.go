@@ -18,6 +18,8 @@ type Binding struct {
 	// FirstPartitions is how many partitions the topic had when the group began to read it. Only a
 	// group that starts at the newest record notes it, to tell the partitions that are added later.
 	FirstPartitions int `json:"first_partitions,omitempty"`
+	// Senders is the note of pipeline.Output.FenceSenders.
+	Senders string `json:"senders,omitempty"`
 }
 
 // Parse returns the binding in an offset's metadata. Of a newer format, only the number is reliable.

@@ -146,9 +146,6 @@ var Pipeline = append(slices.Clip(Sender),
 	gauge("pawl_epoch", "The stream's epoch, which rises with each takeover.", func(st *status, emit emit) {
 		emit(float64(st.Epoch))
 	}),
-	gauge("pawl_isolated", "1 while a stream has left its shared sender for one of its own.", func(st *status, emit emit) {
-		emit(one(st.Isolated))
-	}),
 	gauge("pawl_source_waiting", "1 while the source cannot read, and waits.", func(st *status, emit emit) {
 		emit(one(st.Source.Waiting != ""))
 	}),

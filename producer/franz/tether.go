@@ -24,7 +24,7 @@ type tether struct {
 // and a client that is made only to read them all would run the caller's hooks. But franz-go refuses a
 // dialer beside TLS, which shows the options that set either. A client with just that one is harmless.
 func newTether(life context.Context, gate *dialer.Gate, theirs []kgo.Opt) (*tether, error) {
-	t := &tether{dialer: dialer.Dialer{Life: life, Gate: gate, Report: func(error) {}}}
+	t := &tether{dialer: dialer.Dialer{Life: life, Gate: gate}}
 	anyDialer := kgo.Dialer(t.dialer.DialContext)
 	for _, opt := range theirs {
 		isDialer, isTLS := kgo.ValidateOpts(opt, kgo.DialTLS()) != nil, kgo.ValidateOpts(opt, anyDialer) != nil

@@ -24,8 +24,6 @@ type DialFunc func(ctx context.Context, network, address string) (net.Conn, erro
 type Dialer struct {
 	Life context.Context
 	Open DialFunc
-	// Report hears of connections that fail while Life lasts.
-	Report func(error)
 	// Gate, if set, stands between the client and every connection. Open must then do any TLS.
 	Gate *Gate
 }
@@ -80,9 +78,6 @@ func socket(c net.Conn) net.Conn {
 func (d *Dialer) failed(err error) error {
 	if d.Life.Err() != nil {
 		return ErrAborted
-	}
-	if !errors.Is(err, net.ErrClosed) && !errors.Is(err, context.Canceled) {
-		d.Report(err)
 	}
 	return err
 }

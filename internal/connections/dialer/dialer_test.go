@@ -22,7 +22,6 @@ type pipeDialer struct {
 	Dialer
 	near, far net.Conn
 	end       context.CancelFunc
-	reported  []error
 }
 
 func newPipeDialer(t *testing.T) *pipeDialer {
@@ -30,7 +29,6 @@ func newPipeDialer(t *testing.T) *pipeDialer {
 	d.near, d.far = net.Pipe()
 	d.Life, d.end = context.WithCancel(t.Context())
 	d.Open = func(context.Context, string, string) (net.Conn, error) { return d.near, nil }
-	d.Report = func(err error) { d.reported = append(d.reported, err) }
 	return d
 }
 
@@ -52,7 +50,6 @@ func TestEndOfLifeCutsConnectionsAndRefusesNewOnes(t *testing.T) {
 		assert.ErrorIs(t, err, ErrAborted)
 		_, err = d.Dial("tcp", "broker")
 		assert.ErrorIs(t, err, ErrAborted)
-		assert.Empty(t, d.reported)
 		d.requireClosed(t)
 	})
 }
@@ -103,7 +100,7 @@ func TestConnectionsEndWithAReset(t *testing.T) {
 	}
 }
 
-func TestTimeoutIsReportedAndClosesTheConnection(t *testing.T) {
+func TestTimeoutClosesTheConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newPipeDialer(t)
 		conn, err := d.Dial("tcp", "broker")
@@ -112,7 +109,6 @@ func TestTimeoutIsReportedAndClosesTheConnection(t *testing.T) {
 
 		_, err = conn.Read(make([]byte, 1))
 		assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
-		assert.Equal(t, []error{err}, d.reported)
 		d.requireClosed(t)
 	})
 }

@@ -10,13 +10,7 @@ import (
 const MissingTopicTimeout = 10 * time.Second
 
 // MissingTopic times an unbroken run of answers that a topic does not exist.
-type MissingTopic struct {
-	// Gap, if not zero, is a silence that ends the run. It is for a client that says
-	// nothing once it has found the topic.
-	Gap time.Duration
-
-	first, last time.Time
-}
+type MissingTopic struct{ first time.Time }
 
 // Observe takes the brokers' answer err, and whether it says that the topic is
 // missing. It returns the failure once the run has lasted for MissingTopicTimeout.
@@ -26,10 +20,10 @@ func (m *MissingTopic) Observe(err error, missing bool) error {
 	case !missing:
 		m.first = time.Time{}
 		return nil
-	case m.first.IsZero(), m.Gap > 0 && now.Sub(m.last) > m.Gap:
+	case m.first.IsZero():
 		m.first = now
 	}
-	if m.last = now; now.Sub(m.first) < MissingTopicTimeout {
+	if now.Sub(m.first) < MissingTopicTimeout {
 		return nil
 	}
 	return fmt.Errorf("%w; the topic has been missing for %v: create it, or check its name", err, MissingTopicTimeout)

@@ -50,7 +50,8 @@ func (e explained) Is(target error) bool { return errors.Is(e.cause, target) }
 // the brokers show one. The result is FATAL only if no address can ever work: one that
 // is merely down may be the right one.
 func (c Client) Explain(ctx context.Context, brokers []string, err error) error {
-	if err == nil || ctx.Err() != nil || classify.Classify(err).Disposition == classify.Fatal {
+	const unsupportedVersion = "kafka_35" // as a controller says of a broker's requests
+	if v := classify.Classify(err); err == nil || ctx.Err() != nil || v.Disposition == classify.Fatal && v.Code != unsupportedVersion {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -141,7 +142,7 @@ func (c Client) ask(ctx context.Context, address string, secure *tls.Config, que
 	if secure != nil {
 		open = dialer.WithTLS(open, secure, timeout)
 	}
-	conn, err := (&dialer.Dialer{Life: ctx, Open: open, Report: func(error) {}}).Dial("tcp", address)
+	conn, err := (&dialer.Dialer{Life: ctx, Open: open}).Dial("tcp", address)
 	if err != nil {
 		return err
 	}

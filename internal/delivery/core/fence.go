@@ -32,7 +32,9 @@ func (c *Core) Fence(f *Flow, id int64, round int) {
 		return
 	}
 	fence := batch.Producer{ID: id, Epoch: int16(min(lastOwnEpoch+max(round, 1), math.MaxInt16))} //nolint:gosec // bounded
-	if !slices.Contains(f.fences, fence) {
+	if i := slices.IndexFunc(f.fences, func(other batch.Producer) bool { return other.ID == id }); i >= 0 {
+		f.fences[i].Epoch = max(f.fences[i].Epoch, fence.Epoch)
+	} else {
 		f.fences = append(f.fences, fence)
 	}
 }

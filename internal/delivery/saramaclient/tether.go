@@ -27,7 +27,7 @@ func tether(life context.Context, cfg *sarama.Config) *dialer.Dialer {
 			open = d.DialContext
 		}
 	}
-	tethered := &dialer.Dialer{Life: life, Open: open, Report: func(error) {}}
+	tethered := &dialer.Dialer{Life: life, Open: open}
 	cfg.Net.Proxy.Enable, cfg.Net.Proxy.Dialer = true, tethered
 	if theirs := cfg.Net.SASL.TokenProvider; theirs != nil {
 		credentials := &dialer.Credentials{MaxPause: cfg.Net.DialTimeout / 2}

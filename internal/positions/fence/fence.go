@@ -4,6 +4,7 @@
 package fence
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -94,6 +95,20 @@ func (l Log) Close(s Senders, finished bool) Log {
 	})
 	if len(l.Writers) == 0 {
 		l.Writers = nil
+	}
+	return l
+}
+
+// Merge returns a log with the writers of both.
+func (l Log) Merge(other Log) Log {
+	l.Cluster, l.Writers = cmp.Or(l.Cluster, other.Cluster), slices.Clone(l.Writers)
+	for _, w := range other.Writers {
+		switch i := slices.IndexFunc(l.Writers, func(known Writer) bool { return known.ProducerID == w.ProducerID }); {
+		case i < 0:
+			l.Writers = append(l.Writers, w)
+		case w.Round > l.Writers[i].Round:
+			l.Writers[i] = w
+		}
 	}
 	return l
 }

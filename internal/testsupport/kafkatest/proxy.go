@@ -25,6 +25,8 @@ type proxy struct {
 	wg       sync.WaitGroup
 	rate     atomic.Int64 // bytes a second towards the broker, or 0 for any
 
+	hold atomic.Pointer[hold] // set while Produce requests are held
+
 	mu     sync.Mutex
 	links  map[*net.TCPConn]context.CancelFunc // by the client's connection
 	freeAt time.Time                           // when the link will have carried what it was given
@@ -69,15 +71,20 @@ func (p *proxy) forward(ctx context.Context, client *net.TCPConn) {
 	if err != nil {
 		return
 	}
-	defer func() { _ = broker.Close() }()
-	pump := func(to *net.TCPConn, from io.Reader) {
-		if _, err := io.Copy(to, from); errors.Is(err, syscall.ECONNRESET) {
+	late := &lateLink{proxy: p, broker: broker}
+	defer func() {
+		if !late.keep() {
+			_ = broker.Close()
+		}
+	}()
+	pump := func(to *net.TCPConn, through io.Writer, from io.Reader) {
+		if _, err := io.Copy(through, from); errors.Is(err, syscall.ECONNRESET) {
 			_ = to.SetLinger(0) // pass the reset on, as a network would
 		}
 		end()
 	}
-	p.wg.Go(func() { pump(broker, limited{ctx, p, client}) })
-	p.wg.Go(func() { pump(client, broker) })
+	p.wg.Go(func() { pump(broker, late, limited{ctx, p, client}) })
+	p.wg.Go(func() { pump(client, client, broker) })
 	<-ctx.Done()
 }
 

@@ -5,6 +5,7 @@ package pawltest
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"math"
 
@@ -28,6 +29,8 @@ type Result struct {
 	// Late counts the records that were written only after a checkpoint had been
 	// seen to cover them. A crash in between would have lost them.
 	Late int64
+	// Altered counts the records that have a value of the source's under another key. Any other value is Unexpected.
+	Altered int64
 	// OldAnswers describes each sample of a group's offsets that was behind the one
 	// before. If there are no Rewinds, it was only the broker that was out of date.
 	OldAnswers []string
@@ -43,6 +46,7 @@ type Tally struct {
 	checkpoints int
 	ahead       map[int32][]sample // those that may cover records yet to be added
 	due         []int64            // by number: the Unix millisecond by which it had to be written
+	keys        []uint32           // by number: a checksum of its key
 }
 
 // NewTally takes the history as it is now.
@@ -66,8 +70,9 @@ func (t *Tally) Sent(r audit.Record) error {
 		return err
 	}
 	for int64(len(t.due)) <= n {
-		t.due = append(t.due, math.MaxInt64)
+		t.due, t.keys = append(t.due, math.MaxInt64), append(t.keys, 0)
 	}
+	t.keys[n] = crc32.ChecksumIEEE(r.Key)
 	ahead := t.ahead[r.Partition]
 	for len(ahead) > 0 && ahead[0].position < r.Position {
 		ahead = ahead[1:]
@@ -81,13 +86,17 @@ func (t *Tally) Sent(r audit.Record) error {
 // Judge reads an [OutputTopic], once every record of the source has been added.
 func (t *Tally) Judge(ctx context.Context, c *kafkatest.Cluster, topic string) (Result, error) {
 	found, inTime := make([]bool, len(t.due)), make([]bool, len(t.due))
+	var altered int64
 	err := c.ReadTopic(ctx, topic, func(r *kgo.Record) error {
 		if n, err := numberOf(r.Value); err == nil && 0 <= n && n < int64(len(t.due)) { // else the audit reports it
 			found[n], inTime[n] = true, inTime[n] || r.Timestamp.UnixMilli() <= t.due[n]
+			if crc32.ChecksumIEEE(r.Key) != t.keys[n] {
+				altered++
+			}
 		}
 		return t.audit.Found(audit.Record{ID: r.Value, Key: r.Key, Partition: r.Partition, Position: r.Offset})
 	})
-	result := Result{Report: t.audit.Report(), Checkpoints: t.checkpoints}
+	result := Result{Report: t.audit.Report(), Checkpoints: t.checkpoints, Altered: altered}
 	for n := range found {
 		if found[n] && !inTime[n] {
 			result.Late++

@@ -1,0 +1,75 @@
+package fence
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+var start = time.Unix(1_000_000, 0)
+
+// open has a new process's sender take l, and returns the rounds in which it fences others.
+func open(t *testing.T, l *Log, id int64, after time.Duration) (*Senders, map[int64]int) {
+	var s Senders
+	s.Dialled("west", id)
+	var err error
+	*l, err = l.Open(s, start.Add(after))
+	require.NoError(t, err)
+	fenced := map[int64]int{}
+	l.Apply(func(id int64, round int) { fenced[id] = round })
+	return &s, fenced
+}
+
+func TestOnlyAnUncleanEndIsFencedAndEachSuccessorGoesHigher(t *testing.T) {
+	var l Log
+	s, _ := open(t, &l, 0, 0)
+	s.Ended(false)
+	l = l.Close(*s, false)
+	s, fenced := open(t, &l, 1, 0)
+	assert.Empty(t, fenced)
+
+	s.Ended(true)
+	l = l.Close(*s, false)
+	s, fenced = open(t, &l, 2, 24*time.Hour)
+	assert.Equal(t, map[int64]int{1: 1}, fenced, "however long ago it ended")
+
+	s.Ended(false)
+	l = l.Close(*s, false)
+	_, fenced = open(t, &l, 3, 24*time.Hour+time.Minute)
+	assert.Equal(t, map[int64]int{1: 2}, fenced, "the last may have stopped before its replay reached every partition")
+
+	s, fenced = open(t, &l, 4, 25*time.Hour)
+	assert.Equal(t, map[int64]int{3: 1}, fenced)
+	s.Ended(false)
+	assert.Equal(t, Log{Cluster: "west"}, l.Close(*s, true))
+}
+
+func TestCrashLoopIsBounded(t *testing.T) {
+	var l Log
+	var fenced map[int64]int
+	for id := range int64(100) {
+		_, fenced = open(t, &l, id, 0)
+	}
+	assert.Len(t, fenced, MaxWriters)
+	assert.Contains(t, fenced, int64(98))
+}
+
+func TestIDsAreNeverCarriedToAnotherCluster(t *testing.T) {
+	l := Log{Cluster: "east", Writers: []Writer{{ProducerID: 5}}}
+	var s Senders
+	s.Dialled("west", 6)
+	_, err := l.Open(s, start)
+	require.ErrorContains(t, err, "another cluster")
+
+	l.Reset = true
+	_, fenced := open(t, &l, 6, 0)
+	assert.Empty(t, fenced)
+	assert.Equal(t, Log{Cluster: "west", Writers: []Writer{{ProducerID: 6}}}, l)
+}
+
+func TestMergeKeepsTheHighestRound(t *testing.T) {
+	a, b := Log{Writers: []Writer{{1, 2, 9}, {2, 0, 0}}}, Log{Cluster: "west", Writers: []Writer{{1, 1, 8}, {2, 1, 7}, {3, 0, 0}}}
+	assert.Equal(t, Log{Cluster: "west", Writers: []Writer{{1, 2, 9}, {2, 1, 7}, {3, 0, 0}}}, a.Merge(b))
+}
