@@ -154,6 +154,22 @@ func TestCoveredStopsAtThePosition(t *testing.T) {
 	})
 }
 
+func TestCoveredFailsIfThePositionsFileWasReplaced(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.expect([]string{"a"})
+		r.Replace(live, "b\n")
+		_, err := filesource.CoveredInAllFiles(r.Context(), r.path, r.position(), func(filesource.Line) error { return nil })
+		assert.ErrorIs(r, err, filesource.ErrChanged)
+	})
+}
+
+func TestLinesWithNULsAreSentAsTheyAreOnlyWithAnyBytes(t *testing.T) {
+	withFile(t, "1\x00A\x00alice\n2\x00B\x00bobby\n", func(r *rig) {
+		r.requireFatal(r.relay(r.Context()), "binary data, or UTF-16 without")
+		r.expect([]string{"1\x00A\x00alice", "2\x00B\x00bobby"}, filesource.WithAnyBytes())
+	})
+}
+
 func TestCoveredInAllFilesHasWhatWasSentAndStillExists(t *testing.T) {
 	inFolder(t, func(r *rig) {
 		r.Add(live+".1", "before the stream\n")

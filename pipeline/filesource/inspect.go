@@ -1,6 +1,7 @@
 package filesource
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -43,10 +44,7 @@ func covered(ctx context.Context, path, position string, all bool, fn func(Line)
 		fnErr = fn(Line{Number: line.ID.Line, Text: line.Text, Position: ids.Format(&line.ID), Path: line.Path})
 		return fnErr
 	})
-	if fnErr != nil {
-		return 0, fnErr
-	}
-	return unread, judge(err)
+	return unread, cmp.Or(fnErr, judge(err))
 }
 
 // ShortPosition returns the part of a position that names its line, without the notes on

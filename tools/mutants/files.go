@@ -2,9 +2,9 @@ package main
 
 var _ = add([]mutant{
 	{
-		"a rotated file of the same size passes for a finished one", "pipeline/filesource/internal/tail/match.go",
-		"(f.stamp == r.stamp || isOpen", "(f.Size == r.Size || isOpen",
-		"./pipeline/filesource/internal/tail", "SameLines|Alike|NoLineIsLost",
+		"a file that was rewritten to the same size passes for unchanged", "pipeline/filesource/internal/tail/match.go",
+		"(f.stamp == r.stamp || intact", "(f.Size == r.Size || intact",
+		"./pipeline/filesource/internal/tail", "SameSize",
 	},
 	{
 		"a truncation with lines unsent is no loss", "pipeline/filesource/internal/tail/plan.go",

@@ -43,18 +43,8 @@ type Place struct {
 type Line struct {
 	Place
 	Text    []byte // without BOM or line ending; valid until the next call
-	Fault   error  // a TooLongError, with no Text
+	Fault   error  // set, with no Text, for a line that is too long to hold in memory
 	NotUTF8 bool   // never set with AnyBytes
-}
-
-// TooLongError is the fault of a line that is too long to hold in memory.
-type TooLongError struct {
-	Start int64 // bytes of input before the line
-	Limit int
-}
-
-func (e TooLongError) Error() string {
-	return fmt.Sprintf("the line is longer than %d bytes, too long to send or to keep; it starts at byte %d", e.Limit, e.Start)
 }
 
 // Config sets what a Scanner accepts.
@@ -261,7 +251,7 @@ func (s *Scanner) checkBlock() {
 // takeTooLong reports a line as soon as it has passed the limit, since its end may
 // never come. Its Place is at the limit, and the rest of it is dropped as it is read.
 func (s *Scanner) takeTooLong() *Line {
-	fault := TooLongError{Start: s.at.Offset, Limit: s.cfg.MaxBytes}
+	fault := fmt.Errorf("the line is longer than %d bytes, too long to send or to keep; it starts at byte %d", s.cfg.MaxBytes, s.at.Offset)
 	s.consume(min(len(s.unread), s.cfg.MaxBytes+s.cfg.MaxBytes%len(s.layout.lf)))
 	s.begun, s.dropping, s.validTo = true, true, 0
 	s.line = Line{Place: Place{s.at.Line + 1, s.at.Offset, s.at.Sum}, Fault: fault}

@@ -143,7 +143,7 @@ func TestEndlessLineIsReportedAtOnceAndInBoundedMemory(t *testing.T) {
 	s := NewScanner(io.LimitReader(endless{}, 20<<20), testConfig)
 	line, err := s.Next(false)
 	require.NoError(t, err)
-	assert.Equal(t, TooLongError{Limit: 1 << 20}, line.Fault)
+	require.ErrorContains(t, line.Fault, "longer than 1048576 bytes")
 	assert.LessOrEqual(t, len(s.buf), testConfig.MaxBytes+bufferSize)
 	_, err = s.Next(false)
 	require.ErrorIs(t, err, io.EOF)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 
 	"golang.org/x/text/encoding/unicode"
 )
@@ -23,6 +24,8 @@ var (
 		"convert it with iconv, or allow any bytes", ErrUnreadable)
 	errCROnly = fmt.Errorf(`%w: its lines end in CR alone; convert them to LF, for instance with tr '\r' '\n'`, ErrUnreadable)
 )
+
+var holes = regexp.MustCompile(fmt.Sprintf(`\x00{%d,}|\x00+$`, holeInLine))
 
 // signatures are the first bytes of files that people mistake for text.
 var signatures = []struct{ prefix, advice string }{
@@ -92,8 +95,9 @@ func (s *Scanner) checkStart(n int, ended bool) error {
 		}
 	}
 	sample := s.unread[:min(len(s.unread), sampleBytes)]
+	first := sample[:min(len(sample), n+1)]
 	switch {
-	case s.layout.mark == nil && !s.cfg.AnyBytes && (strayNULs(s.unread[:min(n+1, len(s.unread))]) > 1 || strayNULs(sample) >= binaryNULs):
+	case s.layout.mark == nil && !s.cfg.AnyBytes && (strayNULs(first) > 1 || strayNULs(sample) >= binaryNULs):
 		return errBinary
 	case !ended && s.at.Line == 0 && index(s.layout.trimReturns(s.unread[:n]), s.layout.cr) >= 0:
 		return errCROnly
@@ -101,21 +105,8 @@ func (s *Scanner) checkStart(n int, ended bool) error {
 	return nil
 }
 
-// strayNULs counts the NULs between other bytes, in runs that are too short to be holes.
-func strayNULs(b []byte) (count int) {
-	run := 0
-	for _, c := range b {
-		if c == 0 {
-			run++
-			continue
-		}
-		if run < holeInLine {
-			count += run
-		}
-		run = 0
-	}
-	return count
-}
+// strayNULs counts the NULs that are in no hole, and cannot be the start of one.
+func strayNULs(b []byte) int { return bytes.Count(holes.ReplaceAll(b, nil), nuls[:1]) }
 
 func isBlank(text []byte) bool {
 	const dosEndOfFile = "\x1a"

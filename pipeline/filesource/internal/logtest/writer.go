@@ -23,13 +23,14 @@ type Style struct {
 	TouchCompressed bool // the compressor does not keep the time
 	PowerCuts       bool // they leave NULs in the live file, and half-compressed files
 	Header          string
+	Padding         int // after each line, in blank bytes, so that files outgrow what is compared of their start
 	Keep            int // 0 for every file
 }
 
 // RandomStyle returns some use of logrotate, or the way of another rotator.
 func RandomStyle(random *rand.Rand) Style {
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
-	s := Style{Header: pick("", "time,event\n"), PowerCuts: random.IntN(3) == 0}
+	s := Style{Header: pick("", "time,event\n"), PowerCuts: random.IntN(3) == 0, Padding: []int{0, 0, 0, 30_000}[random.IntN(4)]}
 	if random.IntN(3) == 0 {
 		s.Naming, s.Ext, s.TouchCompressed = pick("kubelet", "docker", "log4j2", "logback", "lumberjack", "winston"), pick("", ".gz", ".gz"), true
 		s.DelayCompress = s.Naming == "kubelet"
@@ -88,7 +89,7 @@ func (w *Writer) write(name string) {
 	text := ""
 	for range 1 + w.Random.IntN(3) {
 		w.Written++
-		text += w.Line(w.Written) + "\n"
+		text += w.Line(w.Written) + "\n" + strings.Repeat(strings.Repeat(" ", 999)+"\n", w.Padding/1000)
 	}
 	w.Tell("write up to %d to %s", w.Written, name)
 	cut := w.Random.IntN(len(text))

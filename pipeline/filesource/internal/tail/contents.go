@@ -21,7 +21,7 @@ type facts struct {
 	peeked      bool
 	head, whole *digest
 	damaged     bool
-	copyOf      *reader // has open a file that starts with all of this one
+	copyOf      *reader // had open a file that started with all of this one
 	has         map[digest]bool
 }
 
@@ -154,7 +154,7 @@ func (d *disk) longest(f *entry, prefixes []digest) (longest digest) {
 
 func (d *disk) covers(f, part *entry, onlyHead bool) (covers bool) {
 	k := d.of(part)
-	if part.Size == 0 || f.reader != nil && k.copyOf == f.reader {
+	if part.Size == 0 || f.reader != nil && k.copyOf == f.reader && f.intactTo >= k.whole.Size {
 		return true
 	}
 	var read digest

@@ -3,6 +3,7 @@ package tail
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
 
@@ -41,7 +42,7 @@ func (f *IDFormatter) Format(id *ID) []byte {
 	if f.text != nil && id.Rotations == f.last.Rotations && id.Origin == f.last.Origin &&
 		addDecimal(f.line, id.Line-f.last.Line) && addDecimal(f.offset, id.Offset-f.last.Offset) {
 		f.last.Line, f.last.Offset = id.Line, id.Offset
-		binary.BigEndian.PutUint64(f.sum, hexDigits(id.Sum))
+		hex.Encode(f.sum, binary.BigEndian.AppendUint32(make([]byte, 0, 4), id.Sum))
 		return f.text
 	}
 	f.last, f.text = *id, append(f.text[:0], id.String()...)
@@ -61,15 +62,4 @@ func addDecimal(digits []byte, n int64) bool {
 		digits[i], carry = '0'+byte(carry%10), carry/10
 	}
 	return carry == 0
-}
-
-// hexDigits returns the eight hex digits of n, one in each byte.
-func hexDigits(n uint32) uint64 {
-	const ones = 0x0101010101010101
-	x := uint64(n)
-	x = (x | x<<16) & 0x0000ffff0000ffff
-	x = (x | x<<8) & 0x00ff00ff00ff00ff
-	x = (x | x<<4) & 0x0f0f0f0f0f0f0f0f
-	letters := (x + 6*ones) >> 4 & ones // 1 in each byte that is 10 or more
-	return x + '0'*ones + letters*('a'-'0'-10)
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"slices"
-	"time"
 )
 
 // These read a log beside the stream that sends it, and change nothing.
@@ -32,73 +31,54 @@ func Covered(ctx context.Context, cfg Config, position string, withRotated bool,
 		return 0, err
 	}
 	defer l.close()
-	l.sink = noSink{}
-	rows, err := l.openSent(ctx, withRotated)
-	defer func() {
-		for i := range rows {
-			rows[i].close()
-		}
-	}()
-	for i := 0; i < len(rows) && err == nil; i++ {
-		err = l.replay(&rows[i], fn)
-	}
-	return l.table.Numbered - int64(len(rows)), err
-}
-
-// openSent returns rows for the files from which lines were sent. It opens them all, so that no
-// rotation can disturb their reading. A file that is gone is an error if the stream would stop for it.
-func (l *Log) openSent(ctx context.Context, withRotated bool) (rows []row, err error) {
-	for {
-		if err := l.lookUntilDone(ctx); err != nil {
-			return nil, err
-		}
-		s := step{action: idle}
-		if r := l.table.latest(); r != nil && r.file == nil && (!withRotated || l.table.hasLive || r.Unread > 0) {
-			s = l.table.judgeMissing(slices.IndexFunc(l.table.rows, func(o row) bool { return !o.finished && o.Number == r.Number }), l.files, l.rules, time.Now())
-		}
-		if s.action == lose || s.action == fail {
-			return nil, s.err
-		}
-		if s.action != wait {
-			if rows, err = l.openAll(ctx, withRotated); !errors.Is(err, errMoved) {
-				return rows, err
-			}
-			for i := range rows {
-				rows[i].close()
-			}
-		}
-		if err := l.sleep(ctx, s); err != nil {
-			return nil, err
+	// All the files are opened first, so that no rotation can disturb their reading.
+	for err = errMoved; errors.Is(err, errMoved); {
+		if err = l.lookUntilDone(ctx); err == nil {
+			err = l.openSent(ctx, withRotated)
 		}
 	}
+	left = l.table.Numbered
+	for i := range l.table.rows {
+		if r := &l.table.rows[i]; err == nil && r.reader != nil {
+			left--
+			err = l.replay(r, fn)
+		}
+	}
+	return left, err
 }
 
-func (l *Log) openAll(ctx context.Context, withRotated bool) (rows []row, err error) {
+// openSent leaves open, at their starts, the files from which lines were sent, and no others.
+func (l *Log) openSent(ctx context.Context, withRotated bool) error {
+	l.close()
 	latest := l.table.latest()
-	for i, r := range l.table.rows {
-		if r.file == nil || r.Number == unnumbered || r.LeftOut || !withRotated && &l.table.rows[i] != latest {
+	if r := latest; r != nil && r.file == nil && (!withRotated || r.Unread != 0 || r.Live && l.table.hasLive && !l.table.wasTruncated(r)) {
+		return errGone(r, l.files, l.cfg.Path, false)
+	}
+	for i := range l.table.rows {
+		r := &l.table.rows[i]
+		if r.file == nil || r.Number == unnumbered || r.LeftOut || !withRotated && r != latest {
 			continue
 		}
 		f, err := r.file.open()
 		if err != nil {
-			return rows, err
+			return err
 		}
-		if r.reader = (&reader{file: f}); r.file.packed && !f.compressed { // xz, say
+		r.reader = &reader{file: f}
+		if r.reader.rewind(ctx, l.cfg.Lines); r.file.packed && !f.compressed { // xz, say
 			r.close()
-			continue
 		}
-		if r.reader.rewind(ctx, l.cfg.Lines); r.finished {
-			r.Offset = r.Known.Size
-		}
-		rows = append(rows, r)
 	}
-	return rows, nil
+	return nil
 }
 
 func (l *Log) replay(r *row, fn func(*Line) error) error {
-	for offset := int64(0); offset < r.Offset; {
+	end := r.Offset
+	if r.finished {
+		end = r.Known.Size
+	}
+	for offset := int64(0); offset < end; {
 		line, err := r.reader.scanner.Next(true)
-		if errors.Is(err, io.EOF) || err == nil && line.Offset > r.Offset { // it may have grown since it was sent
+		if errors.Is(err, io.EOF) || err == nil && line.Offset > end { // it may have grown since it was sent
 			break
 		}
 		if err != nil {
@@ -118,7 +98,6 @@ func Before(ctx context.Context, cfg Config, number int64) (string, error) {
 	cfg.Past = Past{}
 	l := newLog(cfg.quietly(), &table{})
 	defer l.close()
-	l.sink = noSink{}
 	if err := l.start(ctx); err != nil {
 		return "", err
 	}
@@ -150,7 +129,6 @@ func Claims(ctx context.Context, cfg Config, position string) (paths []string, e
 		return nil, err
 	}
 	defer l.close()
-	l.sink = noSink{}
 	err = l.lookUntilDone(ctx)
 	for _, r := range l.table.rows {
 		if r.file != nil && !r.LeftOut {

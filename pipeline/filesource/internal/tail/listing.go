@@ -38,6 +38,7 @@ type entry struct {
 	packed   bool    // it is compressed, as far as its name or its reader says
 	wanted   bool    // a set's pattern asks for it
 	reader   *reader // has it open, and may go on in it
+	intactTo int64   // it still has what that reader has read up to here
 }
 
 // listing is a log's files at one moment.

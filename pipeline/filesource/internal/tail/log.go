@@ -100,7 +100,10 @@ func New(cfg Config, position string) (*Log, error) {
 }
 
 func newLog(cfg Config, t *table) *Log {
-	return &Log{cfg: cfg, table: t, active: time.Now(), rules: rules{cfg.Path, cfg.foldersSum(), cfg.Follow, cfg.Set != nil, cfg.RotationWait}}
+	return &Log{
+		cfg: cfg, table: t, sink: noSink{}, active: time.Now(),
+		rules: rules{cfg.Path, cfg.foldersSum(), cfg.Follow, cfg.Set != nil, cfg.RotationWait},
+	}
 }
 
 // Position returns the place after the last line that the sink has taken, or "" before the first look.
@@ -197,7 +200,7 @@ func (l *Log) mayPark(s step, began time.Time) bool {
 		return false
 	case s.action == idle:
 		// A deleted file cannot be opened again, so its writer gets time to finish.
-		return time.Since(began) >= maxPollInterval && set.IsCrowded() && !slices.ContainsFunc(l.table.rows, func(r row) bool {
+		return time.Since(began) >= maxPollInterval && set.IsCrowded() && len(l.files.named()) > 0 && !slices.ContainsFunc(l.table.rows, func(r row) bool {
 			return r.file != nil && r.file.nameless && (r.Partial || time.Since(r.changed) < goneAfter)
 		})
 	case s.action == read || l.table.hasLive || !l.cfg.Follow && l.Unread() > 0:
@@ -228,11 +231,9 @@ func (l *Log) carryOut(ctx context.Context, s step) error {
 		return l.goOnWithout(ctx, s)
 	}
 	l.passGap(s.row)
+	l.stale = l.stale || !l.cfg.Follow && r.Live // a run ends only if a look finds no more
 	err := l.send(ctx, r, s.action)
-	l.text, l.stale = "", l.stale || !l.cfg.Follow && r.Live
-	if failure, ok := errors.AsType[readError](err); ok {
-		return l.readFailed(ctx, r, failure.error)
-	}
+	l.text = ""
 	if err == nil && l.lookIsDue(time.Now()) {
 		return l.lookUntilDone(ctx)
 	}

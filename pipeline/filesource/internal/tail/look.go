@@ -79,7 +79,7 @@ func (l *Log) addOpenFiles(files *listing) error {
 		if err == nil {
 			err = rd.cursor.check(rd.file)
 		}
-		if errors.Is(err, errRewritten) || isStaleHandle(err) {
+		if errors.Is(err, errRewritten) || errors.Is(err, syscall.ESTALE) { // the latter is NFS's word for deleted
 			continue
 		}
 		if err != nil {
@@ -95,7 +95,7 @@ func (l *Log) addOpenFiles(files *listing) error {
 			files.nameless = append(files.nameless, own)
 		}
 		if own.packed = rd.file.compressed; own.nameless || own.stamp == l.table.rows[i].stamp || rd.canGoOn(own.stamp) {
-			own.reader = rd
+			own.reader, own.intactTo = rd, rd.guarded()
 		}
 	}
 	return nil
@@ -168,7 +168,7 @@ func (l *Log) poll() (lookNow bool) {
 		if s == r.stamp {
 			continue
 		}
-		if s.Inode != r.Inode || s.Size < r.Size || r.reader == nil || !r.reader.canGoOn(s) || r.Known.Size <= headBytes {
+		if s.Inode != r.Inode || s.Size < r.Size || r.reader == nil || !r.reader.canGoOn(s) || min(r.Known.Size, r.reader.guarded()) <= headBytes {
 			return true
 		}
 		r.observe(s, now)
@@ -181,6 +181,3 @@ func (l *Log) lookIsDue(now time.Time) bool {
 	interval := min(max(minLookInterval, now.Sub(l.active)/3), maxLookInterval)
 	return now.Sub(l.looked) >= interval+time.Duration(len(l.files.rotated))*lookIntervalPerFile
 }
-
-// isStaleHandle reports whether a network file system says that an open file is gone.
-func isStaleHandle(err error) bool { return errors.Is(err, syscall.ESTALE) }

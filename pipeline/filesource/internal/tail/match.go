@@ -52,7 +52,6 @@ type matcher struct {
 	copies  map[*entry]bool // files that have nothing that another does not have
 	loose   map[*entry]bool // files whose row has a weak claim, and yields to an unfinished one
 	series  map[string]bool // those in which the log's own lines have been found
-	lost    []row           // stand for lines that a row had seen, and that its file no longer has
 	notices []notice
 }
 
@@ -103,8 +102,8 @@ func (m *matcher) matchSame() {
 		r := &m.rows[i]
 		r.file, r.copy = nil, nil
 		for _, f := range byInode[r.Inode] {
-			isOpen := f.reader != nil && f.reader == r.reader
-			if m.owner[f] == nil && (f.stamp == r.stamp || isOpen && r.Known.Size > headBytes || !r.finished && m.isOwn(f, r) && m.has(f, r)) {
+			intact := f.reader == r.reader && r.Known.Size > headBytes && f.intactTo >= r.Known.Size
+			if m.owner[f] == nil && (f.stamp == r.stamp || intact || !r.finished && m.isOwn(f, r) && m.has(f, r)) {
 				m.bind(r, f)
 				m.loose[f] = !r.finished && !r.hasBegun()
 				break
@@ -213,9 +212,7 @@ func (m *matcher) matchPart(r *row, truncated bool) {
 			continue
 		}
 		switch whole, _ := m.whole(f); {
-		case truncated && !f.live && whole.Size < r.Known.Size && r.Unread != 0:
-			m.lost = append(m.lost, row{Name: r.Name, Number: r.Number, Line: r.Line, Offset: r.Offset, Known: r.Known, Unread: r.Unread})
-		case truncated && !f.live && whole.Size < r.Known.Size:
+		case truncated && !f.live && whole.Size < r.Known.Size && r.Unread == 0:
 			m.notices = append(m.notices, notice{noticeTruncated, m.path})
 		case m.isOwn(f, r) && shared.Size > bannerBytes:
 			m.notices = append(m.notices, notice{noticeCutShort, f.path})
@@ -320,7 +317,7 @@ func (m *matcher) update(added []row) {
 		len(added) > 0 && !added[0].file.follows(m.live) {
 		at = i
 	}
-	m.rows = slices.Concat(m.lost, m.rows[:at], added, m.rows[at:])
+	m.rows = slices.Concat(m.rows[:at], added, m.rows[at:])
 	if m.hasLive = m.live != nil; m.seen.IsZero() {
 		m.seen = m.now
 	}

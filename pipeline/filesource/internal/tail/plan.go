@@ -94,7 +94,7 @@ func (t *table) next(l listing, rules rules, now time.Time) step {
 	switch {
 	case ending:
 		return step{action: end}
-	case !t.hasLive && !rules.inSet && last < 0:
+	case !t.hasLive && !rules.inSet && (last < 0 || t.rows[last].WasLive):
 		return step{action: wait, err: errAbsent(rules.path)}
 	}
 	return step{action: idle}
@@ -178,17 +178,11 @@ func (t *table) findGap(own *entry, next int, l listing) (number int, certain bo
 func (t *table) judgeMissing(i int, l listing, rules rules, now time.Time) step {
 	r, waited := &t.rows[i], now.Sub(t.rows[i].troubled)
 	overdue := waited >= rules.patience()
-	var truncated, unseen bool // its file is still live; files were rotated that were never seen live
-	for j := range t.rows {
-		other := &t.rows[j]
-		if CannotOpen(other.trouble) {
-			return t.judgeTrouble(j, rules, now) // it may be that one
-		}
-		if !other.finished && other.file != nil {
-			truncated = truncated || other.Live && other.ID == r.ID
-			unseen = unseen || !other.WasLive && !other.hasBegun() && other.Unread > 0
-		}
+	if j := slices.IndexFunc(t.rows, func(o row) bool { return CannotOpen(o.trouble) }); j >= 0 {
+		return t.judgeTrouble(j, rules, now) // it may be that one
 	}
+	// unseen says that files were rotated which were never seen live.
+	truncated, unseen := t.wasTruncated(r), slices.ContainsFunc(t.rows, func(o row) bool { return o.file != nil && !o.WasLive && !o.hasBegun() && o.Unread > 0 })
 	leftBehind := !r.Live || !t.hasLive && rules.inSet
 	switch {
 	case !t.hasLive && rules.follow && !rules.inSet && !unseen:
@@ -199,6 +193,11 @@ func (t *table) judgeMissing(i int, l listing, rules rules, now time.Time) step 
 		return waitOr(overdue || truncated && waited > pollInterval, step{skip, i, errors.New(noticeTruncated)})
 	}
 	return waitOr(overdue, step{lose, i, errGone(r, l, rules.path, unseen)})
+}
+
+// wasTruncated reports whether the file of a missing row is still the live one.
+func (t *table) wasTruncated(r *row) bool {
+	return slices.ContainsFunc(t.rows, func(o row) bool { return o.file != nil && o.Live && o.ID == r.ID })
 }
 
 // judgeTrouble decides about a file that cannot be read. It may be one that is still being written.

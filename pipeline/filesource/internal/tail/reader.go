@@ -1,10 +1,10 @@
 package tail
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
-	"sync"
 
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
@@ -28,7 +28,7 @@ func newReader(ctx context.Context, cfg lines.Config, f *file, r *row) (*reader,
 		return rd, nil
 	}
 	// The look has compared the file up to the offset. Its first line shows that it has not been rewritten since.
-	rd.cursor = &cursor{ctx: ctx, file: f, offset: r.Offset - overlapBytes}
+	rd.read, rd.cursor = rd.want, &cursor{ctx: ctx, file: f, offset: r.Offset - overlapBytes}
 	_, err := io.ReadFull(rd.cursor, make([]byte, overlapBytes))
 	var start digest
 	if err == nil && len(r.Starts) > 0 {
@@ -66,6 +66,14 @@ func (rd *reader) canGoOn(s stamp) bool {
 	return s == stampOf(rd.file.info) || !rd.file.compressed && rd.file.info.Size() >= unpack.MagicBytes && !rd.scanner.InHole()
 }
 
+// guarded returns the offset up to which the reader would notice a truncation.
+func (rd *reader) guarded() int64 {
+	if len(bytes.Trim(rd.cursor.overlap, "\x00")) == 0 { // one hole is like another
+		return 0
+	}
+	return rd.cursor.offset
+}
+
 // unread returns how many bytes are known to follow the last line.
 func (rd *reader) unread() int64 {
 	if rd.file.compressed {
@@ -75,39 +83,21 @@ func (rd *reader) unread() int64 {
 	return rd.cursor.size - consumed
 }
 
-func (rd *reader) consumed() digest {
-	size, sum := rd.scanner.Consumed()
-	return digest{size, checksum(sum)}
-}
-
-// Memory carries what a Log has read to the next one in the same process. The zero value is ready.
-type Memory struct {
-	mu   sync.Mutex
-	rows map[int64]remembered // by ID
-}
-
-type remembered struct {
-	row
-	cursor   *cursor
-	consumed digest
-}
+// Memory carries the rows that a Log had open to the next Log of the same stream. The zero value is ready.
+type Memory struct{ rows map[int64]row } // by ID
 
 func (m *Memory) keep(t *table) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.rows = map[int64]remembered{}
+	m.rows = map[int64]row{}
 	for _, r := range t.rows {
-		if rd := r.reader; rd != nil {
-			r.watch = watch{warned: r.warned}
-			m.rows[r.ID] = remembered{r, rd.cursor, rd.consumed()}
+		if r.reader != nil {
+			r.watch = watch{reader: &reader{cursor: r.reader.cursor}, warned: r.warned}
+			m.rows[r.ID] = r
 		}
 	}
 }
 
 // remind adds to a stored table the lines that were read after it, and so are known to be unsent.
 func (m *Memory) remind(t *table) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	for i := range t.rows {
 		r := &t.rows[i]
 		old, ok := m.rows[r.ID]
@@ -123,14 +113,12 @@ func (m *Memory) remind(t *table) {
 	}
 }
 
-// vouches spares a restart from reading all of a large file again. If f has been read past a prefix,
-// it is enough that the checksum leads from there to the one that was reached.
+// vouches spares a restart from reading all of a large file again. It is enough that the file has been read past
+// the prefix, and that the checksum leads from there to the one that was reached.
 func (m *Memory) vouches(ctx context.Context, f *file, prefix digest) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	old, ok := m.rows[f.id]
-	if !ok || f.compressed || prefix.Size <= headBytes || prefix.Size > old.consumed.Size || old.cursor.check(f) != nil {
+	if !ok || f.compressed || prefix.Size <= headBytes || prefix.Size > old.Known.Size || old.reader.cursor.check(f) != nil {
 		return false
 	}
-	return prefix.extend(&cursor{ctx: ctx, file: f, offset: prefix.Size}, old.consumed.Size) == nil && prefix == old.consumed
+	return prefix.extend(&cursor{ctx: ctx, file: f, offset: prefix.Size}, old.Known.Size) == nil && prefix == old.Known
 }

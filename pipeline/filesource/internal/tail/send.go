@@ -6,21 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
 	"time"
 
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
-// readError is a failure of the file, and not of the sink.
-type readError struct{ error }
-
 // send gives the sink the lines of r, until its end or until a look is due.
 func (l *Log) send(ctx context.Context, r *row, a action) error {
 	const linesPerClockRead = 1024
 	if r.begun = true; r.reader == nil {
 		if err := l.open(ctx, r); err != nil {
-			return readError{err}
+			return l.readFailed(ctx, r, err)
 		}
 	}
 	if a != read && r.Partial {
@@ -41,7 +39,7 @@ func (l *Log) send(ctx context.Context, r *row, a action) error {
 			rd.rewind(ctx, l.cfg.Lines)
 			continue
 		default:
-			return readError{err}
+			return l.readFailed(ctx, r, err)
 		}
 		if line.Offset > r.sent() {
 			if line.NotUTF8 || line.Line == r.Line {
@@ -103,7 +101,8 @@ func (l *Log) reachEnd(r *row, a action) {
 	if r.file.reader = nil; a == flush {
 		return
 	}
-	content := rd.consumed()
+	size, sum := rd.scanner.Consumed()
+	content := digest{size, checksum(sum)}
 	if !rd.file.compressed {
 		r.Size = content.Size // so that whatever has just been added shows as a change
 	}
@@ -123,12 +122,12 @@ func (l *Log) reachEnd(r *row, a action) {
 
 func (l *Log) readFailed(ctx context.Context, r *row, err error) error {
 	switch {
-	case errors.Is(err, errRewritten), errors.Is(err, errMoved), isStaleHandle(err):
-		if rd := r.reader; rd != nil && !rd.file.compressed && r.Offset > 0 {
+	case errors.Is(err, errRewritten), errors.Is(err, errMoved), errors.Is(err, syscall.ESTALE):
+		if rd := r.reader; rd != nil && !rd.file.compressed && r.Offset > 0 && rd.read == rd.want {
 			r.Unread = rd.cursor.size - rd.cursor.offset // every whole line before the cursor has been sent
 		}
 		r.close()
-		r.Modified = 0 // the stamp vouches for nothing now
+		r.Modified, l.facts = 0, nil // the stamp vouches for nothing now
 		return l.lookUntilDone(ctx)
 	case errors.Is(err, unpack.ErrDamaged), errors.Is(err, lines.ErrUnreadable):
 		r.fail(fmt.Errorf("%s: %w", r.file.path, err))

@@ -194,6 +194,59 @@ func TestSpaceThatAWriterHasSetAsideIsReadOnceItIsFilled(t *testing.T) {
 	})
 }
 
+func TestFileThatIsRewrittenSlowlyIsKnownOnceItIsWhole(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "a\nb\nc\n")
+		after := f.follow()
+		f.Replace(live, "a\n")
+		after(time.Second)
+		f.Add(live, "b\nc\nd\n")
+		assert.Equal(f, []string{"a", "b", "c", "d"}, after(time.Minute).texts)
+	})
+}
+
+func TestRotatedFileThatIsRewrittenToTheSameSizeIsSent(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live+".1", "older\n")
+		f.Add(live, "")
+		pos := f.expect("")
+		f.Rewrite(live+".1", "newer\n")
+		f.expect(pos, "newer")
+	})
+}
+
+func TestEditThatKeepsTheStampIsNotReadPast(t *testing.T) {
+	for _, lines := range []int{2, headBytes} {
+		inFolder(t, func(f *folder) {
+			f.Add(live, strings.Repeat("a\n", lines)+"unsent\n")
+			pos, err := Before(f.Context(), f.cfg, int64(lines)+1)
+			require.NoError(f, err)
+			before, err := os.Stat(f.Path(live))
+			require.NoError(f, err)
+			f.Rewrite(live, strings.Repeat("b\n", lines)+"others\n")
+			require.NoError(f, os.Chtimes(f.Path(live), before.ModTime(), before.ModTime()))
+			f.expectRefusal(pos, "replaced or edited")
+		})
+	}
+}
+
+func TestFileThatIsRotatedAndDeletedDuringABacklogIsSent(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, strings.Repeat("a\n", 3000))
+		r := f.read("", false, func(r run) {
+			switch len(r.texts) {
+			case 1:
+				f.Rotate("b\n")
+				time.Sleep(2 * minLookInterval)
+			case 2999:
+				f.Replace(live, "c\n")
+			}
+		})
+		require.NoError(f, r.err)
+		assert.Equal(f, []string{"a", "b", "c"}, r.texts[2999:])
+	})
+}
+
 // A listing is not taken at one instant. Here a file gets a new name after the names have been read.
 func TestFileThatMovesDuringAListingIsNotPassedOver(t *testing.T) {
 	inFolder(t, func(f *folder) {

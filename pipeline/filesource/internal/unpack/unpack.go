@@ -69,7 +69,7 @@ func open(r *bufio.Reader) (io.Reader, error) {
 		for len(head) < len(magic) && bytes.HasPrefix([]byte(magic), head) {
 			more, err := r.Peek(len(head) + 1)
 			if err != nil {
-				return io.MultiReader(bytes.NewReader(more), failing{err}), nil //nolint:nilerr // the reader returns it after these bytes
+				return bytes.NewReader(more), nil //nolint:nilerr // the recorder has it
 			}
 			head = more
 		}
@@ -82,10 +82,6 @@ func open(r *bufio.Reader) (io.Reader, error) {
 	}
 	return r, nil
 }
-
-type failing struct{ err error }
-
-func (f failing) Read([]byte) (int, error) { return 0, f.err }
 
 // recorder keeps the input's own failure, to tell it from the decoder's.
 type recorder struct {
