@@ -144,6 +144,9 @@ type stream struct {
 	encoder pgsource.Encoder
 	// readErr, if set, is what reading a topic fails with.
 	readErr atomic.Pointer[error]
+	// read counts the records that have been read back, and beforeRead, if set, precedes each read.
+	read       atomic.Int64
+	beforeRead func()
 	// before, if set, sees each change first, and may hold the stream up.
 	before func(context.Context, *pgsource.Change) error
 	// These apply from the next start, if set. deadLetters gets the values of bad records.
@@ -247,6 +250,10 @@ func (s *stream) topics() pgsource.Topics {
 			if err := s.readErr.Load(); err != nil {
 				return *err
 			}
+			if s.beforeRead != nil {
+				s.beforeRead()
+			}
+			s.read.Add(to[0] - from[0])
 			for i, r := range s.topic(topic)[from[0]:to[0]] {
 				if err := visit(0, from[0]+int64(i), &r); err != nil {
 					return err

@@ -3,12 +3,19 @@
 package cdc
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"io"
+	"maps"
+	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -108,4 +115,66 @@ func TestAPoolerIsNamed(t *testing.T) {
 			s.start().fails(pgsource.ErrSetup, "pooler")
 		})
 	}
+}
+
+// startupOnly drops the start-up parameters that some proxies do not forward.
+type startupOnly struct{ net.Conn }
+
+func (c startupOnly) Write(p []byte) (int, error) {
+	var m pgproto3.StartupMessage
+	if len(p) < 8 || p[0] != 0 || m.Decode(p[4:]) != nil {
+		return c.Conn.Write(p)
+	}
+	maps.DeleteFunc(m.Parameters, func(name, _ string) bool {
+		return !slices.Contains([]string{"user", "database", "application_name", "replication"}, name)
+	})
+	short, err := m.Encode(nil)
+	if err == nil {
+		_, err = c.Conn.Write(short)
+	}
+	return len(p), err
+}
+
+func TestSettingsHoldBehindAProxyThatDropsThem(t *testing.T) {
+	t.Parallel()
+	const insert = `INSERT INTO odd VALUES (%d, '2024-07-01 12:00+00', '1 day')`
+	db := newDatabase(t, `CREATE TABLE odd (id int PRIMARY KEY, at timestamptz, i interval)`, fmt.Sprintf(insert, 1))
+	settings := []string{"timezone = 'Europe/Berlin'", "intervalstyle = iso_8601"}
+	if db.holds(`current_setting('server_version_num')::int >= 170000`) {
+		settings = append(settings, "transaction_timeout = '1s'")
+	}
+	for _, setting := range settings {
+		db.exec("ALTER DATABASE " + db.text("SELECT current_database()") + " SET " + setting)
+	}
+	s := newStream(db)
+	s.dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return startupOnly{conn}, err
+	}
+	s.start().settle().exec(fmt.Sprintf(insert, 2))
+	const rest = `"at":"2024-07-01T12:00:00+00:00","i":"1 day"}`
+	s.expect(`odd r {"id":1,`+rest, `odd c {"id":2,`+rest)
+}
+
+func TestASnapshotIgnoresTheRowFilterThatTheServerIgnores(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, createT, `CREATE PUBLICATION theirs FOR TABLE t WHERE (id > 10), TABLES IN SCHEMA public`)
+	s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithTables("t")).start().settle()
+	s.exec(`UPDATE t SET v = 0 WHERE id = 1`)
+	s.requireInSync("t", "t")
+}
+
+// Before 15.13, 16.9 and 17.5 the server would never send this table's later changes.
+func TestATableThatIsPublishedWhileItIsWrittenMissesNoChange(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createItems)).start().settle()
+	s.stop()
+	s.exec(createT)
+	open := s.begin(`INSERT INTO t VALUES (21, 0)`)
+	s.start().look()
+	_, err := open.Exec(`INSERT INTO t VALUES (22, 0)`)
+	require.NoError(t, errors.Join(err, open.Commit()))
+	s.until("the table is read", func() bool { return len(s.events()) >= 22 })
+	s.exec(`INSERT INTO t VALUES (23, 0)`)
+	s.requireInSync("t", "t")
 }

@@ -4,6 +4,9 @@ package cdc
 
 import (
 	"encoding/base64"
+	"net/url"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -181,4 +184,69 @@ func TestAnExcludedColumnStaysOutBehindOneThatWasPublishedLater(t *testing.T) {
 			assert.Equal(t, `a c {"id":1}`, s.events()[0]) // a snapshot may follow
 		})
 	}
+}
+
+func TestAnExcludedColumnStaysOutOfLaterTables(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE users (id int PRIMARY KEY, name text, password text, loud text GENERATED ALWAYS AS (upper(password)) STORED);
+		INSERT INTO users VALUES (1, 'n', 'hidden'); CREATE TABLE early AS SELECT * FROM users; CREATE PUBLICATION theirs FOR ALL TABLES`)
+	exclude := pgsource.WithoutColumns("users.password")
+	ours, theirs := newStream(db, exclude).start().settle(), newStream(db, exclude, pgsource.WithPublication("theirs"), pgsource.WithWholePublication()).start().settle()
+	theirs.stop()
+	db.exec(`CREATE TABLE backup AS SELECT * FROM users`, `CREATE TABLE aliased AS SELECT id, password AS pw, to_jsonb(u) AS whole FROM users u`,
+		`CREATE TABLE alike (LIKE users INCLUDING ALL); INSERT INTO alike SELECT id, name, password FROM users`,
+		`CREATE TABLE brief AS SELECT password AS pw FROM users; DROP TABLE brief`,
+		`CREATE TABLE doors (id serial PRIMARY KEY, password text, room text); INSERT INTO doors VALUES (1, 'sesame', 'r')`,
+		`CREATE TABLE orders (id serial PRIMARY KEY, note text); INSERT INTO orders VALUES (1, 'o')`)
+	for _, s := range []*stream{ours, theirs.start()} {
+		events := s.look().settle().events()
+		assert.Subset(t, events, []string{`backup r {"id":1,"name":"n"}`, `aliased r {"id":1}`, `doors r {"id":1,"room":"r"}`, `orders r {"id":1,"note":"o"}`})
+		assert.NotContains(t, strings.ToLower(strings.Join(events, "")), "hidden")
+		assert.Contains(t, s.awaitOutOfSync("aliased", "doubtful_columns"), "public.aliased.pw,public.aliased.whole")
+		s.awaitOutOfSync("doors", "doubtful_columns")
+	}
+	db.exec(`ALTER TABLE alike RENAME password TO pw; UPDATE alike SET name = 'm'`)
+	ours.look().stop()
+	ours.options = append(ours.options, pgsource.WithKeptColumns("doors.password"))
+	ours.start().look().settle().awaitOutOfSync("doors", "")
+	assert.Contains(t, ours.events(), `doors r {"id":1,"password":"sesame","room":"r"}`)
+	assert.NotContains(t, strings.ToLower(strings.Join(ours.events(), "")), "hidden")
+}
+
+func (db database) repack(table string) {
+	u, err := url.Parse(db.url)
+	require.NoError(db.t, err)
+	password, _ := u.User.Password()
+	db.exec(`CREATE EXTENSION IF NOT EXISTS pg_repack`)
+	cmd := exec.CommandContext(db.t.Context(), db.text(`SELECT setting FROM pg_config WHERE name = 'BINDIR'`)+"/pg_repack",
+		"--host", u.Hostname(), "--port", u.Port(), "--username", u.User.Username(), "--dbname", u.Path[1:], "--table", table)
+	cmd.Env = append(os.Environ(), "PGPASSWORD="+password)
+	out, err := cmd.CombinedOutput()
+	require.NoError(db.t, err, "%s", out)
+}
+
+func TestRepackingLeaksNothingAndCostsNothing(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE users (id int PRIMARY KEY, password text); INSERT INTO users SELECT i, 'hidden' FROM generate_series(1, 50) i`)
+	if os.Getenv("PAWL_POSTGRES_BIN") != "" && !db.holds(`EXISTS (SELECT FROM pg_available_extensions WHERE name = 'pg_repack')`) {
+		t.Skip("the chosen server has no pg_repack")
+	}
+	db.exec(`CREATE PUBLICATION theirs FOR ALL TABLES`)
+	exclude := pgsource.WithoutColumns("users.password")
+	ours, theirs := newStream(db, exclude).start().settle(), newStream(db, exclude, pgsource.WithPublication("theirs"), pgsource.WithWholePublication()).start().settle()
+	db.repack("users")
+	for _, s := range []*stream{ours, theirs} {
+		assert.Len(t, s.look().settle().events(), 50)
+		assert.NotContains(t, strings.Join(s.events(), ""), "hidden")
+	}
+	assert.NotContains(t, ours.log.String(), "repairing")
+}
+
+func TestSomeoneElsesPublicationIsAdoptedOnlyByChoice(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, createT, createOther, `CREATE PUBLICATION theirs FOR ALL TABLES`)
+	newStream(db, pgsource.WithPublication("theirs")).start().fails(pgsource.ErrSetup, "--whole-publication")
+	s := newStream(db, pgsource.WithPublication("theirs"), pgsource.WithTableFilter(func(t pgsource.TableName) bool { return t.Name != "n" })).start().settle()
+	db.exec(`UPDATE n SET v = 0`)
+	assert.Len(t, s.look().events(), 20)
 }

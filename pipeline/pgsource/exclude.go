@@ -178,9 +178,12 @@ func eachColumn(inv inventory, c catalog, visit func(candidate, attribute)) {
 	}
 }
 
-// inherit adds the columns that partitions and child tables get from those in s.
+// inherit adds the columns that partitions and child tables get from those in s, and those that are generated from them.
 func (s columnSet) inherit(inv inventory, c catalog) {
 	eachColumn(inv, c, func(t candidate, a attribute) {
+		if slices.ContainsFunc(c.shapes[t.OID].uses[a.Number], func(number int16) bool { return s[number].has(t.OID) }) {
+			s.add(a)
+		}
 		if s.has(a) {
 			for _, child := range inv.descendants(t) {
 				if inherited, found := c.shapes[child.OID].named(a.Name); found {

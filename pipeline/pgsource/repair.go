@@ -3,7 +3,6 @@ package pgsource
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -41,7 +40,7 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 	if err != nil {
 		return err
 	}
-	for name := range f.pos.Tables.byName {
+	for _, name := range f.book.Names() {
 		if s.tables[name] == nil {
 			f.book.Vanish(name)
 		}
@@ -255,9 +254,7 @@ func (f *follower) report() {
 	if last := f.attempt.progress.outOfSync.Load(); last != nil {
 		before = *last
 	}
-	names := slices.AppendSeq(slices.Collect(maps.Keys(f.book.Notes)), maps.Keys(f.book.Pending))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
+	for _, name := range f.book.Names() {
 		if faults := f.book.Faults(name); len(faults) > 0 {
 			all = append(all, pipeline.OutOfSync{Table: name, Code: faults[0].Code, Reason: faults[0].Reason})
 		}

@@ -209,7 +209,7 @@ func (c *captured) forNotice(topic Topic, opaque bool) *notice.Table {
 		t.Leaves = append(t.Leaves, l)
 	}
 	for i, a := range c.columns {
-		column := notice.Column{Number: a.Number, Name: a.Name, Version: a.Version, Filled: a.Filled || filled[a.Name]}
+		column := notice.Column{Number: a.Number, Name: a.Name, Version: a.Version, Filled: a.Filled || a.Generated || a.Counts || a.NotNull || filled[a.Name]}
 		c.types.signature(&column, c.table.Columns[i].Type)
 		t.Columns = append(t.Columns, column)
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 )
 
 const (
@@ -255,8 +256,8 @@ func (v *surveyor) publish(ctx context.Context, s, last *survey, firstStart bool
 		} else if topic.Compacted && c.means.Keyless && c.means.Limit == "" {
 			c.obstruct(notice.NoKey, true, "it has no key, and topic %s is compacted; run: ALTER TABLE %s ADD PRIMARY KEY (…);", c.route.Topic, c.quoted())
 		}
-		s.facts[name], c.finding = notice.Look(last.facts[name], c.forNotice(topic, !v.publisher.state.truncates), func(l notice.Leaf) bool {
-			return v.sameRows(ctx, c, l, s, last)
+		s.facts[name], c.finding = notice.Look(last.facts[name], c.forNotice(topic, !v.publisher.state.truncates), func(l notice.Leaf, nulls []string) bool {
+			return v.sameRows(ctx, c, l, nulls, s, last)
 		})
 		if had := s.facts[name].TopicPartitions; topic.Partitions > had && !c.means.Keyless && c.means.Limit == "" {
 			c.obstruct("topic_partitions", false, "topic %s has gained partitions, so a key's records can lie in two, with no order between them; "+
@@ -294,14 +295,18 @@ func (v *surveyor) keepGone(s, last *survey) {
 // sameRows looks for proof that a leaf's new file has the rows of its old one. VACUUM FULL and CLUSTER keep
 // each row's transaction id, where a TRUNCATE or an ALTER leaves no row from before the last look. pg_repack
 // fills a table of its own first, and then gives its file to the leaf.
-func (v *surveyor) sameRows(ctx context.Context, c *captured, l notice.Leaf, s, last *survey) (same bool) {
-	if slices.ContainsFunc(last.inventory.tables, func(t candidate) bool { return t.File == l.File && t.Schema == "repack" }) {
+func (v *surveyor) sameRows(ctx context.Context, c *captured, l notice.Leaf, nulls []string, s, last *survey) (same bool) {
+	if nulls == nil && slices.ContainsFunc(last.inventory.tables, func(t candidate) bool { return t.File == l.File && t.Schema == "repack" }) {
 		return true
 	}
 	leaf := c.leaves[slices.IndexFunc(c.leaves, func(leaf candidate) bool { return leaf.OID == l.OID })]
+	values := "NULL"
+	for _, name := range nulls {
+		values += ", " + sqlname.Quote(name)
+	}
 	if s.horizon-last.horizon < 1<<30 {
-		_ = v.publisher.db.scan(ctx, "look for an old row", `SELECT EXISTS (SELECT FROM (SELECT xmin, tableoid FROM ONLY `+leaf.quoted()+
-			` LIMIT 10000) s WHERE age(xmin) > age($1::xid) AND tableoid = $2)`, []any{uint32(last.horizon), l.OID}, &same) // an error is no proof
+		_ = v.publisher.db.scan(ctx, "look for an old row", `SELECT EXISTS (SELECT FROM (SELECT xmin, tableoid, num_nonnulls(`+values+`) FROM ONLY `+leaf.quoted()+
+			` LIMIT 10000) s WHERE age(xmin) > age($1::xid) AND tableoid = $2 AND num_nonnulls = 0)`, []any{uint32(last.horizon), l.OID}, &same) // an error is no proof
 	}
 	return same
 }

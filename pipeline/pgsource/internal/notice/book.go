@@ -1,6 +1,7 @@
 package notice
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -73,6 +74,11 @@ func (b *Book) Tidy() {
 	maps.DeleteFunc(b.Notes, func(_ string, n *Note) bool { return n.empty() })
 }
 
+// Names returns the names that have a note or a repair, in order.
+func (b *Book) Names() []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(b.Notes)), maps.Keys(b.Pending)))))
+}
+
 // Raise puts a table out of sync, and reports whether that is news.
 func (b *Book) Raise(name string, f Fault) bool {
 	n, r := b.Note(name), b.Pending[name]
@@ -96,7 +102,7 @@ func (b *Book) Obstruct(name string, obstacles []Fault) (need Need) {
 		if i := slices.Index(n.Accepted, old.Code); i >= 0 {
 			n.Accepted = slices.Delete(n.Accepted, i, i+1)
 		} else {
-			n.Fault = Fault{old.Code, "the cause has been mended, and the table is being repaired"}
+			n.Fault = Fault{old.Code, "the cause has been mended, but the table has yet to be sent again"}
 		}
 	}
 	n.Obstacles = obstacles
@@ -121,16 +127,12 @@ func (b *Book) Accept(name string) {
 
 // Faults returns why a table is out of sync.
 func (b *Book) Faults(name string) (faults []Fault) {
-	if n := b.Notes[name]; n != nil {
-		faults = slices.DeleteFunc(slices.Clone(n.Obstacles), func(f Fault) bool { return slices.Contains(n.Accepted, f.Code) })
-		if n.Fault != (Fault{}) {
-			faults = append(faults, n.Fault)
-		}
-	}
-	if r := b.Pending[name]; r != nil && r.Stuck != (Fault{}) {
+	n := cmp.Or(b.Notes[name], &Note{})
+	faults = slices.DeleteFunc(slices.Clone(n.Obstacles), func(f Fault) bool { return slices.Contains(n.Accepted, f.Code) })
+	if r := b.Pending[name]; r != nil {
 		faults = append(faults, r.Stuck)
 	}
-	return faults
+	return slices.DeleteFunc(append(faults, n.Fault), func(f Fault) bool { return f.Code == "" })
 }
 
 // Begin starts a table's repair anew, with what was left of the last one, and returns it. It returns

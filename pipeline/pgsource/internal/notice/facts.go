@@ -157,11 +157,15 @@ type Finding struct {
 	Unpublished bool
 }
 
+// Proof reports whether a leaf with a new file still has a row from before the last look, with
+// nulls in these columns.
+type Proof func(l Leaf, nulls []string) bool
+
 // Look compares a table with the facts of the last look, which are nil for a new name.
 //
 // A new file can mean a TRUNCATE or a rewrite with other values, but VACUUM FULL makes one too. So
 // where it matters, sameRows is asked for proof that a leaf's rows were only moved.
-func Look(old *Facts, t *Table, sameRows func(Leaf) bool) (now *Facts, found Finding) {
+func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 	now = t.facts()
 	if old == nil || old.Unsent {
 		if !now.Unsent {
@@ -187,16 +191,25 @@ func Look(old *Facts, t *Table, sameRows func(Leaf) bool) (now *Facts, found Fin
 		found.Merge(Need{Read: true, Sweep: true, Whole: true, Why: "its key or its format has changed"})
 	}
 	rewritten := found.lookAtLeaves(old, now, t, sums, sameRows)
-	added := func(c Column) bool { return c.Number > old.Highest && (c.Filled || rewritten) }
-	cameAndWent := func(number int16) bool { return number > old.Highest }
-	if sums[rowShape] != old.Sums[rowShape] || slices.ContainsFunc(t.Columns, added) || slices.ContainsFunc(t.Dropped, cameAndWent) {
+	changed := sums[rowShape] != old.Sums[rowShape] || slices.ContainsFunc(t.Dropped, func(number int16) bool { return number > old.Highest })
+	var added []string
+	for _, c := range t.Columns {
+		if c.Number > old.Highest {
+			changed, added = changed || c.Filled, append(added, c.Name)
+		}
+	}
+	switch {
+	case changed:
 		found.Merge(Need{Read: true, Why: "its columns have changed"})
+	case added != nil && rewritten != nil && !slices.ContainsFunc(rewritten, func(l Leaf) bool { return sameRows(l, added) }):
+		// A rewrite fills in a new column, and leaves no sign of that in the catalog.
+		found.Merge(Need{Compare: true, Why: "it has been rewritten with a new column"})
 	}
 	return now, found
 }
 
-// lookAtLeaves reports whether any leaf has a new file.
-func (found *Finding) lookAtLeaves(old, now *Facts, t *Table, sums Sums, sameRows func(Leaf) bool) (rewritten bool) {
+// lookAtLeaves returns the leaves that have a new file.
+func (found *Finding) lookAtLeaves(old, now *Facts, t *Table, sums Sums, sameRows Proof) (rewritten []Leaf) {
 	type identity struct{ oid, attached, bound uint32 }
 	before := map[identity]Leaf{}
 	for _, l := range old.Leaves {
@@ -215,8 +228,8 @@ func (found *Finding) lookAtLeaves(old, now *Facts, t *Table, sums Sums, sameRow
 		if l.File == was.File {
 			continue
 		}
-		rewritten = true
-		if opaque := t.Opaque || t.Partitioned; (opaque || altered) && (!known || !sameRows(l)) {
+		rewritten = append(rewritten, l)
+		if opaque := t.Opaque || t.Partitioned; (opaque || altered) && (!known || !sameRows(l, nil)) {
 			found.Merge(Need{Compare: true, Sweep: opaque || keyAltered, Default: l.Default, Why: "it has been rewritten or truncated"})
 		}
 	}
