@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/pgstore"
@@ -17,6 +18,7 @@ import (
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/pgsource"
 	"github.com/pawl/pawl/pipeline/pgsource/pgformat"
+	"github.com/pawl/pawl/pipeline/pgsource/pgtopics"
 )
 
 // newShop starts a server, and returns a database with the tables that the manual names.
@@ -33,7 +35,12 @@ func newShop(t *testing.T) (url string, db *sql.DB) {
 }
 
 func capture(ctx context.Context, config *pgx.ConnConfig, brokers []string, store checkpoint.Store) error {
-	source, err := pgsource.New(config, pgformat.Debezium("shop"), pgsource.WithSlot("shop"), pgsource.WithTables("orders"))
+	topics, closeTopics, err := pgtopics.New(kgo.SeedBrokers(brokers...))
+	if err != nil {
+		return err
+	}
+	defer closeTopics()
+	source, err := pgsource.NewWithRepair(config, pgformat.DebeziumFormat("shop"), topics, pgsource.WithSlot("shop"), pgsource.WithTables("orders"))
 	if err != nil {
 		return err
 	}

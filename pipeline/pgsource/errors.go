@@ -69,21 +69,12 @@ func refusesParameter(err error) bool {
 	return ok && refusesValue(err) && strings.Contains(e.Where, "$")
 }
 
-// judged is an error with its verdict, which package classify reads.
-type judged struct {
-	error
-	verdict classify.Verdict
-}
-
-func (j *judged) Unwrap() error             { return j.error }
-func (j *judged) Verdict() classify.Verdict { return j.verdict }
-
 func fatal(code string, err error) error {
-	return &judged{err, classify.Verdict{Disposition: classify.Fatal, Code: code, Err: err}}
+	return classify.WithVerdict(err, classify.Verdict{Disposition: classify.Fatal, Code: code})
 }
 
 func retriable(code string, err error) error {
-	return &judged{err, classify.Verdict{Category: classify.SourceRead, Disposition: classify.Retriable, Code: code, Err: err}}
+	return classify.WithVerdict(err, classify.Verdict{Category: classify.SourceRead, Disposition: classify.Retriable, Code: code})
 }
 
 func setupErrorf(format string, args ...any) error {

@@ -3,22 +3,47 @@ package main
 var _ = add([]mutant{
 	{
 		"a slot may be ahead of the checkpoint", "pipeline/pgsource/slot.go",
-		"case from.LSN != 0 && s.confirmed > from.LSN:", "case false:",
+		"case from.LSN != 0 && s.confirmed > from.LSN && !isSigned(s.confirmed):", "case false:",
 		"./pipeline/pgsource", "SlotMustNotBeAhead",
 	},
 	{
-		"a snapshot's row follows a commit that it could not see", "pipeline/pgsource/overlap.go",
-		" && !slices.Contains(v.open, xid)", "",
-		"./pipeline/pgsource", "ChunkKeepsOnly",
+		"a snapshot's row follows a commit that it could not see", "pipeline/pgsource/internal/merge/window.go",
+		" && !slices.Contains(v.Open, xid)", "",
+		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
 	},
 	{
 		"a snapshot's last key reaches the status", "pipeline/pgsource/position.go",
-		`return before + "}}"`, `return before[:0] + text`,
+		`return before + "}}"`, `return before[:0] + position`,
 		"./pipeline/pgsource", "FuzzPosition",
 	},
 	{
-		"a resumed transaction skips the rows that share an LSN", "pipeline/pgsource/position.go",
+		"a resumed transaction skips the rows that share an LSN", "pipeline/pgsource/internal/merge/progress.go",
 		" && other.Index <= p.Index", "",
-		"./pipeline/pgsource", "PlaceCovers",
+		"./pipeline/pgsource/internal/merge", "PlaceCovers",
+	},
+	{
+		"a position covers a change before it is sent", "pipeline/pgsource/internal/merge/progress.go",
+		"if err := send(); err != nil {", "p.Partial = p.at\nif err := send(); err != nil {",
+		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
+	},
+	{
+		"a keepalive advances the position inside a transaction", "pipeline/pgsource/internal/merge/progress.go",
+		"if !p.open {", "if true {",
+		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
+	},
+	{
+		"a snapshot does not wait for its table's writers", "pipeline/pgsource/internal/merge/read.go",
+		"if len(writers) == 0 {", "if true {",
+		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
+	},
+	{
+		"a chunk's stale rows are sent", "pipeline/pgsource/internal/merge/window.go",
+		"if overtaken[string(key)] {", "if false {",
+		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
+	},
+	{
+		"a snapshot's row has a higher LSN than a change that it missed", "pipeline/pgsource/internal/merge/read.go",
+		"if last, err = t.Chunk(end - 1)", "end, _ = t.LogEnd()\nif last, err = t.Chunk(end - 1)",
+		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
 	},
 })
