@@ -67,6 +67,6 @@ func TestATableOutOfSyncFailsReadinessUntilItIsMended(t *testing.T) {
 		assert.Equal(t, http.StatusOK, r.request(http.MethodGet, "/readyz").Code)
 		assert.NotContains(t, r.request(http.MethodGet, "/status").Body.String(), `"source"`)
 		stop()
-		<-done
+		assert.ErrorIs(t, <-done, context.Canceled)
 	})
 }

@@ -216,12 +216,3 @@ func collect[T any](ctx context.Context, conn *pgx.Conn, query string, args ...a
 	rows, _ := conn.Query(ctx, query, args...) // CollectRows returns the error
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
 }
-
-// list is collect on the shared connection.
-func list[T any](ctx context.Context, db *sharedConn, doing, query string, args ...any) (all []T, err error) {
-	err = db.use(ctx, doing, func(ctx context.Context, conn *pgx.Conn) error {
-		all, err = collect[T](ctx, conn, query, args...)
-		return err
-	})
-	return all, err
-}

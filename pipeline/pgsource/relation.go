@@ -50,7 +50,7 @@ func (f *follower) layoutOf(oid uint32) (l *layout, err error) {
 	return r.layout, err
 }
 
-func (f *follower) newLayout(m *pglogrepl.RelationMessage) (*layout, error) {
+func (f *follower) newLayout(m *pglogrepl.RelationMessage) (_ *layout, err error) {
 	table := TableName{m.Namespace, m.RelationName}
 	l := &layout{name: table.display()}
 	// Changes from before the last look are a backlog that the stream has taken over, and say nothing new.
@@ -64,7 +64,7 @@ func (f *follower) newLayout(m *pglogrepl.RelationMessage) (*layout, error) {
 		return l, nil
 	}
 	// The rules for a new table are the surveyor's, and a name or a column must not get past them.
-	s, err := f.attempt.surveyor.latest(), error(nil)
+	s := f.attempt.surveyor.latest()
 	if !slices.ContainsFunc(s.inventory.tables, func(c candidate) bool { return c.OID == m.RelationID && c.TableName == table }) {
 		if s, err = f.attempt.surveyor.since(f.attempt.work, f.log.At().Commit); err != nil {
 			return nil, err

@@ -115,7 +115,7 @@ func (s *survey) oids(all bool) (oids []uint32) {
 
 // inspect describes a table, and finds what is in its way.
 func (d *describer) inspect(s *survey, cat catalog, w wanted, last *captured) (c *captured, err error) {
-	c = &captured{wanted: w, leaves: s.inventory.leaves(w.candidate), shape: cat.shapes[w.OID], unreadable: w.candidate.unreadable(d.facts.role)}
+	c = &captured{wanted: w, leaves: s.inventory.leaves(w.candidate), shape: cat.shapes[w.OID], unreadable: w.unreadable(d.facts.role)}
 	if w.obstacle.Code != "" {
 		c.obstacles = append(c.obstacles, w.obstacle)
 	}
