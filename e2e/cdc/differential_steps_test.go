@@ -65,7 +65,7 @@ func (d *differential) fill(table string, first, last int) string {
 }
 
 func (d *differential) createFilled(table, more string) string {
-	return d.create(table, more) + "; " + d.fill(table, 0, partitionCount-1)
+	return d.create(table, more) + "; " + strings.TrimSuffix(d.fill(table, 0, partitionCount-1), "ON CONFLICT DO NOTHING") // which a deferrable key refuses
 }
 
 func (d *differential) createKeyed(table string) string {
@@ -368,7 +368,7 @@ func (d *differential) hazard(constraints, remedy, code, statement string) {
 		d.resume()
 		d.awaitTable(table)
 	}
-	d.apply(r.Replace(statement))
+	d.apply(r.Replace(statement) + "; SELECT pg_stat_force_next_flush()") // or the server's counts of writes lag by 10 seconds
 }
 
 // write commits random transactions until ctx ends, some of which stay open for 100 ms.
