@@ -13,6 +13,7 @@ import (
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
+	"github.com/pawl/pawl/pipeline/pgsource"
 )
 
 // maxListedPosition is how many characters of a position the table shows.
@@ -22,9 +23,21 @@ const maxListedPosition = 60
 type streamsPrinter struct {
 	w    io.Writer
 	json bool
+	keys bool
+}
+
+// shown leaves a row's key out of a position, unless the user has asked for it.
+func (p streamsPrinter) shown(info checkpoint.Info) checkpoint.Info {
+	if info.Stream.Kind == "postgres" && !p.keys {
+		info.Position = pgsource.Redact(info.Position)
+	}
+	return info
 }
 
 func (p streamsPrinter) list(infos []checkpoint.Info) error {
+	for i, info := range infos {
+		infos[i] = p.shown(info)
+	}
 	if p.json {
 		streams := make([]streamJSON, len(infos))
 		for i, info := range infos {

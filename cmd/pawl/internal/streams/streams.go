@@ -22,6 +22,7 @@ import (
 type streamsFlags struct {
 	state string
 	json  bool
+	keys  bool
 }
 
 // streamsCall is one run of a "pawl streams" command.
@@ -49,6 +50,7 @@ fences its writer, which then stops with an error.`,
 	}
 	cmd.PersistentFlags().StringVar(&flags.state, "state", state.Default(), "where checkpoints are kept: a `folder` or a postgres:// URL")
 	cmd.PersistentFlags().BoolVar(&flags.json, "json", false, "print JSON")
+	cmd.PersistentFlags().BoolVar(&flags.keys, "show-keys", false, "print the whole position of a PostgreSQL stream, which can hold a row's key")
 	cmd.AddCommand(flags.listCommand(), flags.showCommand(), flags.addCommand(), flags.resetCommand(), flags.removeCommand())
 	return cmd
 }
@@ -60,7 +62,7 @@ func (f *streamsFlags) run(action func(context.Context, streamsCall) error) func
 		if err != nil {
 			return err
 		}
-		call := streamsCall{registry: checkpoint.NewRegistry(store), out: streamsPrinter{cmd.OutOrStdout(), f.json}, logger: logs.New(cmd, cmd.ErrOrStderr())}
+		call := streamsCall{registry: checkpoint.NewRegistry(store), out: streamsPrinter{cmd.OutOrStdout(), f.json, f.keys}, logger: logs.New(cmd, cmd.ErrOrStderr())}
 		if len(args) > 0 {
 			call.id = args[0]
 		}
@@ -80,7 +82,7 @@ func (c streamsCall) show(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.out.one(info)
+	return c.out.one(c.out.shown(info))
 }
 
 func (f *streamsFlags) listCommand() *cobra.Command {
@@ -90,8 +92,9 @@ func (f *streamsFlags) listCommand() *cobra.Command {
 		Long: `List every stream with its source, position, epoch and age.
 
 The age is the time since the position was stored. The table shortens long
-positions; "show" and --json print them whole. If a stream cannot be read, the
-others are still listed, and the exit status is 3.
+positions; "show" and --json print them whole, except that a PostgreSQL stream's
+needs --show-keys. If a stream cannot be read, the others are still listed, and
+the exit status is 3.
 
 With --json a stream has id, kind, source, destination, position, epoch,
 updated_at and age_seconds. One that cannot be read has id and error.`,

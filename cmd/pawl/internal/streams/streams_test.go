@@ -156,3 +156,14 @@ func TestDescribeAge(t *testing.T) {
 		assert.Equal(t, want, describeAge(age))
 	}
 }
+
+func TestARowsKeyIsShownOnlyOnRequest(t *testing.T) {
+	c := newStreamsCLI(t)
+	const key, position = "YWxpY2U=", `0/10 {"v":1,"cursor":{"member":2,"after":["YWxpY2U="]}}`
+	c.ok("add", "shop", "--kind", "postgres", "--source", "shop", "--destination", "main", "--position", position)
+	for _, args := range [][]string{{"show", "shop"}, {"show", "shop", "--json"}, {"list"}, {"list", "--json"}} {
+		assert.NotContains(t, c.ok(args...), key, args)
+		assert.Contains(t, c.ok(args...), "0/10", args)
+	}
+	assert.Equal(t, position, c.stored("show", "shop", "--show-keys").Position)
+}
