@@ -99,7 +99,10 @@ func (f *follower) newLayout(m *pglogrepl.RelationMessage) (_ *layout, err error
 	l.fill(m, described, now)
 	if facts != nil && facts.Gone == 0 && recent && !l.route.Events {
 		need := facts.Logged(m.RelationID, l.table.columnNames(), l.table.keyNames())
-		f.suspect(l.name, need)
+		if f.suspect(l.name, need); len(l.table.Columns) > facts.Width {
+			f.book.Note(l.name).Sight(f.log.At().Commit, l.table.columnNames())
+			f.bookChanged = true
+		}
 		l.trusted = whole && !need.Any()
 	}
 	if l.route.Events && now != nil && now.flows() {

@@ -32,7 +32,11 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 	skipNew := f.capture.noSnapshot && (firstStart || len(f.capture.tables) > 0 && named != f.pos.Named)
 	var topics []string
 	for name, c := range s.tables {
-		if n := f.book.Notes[name]; c.route.Topic != "" && (c.finding.Any() || n != nil && (n.Due.Any() || !slices.Equal(n.Obstacles, c.obstacles))) {
+		n := f.book.Notes[name]
+		if n != nil && c.table != nil {
+			n.Confirm(s.began, c.table.columnNames())
+		}
+		if c.route.Topic != "" && (c.finding.Any() || n != nil && (n.Due.Any() || !slices.Equal(n.Obstacles, c.obstacles))) {
 			topics = append(topics, c.route.Topic)
 		}
 	}

@@ -186,10 +186,10 @@ func (s *survey) refuseSharedTopics(known map[string]*notice.Facts) {
 
 // forNotice returns what package notice needs to know. opaque says that a TRUNCATE, or a time as an
 // unlogged table, would leave no trace in the log.
-func (c *captured) forNotice(topic Topic, opaque bool) *notice.Table {
+func (c *captured) forNotice(topic Topic, opaque bool, horizon uint64) *notice.Table {
 	t := &notice.Table{
 		OID: c.OID, Highest: c.shape.highest, Dropped: c.shape.dropped, Partitioned: c.Partitioned, Opaque: opaque || c.member.ID == c.OID,
-		Route: c.route.Topic + " " + c.route.Settings, TopicPartitions: topic.Partitions,
+		Route: c.route.Topic + " " + c.route.Settings, TopicPartitions: topic.Partitions, Horizon: uint32(horizon),
 	}
 	if topic.ID != [16]byte{} {
 		t.TopicID = crc32.ChecksumIEEE(topic.ID[:]) | 1

@@ -256,7 +256,7 @@ func (v *surveyor) publish(ctx context.Context, s, last *survey, firstStart bool
 		} else if topic.Compacted && c.means.Keyless && c.means.Limit == "" {
 			c.obstruct(notice.NoKey, true, "it has no key, and topic %s is compacted; run: ALTER TABLE %s ADD PRIMARY KEY (…);", c.route.Topic, c.quoted())
 		}
-		s.facts[name], c.finding = notice.Look(last.facts[name], c.forNotice(topic, !v.publisher.state.truncates), func(l notice.Leaf, nulls []string) bool {
+		s.facts[name], c.finding = notice.Look(last.facts[name], c.forNotice(topic, !v.publisher.state.truncates, last.horizon), func(l notice.Leaf, nulls []string) bool {
 			return v.sameRows(ctx, c, l, nulls, s, last)
 		})
 		if had := s.facts[name].TopicPartitions; topic.Partitions > had && !c.means.Keyless && c.means.Limit == "" {

@@ -25,10 +25,11 @@ type typeRow struct {
 	Modifier      int32
 	Delimiter     byte
 	Category      byte
-	// Labels are an enum's in their order, and LabelOIDs says how old each is.
-	Labels    []string
-	LabelOIDs []uint32
-	Fields    []uint32 // the types of a composite
+	// Labels are an enum's in their order, and LabelOIDs says how old each is. For LabelWriters, see notice.Label.
+	Labels       []string
+	LabelOIDs    []uint32
+	LabelWriters []uint32
+	Fields       []uint32 // the types of a composite
 }
 
 // typesQuery returns some types, and those that they are made of.
@@ -37,6 +38,7 @@ const typesQuery = `WITH RECURSIVE wanted(oid) AS (SELECT unnest($1::oid[]) UNIO
 SELECT oid, typname, typnamespace::regnamespace::text, typbasetype, CASE typoutput WHEN 'array_out'::regproc THEN typelem ELSE 0 END, typtypmod, typdelim, typcategory,
 	(SELECT array_agg(enumlabel::text ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid),
 	(SELECT array_agg(e.oid ORDER BY enumsortorder) FROM pg_enum e WHERE enumtypid = t.oid),
+	(SELECT array_agg(CASE e.xmin WHEN t.xmin THEN 0 ELSE e.xmin::text::bigint END ORDER BY enumsortorder) FROM pg_enum e WHERE enumtypid = t.oid),
 	(SELECT array_agg(atttypid ORDER BY attnum) FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)
 FROM wanted JOIN pg_type t USING (oid)`
 
@@ -73,7 +75,7 @@ func (ts types) signature(c *notice.Column, t Type) {
 	}
 	row := ts[t.OID]
 	for i, text := range row.Labels {
-		c.Labels = append(c.Labels, notice.Label{OID: row.LabelOIDs[i], Text: text})
+		c.Labels = append(c.Labels, notice.Label{OID: row.LabelOIDs[i], Text: text, Writer: row.LabelWriters[i]})
 	}
 	for _, field := range row.Fields {
 		ts.signature(c, ts.resolve(field, -1, 0))

@@ -32,10 +32,38 @@ type Note struct {
 	Floor []int64 `json:"floor,omitempty"`
 	// Archived says that a TRUNCATE has been skipped, so the topic is meant to have more than the table.
 	Archived bool `json:"archived,omitempty"`
+	// Sightings are the columns of changes that had more than any look had found.
+	Sightings []Sighting `json:"sightings,omitempty"`
+}
+
+// Sighting is a checksum of the names of Width columns, which the log had at LSN.
+type Sighting struct {
+	LSN   uint64 `json:"lsn"`
+	Width int    `json:"width"`
+	Names uint32 `json:"names"`
+}
+
+// Sight notes that a change at lsn has been sent with these columns, the last of which no look has found yet.
+func (n *Note) Sight(lsn uint64, columns []string) {
+	seen := Sighting{lsn, len(columns), sumOf(columns)}
+	if !slices.ContainsFunc(n.Sightings, func(s Sighting) bool { return s.Names == seen.Names }) {
+		n.Sightings = append(n.Sightings, seen)
+	}
+}
+
+// Confirm compares the sightings from before a look with the columns that it has found. A new column
+// may have been renamed before any look saw it.
+func (n *Note) Confirm(began uint64, columns []string) {
+	n.Sightings = slices.DeleteFunc(n.Sightings, func(s Sighting) bool {
+		if s.LSN < began && s.Names != sumOf(columns[:min(s.Width, len(columns))]) {
+			n.Due.Merge(Need{Read: true, Why: "its columns have changed"})
+		}
+		return s.LSN < began
+	})
 }
 
 func (n *Note) empty() bool {
-	return n.Fault == Fault{} && len(n.Obstacles)+len(n.Accepted)+len(n.Floor) == 0 && !n.Due.Any() && !n.Archived
+	return n.Fault == Fault{} && len(n.Obstacles)+len(n.Accepted)+len(n.Floor)+len(n.Sightings) == 0 && !n.Due.Any() && !n.Archived
 }
 
 // Means says what can be done for a table.

@@ -30,6 +30,8 @@ type Table struct {
 	Partitioned bool
 	// Opaque says that rows can come and go with a new file, and the log would not tell.
 	Opaque bool
+	// Horizon is a transaction before which all had ended at the last look.
+	Horizon uint32
 	// Route changes with the topic's name, and with the format's settings.
 	Route string
 	// TopicID is 0 if it is not known.
@@ -55,6 +57,8 @@ type Column struct {
 type Label struct {
 	OID  uint32
 	Text string
+	// Writer is the transaction that has added or renamed it since its type was created, or 0.
+	Writer uint32
 }
 
 // Leaf is a table or a partition that holds rows.
@@ -111,6 +115,13 @@ const maxDeparted = 256
 
 func sum(to uint32, text string) uint32 {
 	return crc32.Update(to, crc32.IEEETable, append([]byte(text), 0))
+}
+
+func sumOf(names []string) (all uint32) {
+	for _, name := range names {
+		all = sum(all, name)
+	}
+	return all
 }
 
 // sums leaves out the columns and the labels that are newer than highest and label.
@@ -205,6 +216,10 @@ func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 		// A rewrite fills in a new column, and leaves no sign of that in the catalog.
 		found.Merge(Need{Compare: true, Why: "it has been rewritten with a new column"})
 	}
+	recent := func(l Label) bool { return l.Writer != 0 && int32(l.Writer-t.Horizon) >= 0 }
+	if slices.ContainsFunc(t.Columns, func(c Column) bool { return c.Number > old.Highest && slices.ContainsFunc(c.Labels, recent) }) {
+		found.Merge(Need{Compare: true, Why: "a label of a new column's enum may have been renamed"})
+	}
 	return now, found
 }
 
@@ -255,14 +270,10 @@ func (found *Finding) lookAtLeaves(old, now *Facts, t *Table, sums Sums, sameRow
 // Logged compares how the log describes a name with the facts of the last look before that. It finds
 // what was changed and changed back between two looks, which the catalog does not show.
 func (f *Facts) Logged(oid uint32, columns, key []string) Need {
-	var names uint32
-	for _, name := range columns[:min(len(columns), f.Width)] {
-		names = sum(names, name)
-	}
 	switch {
 	case f.OID != oid || !slices.Equal(f.Key, key):
 		return Need{Read: true, Sweep: true, Why: "its name or its key has changed"}
-	case f.Names != names:
+	case f.Names != sumOf(columns[:min(len(columns), f.Width)]):
 		return Need{Read: true, Why: "its columns have changed"}
 	}
 	return Need{}

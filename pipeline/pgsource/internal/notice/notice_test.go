@@ -12,7 +12,7 @@ import (
 func plainTable() *Table {
 	return &Table{
 		OID: 10, Member: 20, Key: []string{"id"}, Highest: 2, Leaves: []Leaf{{OID: 10, File: 10}}, TopicID: 1, TopicPartitions: 3,
-		Columns: []Column{{Number: 1, Name: "id", Type: "int"}, {Number: 2, Name: "v", Type: "mood", Labels: []Label{{30, "sad"}}}},
+		Columns: []Column{{Number: 1, Name: "id", Type: "int"}, {Number: 2, Name: "v", Type: "mood", Labels: []Label{{OID: 30, Text: "sad"}}}},
 	}
 }
 
@@ -40,6 +40,9 @@ func TestWhatEachMigrationNeeds(t *testing.T) {
 	alter := func(column int) func(*Table) { return func(t *Table) { t.Columns[column].Version++ } }
 	arrive := func(l Leaf) func(*Table) { return func(t *Table) { t.Leaves = append(t.Leaves, l) } }
 	depart := func(t *Table) { t.Leaves = t.Leaves[1:] }
+	label := func(writer uint32) func(*Table) {
+		return func(t *Table) { t.Horizon, t.Columns[2].Labels = 100, []Label{{OID: 40, Writer: writer}} }
+	}
 	read, replace := Need{Read: true}, Need{Read: true, Sweep: true}
 	for name, c := range map[string]struct {
 		before, change edits
@@ -58,8 +61,10 @@ func TestWhatEachMigrationNeeds(t *testing.T) {
 		"a default":                {change: edits{addColumn(true)}, want: read},
 		"a column that has gone":   {change: edits{func(t *Table) { t.Highest, t.Dropped = 3, []int16{3} }}, want: read},
 		"a renamed column":         {change: edits{func(t *Table) { t.Columns[1].Name = "w" }}, want: read},
-		"a new label":              {change: edits{func(t *Table) { t.Columns[1].Labels = []Label{{31, "glad"}, {30, "sad"}} }}},
+		"a new label":              {change: edits{func(t *Table) { t.Columns[1].Labels = []Label{{OID: 31, Text: "glad"}, {OID: 30, Text: "sad"}} }}},
 		"a renamed label":          {change: edits{func(t *Table) { t.Columns[1].Labels[0].Text = "blue" }}, want: read},
+		"a new column's old enum":  {change: edits{addColumn(false), label(99)}},
+		"its label is newer":       {change: edits{addColumn(false), label(100)}, want: Need{Compare: true}},
 		"another type of key":      {change: edits{func(t *Table) { t.Columns[0].Type = "bigint" }}, want: Need{Read: true, Sweep: true, Whole: true}},
 		"another format":           {change: edits{func(t *Table) { t.Route = "avro" }}, want: Need{Read: true, Sweep: true, Whole: true}},
 		"another table":            {change: edits{func(t *Table) { t.OID++ }}, want: Need{Read: true, Sweep: true, Replaced: true}},
@@ -214,4 +219,17 @@ func TestOnlyALastingCauseStaysAccepted(t *testing.T) {
 		b.Raise("t", Fault{code, "r"})
 		assert.Equal(t, code != NoKey, slices.Contains(codes(&b), code))
 	}
+}
+
+func TestAColumnThatWasRenamedBeforeAnyLookSawIt(t *testing.T) {
+	var n Note
+	n.Sight(50, []string{"id", "w"})
+	n.Confirm(40, []string{"id"})
+	assert.False(t, n.Due.Any(), "that look was older than the column")
+	n.Confirm(60, []string{"id", "w", "x"})
+	assert.True(t, n.empty(), "it has kept its name")
+
+	n.Sight(70, []string{"id", "w", "x", "y"})
+	n.Confirm(80, []string{"id", "w", "x", "z"})
+	assert.True(t, n.Due.Read)
 }
