@@ -50,7 +50,7 @@ func TestAStreamsLifeOnTheCommandLine(t *testing.T) {
 	run := []string{"--brokers", kafka.ListenAddrs()[0], "--outbox", "outbox", "--dead-letter", letters, "--create-topics"}
 
 	exits(3, "pass --create-topics", run[:4]...)
-	exits(3, "the outbox needs the columns", append(run, "--outbox", "items")...)
+	exits(3, "the outbox needs the column", append(run, "--outbox", "items")...)
 	exits(3, "the outbox outboxx is not among", append(run, "--outbox", "outboxx")...)
 	assert.False(t, db.holds(`EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = 'pawl_life')`))
 
@@ -200,6 +200,10 @@ func TestFlagsThatGiveUpARepair(t *testing.T) {
 	r.pawl.Start(nil, slices.Concat([]string{"cdc", "accept", "items"}, r.stream)...).Exits(0)
 	r.verify(3, `public.items +1 +0 +1 +0 .*differs`, "--repair")
 	r.await("manual.public.items", `{"id":1,"v":0,"w":7}`)
+	p.Freeze()
+	r.verify(3, "has stored no checkpoint for 1s", "--timeout", "1s")
+	p.Thaw()
 	p.Stop()
-	r.verify(3, "it must be running", "--timeout", "1s")
+	db.exec(`UPDATE items SET v = 1`)
+	r.verify(3, "the stream is not running")
 }

@@ -269,6 +269,7 @@ var differentialSteps = map[string]func(d *differential){
 	},
 	"insert without a key": func(d *differential) {
 		table := d.newName("log")
+		d.keyless = append(d.keyless, table)
 		d.apply(d.createFilled(table, ""), fmt.Sprintf(`INSERT INTO %s (id) VALUES (900)`, table))
 	},
 	"update without a key": func(d *differential) {
@@ -352,6 +353,10 @@ var differentialSteps = map[string]func(d *differential){
 		d.interrupt("stop", 2+d.random.IntN(4))
 		d.note("drop the stream")
 		d.run(0, append([]string{"cdc", "drop"}, d.streamArgs...)...)
+		for _, table := range d.keyless { // its topic now has another stream's records
+			d.endanger(table, fmt.Sprintf(`ALTER TABLE %s ADD PRIMARY KEY (id)`, table), "no_key")
+		}
+		d.keyless = nil
 	},
 }
 

@@ -102,6 +102,7 @@ type differential struct {
 	pausedSteps      int
 
 	names     int
+	keyless   []string // tables that only have inserts
 	dangers   map[string]danger
 	retained  map[retainedRow]bool // rows of removed partitions that the topic must still have
 	codesSeen map[string]bool
@@ -137,7 +138,7 @@ func newDifferential(t *testing.T, format string, random *rand.Rand) *differenti
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("-seed %d; with -artifacts, every step and log is kept. The last steps were:\n%s", *chaosSeed, strings.Join(d.journal[max(0, len(d.journal)-30):], "\n"))
-			assert.NoError(t, os.WriteFile(filepath.Join(t.ArtifactDir(), "steps"), []byte(strings.Join(d.journal, "\n")), 0o600))
+			assert.NoError(t, os.WriteFile(filepath.Join(t.ArtifactDir(), "steps-"+format), []byte(strings.Join(d.journal, "\n")), 0o600))
 		}
 	})
 	return d
@@ -149,7 +150,9 @@ func (d *differential) topic(schema, table string) string {
 	return notInTopic.ReplaceAllString("d."+schema+"."+table, "_")
 }
 
-func abridge(text string) string { return fmt.Sprintf("%.1000s", longRun.ReplaceAllString(text, "$1 ")) }
+func abridge(text string) string {
+	return fmt.Sprintf("%.1000s", longRun.ReplaceAllString(text, "$1 "))
+}
 
 func (d *differential) note(text string) {
 	d.journal = append(d.journal, time.Now().UTC().Format("04:05.000 ")+abridge(strings.ReplaceAll(text, differentialColumns, "…")))
@@ -395,6 +398,7 @@ var verifyRow = regexp.MustCompile(`(?m)^(\w+)\."?([^\s"]+)"? +\d+ +(\d+ +\d+ +\
 
 // runVerify returns what "pawl verify cdc" holds against each table, as "MISSING STALE EXTRA" or "out of sync".
 func (d *differential) runVerify(more ...string) (findings map[string]string, output string) {
+	d.pawl.Until("the stream runs", func() bool { return d.hasCheckpoint() && d.admin.holds(`SELECT active FROM pg_replication_slots`) })
 	d.note("verify")
 	p := d.pawl.Start(nil, slices.Concat([]string{"verify", "cdc", "--timeout", settleTime.String()}, d.args, more)...)
 	status := p.Wait()

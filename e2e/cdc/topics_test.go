@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -52,21 +53,25 @@ func TestTopicsAreCreatedCompactedAndReadBackOnApacheKafka(t *testing.T) {
 	}
 	assert.Contains(t, verify(50), "public.log: ", "it says that it cannot compare a table without a key")
 	live := func() (keys []string, records int) {
-		tail, values := tailTopics(t, kafka.Addrs(kafkatest.Plaintext), items), map[string]bool{}
-		defer tail.client.Close()
-		tail.drain()
-		for _, r := range tail.records[items] {
-			values[string(r.Key)] = r.Value != nil
-		}
+		values := map[string]bool{}
+		require.NoError(t, kafka.ReadTopic(t.Context(), items, func(r *kgo.Record) error {
+			values[string(r.Key)], records = r.Value != nil, records+1
+			return nil
+		}))
 		for key, isLive := range values {
 			if isLive {
 				keys = append(keys, key)
 			}
 		}
 		slices.Sort(keys)
-		return keys, len(tail.records[items])
+		return keys, records
 	}
-	pawl.Until("the topic is compacted", func() bool { _, records := live(); return records > 0 && records <= 100 })
+	pawl.Until("the topic is compacted", func() bool {
+		db.exec(`UPDATE items SET v = v + 1 WHERE id <= 4`) // only a write closes a segment
+		time.Sleep(500 * time.Millisecond)
+		_, records := live()
+		return records < 100
+	})
 	verify(50)
 
 	db.exec(`TRUNCATE items; INSERT INTO items VALUES (7, 2)`)

@@ -35,8 +35,9 @@ func NewVerifyCommand() *cobra.Command {
 		Short: "Check that each table's topic, replayed, gives the table",
 		Long: `Check that each table's topic, replayed, gives the table.
 
-Give it the flags of the stream, which must be running. The tables may be written
-meanwhile. For each table it counts the rows, and these keys:
+Give it the flags of the stream. While that runs, the tables may be written; if it
+is stopped, what it has yet to send counts as a difference. For each table it
+counts the rows, and these keys:
 
   MISSING   the table has the row, and the topic lacks it
   STALE     the key's latest record differs from the row
@@ -103,7 +104,7 @@ func (f *verifyFlags) verify(cmd *cobra.Command) error {
 }
 
 // position returns a function for the stream's checkpoint. It fails once it has been polled for too
-// long without a change, since nothing else would end the wait for a stream that has stopped.
+// long without a change, since nothing else would end the wait for a stream that is stuck.
 func (f *verifyFlags) position(registry *checkpoint.Registry) func(context.Context) (string, error) {
 	const longestPoll = 5 * time.Second
 	var last string
@@ -120,7 +121,7 @@ func (f *verifyFlags) position(registry *checkpoint.Registry) func(context.Conte
 			last, since = info.Position, time.Now()
 		}
 		if askedAt = time.Now(); askedAt.Sub(since) > f.patience {
-			return "", fmt.Errorf("stream %s has stored no checkpoint for %v; it must be running, and --state must be its store", f.stream, f.patience)
+			return "", fmt.Errorf("stream %s has stored no checkpoint for %v; see to that, or give --state its store", f.stream, f.patience)
 		}
 		return info.Position, nil
 	}
