@@ -233,3 +233,14 @@ func TestAColumnThatWasRenamedBeforeAnyLookSawIt(t *testing.T) {
 	n.Confirm(80, []string{"id", "w", "x", "z"})
 	assert.True(t, n.Due.Read)
 }
+
+func TestAFaultEndsThoughItsRepairIsBegunAgainHalfWay(t *testing.T) {
+	var b Book
+	b.Raise("t", Fault{Code: NoIdentity})
+	b.Begin("t", Need{Read: true}, Means{}, 1)
+	b.HasRead("t")
+	b.Begin("t", Need{Compare: true}, Means{}, 2)
+	assert.NotEmpty(t, b.Faults("t"))
+	b.HasSwept("t", 2, nil, false)
+	assert.Empty(t, b.Faults("t"))
+}
