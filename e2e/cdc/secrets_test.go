@@ -250,3 +250,41 @@ func TestSomeoneElsesPublicationIsAdoptedOnlyByChoice(t *testing.T) {
 	db.exec(`UPDATE n SET v = 0`)
 	assert.Len(t, s.look().events(), 20)
 }
+
+func TestAnExcludedColumnStaysOutOfACopyThatOutlivesIt(t *testing.T) {
+	t.Parallel()
+	const like = `CREATE TABLE backup (LIKE users INCLUDING ALL); INSERT INTO backup SELECT * FROM users;`
+	for name, migration := range map[string]string{
+		"dropped":           like + `ALTER TABLE users DROP pin`,
+		"renamed":           like + `ALTER TABLE users RENAME pin TO code`,
+		"its table is gone": `CREATE TABLE backup AS SELECT * FROM users; DROP TABLE users`,
+		"an heir of another": `CREATE TABLE base (id int NOT NULL); CREATE TABLE backup (pin int) INHERITS (base);
+			INSERT INTO backup SELECT * FROM users`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := newDatabase(t, `CREATE TABLE users (id int PRIMARY KEY, pin bigint); INSERT INTO users VALUES (1, 4711)`)
+			s := newStream(db, pgsource.WithoutColumns("users.pin")).start().settle()
+			db.exec(migration)
+			assert.Contains(t, s.look().settle().events(), `backup r {"id":1}`)
+			assert.NotContains(t, strings.Join(s.events(), ""), "4711")
+		})
+	}
+}
+
+func TestAKnownTableKeepsItsColumnsWhenItIsDroppedBesideAnExcludedOne(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE users (id int PRIMARY KEY, pin text); CREATE TABLE orders (id text PRIMARY KEY, note text)`)
+	s := newStream(db, pgsource.WithoutColumns("users.pin")).start().settle()
+	s.stop()
+	s.exec(`INSERT INTO orders VALUES ('a', 'n')`, `DROP TABLE orders`)
+	assert.Equal(t, []string{`orders c {"id":"a","note":"n"}`}, s.start().look().events())
+}
+
+func TestAUniqueColumnMayBeExcludedFromATableWithoutAPrimaryKey(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE visits (n int, token text NOT NULL UNIQUE); INSERT INTO visits VALUES (1, 'hidden')`)
+	s := newStream(db, pgsource.WithoutColumns("visits.token")).start().settle()
+	s.exec(`INSERT INTO visits VALUES (2, 'hidden too')`)
+	s.look().settle().expect(`visits r {"n":1}`, `visits c {"n":2}`)
+}

@@ -71,7 +71,8 @@ func (d *describer) current(l location, c catalog, known secrets) (description, 
 	s := c.shapes[l.oid]
 	logged := slices.DeleteFunc(slices.Clone(s.attributes), func(a attribute) bool { return !a.Logged })
 	key, leftOut := keyOf(s.attributes), known.test(d.capture.settings, l.oid, l.TableName, s)
-	if i := slices.IndexFunc(key, leftOut); i >= 0 {
+	// A unique index that is neither the primary key nor the replica identity is only pawl's choice, so the table does without.
+	if i := slices.IndexFunc(key, leftOut); i >= 0 && key[i].Ranks[primaryKey]+key[i].Ranks[identityKey] > 0 {
 		return description{}, fmt.Errorf("column %s %w", sqlname.Display(l.Schema, l.Name, key[i].Name), errKeyLeftOut)
 	}
 	described := d.describe(l.TableName, s, c.types, logged, key, leftOut)

@@ -12,10 +12,18 @@ import (
 type secrets struct {
 	// Excluded has, for each name given to WithoutColumns, every column that it has been seen to stand for.
 	Excluded map[string]columnSet `json:"excluded,omitempty"`
+	// Traits has what those columns have been like. A copy may be found only after its original has gone.
+	Traits map[string]traits `json:"traits,omitempty"`
 	// Doubted has the columns of later tables that may be copies of those.
 	Doubted columnSet `json:"doubted,omitempty"`
 	// Seen has the tables that have been searched for copies.
 	Seen idSet `json:"seen,omitempty"`
+}
+
+// traits has the names and the types of some columns.
+type traits struct {
+	Names []string `json:"names,omitempty"`
+	Types idSet    `json:"types,omitempty"`
 }
 
 // byFilter is the name in Excluded of the columns that WithColumnFilter has left out.
@@ -75,6 +83,11 @@ func (known secrets) test(s *settings, oid uint32, table TableName, of *shape) f
 	}
 }
 
+// hasHad reports whether a column that is left out has ever had this name.
+func (known secrets) hasHad(name string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(known.Traits)), func(t traits) bool { return slices.Contains(t.Names, name) })
+}
+
 func hasTable(s columnSet, table uint32) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(s)), func(tables idSet) bool { return tables.has(table) })
 }
@@ -85,7 +98,7 @@ func (known secrets) update(s *settings, inv inventory, c catalog) (secrets, err
 	if !s.excludes() {
 		return secrets{}, nil
 	}
-	now := secrets{Excluded: map[string]columnSet{}, Doubted: columnSet{}}
+	now := secrets{Excluded: map[string]columnSet{}, Traits: map[string]traits{}, Doubted: columnSet{}}
 	now.Doubted.addAll(known.Doubted)
 	isNew := map[string]bool{}
 	for _, name := range s.excluded {
@@ -107,10 +120,11 @@ func (known secrets) update(s *settings, inv inventory, c catalog) (secrets, err
 	}
 	for name, set := range now.Excluded {
 		set.inherit(inv, c)
-		o := originalsOf(set, inv, c)
+		o := originalsOf(set, known.Traits[name], inv, c)
+		now.Traits[name] = o.traits
 		for _, t := range inv.tables {
-			if later := known.Seen != nil && !known.Seen.has(t.OID); (later || known.Seen == nil || isNew[name] && name != byFilter) && len(t.Parents) == 0 {
-				o.findCopies(c.shapes[t.OID].attributes, c.types, later, set, now.Doubted)
+			if later := known.Seen != nil && !known.Seen.has(t.OID); (later || known.Seen == nil || isNew[name] && name != byFilter) && !t.Partition {
+				o.findCopies(t, c, later, set, now.Doubted)
 			}
 		}
 	}
@@ -196,16 +210,18 @@ func (s columnSet) inherit(inv inventory, c catalog) {
 
 // originals is what a copy of some excluded columns can be known by.
 type originals struct {
-	names  map[string]bool
-	types  map[uint32]bool
+	traits
 	tables [][]attribute // that have them
 }
 
-func originalsOf(set columnSet, inv inventory, c catalog) originals {
-	o, last := originals{names: map[string]bool{}, types: map[uint32]bool{}}, uint32(0)
+func originalsOf(set columnSet, earlier traits, inv inventory, c catalog) originals {
+	o, last := originals{traits: traits{slices.Clone(earlier.Names), slices.Clone(earlier.Types)}}, uint32(0)
 	eachColumn(inv, c, func(t candidate, a attribute) {
 		if set.has(a) {
-			if o.names[a.Name], o.types[a.TypeOID] = true, true; t.OID != last && !t.Partition {
+			if !slices.Contains(o.Names, a.Name) {
+				o.Names = append(o.Names, a.Name)
+			}
+			if o.Types = o.Types.with(a.TypeOID); t.OID != last && !t.Partition {
 				o.tables, last = append(o.tables, c.shapes[t.OID].attributes), t.OID
 			}
 		}
@@ -216,19 +232,20 @@ func originalsOf(set columnSet, inv inventory, c catalog) originals {
 // findCopies looks at a table for the first time. If it has just the columns of a table with an excluded
 // one, it is a copy. If it was made later than the stream, a column is in doubt if it has an excluded one's
 // name, or if CREATE TABLE AS may have made it and put an excluded value there under a new name.
-func (o originals) findCopies(columns []attribute, ts types, later bool, copies, doubted columnSet) {
+func (o originals) findCopies(table candidate, c catalog, later bool, copies, doubted columnSet) {
+	columns := c.shapes[table.OID].attributes
 	sameName := func(a attribute) func(attribute) bool { return func(b attribute) bool { return a.Name == b.Name } }
 	within := func(some, all []attribute) bool {
 		return !slices.ContainsFunc(some, func(a attribute) bool { return !slices.ContainsFunc(all, sameName(a)) })
 	}
-	selected := later && !slices.ContainsFunc(columns, func(a attribute) bool { return a.Declared })
+	selected := later && len(table.Parents) == 0 && !slices.ContainsFunc(columns, func(a attribute) bool { return a.Declared })
 	isCopy := slices.ContainsFunc(o.tables, func(t []attribute) bool { return within(columns, t) && (selected || len(t) == len(columns)) })
 	for _, a := range columns {
 		familiar := slices.ContainsFunc(o.tables, func(t []attribute) bool { return slices.ContainsFunc(t, sameName(a)) })
-		switch {
-		case isCopy && o.names[a.Name]:
+		switch named := slices.Contains(o.Names, a.Name); {
+		case isCopy && named:
 			copies.add(a)
-		case later && o.names[a.Name], selected && !familiar && (o.types[a.TypeOID] || ts.holdsAnything(a.TypeOID)):
+		case later && named, selected && !familiar && (o.Types.has(a.TypeOID) || c.types.holdsAnything(a.TypeOID)):
 			doubted.add(a)
 		}
 	}

@@ -181,9 +181,11 @@ func (f *follower) doubtfulColumns(m *pglogrepl.RelationMessage, s *shape, ts ty
 	if !f.capture.excludes() {
 		return nil
 	}
-	if !known.Seen.has(m.RelationID) && len(known.numbers(m.RelationID)) == 0 { // it came and went between two looks
+	if !known.Seen.has(m.RelationID) && len(known.numbers(m.RelationID)) == 0 { // it has gone
+		unseen := facts == nil || facts.OID != m.RelationID // and it came after the look before
 		for _, a := range logged {
-			if slices.ContainsFunc(f.capture.excluded, func(name sqlname.Name) bool { return name.EndsWith(a.Name) }) || ts.holdsAnything(a.TypeOID) {
+			named := slices.ContainsFunc(f.capture.excluded, func(name sqlname.Name) bool { return name.EndsWith(a.Name) })
+			if named || known.hasHad(a.Name) || unseen && ts.holdsAnything(a.TypeOID) {
 				names = append(names, a.Name)
 			}
 		}
