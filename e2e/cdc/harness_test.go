@@ -147,6 +147,8 @@ type stream struct {
 	// read counts the records that have been read back, and beforeRead, if set, precedes each read.
 	read       atomic.Int64
 	beforeRead func()
+	// expired is how many of each topic's first records retention removes.
+	expired int64
 	// before, if set, sees each change first, and may hold the stream up.
 	before func(context.Context, *pgsource.Change) error
 	// These apply from the next start, if set. deadLetters gets the values of bad records.
@@ -241,7 +243,8 @@ func (s *stream) topics() pgsource.Topics {
 			all := map[string]pgsource.Topic{}
 			for _, name := range names {
 				if all[name] = (pgsource.Topic{Partitions: 1}); offsets {
-					all[name] = pgsource.Topic{Partitions: 1, Start: []int64{0}, End: []int64{int64(len(s.topic(name)))}}
+					end := int64(len(s.topic(name)))
+					all[name] = pgsource.Topic{Partitions: 1, Expires: s.expired > 0, Start: []int64{min(s.expired, end)}, End: []int64{end}}
 				}
 			}
 			return all, nil

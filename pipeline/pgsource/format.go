@@ -2,6 +2,7 @@ package pgsource
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/pawl/pawl/producer"
@@ -82,6 +83,11 @@ type Topic struct {
 	Compacted, Expires bool
 	// Start and End have each partition's first offset, and its high watermark.
 	Start, End []int64
+}
+
+// isEmpty reports whether a topic has never had a record.
+func (t Topic) isEmpty() bool {
+	return !slices.ContainsFunc(t.End, func(end int64) bool { return end > 0 })
 }
 
 // codec is a Format with the lock that keeps its calls from overlapping.

@@ -49,8 +49,11 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 			f.book.Vanish(name)
 		}
 	}
-	begun := 0
+	begun, starting := 0, firstStart || f.pos.first != nil
 	for name, c := range s.tables {
+		if starting && c.means.Archive && !ends[c.route.Topic].isEmpty() { // an earlier stream may have skipped a TRUNCATE
+			f.book.Note(name).Archived = true
+		}
 		need, from := f.needOf(name, c, skipNew, lsn)
 		if r := f.book.Begin(name, need, c.means, from); r != nil {
 			if f.restart(name, c, r, ends); !r.First {
@@ -58,7 +61,7 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 			}
 			begun++
 		}
-		f.raiseFindings(name, c, firstStart || f.pos.first != nil)
+		f.raiseFindings(name, c, starting)
 	}
 	if begun > 0 {
 		f.repairs.unstored = true
@@ -75,7 +78,7 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 	if s := f.repairs.snapshot; s != nil && !f.canRead(s.name) {
 		f.stopSnapshot()
 	}
-	if w := f.repairs.sweep; w != nil && f.book.Pending[w.name] == nil {
+	if w := f.repairs.sweep; w != nil && (f.book.Pending[w.name] == nil || w.repair.Compare && !f.canRead(w.name)) {
 		f.stopSweep()
 	}
 	f.attempt.surveyor.adopted()
@@ -121,8 +124,7 @@ func (f *follower) restart(name string, c *captured, r *notice.Repair, ends map[
 // bound gives a repair that sweeps its boundary. A topic that never had a record needs no sweep.
 func (f *follower) bound(name string, r *notice.Repair, m notice.Means, topic Topic) {
 	delete(f.repairs.retryAt, name)
-	empty := !slices.ContainsFunc(topic.End, func(end int64) bool { return end > 0 })
-	switch {
+	switch empty := topic.isEmpty(); {
 	case !r.Sweeps():
 		return
 	case !empty && !m.Keyless:

@@ -220,12 +220,14 @@ func (c *captured) forNotice(topic Topic, opaque bool, horizon uint64) *notice.T
 }
 
 // doubt has each topic compared with its table, where that can be done. A checkpoint that was lost
-// may have held a repair.
+// may have held a repair. Any other table is in doubt if it has a new file, as after a TRUNCATE.
 func (s *survey) doubt(pos *position) {
 	book := pos.book()
 	for name, c := range s.tables {
-		if m := c.means; c.flows() && m.Limit == "" && !m.Keyless && !m.Manual && !m.Events {
-			book.Note(name).Due.Merge(notice.Need{Compare: true, Sweep: !m.Archive, Why: "the checkpoint store has lost a write"})
+		old := pos.Tables.byName[name]
+		rewritten := old != nil && !slices.EqualFunc(old.Leaves, s.facts[name].Leaves, func(a, b notice.Leaf) bool { return a.File == b.File })
+		if m := c.means; c.flows() && (rewritten || m.Limit == "" && !m.Keyless && !m.Manual) {
+			book.Note(name).Due.Merge(notice.Need{Compare: true, Sweep: rewritten || !m.Archive, Why: "the checkpoint store has lost a write"})
 		}
 	}
 	pos.Notes = pack(book.Notes)

@@ -107,11 +107,11 @@ func (w *sweep) run(ctx context.Context, r *reader, floor []int64, departed bool
 	accept := "; if no consumer has them, run: pawl cdc accept " + w.name
 	for p, start := range topic.Start {
 		if topic.Expires && start > padded(floor, len(topic.Start))[p] && (!w.repair.Compare || len(c.extra) > 0) {
-			w.fault = notice.Fault{Code: "topic_expired", Reason: w.repair.Why + ", and keys that retention has removed from its topic cannot be deleted" + accept}
+			w.fault = notice.Fault{Code: notice.TopicExpired, Reason: w.repair.Why + ", and keys that retention has removed from its topic cannot be deleted" + accept}
 		}
 	}
 	if c.highestLSN > uint64(logEnd) {
-		w.fault = notice.Fault{Code: "lsn_went_back", Reason: "its topic has records of another server, whose LSNs are higher than any new one; " +
+		w.fault = notice.Fault{Code: notice.LSNWentBack, Reason: "its topic has records of another server, whose LSNs are higher than any new one; " +
 			"delete the topic, or, if no consumer goes by source.lsn, run: pawl cdc accept " + w.name}
 	}
 	return c.eachExtra(ctx, func(batch []producer.Record) error {

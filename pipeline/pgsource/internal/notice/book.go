@@ -19,6 +19,12 @@ const (
 	DeferrableKey = "deferrable_key"
 )
 
+// The codes of the faults that a sweep finds in the records below its floor.
+const (
+	TopicExpired = "topic_expired"
+	LSNWentBack  = "lsn_went_back"
+)
+
 // Note is what a checkpoint holds about a name, beside its facts and its repair.
 type Note struct {
 	// Fault is something that has happened. It lasts until a repair mends it.
@@ -188,6 +194,7 @@ func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
 	r.Merge(need)
 	if r.readsAll() && n.Fault != (Fault{}) {
 		r.Sweep, r.Mends = !m.Events, true
+		r.Whole = r.Whole || n.Fault.Code == TopicExpired || n.Fault.Code == LSNWentBack // so that it is found again if it lasts
 	}
 	if r.Whole {
 		n.Floor = nil
@@ -242,7 +249,9 @@ func (b *Book) fit(name string, r *Repair, m Means) {
 			r.Read, r.Parts = true, nil
 		}
 		r.Sweep, r.Compare = false, false
-	case archived && r.Sweep && !r.Requested:
+	case archived && r.Sweep && r.Requested:
+		r.Sweep, b.Notes[name].Archived = !m.Archive, m.Archive
+	case archived && r.Sweep:
 		r.Sweep = false
 		b.Raise(name, Fault{"cannot_delete", r.Why + ", and rows that it no longer has cannot be told from those that --skip-truncates has kept" + accept + name})
 	}

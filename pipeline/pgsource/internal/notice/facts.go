@@ -191,7 +191,7 @@ func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 		found.Merge(Need{Read: true, Whole: true, Why: "its topic has been made again"})
 	}
 	if old.OID != t.OID {
-		found.Merge(Need{Read: true, Sweep: true, Replaced: true, Why: "its name now means another table"})
+		found.Merge(Need{Read: true, Sweep: true, Replaced: true, Whole: len(old.Departed) > 0, Why: "its name now means another table"})
 		return now, found
 	}
 	if old.Gone != 0 || old.Member != t.Member && t.Member != 0 {
