@@ -83,7 +83,7 @@ func (c *Core) Answer(r *Request, response Response, now Time, events []Event) [
 	if response.Throttle > 0 {
 		c.throttle(b, response, now)
 	}
-	acknowledged := 0
+	acknowledged, busy := 0, b.busy
 	for i, sent := range r.Batches {
 		var result Result
 		if response.Results != nil {
@@ -97,7 +97,7 @@ func (c *Core) Answer(r *Request, response Response, now Time, events []Event) [
 		c.list(sent.partition)
 	}
 	if acknowledged > 0 {
-		b.pacer.Acknowledged(acknowledged, r.sentAt, now)
+		b.pacer.Acknowledged(acknowledged, busy, r.sentAt, now)
 	}
 	return events
 }

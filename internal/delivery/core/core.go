@@ -135,7 +135,7 @@ type broker struct {
 	dueAt Time         // when the first of those is due
 
 	flowing, stuck  int // pending bytes, by the state of their partition
-	records         int
+	records, busy   int // that are pending, and the partitions that have any
 	requests        int // under way
 	sent, sentCount int // their bytes and records
 }
@@ -153,6 +153,7 @@ func (c *Core) broker(id int32) *broker {
 
 // count adds to what p has pending.
 func (p *partition) count(bytes, records int) {
+	p.broker.busy += min(p.records+records, 1) - min(p.records, 1)
 	p.bytes, p.records = p.bytes+bytes, p.records+records
 	if p.broker.records += records; p.stuck {
 		p.broker.stuck += bytes

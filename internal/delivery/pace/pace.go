@@ -15,8 +15,8 @@ const (
 	// The first window crosses a link of 32 KiB/s within minPatience.
 	firstWindow, minWindow = 64 << 10, 16 << 10
 	// Small batches cost more for each record. So however short the round trip, the window
-	// is baseWindow, unless the broker needs longer than baseTime for that.
-	baseWindow, baseTime = 512 << 10, time.Second
+	// is baseWindow, or baseBatch for each busy partition, unless the broker needs longer than baseTime for that.
+	baseWindow, baseBatch, baseTime = 512 << 10, 6 << 10, time.Second
 	// Above that, it holds what the broker takes in slack and a few round trips, much as in TCP BBR.
 	slack, roundTrips, maxHorizon = 5 * time.Millisecond, 2.5, 2 * time.Second
 	// It holds several lingers' worth too, or it would keep from a batch the records that it waits for.
@@ -85,8 +85,9 @@ func (p *Pacer) HeldBack() { p.heldBack = true }
 // Resume notes that the broker has work again, after idleness or an outage.
 func (p *Pacer) Resume(now time.Duration) { p.progressAt = now }
 
-// Acknowledged fits the window to a request of so many bytes, which was sent at sent.
-func (p *Pacer) Acknowledged(bytes int, sent, now time.Duration) {
+// Acknowledged fits the window to a request of so many bytes, which was sent at sent while so many
+// partitions had records pending.
+func (p *Pacer) Acknowledged(bytes, partitions int, sent, now time.Duration) {
 	busy := max(now-p.progressAt, time.Microsecond)
 	if p.limit > p.window { // an outage says nothing of the broker's speed
 		busy = max(now-sent, time.Microsecond)
@@ -96,7 +97,7 @@ func (p *Pacer) Acknowledged(bytes int, sent, now time.Duration) {
 	if now-p.roundTripAt > roundTripLife {
 		p.roundTrip, p.nextRoundTrip, p.roundTripAt = p.nextRoundTrip, math.MaxInt64, now
 	}
-	horizon := min(slack+time.Duration(roundTrips*float64(p.roundTrip)), maxHorizon) + lingers*p.linger
+	horizon := max(min(slack+time.Duration(roundTrips*float64(p.roundTrip)), maxHorizon), lingers*p.linger)
 	horizon = max(min(horizon, p.timeout/16), slack)
 	throttled := p.pausedUntil > 0 && now-p.pausedUntil < maxEvidence
 	if p.recent.add(bytes, busy, 2*horizon); p.heldBack || throttled {
@@ -105,7 +106,7 @@ func (p *Pacer) Acknowledged(bytes int, sent, now time.Duration) {
 			p.capacity = p.sustained.in(p.timeout / 2)
 		}
 	}
-	wanted := max(p.recent.in(horizon), min(baseWindow, p.recent.in(baseTime)))
+	wanted := max(p.recent.in(horizon), min(max(baseWindow, partitions*baseBatch), p.recent.in(baseTime)))
 	switch {
 	case throttled: // a quota lets a burst through at full speed, and then pauses for as long as that has earned
 		p.window = min(wanted, p.sustained.in(baseTime), 2*p.window)
