@@ -17,8 +17,8 @@ var _ = add([]mutant{
 		"./internal/connections/dialer", "GuardKeeps",
 	},
 	{
-		"a wrong clock is blamed on the records", "producer/blame.go",
-		"if other.Item.OwnTime && other.Item.Topic == e.Topic {", "if other != nil {",
+		"a wrong clock is blamed on the records", "producer/wrap.go",
+		"if m.ownTime && m.Topic == topic {", "if m != nil {",
 		"./producer", "RefusedTimestamp",
 	},
 })

@@ -91,8 +91,8 @@ var _ = add([]mutant{
 		simulator, "Schedules",
 	},
 	{
-		"simulated: a fence's own copy is not fenced", "internal/delivery/core/fence.go",
-		"max(round, 1)", "min(round, 1)",
+		"simulated: a fence is not above every epoch of the old writer", "internal/delivery/core/fence.go",
+		"lastOwnEpoch+max(round, 1)", "round",
 		simulator, "Schedules",
 	},
 	{

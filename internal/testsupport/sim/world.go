@@ -12,6 +12,7 @@ import (
 	"container/heap"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"strings"
 	"time"
 )
@@ -43,7 +44,7 @@ func Run(seed uint64, trace bool) Result {
 		}
 		e, _ := heap.Pop(&w.queue).(*event)
 		w.now = e.at
-		e.run()
+		w.step(e)
 	}
 	if w.violation == "" {
 		w.checkLastValues()
@@ -109,6 +110,16 @@ func (w *world) logf(format string, args ...any) {
 	if w.tracing {
 		fmt.Fprintf(&w.trace, "%10.4fs  %s\n", w.now.Seconds(), fmt.Sprintf(format, args...))
 	}
+}
+
+// step turns a panic into a violation, which has a seed and a trace.
+func (w *world) step(e *event) {
+	defer func() {
+		if value := recover(); value != nil {
+			w.violate("panic: %v\n%s", value, debug.Stack())
+		}
+	}()
+	e.run()
 }
 
 func (w *world) violate(format string, args ...any) {
