@@ -46,6 +46,7 @@ type listing struct {
 	live     *entry   // nil if there is none
 	rotated  []*entry // oldest first, with the lookalikes
 	nameless []*entry
+	dirs     map[string]stamp // as they were before they were listed
 }
 
 func (l listing) named() []*entry {
@@ -88,10 +89,12 @@ func (c *Config) list() (l listing, err error) {
 		l.live = newEntry(c.Path, info)
 		l.live.live = true
 	}
+	l.dirs = map[string]stamp{}
 	seen := map[stamp]os.FileInfo{} // a link can show one file in two places
 	for _, live := range c.searchPaths() {
 		dir, base := filepath.Split(live)
-		names, err := c.Folders.startingWith(dir, strings.TrimSuffix(base, filepath.Ext(base)))
+		l.dirs[dir] = stampAt(dir)
+		names, err := c.Folders.startingWith(dir, l.dirs[dir], strings.TrimSuffix(base, filepath.Ext(base)))
 		// Some folders let a user open a file and not list the others.
 		if hidden := errors.Is(err, fs.ErrPermission) && l.live != nil && len(c.RotatedDirs) == 0; err != nil && !hidden {
 			return l, err
@@ -181,11 +184,11 @@ type listedFolder struct {
 	since, listed time.Time // when it was first seen with that stamp, and last listed
 }
 
-// startingWith returns the names in dir that have a prefix. A folder that does not exist has none.
-func (all *Folders) startingWith(dir, prefix string) ([]string, error) {
+// startingWith returns the names that have a prefix in dir, whose stamp is s. A folder that does not exist has none.
+func (all *Folders) startingWith(dir string, s stamp, prefix string) ([]string, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	f, now, s := all.large[dir], time.Now(), stampAt(dir)
+	f, now := all.large[dir], time.Now()
 	if s != f.stamp {
 		f = listedFolder{stamp: s, since: now}
 	}

@@ -168,13 +168,25 @@ func (l *Log) poll() (lookNow bool) {
 		if s == r.stamp {
 			continue
 		}
-		if s.Inode != r.Inode || s.Size < r.Size || r.reader == nil || !r.reader.canGoOn(s) || min(r.Known.Size, r.reader.guarded()) <= headBytes {
+		if s.Inode != r.Inode || s.Size < r.Size || r.reader == nil || !r.reader.canGoOn(s) ||
+			r.reader.guarded() == 0 || r.Known.Size <= headBytes && l.mayHaveCopy() {
 			return true
 		}
 		r.observe(s, now)
 		l.text = ""
 	}
 	return false
+}
+
+// mayHaveCopy reports whether the live file may have been copied. A truncation goes unnoticed if the new
+// content starts with all that was read, and only the copy gives it away.
+func (l *Log) mayHaveCopy() bool {
+	for dir, before := range l.files.dirs {
+		if stampAt(dir) != before {
+			return true
+		}
+	}
+	return l.table.hasCopy
 }
 
 func (l *Log) lookIsDue(now time.Time) bool {

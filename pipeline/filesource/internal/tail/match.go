@@ -61,7 +61,7 @@ func match(old *table, l listing, c contents, rules rules, now time.Time) (*tabl
 		table: old.clone(), contents: c, rules: rules, listing: l, now: now,
 		owner: map[*entry]*row{}, copies: map[*entry]bool{}, loose: map[*entry]bool{}, series: map[string]bool{},
 	}
-	if m.Folders != rules.folders && m.since == 0 {
+	if m.hasCopy = false; m.Folders != rules.folders && m.since == 0 {
 		if i := slices.IndexFunc(m.rows, func(r row) bool { return !r.finished }); i >= 0 {
 			m.since = m.rows[i].Modified
 		}
@@ -207,7 +207,7 @@ func (m *matcher) matchPart(r *row, truncated bool) {
 		if m.owner[f] != nil {
 			continue
 		}
-		shared := m.longest(f, r.prefixes())
+		shared := m.longest(f, r.prefixes(r.waits))
 		if shared.Size == 0 {
 			continue
 		}
@@ -378,7 +378,9 @@ func (m *matcher) isCopyOfLive(f *entry) bool {
 	}
 	// Written to since the copy, and yet no longer: it was truncated, and has the same lines anew.
 	whole, _ := m.whole(f)
-	return whole.Size != live.Size || live.Modified <= f.Modified
+	is := whole.Size != live.Size || live.Modified <= f.Modified
+	m.hasCopy = m.hasCopy || is
+	return is
 }
 
 // isOfLog reports whether f is the log's. A lookalike is, once the log's own lines have been found under such a name.
@@ -393,7 +395,7 @@ func (m *matcher) isOwn(f *entry, r *row) bool {
 	return r.ID != 0 && (r.Inode == 0 || r.Inode == f.Inode) && r.ID == m.id(f)
 }
 
-func (m *matcher) has(f *entry, r *row) bool { return m.longest(f, r.prefixes()) == r.Known }
+func (m *matcher) has(f *entry, r *row) bool { return m.longest(f, r.prefixes(nil)) == r.Known }
 
 func (m *matcher) isExactly(f *entry, content digest) bool {
 	if !f.packed && f.stage == 0 && f.Size != content.Size {

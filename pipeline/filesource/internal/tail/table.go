@@ -37,9 +37,9 @@ type table struct {
 	rows []row // in the order of reading
 	// since, if not 0, is a time at which the files before the unfinished ones were complete. It
 	// stands in for rows where those are no full list.
-	since   instant
-	seen    time.Time // when the log was last seen to have a file, or was first looked at
-	hasLive bool
+	since            instant
+	seen             time.Time // when the log was last seen to have a file, or was first looked at
+	hasLive, hasCopy bool      // the log has a live file, and a copy of that
 }
 
 // row is one file. It follows the file's content through renames, copies and compression.
@@ -180,9 +180,9 @@ func (r *row) rewind(to digest) {
 	}
 }
 
-// prefixes returns all that the content is known to start with, shortest first.
-func (r *row) prefixes() []digest {
-	all := slices.Concat(r.Starts, r.waits, []digest{r.Known})
+// prefixes returns Starts and Known together with more, shortest first.
+func (r *row) prefixes(more []digest) []digest {
+	all := slices.Concat(r.Starts, more, []digest{r.Known})
 	all = slices.DeleteFunc(all, func(d digest) bool { return d.Size > r.Known.Size })
 	slices.SortFunc(all, func(a, b digest) int { return cmp.Compare(a.Size, b.Size) })
 	return slices.Compact(all)

@@ -272,7 +272,7 @@ func TestLargeFolderIsListedOnceForItsLogs(t *testing.T) {
 			f.Add(fmt.Sprint("log", n), "")
 		}
 		list := func(prefix string) []string {
-			names, err := f.cfg.Folders.startingWith(f.Dir, prefix)
+			names, err := f.cfg.Folders.startingWith(f.Dir, stampAt(f.Dir), prefix)
 			require.NoError(f, err)
 			return names
 		}
