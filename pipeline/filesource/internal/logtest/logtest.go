@@ -2,6 +2,7 @@
 package logtest
 
 import (
+	"archive/zip"
 	"bytes"
 	"compress/gzip"
 	"errors"
@@ -107,6 +108,13 @@ func Pack(tb testing.TB, ext, text string) string {
 	switch ext {
 	case ".xz":
 		return "\xfd7zXZ\x00" + Pack(tb, ".gz", text)
+	case ".zip":
+		archive := zip.NewWriter(&packed)
+		member, _ := archive.CreateHeader(&zip.FileHeader{Name: Live})
+		w = struct {
+			io.Writer
+			io.Closer
+		}{member, archive}
 	case ".zst":
 		w, _ = zstd.NewWriter(&packed, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(zstd.MinWindowSize),
 			zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithZeroFrames(true))

@@ -33,7 +33,9 @@ func RandomStyle(random *rand.Rand) Style {
 	s := Style{Header: pick("", "time,event\n"), PowerCuts: random.IntN(3) == 0, Padding: []int{0, 0, 0, 30_000}[random.IntN(4)]}
 	if random.IntN(3) == 0 {
 		s.Naming, s.Ext, s.TouchCompressed = pick("kubelet", "docker", "log4j2", "logback", "lumberjack", "winston"), pick("", ".gz", ".gz"), true
-		s.DelayCompress = s.Naming == "kubelet"
+		if s.DelayCompress = s.Naming == "kubelet"; strings.HasPrefix(s.Naming, "log") && random.IntN(2) == 0 {
+			s.Ext = ".zip"
+		}
 		return s
 	}
 	s.Naming, s.OldDir, s.Ext = pick("counter", "counter", "upwards", "date", "day first"), pick("", "", "old/"), pick("", ".gz", ".zst")

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
 	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
@@ -50,10 +51,10 @@ func stampAt(path string) stamp {
 // file is an open regular file, which stays the same file through renames.
 type file struct {
 	*os.File
-	info       os.FileInfo // as it was when opened
-	id         int64
-	magic      [unpack.MagicBytes]byte
-	compressed bool
+	info               os.FileInfo // as it was when opened
+	id                 int64
+	magic              [unpack.MagicBytes]byte
+	compressed, zipped bool
 }
 
 func openFile(path string) (*file, error) {
@@ -73,7 +74,8 @@ func openFile(path string) (*file, error) {
 		_ = f.Close()
 		return nil, err
 	}
-	return &file{File: f, info: info, id: fileID(f, info), magic: magic, compressed: unpack.IsCompressed(magic[:])}, nil
+	zipped := filepath.Ext(path) == ".zip" && string(magic[:2]) == "PK" // by its name too, since a spreadsheet starts so
+	return &file{File: f, info: info, id: fileID(f, info), magic: magic, compressed: zipped || unpack.IsCompressed(magic[:]), zipped: zipped}, nil
 }
 
 // open fails with errMoved if the name no longer has the file that was listed.
@@ -93,6 +95,9 @@ func (f *entry) open() (*file, error) {
 func (f *file) content(ctx context.Context) io.Reader { return f.decode(&cursor{ctx: ctx, file: f}) }
 
 func (f *file) decode(c *cursor) io.Reader {
+	if f.zipped {
+		return unpack.NewZipReader(f, f.info.Size())
+	}
 	if f.compressed {
 		return unpack.NewReader(c)
 	}

@@ -161,6 +161,9 @@ func (t *table) findGap(own *entry, next int, l listing) (number int, certain bo
 	}
 	present := map[int]bool{}
 	for _, f := range l.rotated {
+		if f.series == own.series && f.lookalike && f.Modified < t.Began && (f.numbers[0]-from)*direction > 0 {
+			return -1, false // likewise, though it has no row
+		}
 		if f.series == own.series {
 			present[f.numbers[0]], certain = true, certain || f.ordinal
 		}

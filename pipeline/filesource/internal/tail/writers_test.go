@@ -34,6 +34,19 @@ func TestNameThatAnotherLogCouldHaveNeedsEvidence(t *testing.T) {
 	})
 }
 
+func TestCountersThatRunUpFromBeforeTheStreamHaveNoGap(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add("app-7.log.zip", logtest.Pack(f, ".zip", "before the stream\n"))
+		f.Add(live, "a\nb\n")
+		pos := f.expect("", "a", "b")
+		f.Add(live, "c\n")
+		f.Rename(live, "app-8.log")
+		f.Compress("app-8.log", ".zip")
+		f.Add(live, "d\n")
+		f.expect(f.expect(pos, "c", "d"))
+	})
+}
+
 func TestLookalikeWithTheLogsFirstLineIsNotTakenForIt(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "head\n")

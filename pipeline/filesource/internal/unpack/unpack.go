@@ -2,8 +2,10 @@
 package unpack
 
 import (
+	"archive/zip"
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -37,6 +39,16 @@ func isZstd(head []byte) bool {
 // NewReader returns the content of r, compressed or not. It starts no goroutine, and
 // reads nothing before its own first Read.
 func NewReader(r io.Reader) io.Reader { return &reader{input: recorder{r: r}} }
+
+// NewZipReader returns the content of the only file in a zip archive, as logback and log4j2 make of a rotated file.
+func NewZipReader(r io.ReaderAt, size int64) io.Reader {
+	archive, err := zip.NewReader(r, size)
+	if err != nil || len(archive.File) != 1 {
+		return &reader{err: cmp.Or(err, errors.New("a zip archive must hold one file"))}
+	}
+	content, err := archive.File[0].Open()
+	return &reader{content: content, err: err}
+}
 
 type reader struct {
 	input   recorder
