@@ -104,7 +104,12 @@ func TestATopicFollowsItsTableThroughAMigration(t *testing.T) {
 		"a column that went":   {createT, []string{`ALTER TABLE t ADD w int; UPDATE t SET w = 1; ALTER TABLE t DROP w`}, ""},
 		"a column renamed":     {createT, []string{`ALTER TABLE t RENAME v TO w; UPDATE t SET w = 0 WHERE id = 1; ALTER TABLE t RENAME w TO v`}, ""},
 		"a label":              {createMoods, []string{`ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'`}, ""},
-		"attach":               {createParts, []string{`CREATE TABLE n (LIKE t INCLUDING ALL); INSERT INTO n VALUES (100, 1); ALTER TABLE t ATTACH PARTITION n DEFAULT`}, ""},
+		"a new column renamed": {createT, []string{`ALTER TABLE t ADD w int; UPDATE t SET w = 1; ALTER TABLE t RENAME w TO x`}, ""},
+		"a new column's label": {createT + `CREATE TYPE mood AS ENUM ('sad');`, []string{`ALTER TABLE t ADD w mood; UPDATE t SET w = 'sad'; ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'`}, ""},
+		"a key that was doubled": {createT, []string{`ALTER TABLE t DROP CONSTRAINT t_pkey, REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 0);
+			DELETE FROM t WHERE v = 0; ALTER TABLE t ADD PRIMARY KEY (id)`}, ""},
+		"a new root, truncated": {createParts, []string{`DROP TABLE t;` + createParts + `TRUNCATE t`}, ""},
+		"attach":                {createParts, []string{`CREATE TABLE n (LIKE t INCLUDING ALL); INSERT INTO n VALUES (100, 1); ALTER TABLE t ATTACH PARTITION n DEFAULT`}, ""},
 		"detach and attach": {createParts, []string{`ALTER TABLE t DETACH PARTITION low; DELETE FROM low WHERE id = 1; UPDATE low SET v = 0;
 			ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (0) TO (10)`}, ""},
 		"unlogged for a while": {createParts, []string{`ALTER TABLE low SET UNLOGGED`, `UPDATE t SET v = 0; DELETE FROM t WHERE id = 1`, `ALTER TABLE low SET LOGGED`}, ""},

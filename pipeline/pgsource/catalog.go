@@ -60,7 +60,8 @@ FROM pg_attribute a JOIN pg_attribute s ON s.attrelid = a.attrelid AND s.attnum 
 WHERE a.attrelid = ANY($1) AND a.attnum > 0 ORDER BY a.attrelid, a.attnum`
 
 	indexesQuery = `SELECT indrelid, relname, indisprimary, indisreplident, indimmediate, (indkey::int2[])[0:indnkeyatts - 1],
-	ARRAY(SELECT opcnamespace::regnamespace::text FROM unnest(indclass::oid[]) WITH ORDINALITY k(opclass, rank) JOIN pg_opclass o ON o.oid = opclass ORDER BY rank)
+	ARRAY(SELECT opcnamespace::regnamespace::text FROM unnest(indclass::oid[]) WITH ORDINALITY k(opclass, rank) JOIN pg_opclass o ON o.oid = opclass ORDER BY rank),
+	coalesce((SELECT oid FROM pg_constraint WHERE conrelid = indrelid AND conindid = indexrelid AND contype = 'p'), 0)
 FROM pg_index JOIN pg_class c ON c.oid = indexrelid
 WHERE indrelid = ANY($1) AND (indisprimary OR ` + isPlainUnique + `) ORDER BY indexrelid`
 
@@ -77,6 +78,7 @@ type index struct {
 	Primary, Identity, Immediate bool
 	Columns                      []int16
 	OperatorSchemas              []string
+	Constraint                   uint32 // a primary key's
 }
 
 // shape is a table's columns and keys. Its zero value stands for a table that is gone.
@@ -87,6 +89,7 @@ type shape struct {
 	uses       map[int16][]int16 // by generated column
 	// deferrable says that its primary key can have duplicates within a transaction.
 	deferrable bool
+	constraint uint32 // as in a notice.Table
 }
 
 func (s *shape) named(name string) (attribute, bool) {
@@ -118,6 +121,7 @@ func (s *shape) rank(indexes []index) {
 			}
 		}
 	}
+	s.constraint = chosen[primaryKey].Constraint
 	s.deferrable = chosen[primaryKey].Name != "" && !chosen[primaryKey].Immediate && chosen[identityKey].Name == ""
 }
 

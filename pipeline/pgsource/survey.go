@@ -189,7 +189,7 @@ func (s *survey) refuseSharedTopics(known map[string]*notice.Facts) {
 func (c *captured) forNotice(topic Topic, opaque bool, horizon uint64) *notice.Table {
 	t := &notice.Table{
 		OID: c.OID, Highest: c.shape.highest, Dropped: c.shape.dropped, Partitioned: c.Partitioned, Opaque: opaque || c.member.ID == c.OID,
-		Route: c.route.Topic + " " + c.route.Settings, TopicPartitions: topic.Partitions, Horizon: uint32(horizon),
+		Route: c.route.Topic + " " + c.route.Settings, TopicPartitions: topic.Partitions, Horizon: uint32(horizon), Constraint: c.shape.constraint,
 	}
 	if topic.ID != [16]byte{} {
 		t.TopicID = crc32.ChecksumIEEE(topic.ID[:]) | 1

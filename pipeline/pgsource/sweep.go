@@ -136,6 +136,9 @@ func (w *sweep) withoutRetained(ctx context.Context, r *reader, batch []producer
 			gone = append(gone, batch[i])
 		}
 	}
+	if len(gone) < len(batch) { // a later sweep must see them: the partitions may have changed since the last look
+		w.found.floor = nil
+	}
 	if departed && slices.Contains(homes, homeUnknown) {
 		w.fault = notice.Fault{Code: "cannot_delete", Reason: w.repair.Why + ", and some of its topic's keys cannot be told from those of dropped partitions; " +
 			"delete the topic, or run: pawl cdc accept " + w.name}

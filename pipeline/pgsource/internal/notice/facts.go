@@ -22,6 +22,8 @@ type Table struct {
 	Columns    []Column
 	Key        []string
 	Deferrable bool
+	// Constraint is new whenever a primary key is added, and 0 without one. A new index leaves it alone.
+	Constraint uint32
 	// Highest is the highest number that a column has ever had, and Dropped has those that are gone.
 	Highest int16
 	Dropped []int16
@@ -82,6 +84,7 @@ type Facts struct {
 	Member     uint32   `json:"member,omitempty"`
 	Key        []string `json:"key,omitempty"`
 	Deferrable bool     `json:"deferrable,omitempty"`
+	Constraint uint32   `json:"constraint,omitempty"`
 	// Sums covers the columns up to Highest, and the labels up to Label, so that new ones leave it alone.
 	Highest int16   `json:"highest,omitempty"`
 	Label   uint32  `json:"label,omitempty"`
@@ -148,7 +151,7 @@ func (t *Table) sums(highest int16, label uint32) (s Sums) {
 
 func (t *Table) facts() *Facts {
 	f := &Facts{
-		OID: t.OID, Member: t.Member, Key: t.Key, Deferrable: t.Deferrable, Highest: t.Highest, Dropped: t.Dropped, Width: len(t.Columns), Leaves: t.Leaves,
+		OID: t.OID, Member: t.Member, Key: t.Key, Deferrable: t.Deferrable, Constraint: t.Constraint, Highest: t.Highest, Dropped: t.Dropped, Width: len(t.Columns), Leaves: t.Leaves,
 		TopicID: t.TopicID, TopicPartitions: t.TopicPartitions, Unsent: t.Member == 0,
 	}
 	for _, c := range t.Columns {
@@ -200,6 +203,8 @@ func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 	sums := t.sums(old.Highest, old.Label)
 	if sums[keyShape] != old.Sums[keyShape] {
 		found.Merge(Need{Read: true, Sweep: true, Whole: true, Why: "its key or its format has changed"})
+	} else if old.Constraint != 0 && old.Constraint != t.Constraint { // deleting a duplicate of a key has deleted the key
+		found.Merge(Need{Compare: true, Why: "its primary key has been dropped"})
 	}
 	rewritten := found.lookAtLeaves(old, now, t, sums, sameRows)
 	changed := sums[rowShape] != old.Sums[rowShape] || slices.ContainsFunc(t.Dropped, func(number int16) bool { return number > old.Highest })

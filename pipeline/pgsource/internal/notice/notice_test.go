@@ -66,6 +66,7 @@ func TestWhatEachMigrationNeeds(t *testing.T) {
 		"a new column's old enum":  {change: edits{addColumn(false), label(99)}},
 		"its label is newer":       {change: edits{addColumn(false), label(100)}, want: Need{Compare: true}},
 		"another type of key":      {change: edits{func(t *Table) { t.Columns[0].Type = "bigint" }}, want: Need{Read: true, Sweep: true, Whole: true}},
+		"the same key, made again": {before: edits{func(t *Table) { t.Constraint = 7 }}, change: edits{func(t *Table) { t.Constraint++ }}, want: Need{Compare: true}},
 		"another format":           {change: edits{func(t *Table) { t.Route = "avro" }}, want: Need{Read: true, Sweep: true, Whole: true}},
 		"another table":            {change: edits{func(t *Table) { t.OID++ }}, want: Need{Read: true, Sweep: true, Replaced: true}},
 		"published again":          {change: edits{func(t *Table) { t.Member++ }}, want: replace},
