@@ -4,9 +4,12 @@ package cdc
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -100,4 +103,63 @@ func TestAStoreThatLosesATruncateLeavesNoTableWrongInSilence(t *testing.T) {
 		states = append(states, fmt.Sprint(c.Table.Name, " ", c.OutOfSync != ""))
 	}
 	assert.Equal(t, []string{"keyless true", "n false", "t true"}, states)
+}
+
+func TestASnapshotIsNotBegunAgainForAPartitionThatComesOrIsTruncated(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createParts, `ALTER TABLE t ADD big text; CREATE TABLE most PARTITION OF t FOR VALUES FROM (100) TO (2000);
+		INSERT INTO t SELECT i, i, repeat('x', 9000) FROM generate_series(100, 1999) i`))
+	var noticed atomic.Bool
+	s.before = func(context.Context, *pgsource.Change) error {
+		if !noticed.Load() { // a gate would hold up the look too
+			time.Sleep(5 * time.Millisecond)
+		}
+		return nil
+	}
+	s.start().await(1)
+	s.exec(`TRUNCATE low; CREATE TABLE n (LIKE t INCLUDING ALL); INSERT INTO n VALUES (-5, 0); ALTER TABLE t ATTACH PARTITION n FOR VALUES FROM (-9) TO (0)`)
+	s.look()
+	noticed.Store(true)
+	s.settle().requireInSync("t", "t")
+	assert.Equal(t, 1920+9+1, len(s.topic("p.public.t")))
+}
+
+func TestARepairDeletesNoRowThatIsABadRecord(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createT))
+	s.deadLetters = make(chan []byte, 10)
+	s.before = func(_ context.Context, c *pgsource.Change) error {
+		if c.After != nil && string(c.After[1].Text) == "-1" {
+			c.Reject(errors.New("the format cannot hold it"))
+		}
+		return nil
+	}
+	s.start().settle().exec(`UPDATE t SET v = -1 WHERE id = 1`)
+	s.requestRepair("t")
+	assert.Len(t, s.look().settle().events(), 20+19, "the other rows come again")
+}
+
+func TestAValueThatCouldNotBeFetchedIsSentLater(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createDocuments, fillDocuments(1), createItems))
+	s.before = func(_ context.Context, c *pgsource.Change) (err error) {
+		switch c.Op { //nolint:exhaustive // the column has another name just while the update is handled
+		case pgsource.OpInsert:
+			_, err = s.Exec(`ALTER TABLE docs RENAME big TO other`)
+		case pgsource.OpUpdate:
+			_, err = s.Exec(`ALTER TABLE docs RENAME other TO big`)
+		}
+		return err
+	}
+	s.start().settle().exec(`INSERT INTO items VALUES (1, 0); UPDATE docs SET v = 1`)
+	s.await(3)
+	s.requireInSync("docs", "docs")
+}
+
+func TestChangesFollowARenamedSchema(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, `CREATE SCHEMA a; CREATE TABLE a.t (id int PRIMARY KEY)`)).start().settle()
+	s.exec(`INSERT INTO a.t VALUES (1)`, `ALTER SCHEMA a RENAME TO b`)
+	s.look().settle().exec(`INSERT INTO b.t VALUES (2)`)
+	s.look().settle().expect(`p.a.t c {"id":1}`, `p.b.t r {"id":1}`, `p.b.t c {"id":2}`)
 }

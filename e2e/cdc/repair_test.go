@@ -112,6 +112,11 @@ func TestATopicFollowsItsTableThroughAMigration(t *testing.T) {
 		"attach":                {createParts, []string{`CREATE TABLE n (LIKE t INCLUDING ALL); INSERT INTO n VALUES (100, 1); ALTER TABLE t ATTACH PARTITION n DEFAULT`}, ""},
 		"detach and attach": {createParts, []string{`ALTER TABLE t DETACH PARTITION low; DELETE FROM low WHERE id = 1; UPDATE low SET v = 0;
 			ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (0) TO (10)`}, ""},
+		"other bounds": {createParts, []string{`ALTER TABLE t DETACH PARTITION low; DELETE FROM low WHERE id = 1;
+			ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (-10) TO (10)`}, ""},
+		"a label in a range": {`CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE moods AS RANGE (subtype = mood);
+			CREATE TABLE t (id int PRIMARY KEY, v moods); INSERT INTO t VALUES (1, '[sad,)')`, []string{`ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'`}, ""},
+		"truncate and replace": {createParts, []string{`TRUNCATE t; DROP TABLE t;` + strings.ReplaceAll(createOther, " n ", " t ")}, ""},
 		"unlogged for a while": {createParts, []string{`ALTER TABLE low SET UNLOGGED`, `UPDATE t SET v = 0; DELETE FROM t WHERE id = 1`, `ALTER TABLE low SET LOGGED`}, ""},
 		"retention":            {createParts, []string{`DROP TABLE low`, `TRUNCATE high`}, "(SELECT i AS id, i AS v FROM generate_series(1, 9) i)"},
 		"retention, by default": {createParts + `CREATE TABLE rest PARTITION OF t DEFAULT;`, []string{`DROP TABLE low`, `TRUNCATE high`},
@@ -146,7 +151,8 @@ func TestAChangeThatAltersNoRowCostsNothing(t *testing.T) {
 			stopped.stop()
 			steps := []string{
 				`ALTER TABLE t ALTER v SET NOT NULL`, `VACUUM FULL t`, `CLUSTER t USING t_pkey`, `CREATE INDEX ON t (v)`, `CREATE UNIQUE INDEX a ON t (v, id)`,
-				`REINDEX TABLE t`, `ALTER TYPE mood ADD VALUE 'glad' BEFORE 'sad'`, `ALTER TABLE t ALTER s TYPE text`, `ALTER TABLE t ALTER v SET DEFAULT 1`,
+				`REINDEX TABLE t`, `REINDEX TABLE CONCURRENTLY t`,
+				`ALTER TYPE mood ADD VALUE 'glad' BEFORE 'sad'`, `ALTER TABLE t ALTER s TYPE text`, `ALTER TABLE t ALTER v SET DEFAULT 1`,
 			}
 			if name == "partitioned" {
 				steps = append(steps, `CREATE TABLE next PARTITION OF t FOR VALUES FROM (100) TO (200)`)

@@ -170,7 +170,7 @@ func (f *follower) fetchPatiently(l *layout, oid uint32, keys [][][]byte, asked 
 			waited = true
 			f.attempt.waitFor("the stream waits for a lock on table " + l.name + ", to fetch values that the log omits")
 		case sqlState(err) == stateNoPrivilege:
-			f.suspect(l.name, notice.Need{Read: true, Why: "values that the log omits could not be fetched"})
+			f.suspect(l.name, unfetched)
 			fallthrough
 		case errors.Is(err, errNothingToFetch) || refusesValue(err): // or the key's type has changed, and a repair follows
 			l.fetched.saw, l.fetched.limit = merge.Visibility{Next: f.change.XID + 1<<20}, maxFetchKeys
@@ -188,7 +188,10 @@ func (f *follower) fetchPatiently(l *layout, oid uint32, keys [][][]byte, asked 
 	}
 }
 
-var errNothingToFetch = errors.New("the table or its columns have gone")
+var (
+	errNothingToFetch = errors.New("the table or its columns have gone")
+	unfetched         = notice.Need{Read: true, Why: "values that the log omits could not be fetched"}
+)
 
 // joinKey is appendKey for a key's values.
 func joinKey(values [][]byte) string { return string(bytes.Join(values, []byte{0})) + "\x00" }
@@ -214,6 +217,9 @@ func (f *follower) fetch(ctx context.Context, l *layout, oid uint32, keys [][][]
 		return errMoved // it waits for a standby
 	}
 	query, columns, keyTypes := fetchQuery(l, v, at, len(keys))
+	if len(columns) < len(slices.DeleteFunc(slices.Clone(x.asked), func(asked bool) bool { return !asked })) {
+		f.suspect(l.name, unfetched)
+	}
 	if len(columns) == 0 {
 		return errNothingToFetch
 	}
@@ -250,7 +256,7 @@ func (f *follower) fetch(ctx context.Context, l *layout, oid uint32, keys [][][]
 }
 
 // fetchQuery returns a query for so many keys, whose rows have a key's number and then columns. It leaves
-// out a column whose name or type has changed since: the table is then sent again anyway.
+// out a column whose name or type has changed since.
 func fetchQuery(l *layout, v view, at location, keys int) (query string, columns []int, keyTypes []uint32) {
 	var selected, conditions []string
 	for i, column := range l.table.Columns {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -159,7 +160,9 @@ func (f *follower) mark() error {
 	if f.bookChanged {
 		f.book.Tidy()
 		f.pos.Pending, f.pos.Notes, f.bookChanged, f.dirty = pack(f.book.Pending), pack(f.book.Notes), false, true
-		f.report()
+		if f.report(); slices.ContainsFunc(f.book.Names(), f.book.HasWaited) {
+			f.attempt.surveyor.hurry()
+		}
 	}
 	if !f.dirty {
 		return nil

@@ -2,6 +2,7 @@ package pgsource
 
 import (
 	"context"
+	"reflect"
 	"slices"
 
 	"github.com/jackc/pglogrepl"
@@ -48,6 +49,21 @@ func (f *follower) layoutOf(oid uint32) (l *layout, err error) {
 		r.layout, err = f.newLayout(r.message)
 	}
 	return r.layout, err
+}
+
+// refreshRelations drops the layouts that a survey may alter. It also gives each table its schema's name, since
+// the log does not describe a table again when its schema is renamed.
+func (f *follower) refreshRelations(s *survey) {
+	for _, c := range s.inventory.tables {
+		if r := f.relations[c.OID]; r != nil && r.message.RelationName == c.Name && r.message.Namespace != c.Schema {
+			r.message.Namespace, r.layout = c.Schema, nil
+		}
+	}
+	for _, r := range f.relations {
+		if l := r.layout; l != nil && (!l.trusted || !reflect.DeepEqual(s.facts[l.name], f.pos.Tables.byName[l.name])) {
+			r.layout = nil
+		}
+	}
 }
 
 func (f *follower) newLayout(m *pglogrepl.RelationMessage) (_ *layout, err error) {

@@ -3,7 +3,6 @@ package pgsource
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -67,11 +66,7 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 		f.repairs.unstored = true
 		f.capture.logger.Info("taking a snapshot", "tables", len(f.book.Pending))
 	}
-	for _, r := range f.relations {
-		if l := r.layout; l != nil && (!l.trusted || !reflect.DeepEqual(s.facts[l.name], f.pos.Tables.byName[l.name])) {
-			r.layout = nil
-		}
-	}
+	f.refreshRelations(s)
 	f.tables, f.pos.Tables = s.tables, pack(s.facts)
 	f.pos.Named, f.pos.Looked, f.pos.Horizon, f.pos.first = named, s.began, s.horizon, nil
 	f.bookChanged, f.repairs.due = true, true
@@ -93,7 +88,9 @@ func (f *follower) needOf(name string, c *captured, skipNew bool, lsn uint64) (n
 	switch first := f.pos.first; {
 	case !need.First:
 		need.Merge(mended)
-		need.Merge(due)
+		if need.Merge(due); need.CanWait() && f.book.Reading(name) { // or a table that gains a partition each hour might never be read to its end
+			note.Due, need = need, notice.Need{}
+		}
 	case first != nil && first.Pending.has(c.member.ID):
 		need.Sweep = false
 		return need, first.Round
@@ -190,7 +187,7 @@ func (f *follower) raise(name string, fault notice.Fault) {
 // canRead reports whether a table's repair can read it now.
 func (f *follower) canRead(name string) bool {
 	c, n := f.tables[name], f.book.Notes[name]
-	return c != nil && c.flows() && c.unreadable.Code == "" && f.book.Pending[name] != nil && (n == nil || !n.Due.Any())
+	return c != nil && c.flows() && c.unreadable.Code == "" && f.book.Pending[name] != nil && (n == nil || !n.Due.Any() || n.Due.CanWait())
 }
 
 // advance starts the repairs that are due. Between transactions only: a snapshot's window would miss the
@@ -206,6 +203,7 @@ func (f *follower) advance() error {
 		switch readable := f.canRead(name); {
 		case repair.Read && readable && (read == "" || f.readsBefore(name, read)):
 			read = name
+		case f.book.HasWaited(name): // the next survey begins it again
 		case !repair.Read && (readable || !repair.Compare) && time.Now().After(r.retryAt[name]) && (swept == "" || repair.LSN < f.book.Pending[swept].LSN):
 			swept = name
 		}

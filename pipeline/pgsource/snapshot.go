@@ -120,12 +120,16 @@ func (f *follower) sendChunk(watermark string) error {
 			return nil
 		}
 	}
-	change, round := f.change, f.book.Pending[s.name].LSN
+	change, repair := f.change, f.book.Pending[s.name]
 	change.Op, change.Table, change.Before, change.InSnapshot = OpRead, c.table, nil, true
 	change.LSN, change.PreviousLSN = c.lsn, min(change.PreviousLSN, c.lsn)
 	sent, err := merge.Send(&s.window, merge.Chunk[*Table, Row]{Saw: c.saw, Fits: c.table.sameShape, Rows: c.rows()}, func(identity []byte, row Row) error {
 		change.After = row
-		return f.sender.sendRead(&change, round, c.end.Member, identity)
+		err := f.sender.sendRead(&change, repair.LSN, c.end.Member, identity)
+		if change.rejected != nil && repair.Sweep { // which would take its key for one that the table lacks
+			repair.Compare, f.bookChanged = true, true
+		}
+		return err
 	})
 	if err != nil {
 		return err

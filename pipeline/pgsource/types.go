@@ -29,18 +29,21 @@ type typeRow struct {
 	Labels       []string
 	LabelOIDs    []uint32
 	LabelWriters []uint32
-	Fields       []uint32 // the types of a composite
+	Fields       []uint32 // the types of a composite, or that of a range's bounds
 }
 
 // typesQuery returns some types, and those that they are made of.
 const typesQuery = `WITH RECURSIVE wanted(oid) AS (SELECT unnest($1::oid[]) UNION
-	SELECT unnest(ARRAY[typbasetype, typelem] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)) FROM wanted JOIN pg_type USING (oid))
+	SELECT unnest(ARRAY[typbasetype, typelem] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0) || ` + rangeSubtype + `)
+	FROM wanted JOIN pg_type t USING (oid))
 SELECT oid, typname, typnamespace::regnamespace::text, typbasetype, CASE typoutput WHEN 'array_out'::regproc THEN typelem ELSE 0 END, typtypmod, typdelim, typcategory,
 	(SELECT array_agg(enumlabel::text ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid),
 	(SELECT array_agg(e.oid ORDER BY enumsortorder) FROM pg_enum e WHERE enumtypid = t.oid),
 	(SELECT array_agg(CASE e.xmin WHEN t.xmin THEN 0 ELSE e.xmin::text::bigint END ORDER BY enumsortorder) FROM pg_enum e WHERE enumtypid = t.oid),
-	(SELECT array_agg(atttypid ORDER BY attnum) FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)
+	(SELECT array_agg(atttypid ORDER BY attnum) FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0) || ` + rangeSubtype + `
 FROM wanted JOIN pg_type t USING (oid)`
+
+const rangeSubtype = `ARRAY(SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid))`
 
 // resolve returns a column's type. One that has been dropped since comes without a name.
 func (ts types) resolve(oid uint32, modifier, moneyDecimals int32) Type {

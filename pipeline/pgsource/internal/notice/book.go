@@ -169,6 +169,18 @@ func (b *Book) Faults(name string) (faults []Fault) {
 	return slices.DeleteFunc(append(faults, n.Fault), func(f Fault) bool { return f.Code == "" })
 }
 
+// Reading reports whether a repair is reading the table, or is about to.
+func (b *Book) Reading(name string) bool {
+	r := b.Pending[name]
+	return r != nil && (r.Read || r.Compare) && r.Stuck == Fault{}
+}
+
+// HasWaited reports whether a need that has waited for such a repair can now be begun.
+func (b *Book) HasWaited(name string) bool {
+	n := b.Notes[name]
+	return n != nil && n.Due.CanWait() && !b.Reading(name)
+}
+
 // Begin starts a table's repair anew, with what was left of the last one, and returns it. It returns
 // nil if nothing can be done. The caller gives a repair that sweeps its boundary.
 func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
@@ -189,6 +201,7 @@ func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
 	r := &Repair{LSN: lsn, Topic: m.Topic}
 	if old != nil && (!need.First || old.First) {
 		r.Merge(old.Need)
+		r.Mends = old.Mends
 		r.Mends = old.Mends // its rows may have been sent already
 	}
 	r.Merge(need)

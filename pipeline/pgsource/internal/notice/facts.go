@@ -194,7 +194,7 @@ func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 		found.Merge(Need{Read: true, Whole: true, Why: "its topic has been made again"})
 	}
 	if old.OID != t.OID {
-		found.Merge(Need{Read: true, Sweep: true, Replaced: true, Whole: len(old.Departed) > 0, Why: "its name now means another table"})
+		found.Merge(Need{Read: true, Sweep: true, Replaced: true, Why: "its name now means another table"})
 		return now, found
 	}
 	if old.Gone != 0 || old.Member != t.Member && t.Member != 0 {
@@ -263,7 +263,7 @@ func (found *Finding) lookAtLeaves(old, now *Facts, t *Table, sums Sums, sameRow
 		if !l.Born {
 			found.Merge(Need{Read: true, Parts: []uint32{l.OID}, Why: "a partition has been attached"})
 		}
-		if slices.Contains(now.Departed, l.Bound) {
+		if slices.Contains(now.Departed, l.Bound) || slices.ContainsFunc(old.Leaves, func(was Leaf) bool { return was.OID == l.OID }) {
 			now.Departed = slices.DeleteFunc(now.Departed, func(bound uint32) bool { return bound == l.Bound })
 			found.Merge(Need{Compare: true, Sweep: true, Whole: true, Default: l.Default, Why: "a partition has been replaced"})
 		}

@@ -33,6 +33,9 @@ func (n *Need) Any() bool { return n.Read || n.Sweep || n.Compare }
 
 func (n *Need) readsAll() bool { return n.Read && n.Parts == nil }
 
+// CanWait reports whether n would leave a reading of the table worth finishing.
+func (n *Need) CanWait() bool { return n.Any() && !n.readsAll() }
+
 // Merge adds other to n.
 func (n *Need) Merge(other Need) {
 	if !other.Any() {
