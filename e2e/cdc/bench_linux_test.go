@@ -47,6 +47,7 @@ type rig struct {
 }
 
 func newRig(b *testing.B) rig {
+	patience = 6 * time.Minute
 	r := rig{pawl: filepath.Join(b.TempDir(), "pawl")}
 	out, err := exec.CommandContext(b.Context(), "go", "build", "-o", r.pawl, "../../cmd/pawl").CombinedOutput()
 	require.NoError(b, err, "%s", out)

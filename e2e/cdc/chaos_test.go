@@ -47,7 +47,7 @@ func TestChaos(t *testing.T) {
 		db.exec(fmt.Sprintf(`ALTER TABLE %s DROP filler, ADD v int NOT NULL DEFAULT 0;
 			CREATE TRIGGER count BEFORE UPDATE ON %[1]s FOR EACH ROW EXECUTE FUNCTION count_update()`, table))
 	}
-	kafka, pawl, state := startKafka(t, kafkatest.Config{Brokers: *chaosBrokers}), buildPawl(t), t.TempDir()
+	kafka, pawl, state := startKafka(t, kafkatest.Config{Brokers: *chaosBrokers}), pawltest.Build(t.Context(), t), t.TempDir()
 	store, err := filestore.Open(state)
 	require.NoError(t, err)
 	position := func() string {

@@ -264,7 +264,7 @@ var differentialSteps = map[string]func(d *differential){
 
 	// pawl cannot keep these tables right until they are mended.
 	"copy an excluded column": func(d *differential) {
-		d.endanger("users_backup", `DROP TABLE IF EXISTS users_backup`, "doubtful_columns")
+		d.endanger("users_backup", `DROP TABLE IF EXISTS users_backup`, "doubtful_columns", "no_key") // the second if it replaces an earlier copy
 		d.apply(`DROP TABLE IF EXISTS users_backup`, fmt.Sprintf(`CREATE TABLE users_backup AS SELECT id, %s FROM users`, pick(d.random, "password", "password AS pw")))
 	},
 	"insert without a key": func(d *differential) {

@@ -21,6 +21,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -204,9 +205,17 @@ func (d *differential) forgetRetained(table string) {
 func (d *differential) interrupt(how string, steps int) {
 	d.resume()
 	d.pawl.Until("pawl has started", d.hasCheckpoint)
-	map[string]func(){"kill": d.process.Kill, "stop": d.process.Stop, "freeze": d.process.Freeze}[how]()
+	map[string]func(){"kill": d.process.Kill, "stop": d.stop, "freeze": d.process.Freeze}[how]()
 	d.note(how + " pawl")
 	d.paused, d.pausedSteps = how, steps
+}
+
+// stop requires a clean exit, unless a topic has been deleted under records that were on their way.
+func (d *differential) stop() {
+	require.NoError(d.t, syscall.Kill(d.process.ID(), syscall.SIGTERM))
+	if d.process.Wait() != 0 {
+		require.Regexp(d.t, `(?m)^pawl: .*UNKNOWN_TOPIC`, d.process.Tail())
+	}
 }
 
 func (d *differential) resume() {
