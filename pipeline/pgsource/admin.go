@@ -1,9 +1,11 @@
 package pgsource
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -82,8 +84,20 @@ func quiet(opts []Option) []Option {
 }
 
 // Tables returns the tables that a new source with these options would capture now. It changes nothing.
-func Tables(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (tables []*Table, _ error) {
-	err := administer(ctx, config, quiet(opts), func(c *capture, p *publisher, _ slotState) (err error) {
+func Tables(ctx context.Context, config *pgx.ConnConfig, opts ...Option) ([]*Table, error) {
+	return look(ctx, config, Format{}, opts, func(*publisher, slotState, *survey) error { return nil })
+}
+
+// Check is [Tables], and also returns what the server, the tables or the format would stop a first start for.
+func Check(ctx context.Context, config *pgx.ConnConfig, format Format, opts ...Option) ([]*Table, error) {
+	return look(ctx, config, format, opts, func(p *publisher, slot slotState, s *survey) error {
+		return cmp.Or(slot.check(p.slot, position{}, p.facts), p.check(position{}, slot), (&surveyor{publisher: p}).refuse(s, &survey{}, true))
+	})
+}
+
+func look(ctx context.Context, config *pgx.ConnConfig, format Format, opts []Option, judge func(*publisher, slotState, *survey) error) (tables []*Table, _ error) {
+	err := administer(ctx, config, quiet(opts), func(c *capture, p *publisher, slot slotState) (err error) {
+		c.format.Format = format
 		if p.facts, err = loadServerFacts(ctx, p.db); err != nil {
 			return err
 		}
@@ -98,12 +112,15 @@ func Tables(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (tables
 				tables = append(tables, t)
 			}
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return judge(p, slot, s)
 	})
 	return tables, err
 }
 
-// RequestSnapshot asks a stream to send the rows of some tables again, named as for [WithTables]. For a table that is
+// RequestSnapshot asks a stream to send the rows of some tables again, named as for [WithTables], or of all. For a table that is
 // out of sync, it is a repair. The request travels through the log, so the stream need not be running. Of
 // the options, only [WithSlot] and [WithPublication] apply.
 func RequestSnapshot(ctx context.Context, config *pgx.ConnConfig, tables []string, opts ...Option) error {
@@ -140,6 +157,11 @@ func request(ctx context.Context, config *pgx.ConnConfig, verb string, tables []
 			return err
 		})
 		var arguments []string
+		if len(tables) == 0 && verb == signalSnapshot {
+			for _, oid := range slices.Sorted(maps.Keys(members)) {
+				arguments = append(arguments, fmt.Sprint(oid))
+			}
+		}
 		for _, name := range p.tables {
 			switch c, found := inv.find(name); {
 			case err != nil:

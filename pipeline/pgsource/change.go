@@ -47,6 +47,8 @@ type Change struct {
 	// InSnapshot says that the table's snapshot is under way. An update may then take the place
 	// of the snapshot's row, so an encoder that drops updates could miss that row.
 	InSnapshot bool
+	// First says that this is the first change of its transaction that the encoder is given.
+	First bool
 
 	// LSN is where the change was logged, and PreviousLSN is where the transaction before
 	// it ended, or later. For a snapshot's row they say where its chunk joined the stream.
@@ -84,14 +86,16 @@ type TableName struct{ Schema, Name string }
 type Table struct {
 	TableName
 	Database string
-	// Columns leaves out the excluded ones.
-	Columns []Column
+	// Columns leaves out the excluded ones, which Excluded names.
+	Columns  []Column
+	Excluded []string
 	// Key holds the indexes in Columns of the primary key, in the key's order. If the
 	// replica identity is an index that lacks part of that key, it holds that index's
 	// columns. A table with neither has those of a unique index without nulls, or no key.
 	Key []int
 	// PrimaryKey holds the primary key's columns, whether or not they are the Key. Without one, UniqueKey
 	// holds those of the first unique index by name that has only plain columns, even if they can be null.
+	// Either is {-1} if one of its columns is excluded.
 	PrimaryKey, UniqueKey []int
 	// FullIdentity says that updates and deletes have the whole old row.
 	FullIdentity bool

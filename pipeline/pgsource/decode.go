@@ -72,7 +72,7 @@ func (f *follower) handleRow(op Op, data []byte) error {
 		f.besideSnapshot(s, c)
 	}
 	f.count()
-	return f.sender.sendLogged(c, f.log.At(), 0)
+	return f.sendLogged(0)
 }
 
 // decodeRow fills the change in hand from f.row, and reports whether its new row lacks a value.
@@ -183,7 +183,7 @@ func (f *follower) handleTruncate(m *pglogrepl.TruncateMessage) error {
 			f.capture.logger.Warn("sent no event for a TRUNCATE, since a compacted topic refuses a record without a key", "table", l.name)
 		} else if f.capture.truncates {
 			c.Op, c.Table, c.Before, c.After, c.InSnapshot = OpTruncate, l.table, nil, nil, false
-			if err := f.sender.sendLogged(c, f.log.At(), m.RelationIDs[i]); err != nil {
+			if err := f.sendLogged(m.RelationIDs[i]); err != nil {
 				return err
 			}
 		}

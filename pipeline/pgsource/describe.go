@@ -34,7 +34,13 @@ var errKeyLeftOut = errors.New("is part of its table's key, so it cannot be left
 // describe makes a Table of the columns that are in the log, less those that are left out, and with
 // the generated ones that can be fetched.
 func (d *describer) describe(name TableName, s *shape, ts types, logged, key []attribute, leftOut func(attribute) bool) description {
-	columns := slices.DeleteFunc(slices.Clone(logged), leftOut)
+	var excluded []string
+	columns := slices.DeleteFunc(slices.Clone(logged), func(a attribute) (out bool) {
+		if out = leftOut(a); out {
+			excluded = append(excluded, a.Name)
+		}
+		return out
+	})
 	if indexesOf(columns, key) != nil && !d.capture.placeholders {
 		for _, a := range s.attributes {
 			if a.Fetchable && indexesOf(logged, []attribute{a}) == nil && !leftOut(a) {
@@ -44,9 +50,15 @@ func (d *describer) describe(name TableName, s *shape, ts types, logged, key []a
 			}
 		}
 	}
-	t := &Table{TableName: name, Database: d.facts.database, Key: indexesOf(columns, key), PrimaryKey: indexesOf(columns, ranked(s.attributes, primaryKey))}
-	if t.PrimaryKey == nil {
-		t.UniqueKey = indexesOf(columns, ranked(s.attributes, firstKey))
+	t := &Table{TableName: name, Database: d.facts.database, Excluded: excluded, Key: indexesOf(columns, key)}
+	otherKey := func(key []attribute) []int {
+		if slices.ContainsFunc(key, leftOut) {
+			return []int{-1}
+		}
+		return indexesOf(columns, key)
+	}
+	if t.PrimaryKey = otherKey(ranked(s.attributes, primaryKey)); t.PrimaryKey == nil {
+		t.UniqueKey = otherKey(ranked(s.attributes, firstKey))
 	}
 	for _, a := range columns {
 		t.Columns = append(t.Columns, Column{Name: a.Name, Type: ts.resolve(a.TypeOID, a.Modifier, d.facts.moneyDecimals), NotNull: a.NotNull, Default: a.Default})

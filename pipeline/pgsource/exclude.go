@@ -112,7 +112,7 @@ func (known secrets) update(s *settings, inv inventory, c catalog) (secrets, err
 		set := columnSet{}
 		set.addAll(known.Excluded[byFilter])
 		eachColumn(inv, c, func(t candidate, a attribute) {
-			if !t.Partition && !s.columnFilter(t.TableName, a.Name) {
+			if (!t.Partition || s.partitionsAsTables) && !s.columnFilter(t.TableName, a.Name) {
 				set.add(a)
 			}
 		})

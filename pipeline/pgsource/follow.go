@@ -54,6 +54,7 @@ type follower struct {
 
 	relations     map[uint32]*relation
 	counted       bool   // the transaction in hand has something for Kafka
+	encoded       bool   // the format has been given one of its changes
 	change        Change // with the fields of the transaction in hand
 	row           wal.Row
 	before, after Row
@@ -202,7 +203,15 @@ func (f *follower) handle(m wal.Message) error {
 		}
 	}
 	f.change.LSN = uint64(m.LSN)
-	return f.log.Change(f.change.LSN, func() error { return f.handleChange(m.Data) })
+	sentBefore := true
+	err := f.log.Change(f.change.LSN, func() error {
+		sentBefore = false
+		return f.handleChange(m.Data)
+	})
+	if sentBefore && f.capture.format.Commit != nil {
+		return f.rehearse(m.Data)
+	}
+	return err
 }
 
 func (f *follower) begin(data []byte) error {
@@ -210,7 +219,7 @@ func (f *follower) begin(data []byte) error {
 	if err != nil {
 		return err
 	}
-	f.change = Change{XID: b.XID, Time: b.Time, PreviousLSN: f.log.LSN}
+	f.change, f.encoded = Change{XID: b.XID, Time: b.Time, PreviousLSN: f.log.LSN}, false
 	f.log.Begin(uint64(b.Commit))
 	if s := f.repairs.snapshot; s != nil && !s.begin(b.XID) {
 		f.stopSnapshot()
@@ -228,6 +237,9 @@ func (f *follower) count() {
 
 func (f *follower) commit(data []byte) error {
 	end, err := wal.ParseCommit(data)
+	if err == nil {
+		err = f.sendCommit(uint64(end))
+	}
 	if err != nil {
 		return err
 	}

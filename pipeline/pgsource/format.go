@@ -28,6 +28,11 @@ type Format struct {
 	// Delete is nil, a tombstone is sent.
 	Delete func(ctx context.Context, c *Change, last *producer.Record, send func(producer.Record) error) error
 
+	// Commit, if set, is called after the last change of each transaction that Encode was given. c has the
+	// commit's LSN, XID and Time. When a stream resumes inside a transaction, Encode is then given that
+	// transaction's earlier changes again, and their records are dropped.
+	Commit Encoder
+
 	// Key turns a record's key back into PostgreSQL's text, with one value for each of t.Key. It
 	// reports false if it cannot. It tells the rows of a partition that was dropped, which stay
 	// in the topic, from those of one that was truncated.

@@ -18,9 +18,9 @@ type Option func(*settings)
 type settings struct {
 	slot, publication string
 
-	tables           []sqlname.Name
-	tableFilter      func(TableName) bool
-	wholePublication bool
+	tables                                            []sqlname.Name
+	tableFilter                                       func(TableName) bool
+	wholePublication, partitionsAsTables, unpublished bool
 
 	excluded, kept []sqlname.Name
 	columnFilter   func(TableName, string) bool
@@ -86,6 +86,14 @@ func WithTableFilter(keep func(TableName) bool) Option {
 // WithWholePublication lets a new stream capture all that someone else's publication has. Without it,
 // the tables must be named or filtered: the publication's earlier reader may have left some out.
 func WithWholePublication() Option { return func(s *settings) { s.wholePublication = true } }
+
+// WithUnpublishedTables wants every table that passes the filter, also if someone else's publication
+// lacks it. Such a table stops a first start, and is later out of sync, until it is published.
+func WithUnpublishedTables() Option { return func(s *settings) { s.unpublished = true } }
+
+// WithPartitionsAsTables has the source's own publication list each partition in place of its partitioned
+// table, as Debezium's does by default. It has no effect on the tables of [WithTables].
+func WithPartitionsAsTables() Option { return func(s *settings) { s.partitionsAsTables = true } }
 
 // WithoutColumns leaves columns out of every change. Each is given as TABLE.COLUMN or
 // SCHEMA.TABLE.COLUMN. It must exist when it is first named, and must not be part of its table's

@@ -57,17 +57,29 @@ func (p *publisher) plan(inv inventory, members map[uint32]member, known map[str
 			below[child.OID] = true
 		}
 	}
+	covered := map[uint32]bool{} // published under a partitioned table's name
+	for _, c := range inv.tables {
+		if p.unpublished && c.Partitioned && members[c.OID].ID != 0 {
+			for _, partition := range inv.descendants(c) {
+				covered[partition.OID] = true
+			}
+		}
+	}
 	for _, c := range inv.tables {
 		m, isMember := members[c.OID]
 		wasCaptured := known[c.display()] != nil && known[c.display()].Gone == 0 && !c.Partition
+		isUnit := !c.Partition
+		if p.partitionsAsTables {
+			isUnit = !c.Partitioned
+		}
 		var chosen bool
 		switch {
 		case len(p.tables) > 0:
 			chosen = named[c.OID] || below[c.OID] && (!c.Partition || isMember && !p.managed())
 		case p.managed():
-			chosen = !c.Partition && (c.Logged || wasCaptured) && !c.OfExtension && !c.OfStore
+			chosen = isUnit && (c.Logged || wasCaptured) && !c.OfExtension && !c.OfStore
 		default:
-			chosen = (isMember || wasCaptured) && !c.OfStore
+			chosen = (isMember || wasCaptured || p.unpublished && isUnit && c.Logged && !c.OfExtension && !covered[c.OID]) && !c.OfStore
 		}
 		// Someone else's publication may have a partitioned table's rows under its partitions' names.
 		if chosen && !isMember && !p.managed() && c.Partitioned {

@@ -97,6 +97,7 @@ func (f *follower) newLayout(m *pglogrepl.RelationMessage) (_ *layout, err error
 	if err != nil {
 		return nil, err
 	}
+	described.table.FullIdentity = m.ReplicaIdentity == 'f'
 	if l.route, err = f.capture.format.route(described.table); err != nil && l.route.Events {
 		return nil, err
 	}
@@ -144,7 +145,6 @@ func (f *follower) isMuted(name string, now *captured) bool {
 
 func (l *layout) fill(m *pglogrepl.RelationMessage, d description, now *captured) {
 	l.table = d.table
-	l.table.FullIdentity = m.ReplicaIdentity == 'f'
 	for _, a := range d.columns {
 		i := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name })
 		l.kept, l.identity = append(l.kept, i), append(l.identity, i >= 0 && m.Columns[i].Flags&1 != 0 && !l.table.FullIdentity)

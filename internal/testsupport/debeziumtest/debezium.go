@@ -24,19 +24,12 @@ import (
 // Version is the Debezium release that Command runs.
 const Version = "3.7.1.Final"
 
-const pom = `<project xmlns="http://maven.apache.org/POM/4.0.0">
-  <modelVersion>4.0.0</modelVersion>
-  <groupId>pawl</groupId><artifactId>debeziumtest</artifactId><version>1</version><packaging>pom</packaging>
-  <dependencies>
-    <dependency><groupId>org.apache.kafka</groupId><artifactId>connect-runtime</artifactId><version>4.4.0</version></dependency>
-    <dependency><groupId>org.apache.kafka</groupId><artifactId>connect-json</artifactId><version>4.4.0</version></dependency>
-    <dependency><groupId>org.apache.kafka</groupId><artifactId>connect-transforms</artifactId><version>4.4.0</version></dependency>
-    <dependency><groupId>io.debezium</groupId><artifactId>debezium-connector-postgres</artifactId><version>` + Version + `</version></dependency>
-    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
-    <dependency><groupId>org.apache.logging.log4j</groupId><artifactId>log4j-core</artifactId><version>2.25.3</version></dependency>
-  </dependencies>
-</project>
-`
+const apicurioConverter = "io.apicurio:apicurio-registry-utils-converter:2.6.13.Final"
+
+var connect = []string{
+	"org.apache.kafka:connect-runtime:4.4.0", "org.apache.kafka:connect-json:4.4.0", "org.apache.kafka:connect-transforms:4.4.0",
+	"org.slf4j:slf4j-simple:1.7.36", "org.apache.logging.log4j:log4j-core:2.25.3",
+}
 
 // Properties are the settings of a worker or a connector.
 type Properties map[string]string
@@ -67,6 +60,19 @@ func Connector(t testing.TB, name, databaseURL string, more Properties) Properti
 // to the worker's settings.
 func Command(t testing.TB, brokers, javaOptions []string, more Properties, connectors ...Properties) []string {
 	t.Helper()
+	jars := fetch(t, "debezium-avro-"+Version, append(connect, "io.debezium:debezium-connector-postgres:"+Version, apicurioConverter)...)
+	return command(t, jars, brokers, javaOptions, more, connectors)
+}
+
+// SinkCommand is [Command] for Debezium's JDBC sink, whose later releases Maven Central cannot resolve.
+func SinkCommand(t testing.TB, brokers, javaOptions []string, connectors ...Properties) []string {
+	t.Helper()
+	jars := fetch(t, "debezium-jdbc-3.3.1", append(connect, "io.debezium:debezium-connector-jdbc:3.3.1.Final", "org.postgresql:postgresql:42.7.7", apicurioConverter)...)
+	return command(t, jars, brokers, javaOptions, nil, connectors)
+}
+
+func command(t testing.TB, jars string, brokers, javaOptions []string, more Properties, connectors []Properties) []string {
+	t.Helper()
 	dir := t.TempDir()
 	worker := Properties{
 		"bootstrap.servers": strings.Join(brokers, ","),
@@ -78,25 +84,32 @@ func Command(t testing.TB, brokers, javaOptions []string, more Properties, conne
 	}
 	maps.Copy(worker, more)
 	args := append([]string{"java", "-Duser.timezone=UTC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"}, javaOptions...)
-	args = append(args, "-cp", classpath(t), "org.apache.kafka.connect.cli.ConnectStandalone")
-	for i, properties := range append([]Properties{worker}, connectors...) {
-		var text []byte
-		for name, value := range properties {
-			text = fmt.Appendf(text, "%s=%s\n", name, value)
-		}
-		path := filepath.Join(dir, fmt.Sprintf("%d.properties", i))
-		require.NoError(t, os.WriteFile(path, text, 0o600))
-		args = append(args, path)
+	args = append(args, "-cp", filepath.Join(jars, "*"), "org.apache.kafka.connect.cli.ConnectStandalone")
+	for _, properties := range append([]Properties{worker}, connectors...) {
+		args = append(args, properties.File(t))
 	}
 	return args
 }
 
-// classpath returns the jars, which Maven fetches into the user's cache the first time.
-func classpath(t testing.TB) string {
+// File writes the settings as a properties file, and returns its path.
+func (p Properties) File(t testing.TB) string {
+	t.Helper()
+	var text []byte
+	for name, value := range p {
+		text = fmt.Appendf(text, "%s=%s\n", name, strings.ReplaceAll(value, `\`, `\\`))
+	}
+	path := filepath.Join(t.TempDir(), "settings.properties")
+	require.NoError(t, os.WriteFile(path, text, 0o600))
+	return path
+}
+
+// fetch returns a folder with the artifacts and what they need. Maven fills it, in the user's
+// cache, the first time. Each is GROUP:NAME:VERSION, and then :TYPE:CLASSIFIER if it is no jar.
+func fetch(t testing.TB, name string, artifacts ...string) string {
 	t.Helper()
 	cache, err := os.UserCacheDir()
 	require.NoError(t, err)
-	dir := filepath.Join(cache, "pawl", "debezium-"+Version)
+	dir := filepath.Join(cache, "pawl", name)
 	require.NoError(t, os.MkdirAll(dir, 0o750))
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	defer cancel()
@@ -107,14 +120,26 @@ func classpath(t testing.TB) string {
 
 	libs := filepath.Join(dir, "libs")
 	if _, err := os.Stat(libs); err != nil {
+		pom := `<project><modelVersion>4.0.0</modelVersion><groupId>pawl</groupId><artifactId>test</artifactId><version>1</version><dependencies>`
+		for _, artifact := range artifacts {
+			pom += "<dependency>"
+			for i, part := range strings.Split(artifact, ":") {
+				pom += fmt.Sprintf("<%s>%s</%[1]s>", [...]string{"groupId", "artifactId", "version", "type", "classifier"}[i], part)
+			}
+			if strings.Count(artifact, ":") > 2 { // an archive has all that it needs
+				pom += "<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>"
+			}
+			pom += "</dependency>"
+		}
+		pom += "</dependencies></project>"
 		partial := t.TempDir()
 		require.NoError(t, os.WriteFile(filepath.Join(partial, "pom.xml"), []byte(pom), 0o600))
 		maven := exec.CommandContext(ctx, "mvn", "--batch-mode", "--quiet",
 			"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies", "-DoutputDirectory="+libs+".partial")
 		maven.Dir = partial
 		out, err := maven.CombinedOutput()
-		require.NoError(t, err, "fetch Debezium with Maven:\n%s", out)
+		require.NoError(t, err, "fetch %s with Maven:\n%s", name, out)
 		require.NoError(t, os.Rename(libs+".partial", libs))
 	}
-	return filepath.Join(libs, "*")
+	return libs
 }

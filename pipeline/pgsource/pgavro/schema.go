@@ -141,15 +141,18 @@ func (t *translator) fields(s *connectSchema, namespace string) string {
 	return strings.Join(fields, ",")
 }
 
+// braces escapes them within a string. Apicurio Registry 2 takes the quotes off one that has a brace at its edge, such as "{}".
+var braces = strings.NewReplacer("{", `\u007B`, "}", `\u007D`)
+
 // defaultOf writes bytes as Avro does, with a character for each.
 func defaultOf(s *connectSchema) string {
 	var data []byte
 	if s.Type != "bytes" || s.Default == nil || json.Unmarshal(s.Default, &data) != nil {
-		return string(s.Default)
+		return braces.Replace(string(s.Default))
 	}
 	characters := make([]rune, len(data))
 	for i, b := range data {
 		characters[i] = rune(b)
 	}
-	return quote(string(characters))
+	return braces.Replace(quote(string(characters)))
 }

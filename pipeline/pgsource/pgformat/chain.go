@@ -3,6 +3,7 @@ package pgformat
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -23,8 +24,11 @@ type chain struct {
 	usual   *reading
 	unusual map[string]*reading
 
+	// boundary is nil without a transaction topic.
+	boundary *record
 	event    event
-	rejected bool
+	// flaw is why the change in hand is a bad one.
+	flaw error
 
 	key, value          buffers
 	scratch, headerText []byte
@@ -68,17 +72,20 @@ func (ch *chain) encode(ctx context.Context, c *pgsource.Change, send func(produ
 	if err != nil {
 		return err
 	}
-	var old pgsource.Row
-	old, ch.rejected = l.screen(c)
-	op := c.Op
+	if c.First {
+		ch.event.transaction.reset()
+	}
+	op, old := c.Op, c.Before
+	if ch.flaw = nil; l.checked != nil {
+		old, ch.flaw = l.screen(c)
+	}
 	switch {
+	case op == pgsource.OpDelete && l.sendsDeletes() && slices.ContainsFunc(l.key, func(i int) bool { return old[i].Kind == pgsource.Unknown }):
+		ch.flaw = errors.New("the log lacks a column of the deleted row's key; give the table and its partitions REPLICA IDENTITY FULL")
 	case op != pgsource.OpUpdate:
-	case l.onUpdate != nil && !c.InSnapshot:
-		return l.onUpdate()
 	case l.onUpdate != nil:
-		// The update may take the place of the snapshot's row, unless it lacks a large value.
-		if op = pgsource.OpInsert; slices.ContainsFunc(c.After, func(v pgsource.Value) bool { return v.Kind == pgsource.Unchanged }) {
-			return nil
+		if err := l.onUpdate(); err != nil {
+			return err
 		}
 	case l.keyChanged(c):
 		if err := ch.emit(ctx, l, c, pgsource.OpDelete, [sides]pgsource.Row{before: old, otherKey: c.After}, nil, send); err != nil {
@@ -100,10 +107,14 @@ func (l *layout) keyChanged(c *pgsource.Change) bool {
 
 // emit sends one event and, after a delete, its tombstone. A nil key means that of the row.
 func (ch *chain) emit(ctx context.Context, l *layout, c *pgsource.Change, op pgsource.Op, rows [sides]pgsource.Row, key []byte, send func(producer.Record) error) error {
-	e := &ch.event
-	e.change, e.rows = c, rows
-	e.committed.set(c.Time)
-	e.now.set(time.Now())
+	if ch.event.set(c, rows); ch.boundary != nil && op != pgsource.OpRead && key == nil && !slices.Contains(ch.config.Skip, op) {
+		if err := ch.count(ctx, send); err != nil {
+			return err
+		}
+	}
+	if ch.flaw != nil {
+		c.Reject(ch.flaw)
+	}
 	if err := ch.send(ctx, l.record(op), key, send); err != nil || op != pgsource.OpDelete {
 		return err
 	}
@@ -118,14 +129,15 @@ func (ch *chain) send(ctx context.Context, r *record, key []byte, send func(prod
 		r.compile()
 	}
 	e, d := &ch.event, ch.destination(r)
+	bad := ch.flaw != nil && r.op != opBoundary || d.topic == ""
 	out := producer.Record{Topic: d.topic, Key: key, Timestamp: e.now.at, Headers: ch.makeHeaders(r)}
 	if key == nil {
-		if out.Key, err = d.key.make(ctx, &ch.key, e, ch.rejected || d.topic == ""); err != nil {
+		if out.Key, err = d.key.make(ctx, &ch.key, e, bad); err != nil {
 			return err
 		}
 	}
 	if r.isTombstone == nil || !r.isTombstone(e) {
-		if out.Value, err = d.value.make(ctx, &ch.value, e, ch.rejected || d.topic == ""); err != nil {
+		if out.Value, err = d.value.make(ctx, &ch.value, e, bad); err != nil {
 			return err
 		}
 	}

@@ -27,6 +27,9 @@ type Config struct {
 	// Skip has the operations that are not sent.
 	Skip                    []pgsource.Op
 	SchemaNames, FieldNames Names
+	// Transactions, if set, has the start and end of each transaction sent to the topic PREFIX.Transactions,
+	// and each event numbered within its transaction. Debezium's name for it is "transaction".
+	Transactions string
 	// Steps are applied in their order, as Connect's transforms are.
 	Steps []Step
 	// Logger gets the warnings of steps. The default is slog.Default.
@@ -114,7 +117,13 @@ func New(c Config) (pgsource.Format, error) {
 	if err != nil {
 		return pgsource.Format{}, err
 	}
-	return newChain(c).format(), nil
+	ch := newChain(c)
+	f := ch.format()
+	if c.Transactions != "" {
+		f.Commit, ch.event.transaction.index = ch.commit, map[pgsource.TableName]int{}
+		ch.boundary, err = ch.config.boundary()
+	}
+	return f, err
 }
 
 // Debezium returns an encoder for the events of Debezium's PostgreSQL connector, as Kafka

@@ -14,6 +14,8 @@ type Description struct {
 	TopicFrom string
 	// Key, LeftOut and Masked have columns. LeftOut does not know those that the source leaves out.
 	Key, LeftOut, Masked []string
+	// MaskedInKey has the masked columns that the key shows all the same.
+	MaskedInKey []string
 	// Differences has a sentence for each way in which the table's columns make its records differ from Debezium's.
 	Differences []string
 }
@@ -25,12 +27,15 @@ func Describe(c Config, t *pgsource.Table) (Description, error) {
 	if err != nil {
 		return Description{}, err
 	}
-	d := Description{Route: l.route, LeftOut: l.leftOut, Masked: l.masked}
+	d := Description{Route: l.route, LeftOut: l.leftOut, Masked: l.masked, MaskedInKey: l.maskedInKey}
 	if from := l.record(pgsource.OpRead).topicFrom; from != nil {
 		d.TopicFrom = t.Columns[from.column.index].Name
 	}
 	for _, i := range l.keyColumns() {
 		d.Key = append(d.Key, t.Columns[i].Name)
+	}
+	if theirs, _ := DebeziumKey(t); c.KeyColumns == nil && !slices.Equal(theirs, l.key) {
+		d.Differences = append(d.Differences, "the key, since Debezium takes the primary key or else the first unique index")
 	}
 	for _, rule := range []struct {
 		what    string

@@ -27,6 +27,13 @@ type event struct {
 
 	committed, now     stamps
 	previous, xid, lsn number
+	transaction        transaction
+}
+
+func (e *event) set(c *pgsource.Change, rows [sides]pgsource.Row) {
+	e.change, e.rows, e.transaction.ofTable = c, rows, 0
+	e.committed.set(c.Time)
+	e.now.set(time.Now())
 }
 
 // number keeps the digits of a number that seldom changes from one event to the next.
@@ -103,7 +110,3 @@ func sourceBlock(prefix string, t *pgsource.Table, op pgsource.Op) *node {
 		}},
 	}}
 }
-
-var transactionBlock = &node{schema: named("struct", "event.block"), field: "transaction", optional: true, constant: "null", fields: []*node{
-	{schema: textSchema, field: "id"}, integer("total_order", false, nil), integer("data_collection_order", false, nil),
-}}

@@ -2,6 +2,7 @@ package pgformat
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -58,15 +59,15 @@ type layout struct {
 	config *Config
 	table  *pgsource.Table
 	// key has the columns of Debezium's key, before any step.
-	key                    []int
-	keyFields, valueFields []*node
-	rows                   [sides]*node
-	records                [len(ops)]record
-	checked                []*column
-	route                  pgsource.Route
-	reading                reading
-	onUpdate               func() error // is called for an update that is dropped
-	leftOut, masked        []string     // for Describe
+	key                          []int
+	keyFields, valueFields       []*node
+	rows                         [sides]*node
+	records                      [len(ops)]record
+	checked                      []*column
+	route                        pgsource.Route
+	reading                      reading
+	onUpdate                     func() error // is called for an update that is dropped
+	leftOut, masked, maskedInKey []string     // for Describe
 }
 
 func (l *layout) record(op pgsource.Op) *record { return &l.records[slices.Index(ops[:], op)] }
@@ -99,6 +100,9 @@ func (l *layout) describeColumns() (err error) {
 		}
 	}
 	for _, i := range l.key {
+		if i < 0 {
+			return errors.New("a column of its key is left out, so its key would not have Debezium's bytes")
+		}
 		n, _ := l.describeColumn(i, l.config.Key)
 		if n == nil || l.config.KeyColumns != nil && unlikeDebezium(l.table.Columns[i].Type) {
 			return fmt.Errorf("its key would not have Debezium's bytes, because of the type of %s", l.columnName(i))
@@ -205,7 +209,7 @@ func (l *layout) describeRecords() error {
 func (l *layout) envelope(op pgsource.Op) *node {
 	c := l.config
 	envelope := structOf(c.SchemaNames.adjust(Topic(c.Prefix, l.table.TableName)+".Envelope", true),
-		l.rows[before], l.rows[after], sourceBlock(c.Prefix, l.table, op), transactionBlock,
+		l.rows[before], l.rows[after], sourceBlock(c.Prefix, l.table, op), transactionBlock(c.Transactions != ""),
 		constant("op", false, string(op)), madeAt("ts_ms", 0), madeAt("ts_us", 3), madeAt("ts_ns", 6))
 	envelope.version = 2
 	for s, null := range [...]bool{before: op != pgsource.OpUpdate && op != pgsource.OpDelete, after: op == pgsource.OpDelete} {
@@ -285,16 +289,19 @@ func (l *layout) describeRoute() {
 	}
 	// Nothing is added for the defaults, nor for a column by itself, since adding one alters no row.
 	if c.Types != (Types{}) || c.FieldNames != "" || c.SchemaNames != "" || !slices.Equal(l.key, l.table.Key) {
-		l.route.Settings += fmt.Sprint(c.Types, c.FieldNames, c.SchemaNames, len(l.key))
+		l.route.Settings += fmt.Sprint(c.Types, c.FieldNames, c.SchemaNames)
+		for _, f := range l.keyFields {
+			l.route.Settings += " " + f.field
+		}
 	}
 	if l.route.Settings += c.Key.name + c.Value.name; c.Key.hasSchemas() && read.key != nil {
 		l.route.Settings += read.key.schemaJSON("") // a key's bytes depend on it
 	}
 }
 
-// screen rejects a change with a value that the format cannot hold, and returns its old row. In
+// screen returns a change's old row, and an error if it has a value that the format cannot hold. In
 // the old row of a table with a key such a value is only unknown, or the row could never be corrected.
-func (l *layout) screen(c *pgsource.Change) (old pgsource.Row, rejected bool) {
+func (l *layout) screen(c *pgsource.Change) (old pgsource.Row, err error) {
 	old = c.Before
 	for _, column := range l.checked {
 		i, flaw := column.index, ""
@@ -308,9 +315,8 @@ func (l *layout) screen(c *pgsource.Change) (old pgsource.Row, rejected bool) {
 			flaw = column.check(c.After[i].Text)
 		}
 		if flaw != "" {
-			rejected = true
-			c.Reject(fmt.Errorf("column %s has %s, which this format cannot hold; correct the row, leave the column out, or use the plain format", l.columnName(i), flaw))
+			err = fmt.Errorf("column %s has %s, which this format cannot hold; correct the row, leave the column out, or use the plain format", l.columnName(i), flaw)
 		}
 	}
-	return old, rejected
+	return old, err
 }

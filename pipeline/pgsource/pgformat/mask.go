@@ -141,6 +141,9 @@ func (l *layout) mask(n *node, m mapping) error {
 	} else {
 		n.column.unknown = string(replace(nil, []byte(n.column.unknown)))
 	}
+	if slices.Contains(l.key, n.column.index) {
+		l.maskedInKey = append(l.maskedInKey, c.Name+" in the key")
+	}
 	l.masked = append(l.masked, c.Name+" ("+mask.name+")")
 	l.route.Settings += fmt.Sprint([]string{c.Name, mask.name, mask.secret})
 	return nil

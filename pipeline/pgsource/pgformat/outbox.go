@@ -19,8 +19,7 @@ import (
 )
 
 // EventRouter has the settings of Debezium's outbox router. It sends each row that is inserted
-// as an event. Deletes are dropped, and so are updates, with a warning. Only during the
-// table's snapshot is an updated row sent, since the snapshot may leave it out.
+// as an event. Deletes are dropped, and so are updates, with a warning.
 type EventRouter struct {
 	// These name columns. The defaults are id, aggregatetype, aggregateid and payload. The id goes
 	// in the header "id".

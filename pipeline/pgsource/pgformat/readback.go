@@ -190,7 +190,7 @@ func (ch *chain) delete(ctx context.Context, c *pgsource.Change, last *producer.
 	if row == nil {
 		return send(producer.Record{Topic: topic, Key: last.Key})
 	}
-	ch.rejected = false
+	ch.flaw = nil
 	return ch.emit(ctx, l, c, pgsource.OpDelete, [sides]pgsource.Row{before: row}, last.Key, send)
 }
 
@@ -213,7 +213,7 @@ func (ch *chain) layoutOfKey(ctx context.Context, t *pgsource.Table, key []byte)
 	}
 	value := ch.config.Value.form
 	if l.valueFields = l.keyFields; value != formJSON && (value != formJSONWithSchema || len(schemas) != len(row)) || l.describeRecords() != nil {
-		return nil, nil, nil
+		return nil, nil, nil //nolint:nilerr // a step that needs other columns leaves the tombstone
 	}
 	return l, row, nil
 }

@@ -115,7 +115,7 @@ func readISOTimestamp(value []byte) []byte {
 	return bytes.Replace(bytes.Replace(textOf(value), []byte("T"), []byte(" "), 1), []byte("+00:00"), []byte("+00"), 1)
 }
 
-// readISO reads what appendISO writes for a date or a timestamp.
+// readISO reads what isoTime writes.
 func readISO(value []byte) []byte {
 	return []byte(strings.NewReplacer(" +00", "", "+00", "").Replace(string(readZonedTimestamp(value))))
 }

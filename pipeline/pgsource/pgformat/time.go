@@ -209,6 +209,20 @@ func appendZonedTime(to, text []byte) []byte {
 	return time.UnixMicro(micros-offset).UTC().AppendFormat(to, `"15:04:05.999999Z"`)
 }
 
+// isoTime returns the appender for a date or a timestamp, with what Debezium has for the infinities.
+func isoTime(earliest, latest string) appender {
+	finite := zonedTimestamp(0)
+	return func(to, text []byte) []byte {
+		switch {
+		case !isInfinite(text):
+			return finite(to, text)
+		case text[0] == '-':
+			return appendString(to, []byte(earliest))
+		}
+		return appendString(to, []byte(latest))
+	}
+}
+
 func appendISOTime(to, text []byte) []byte {
 	micros, _ := parseClock(text)
 	return time.UnixMicro(micros).UTC().AppendFormat(to, `"15:04:05.999999Z"`)

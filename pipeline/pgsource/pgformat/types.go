@@ -247,11 +247,11 @@ func (ts Types) temporalMapping(name string, digits int32) (m mapping, found boo
 		m = count("int64", "io.debezium.time.MicroDuration", infiniteMicros, countInterval, 1, "", midnight)
 		m.read = nil
 	case name == "date" && iso:
-		m = text(zonedTimestamp(0), readISO, "IsoDate", "1970-01-01")
+		m = text(isoTime("-5877611-06-22Z", "+5877611-06-21Z"), readISO, "IsoDate", "1970-01-01")
 	case name == "time" && iso:
 		m = text(appendISOTime, nil, "IsoTime", midnight)
 	case name == "timestamp" && iso:
-		m = text(zonedTimestamp(0), readISO, "IsoTimestamp", epoch)
+		m = text(isoTime("-292275055-05-16T23:00:00Z", "+292278994-08-16T23:00:00Z"), readISO, "IsoTimestamp", epoch)
 	case name == "date":
 		m = count("int32", logical+"Date", infiniteDays, countDays, microsPerDay, dateLayout, "1970-01-01")
 	case name == "time":

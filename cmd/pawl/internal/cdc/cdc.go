@@ -30,6 +30,7 @@ type flags struct {
 	connection connect.Flags
 	run        run.Flags
 	embedded   bool
+	checkOnly  bool
 }
 
 // NewCommand returns "pawl cdc".
@@ -53,16 +54,21 @@ it. When you no longer want the stream, run "pawl cdc drop".
 
 Exit status: 0 stopped by a signal; 2 usage; 3 terminal failure.`,
 		Example: `  pawl cdc --postgres postgres://app@localhost/shop --topic-prefix shop --brokers localhost:9092 --create-topics
-  pawl cdc --postgres postgres://app@localhost/shop --outbox outbox --brokers localhost:9092`,
+  pawl cdc --postgres postgres://app@localhost/shop --outbox outbox --brokers localhost:9092
+  pawl cdc --connector-config shop.json --brokers localhost:9092`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := f.check(); err != nil {
 				return err
 			}
+			if f.checkOnly {
+				return f.report(cmd.Context(), cmd.OutOrStdout())
+			}
 			return f.capture(cmd)
 		},
 	}
 	f.register(cmd)
+	cmd.Flags().BoolVar(&f.checkOnly, "check", false, "print what would become of each table, and change nothing")
 	f.registerRunning(cmd)
 	f.connection.Register(cmd, "")
 	cmd.AddCommand(newDropCommand(), newSnapshotCommand(), newAcceptCommand())
@@ -79,7 +85,7 @@ func (f *flags) registerRunning(cmd *cobra.Command) {
 
 func (f *flags) check() error {
 	switch err := f.sourceFlags.check(); {
-	case err != nil:
+	case err != nil || f.checkOnly:
 		return err
 	case f.embedded && f.connection.Given():
 		return exit.Usagef("--embedded goes with none of --brokers, --tls* and --sasl*")
@@ -87,6 +93,9 @@ func (f *flags) check() error {
 		return exit.Usagef("say where to send: --brokers HOST:PORT, or --embedded to try it without Kafka")
 	case f.embedded && !state.IsFolder(f.state):
 		return exit.Usagef("--embedded keeps its broker in the state folder, so --state must be a folder")
+	}
+	if f.connector != nil && f.connector.Creation != nil {
+		f.creation.create, f.creation.ofFile = f.creation.create || !f.given("create-topics"), f.connector.Creation
 	}
 	f.creation.create = f.creation.create || f.embedded
 	return cmp.Or(f.creation.check(), f.run.Check())
@@ -102,6 +111,7 @@ func (f *flags) capture(cmd *cobra.Command) (err error) {
 	r := f.run.Start(cmd)
 	defer r.Stop()
 	topics.logger = r.Logger.With("stream", f.stream)
+	f.logConnector(topics.logger)
 
 	job := run.Job{ID: f.stream, Topic: f.prefix + ".*", Endless: true}
 	if f.prefix == "" {
@@ -166,6 +176,11 @@ func (f *flags) checkTables(ctx context.Context, cluster *connect.Cluster) error
 	tables, err := pgsource.Tables(ctx, f.config, f.sourceOptions(quiet)...)
 	if err != nil {
 		return fault.WithCode(pawl.CodeSourceFailed, err)
+	}
+	if f.connector != nil {
+		if err := f.startConnector(ctx); err != nil {
+			return fault.WithCode(pawl.CodeSourceFailed, err)
+		}
 	}
 	all, err := cluster.DescribeAll(ctx)
 	if err != nil {

@@ -25,7 +25,7 @@ func TestUsageMistakes(t *testing.T) {
 		database + " --topic-prefix shop":          "say where to send",
 		valid + "--topic-prefix a/b":               "not a topic's name",
 		valid + "--postgres postgres://a:secret@@": "--postgres: the database URL is ambiguous",
-		valid + "--format avro":                    "--format must be",
+		valid + "--format xml":                     "--format must be",
 		valid + "--snapshot always":                "--snapshot must be",
 		valid + "--tables=":                        "names nothing",
 		valid + "--tables a.b.c":                   "SCHEMA.TABLE",

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/pawl/pawl/cmd/pawl/internal/connector"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/internal/fault"
 )
@@ -42,6 +44,8 @@ type creationFlags struct {
 	settings   []string
 
 	configs map[string]string // of settings
+	// ofFile, if set, has a connector file's settings. They take the place of pawl's own choices.
+	ofFile func(topic string) connector.TopicSettings
 }
 
 func (f *creationFlags) register(cmd *cobra.Command) {
@@ -158,6 +162,9 @@ func (f *creationFlags) plan(d clusterDefaults, compact bool) (replicas int16, c
 }
 
 func (t *topics) createAll(ctx context.Context, admin *kadm.Client, names []string, compact map[string]bool) error {
+	if t.ofFile != nil {
+		return t.createAsInFile(ctx, admin, names)
+	}
 	defaults, err := t.askDefaults(ctx, admin, names[0])
 	if err != nil {
 		return fmt.Errorf("create the topics: %w", err)
@@ -168,25 +175,50 @@ func (t *topics) createAll(ctx context.Context, admin *kadm.Client, names []stri
 			continue
 		}
 		replicas, configs := t.plan(defaults, compacted)
-		pointers := map[string]*string{}
-		for name, value := range configs {
-			pointers[name] = &value
+		if err := t.createAlike(ctx, admin, group, cmp.Or(t.partitions, -1), replicas, configs); err != nil {
+			return err
 		}
-		replies, err := admin.CreateTopics(ctx, cmp.Or(t.partitions, -1), replicas, pointers, group...)
-		if err != nil {
-			return fmt.Errorf("create the topics: %w", err)
-		}
-		for _, reply := range replies.Sorted() {
-			if err := creationError(reply); err != nil {
-				return err
-			}
-		}
-		t.logger.Info("created topics", "count", len(group), "first", group[0], "replicas", replicas, "policy", configs[cleanupPolicy])
 		if configs[cleanupPolicy] == "" {
 			t.logger.Warn("the topics are not compacted, since pawl may not learn how long the cluster keeps records; " +
 				"grant DescribeConfigs on them, or pass --topic-config retention.ms=MILLISECONDS")
 		}
 	}
+	return nil
+}
+
+func (t *topics) createAsInFile(ctx context.Context, admin *kadm.Client, names []string) error {
+	for len(names) > 0 {
+		settings, group := t.ofFile(names[0]), []string(nil)
+		names = slices.DeleteFunc(slices.Clone(names), func(name string) (alike bool) {
+			if alike = reflect.DeepEqual(t.ofFile(name), settings); alike {
+				group = append(group, name)
+			}
+			return alike
+		})
+		configs := maps.Clone(settings.Configs)
+		maps.Copy(configs, t.configs)
+		if err := t.createAlike(ctx, admin, group, cmp.Or(t.partitions, settings.Partitions), cmp.Or(t.replicas, settings.Replicas), configs); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *topics) createAlike(ctx context.Context, admin *kadm.Client, names []string, partitions int32, replicas int16, configs map[string]string) error {
+	pointers := map[string]*string{}
+	for name, value := range configs {
+		pointers[name] = &value
+	}
+	replies, err := admin.CreateTopics(ctx, partitions, replicas, pointers, names...)
+	if err != nil {
+		return fmt.Errorf("create the topics: %w", err)
+	}
+	for _, reply := range replies.Sorted() {
+		if err := creationError(reply); err != nil {
+			return err
+		}
+	}
+	t.logger.Info("created topics", "count", len(names), "first", names[0], "replicas", replicas, "policy", configs[cleanupPolicy])
 	return nil
 }
 

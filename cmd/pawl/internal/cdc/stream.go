@@ -13,6 +13,7 @@ import (
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
+	"github.com/pawl/pawl/cmd/pawl/internal/connector"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
 	"github.com/pawl/pawl/internal/fault"
@@ -24,11 +25,15 @@ import (
 type streamFlags struct {
 	url, prefix, slot, publication, state, stream string
 	config                                        *pgx.ConnConfig
+
+	connectorPath string
+	connector     *connector.Connector // nil without a file
 }
 
 func (f *streamFlags) register(cmd *cobra.Command) {
 	set := cmd.Flags()
 	set.SortFlags = false
+	set.StringVar(&f.connectorPath, "connector-config", "", "take the settings from a Debezium connector's `FILE`, in JSON or as properties; flags win")
 	set.StringVar(&f.url, "postgres", "", "the database, as a postgres:// `URL`; the password may be in PGPASSWORD or ~/.pgpass")
 	set.StringVar(&f.prefix, "topic-prefix", "", "each table's topic is `PREFIX`.SCHEMA.TABLE")
 	set.StringVar(&f.slot, "slot", "", "`NAME` of the replication slot (default: pawl_PREFIX)")
@@ -39,8 +44,10 @@ func (f *streamFlags) register(cmd *cobra.Command) {
 
 // resolve checks the flags, and fills in the defaults.
 func (f *streamFlags) resolve() (err error) {
-	switch {
-	case !state.IsDatabaseURL(f.url):
+	switch err := f.readConnector(connector.Given{StreamOnly: true}); {
+	case err != nil:
+		return err
+	case f.config == nil && !state.IsDatabaseURL(f.url):
 		return exit.Usagef("--postgres must be a URL, such as postgres://USER@HOST:5432/DATABASE")
 	case f.prefix == "" && f.slot == "":
 		return exit.Usagef("say which stream: --topic-prefix PREFIX, or --slot NAME")
@@ -53,7 +60,9 @@ func (f *streamFlags) resolve() (err error) {
 	if f.stream = cmp.Or(f.stream, f.slot); !registry.ValidID(f.stream) {
 		return exit.Usagef("--stream, which defaults to --slot, must match [a-z][a-z0-9_]*, in at most %d bytes", registry.MaxIDBytes)
 	}
-	f.config, err = state.ParseDatabaseURL("--postgres", f.url)
+	if f.config == nil {
+		f.config, err = state.ParseDatabaseURL("--postgres", f.url)
+	}
 	return err
 }
 

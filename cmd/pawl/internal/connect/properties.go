@@ -2,6 +2,8 @@ package connect
 
 import (
 	"cmp"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -27,16 +29,38 @@ func (s *secretFiles) readProperties() (*clientProperties, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.flags.flag("client-properties"), err)
 	}
-	// The last line's end keeps a final backslash from being an error.
-	parsed, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes([]byte(strings.ReplaceAll(text, "\r\n", "\n") + "\n"))
-	if err != nil {
-		return nil, p.errorf(`it is not a properties file (a backslash must be written \\)`) // err may quote a password
+	if p.values, err = ParseProperties(text); err != nil {
+		return nil, p.errorf("%w", err)
 	}
-	p.values = parsed.Map()
 	if p.get("config.providers") != "" {
 		return nil, p.errorf("config.providers is not supported: write the values into the file, or give them as flags")
 	}
 	return p, p.checkSpelling()
+}
+
+// ParseProperties reads the text of a Java properties file.
+func ParseProperties(text string) (map[string]string, error) {
+	// The last line's end keeps a final backslash from being an error.
+	parsed, err := (&properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}).LoadBytes([]byte(strings.ReplaceAll(text, "\r\n", "\n") + "\n"))
+	if err != nil {
+		return nil, errors.New(`it is not a properties file (a backslash must be written \\)`) // err may quote a password
+	}
+	return parsed.Map(), nil
+}
+
+// ReadText returns a file of settings, without its byte order mark.
+func ReadText(path string) (string, error) {
+	return (&secretFiles{contents: map[string][]byte{}}).readText(path)
+}
+
+// ReadTLS reads Kafka's ssl.* settings for a server that is no broker. It also returns the keys that it knows.
+func ReadTLS(origin string, values map[string]string) (_ *tls.Config, known map[string]bool, err error) {
+	p := &clientProperties{origin: origin, values: values, used: map[string]bool{}}
+	config, err := (&secretFiles{contents: map[string][]byte{}}).readTLS(&Flags{}, p)
+	if err == nil && config.InsecureSkipVerify {
+		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyServer(config, state) }
+	}
+	return config, p.used, err
 }
 
 // get returns the value of the first key that is present. Later keys are librdkafka's names.

@@ -1,0 +1,88 @@
+package cdc
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/pawl/pawl/pipeline/pgsource"
+	"github.com/pawl/pawl/pipeline/pgsource/pgformat"
+)
+
+// report is --check. It reads only the database's catalog.
+func (f *sourceFlags) report(ctx context.Context, out io.Writer) error {
+	format, err := f.newFormat(quiet)
+	if err != nil {
+		return err
+	}
+	slot, publication, err := f.existing(ctx)
+	if err != nil {
+		return err
+	}
+	tables, refusal := pgsource.Check(ctx, f.config, format, f.sourceOptions(quiet)...)
+	state := map[bool]string{true: "exists", false: "is missing"}
+	fmt.Fprintf(out, "slot %s %s\npublication %s %s\n", f.slot, state[slot], cmp.Or(f.publication, f.slot), state[publication])
+	for _, t := range tables {
+		fmt.Fprintf(out, "\n%s.%s\n", t.Schema, t.Name)
+		d, err := f.describe(format, t)
+		line := func(label string, items ...string) {
+			if text := strings.Join(items, ", "); text != "" {
+				fmt.Fprintf(out, "  %-12s%s\n", label, text)
+			}
+		}
+		if err != nil {
+			line("refused", strings.TrimPrefix(err.Error(), pgsource.ErrSetup.Error()+": "))
+			continue
+		}
+		line("topic", cmp.Or(d.Topic, "chosen by "+cmp.Or(d.TopicFrom, "each row")))
+		line("key", cmp.Or(strings.Join(d.Key, ", "), "none"))
+		line("left out", slices.Concat(t.Excluded, d.LeftOut)...)
+		line("masked", d.Masked...)
+		line("not masked", d.MaskedInKey...)
+		line("no repair", d.Limit)
+		for _, difference := range d.Differences {
+			line("differs", difference)
+		}
+	}
+	if len(tables) == 0 {
+		fmt.Fprintln(out, "\nno table would be captured")
+	}
+	if c := f.connector; c != nil {
+		if len(c.NoEffect) > 0 {
+			fmt.Fprintf(out, "\nno effect: %s\n", strings.Join(c.NoEffect, ", "))
+		}
+		fmt.Fprintf(out, "\nunlike Debezium:\n  %s\n", strings.Join(append(f.differences(slot), c.Differences...), "\n  "))
+	}
+	return cmp.Or(f.checkPublication(publication), refusal)
+}
+
+func (f *sourceFlags) describe(format pgsource.Format, t *pgsource.Table) (d pgformat.Description, err error) {
+	if d.Route, err = format.Route(t); f.format != formatPlain && (f.outbox == "" || !d.Events) {
+		return pgformat.Describe(f.formatConfig(quiet), t)
+	}
+	for _, i := range t.Key {
+		d.Key = append(d.Key, t.Columns[i].Name)
+	}
+	if d.Events {
+		d.Key = []string{"aggregateid"}
+	}
+	return d, err
+}
+
+func (f *sourceFlags) differences(slotExists bool) []string {
+	differences := []string{
+		"source.version, source.snapshot and source.sequence are pawl's, and a snapshot's rows have their chunk's position.",
+		"Records have the header pawl-change-id, and none of __debezium.context.*. Heartbeats and logical messages are not sent.",
+		"A table whose rows a migration has changed is sent again. A record that cannot be sent stops the stream, or goes to --dead-letter.",
+	}
+	if !f.placeholders {
+		differences = append(differences, "A large value that an update left alone is fetched, where Debezium sends a placeholder.")
+	}
+	if slotExists && f.snapshot != snapshotNever {
+		differences = append(differences, "pawl cannot tell whether Debezium finished its snapshot, so its first start sends every row again; --snapshot never leaves that out.")
+	}
+	return differences
+}
