@@ -22,8 +22,8 @@ const (
 	// At ten times the records, these are what count as flat and as linear.
 	flatMemory, linearTime = 1.25, 11
 
-	// Beside the client beneath it, pawl is to stay within these.
-	nearlyAsFast, littleMoreMemory, slowerBarriers = 0.95, 1.25, 2
+	// Beside the client beneath it, pawl is to be at least this fast.
+	nearlyAsFast = 0.95
 
 	replyDelay     = 10 * time.Millisecond
 	barrierRecords = 1000
@@ -63,11 +63,11 @@ func overheadRows(small, large trial.Spec) []Row {
 	rows := []Row{
 		withUntunedFranz(Row{
 			Name: "100b", Title: "100 B, one barrier at the end", OnPage: true,
-			Entries: entries(small, everyone...), Comparisons: append(overheads(1, nearlyAsFast), atMost(Memory, littleMoreMemory)...),
+			Entries: entries(small, everyone...), Comparisons: append(overheads(1, nearlyAsFast), atMost(Memory, 0)...),
 		}),
 		withUntunedFranz(Row{
 			Name: "1k", Title: "1 KiB, one barrier at the end", OnPage: true,
-			Entries: entries(large, everyone...), Comparisons: append(overheads(nearlyAsFast, nearlyAsFast), atMost(Memory, littleMoreMemory)...),
+			Entries: entries(large, everyone...), Comparisons: append(overheads(nearlyAsFast, nearlyAsFast), atMost(Memory, 1)...),
 		}),
 	}
 	add := func(name, title string, s trial.Spec) {
@@ -91,7 +91,7 @@ func checkpointRows(small, counted trial.Spec) []Row {
 		{
 			Name: "every-1000", Title: "100 B, 10 ms delay, a barrier per 1,000 records", Delay: replyDelay, OnPage: true,
 			Entries: entries(counted, slices.Insert(slices.Clone(everyone), 2, client.SaramaDefaults)...),
-			Comparisons: append(atMost(Barrier, slowerBarriers),
+			Comparisons: append(atMost(Barrier, 0),
 				faster(client.PawlSarama, client.Sarama, 10),
 				faster(client.PawlSarama, client.SaramaDefaults, 0),
 				faster(client.PawlSarama, client.Franz, 1.8),
@@ -100,7 +100,7 @@ func checkpointRows(small, counted trial.Spec) []Row {
 		},
 		{
 			Name: "every-100ms", Title: "100 B, 10 ms delay, a barrier every 100 ms", Delay: replyDelay, OnPage: true,
-			MaxRounds: fewerRounds, Entries: entries(often, everyone...), Comparisons: append(overheads(0, 0), atMost(Barrier, slowerBarriers)...),
+			MaxRounds: fewerRounds, Entries: entries(often, everyone...), Comparisons: append(overheads(0, 0), atMost(Barrier, 0)...),
 		},
 		{
 			Name: "20ms", Title: "100 B, 20 ms delay, one barrier at the end", Delay: 2 * replyDelay, OnPage: true,

@@ -114,7 +114,7 @@ func (r *Runner) buildCommand(ctx context.Context) error {
 	return nil
 }
 
-// startKafka also runs a round of row that does not count, for the JIT compiler.
+// startKafka also runs rounds of row that do not count, for the JIT compiler.
 func (r *Runner) startKafka(ctx context.Context, row *Row) (err error) {
 	fmt.Fprintln(r.progress, "starting and warming up Apache Kafka", kafkatest.Version())
 	r.kafka, err = kafkatest.Start(ctx, kafkatest.Config{Brokers: 1, FullJIT: true, Properties: map[string]string{
@@ -130,7 +130,8 @@ func (r *Runner) startKafka(ctx context.Context, row *Row) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, e := range row.Entries {
+	for i, began := 0, time.Now(); i < len(row.Entries) || time.Since(began) < 10*row.Entries[0].Spec.Duration; i++ {
+		e := row.Entries[i%len(row.Entries)]
 		if _, err := r.runOnce(ctx, row, e.Spec); err != nil {
 			return fmt.Errorf("warming up with %s: %w", e.Name, err)
 		}

@@ -85,6 +85,7 @@ func TestWindowKeepsALinkBusyWithLittlePending(t *testing.T) {
 	}{
 		"near":         {link{bytesPerSecond: 300e6, roundTrip: time.Millisecond}, time.Second, 20 * time.Millisecond},
 		"far":          {link{bytesPerSecond: 50e6, roundTrip: 20 * time.Millisecond}, 3 * time.Second, 100 * time.Millisecond},
+		"far and wide": {link{bytesPerSecond: 250e6, roundTrip: 20 * time.Millisecond}, 700 * time.Millisecond, 100 * time.Millisecond},
 		"slow":         {link{bytesPerSecond: 100e3, roundTrip: 20 * time.Millisecond}, time.Minute, 3 * time.Second},
 		"slow and far": {link{bytesPerSecond: 1e6, roundTrip: 700 * time.Millisecond}, time.Minute, 3 * time.Second},
 	} {

@@ -52,9 +52,10 @@ type Pacer struct {
 	limit    int // the window, or in an outage the capacity
 	capacity int // what the broker is known to take in half the delivery timeout
 
-	recent, sustained rate // the second only while the source was held back
-	heldBack          bool // since the window was last fitted
-	heldBackAt        time.Duration
+	latest, recent rate // the first has a shorter memory, so that the window of a long link opens quickly
+	sustained      rate // while the source was held back
+	heldBack       bool // since the window was last fitted
+	heldBackAt     time.Duration
 
 	progressAt                       time.Duration // the last acknowledgement, or the start of work
 	lastTook, roundTrip, roundTripAt time.Duration
@@ -106,7 +107,8 @@ func (p *Pacer) Acknowledged(bytes, partitions int, sent, now time.Duration) {
 			p.capacity = p.sustained.in(p.timeout / 2)
 		}
 	}
-	wanted := max(p.recent.in(horizon), min(max(baseWindow, partitions*baseBatch), p.recent.in(baseTime)))
+	p.latest.add(bytes, busy, max(p.roundTrip/2, 2*slack))
+	wanted := max(p.latest.in(horizon), p.recent.in(horizon), min(max(baseWindow, partitions*baseBatch), p.recent.in(baseTime)))
 	switch {
 	case throttled: // a quota lets a burst through at full speed, and then pauses for as long as that has earned
 		p.window = min(wanted, p.sustained.in(baseTime), 2*p.window)

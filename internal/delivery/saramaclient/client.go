@@ -30,7 +30,7 @@ type client struct {
 	seeds   []string
 	known   map[int32]string         // each broker's address, by id
 	unused  map[int32]*sarama.Broker // from the last metadata; only these know their ids, for their metrics
-	leaders map[int32]*sarama.Broker // open, for records
+	leaders map[int32]*leader        // open, for records
 }
 
 // Open returns a transport without the parts that know R.
@@ -39,7 +39,7 @@ func Open[R any](brokers []string, theirs *sarama.Config, env transport.Env) (*t
 	if err != nil {
 		return nil, err
 	}
-	c := &client{life: env.Life, cfg: cfg, seeds: slices.Clone(brokers), leaders: map[int32]*sarama.Broker{}}
+	c := &client{life: env.Life, cfg: cfg, seeds: slices.Clone(brokers), leaders: map[int32]*leader{}}
 	return &transport.Transport[R]{Client: c, Limits: limits(cfg, env), Probe: attach(env.Life, cfg, env.Gate)}, nil
 }
 

@@ -34,6 +34,7 @@ func (c *client) Produce(r *core.Request) (core.Response, error) {
 	request := &sarama.ProduceRequest{
 		RequiredAcks: sarama.WaitForAll, Timeout: int32(p.Timeout.Milliseconds()), Version: produceVersion(c.cfg.Version), //nolint:gosec // below the read timeout
 	}
+	leader.turns <- struct{}{}
 	s, _ := scratches.Get().(*scratch)
 	s.reset(r)
 	for _, b := range r.Batches {
@@ -50,7 +51,8 @@ func (c *client) Produce(r *core.Request) (core.Response, error) {
 		response = got
 		answered <- err
 	})
-	if scratches.Put(s); err == nil { // it has encoded the request
+	scratches.Put(s) // it has encoded the request
+	if <-leader.turns; err == nil {
 		err = <-answered
 	}
 	if err != nil {
@@ -66,27 +68,32 @@ func (c *client) Produce(r *core.Request) (core.Response, error) {
 	return core.Response{Results: results, Throttle: response.ThrottleTime, Waited: response.Version < firstWithClientPause}, nil
 }
 
-// leader returns the connection for a broker's records.
-func (c *client) leader(id int32) (*sarama.Broker, error) {
+// leader is the connection for a broker's records.
+type leader struct {
+	*sarama.Broker
+	turns chan struct{} // sarama writes one request at a time, so only that and the next need a scratch
+}
+
+func (c *client) leader(id int32) (*leader, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	b := c.leaders[id]
-	if b != nil {
-		return b, nil
+	if open := c.leaders[id]; open != nil {
+		return open, nil
 	}
 	address, known := c.known[id]
 	if !known {
 		return nil, fmt.Errorf("broker %d: %w", id, sarama.ErrBrokerNotAvailable)
 	}
-	if b = c.unused[id]; b == nil {
+	b := c.unused[id]
+	if b == nil {
 		b = sarama.NewBroker(address)
 	}
 	delete(c.unused, id)
-	c.leaders[id] = b
-	return b, b.Open(c.cfg)
+	c.leaders[id] = &leader{b, make(chan struct{}, 2)}
+	return c.leaders[id], b.Open(c.cfg)
 }
 
-func (c *client) forget(id int32, b *sarama.Broker) {
+func (c *client) forget(id int32, b *leader) {
 	_ = b.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
