@@ -15,20 +15,24 @@ import (
 // find returns the logs that have a file now, and the first trouble with listing a folder. A rotated file is no
 // log of its own: the stream of its live file sends it, and so knows to send it only once.
 func (m *manager) find(ctx context.Context) (logs []string, trouble error) {
-	paths, trouble := m.patterns.expand()
+	paths, trouble := m.patterns.withCompressed().expand()
 	paths = slices.DeleteFunc(paths, m.excluded.hold)
 	var r *resolver
 	logOf := make(map[string]string, len(paths))
 	for _, path := range paths {
 		log, seen := m.logOf[path]
 		if !seen || m.logs[log] == nil {
-			if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+			// A file that is only matched by the name that it had before it was compressed counts if it has come since.
+			info, err := os.Stat(path)
+			if err != nil || !info.Mode().IsRegular() || info.ModTime().Before(m.since) && !m.matches(path) {
 				continue
 			}
 			if r == nil {
 				r = m.newResolver(paths)
 			}
-			log = r.logFor(ctx, path)
+			if log = r.logFor(ctx, path, info); !m.matches(log) {
+				continue
+			}
 		}
 		logOf[path], logs = log, append(logs, log)
 	}
@@ -62,11 +66,11 @@ type resolver struct {
 	exists map[string]bool // the files that were found, and the logs that are known
 	// liveFolders has, for each folder that rotated files are moved to, the folders that they come from.
 	liveFolders map[string][]string
-	claims      map[string][]string // by log
+	claims      map[string]func(string, os.FileInfo) bool // by log
 }
 
 func (m *manager) newResolver(paths []string) *resolver {
-	r := &resolver{manager: m, exists: map[string]bool{}, liveFolders: map[string][]string{}, claims: map[string][]string{}}
+	r := &resolver{manager: m, exists: map[string]bool{}, liveFolders: map[string][]string{}, claims: map[string]func(string, os.FileInfo) bool{}}
 	for log := range m.logs {
 		paths = append(paths, log)
 	}
@@ -81,8 +85,8 @@ func (m *manager) newResolver(paths []string) *resolver {
 	return r
 }
 
-// logFor returns the log that a file belongs to. That is never a file which was not asked for.
-func (r *resolver) logFor(ctx context.Context, path string) string {
+// logFor returns the log that a file belongs to.
+func (r *resolver) logFor(ctx context.Context, path string, info os.FileInfo) string {
 	if r.logs[path] != nil {
 		return path
 	}
@@ -92,31 +96,26 @@ func (r *resolver) logFor(ctx context.Context, path string) string {
 		}
 		// A link beside its target adds nothing, unless the target is named after it.
 		base := filepath.Base(path)
-		live, certain := tail.LiveName(filepath.Base(target), func(name string) bool { return name == base })
-		if target = filepath.Clean(target); r.exists[target] && (live != base || !certain || filepath.Base(target) == base) {
+		live, _ := tail.LiveName(filepath.Base(target), func(name string) bool { return name == base })
+		if target = filepath.Clean(target); r.exists[target] && (live != base || filepath.Base(target) == base) {
 			path = target
 		}
 	}
 	own, name := filepath.Dir(path), filepath.Base(path)
 	for _, dir := range append(slices.Clip(r.liveFolders[own]), own) {
-		live, certain := tail.LiveName(name, func(name string) bool { return r.exists[filepath.Join(dir, name)] })
-		log := filepath.Join(dir, live)
-		switch {
-		case dir != own && (live == name || !r.exists[log]), !r.matches(log):
-		case certain || slices.Contains(r.rotationsOf(ctx, log), path):
+		live, others := tail.LiveName(name, func(name string) bool { return r.exists[filepath.Join(dir, name)] })
+		for _, other := range others {
+			log := filepath.Join(dir, other)
+			if l := r.logs[log]; l != nil && r.claims[log] == nil {
+				r.claims[log] = tail.Claims(ctx, l.cfg, l.position)
+			}
+			if claims := r.claims[log]; claims != nil && claims(path, info) {
+				return log
+			}
+		}
+		if log := filepath.Join(dir, live); r.matches(log) && (dir == own || live != name && r.exists[log]) {
 			return log
 		}
 	}
-	if plain, _ := tail.LiveName(name, func(string) bool { return false }); r.matches(filepath.Join(own, plain)) {
-		return filepath.Join(own, plain) // worker-2.log.gz is of worker-2.log, whatever that is
-	}
 	return path
-}
-
-// rotationsOf returns the files that a log's lines have been found in.
-func (r *resolver) rotationsOf(ctx context.Context, log string) []string {
-	if _, asked := r.claims[log]; !asked && r.logs[log] != nil {
-		r.claims[log], _ = tail.Claims(ctx, r.logs[log].cfg, r.logs[log].position) // in doubt, a file is sent again
-	}
-	return r.claims[log]
 }

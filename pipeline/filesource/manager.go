@@ -27,6 +27,7 @@ type manager struct {
 
 	logs     map[string]*trackedLog // by the path of the live file
 	logOf    map[string]string      // for each file of the last search
+	since    time.Time              // the set has been running at this time, if not earlier
 	turns    int                    // how many streams have been started
 	crowded  atomic.Bool            // logs are waiting for their turn
 	total    pipeline.Status        // of the streams that have been removed
@@ -145,10 +146,17 @@ func (m *manager) load(ctx context.Context) error {
 	for began := time.Now(); ; {
 		stored, err := checkpoint.NewRegistry(m.template.Store).List(ctx)
 		for _, info := range stored {
-			if m.owns(m.template.ID, info.Stream) {
+			switch {
+			case m.owns(m.template.ID, info.Stream):
 				m.track(ctx, info.Stream.Source, info.Position, false)
+			case info.Stream.Kind != Kind && slices.Contains(entries, info.Stream):
+				m.recorded = true
+			default:
+				continue
 			}
-			m.recorded = m.recorded || info.Stream.Kind != Kind && slices.Contains(entries, info.Stream)
+			if !info.UpdatedAt.IsZero() && info.UpdatedAt.Before(m.since) {
+				m.since = info.UpdatedAt
+			}
 		}
 		switch {
 		case err == nil || ctx.Err() != nil:

@@ -99,6 +99,17 @@ func (all patterns) entries(set string) (entries []checkpoint.Stream) {
 	return entries
 }
 
+// withCompressed returns patterns that also find a file which was compressed before it was ever seen.
+func (all patterns) withCompressed() patterns {
+	all.globs = slices.Clone(all.globs)
+	for i, g := range all.globs {
+		if !strings.HasSuffix(g.pattern, "*") {
+			all.globs[i].pattern += "{,.gz,.zst,.zip}"
+		}
+	}
+	return all
+}
+
 // expand returns the paths, which need not exist, and what the globs match now. It follows no link to a
 // folder that a wildcard has found, since that could lead in a circle. The error is the first folder
 // that could not be listed; the others are searched all the same.

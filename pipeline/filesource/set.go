@@ -116,7 +116,7 @@ func (s *Set) owns(id string, stream checkpoint.Stream) bool {
 //
 // The error is as [pipeline.Pipeline.Run]'s. The status adds up those of all the streams.
 func (s *Set) Run(ctx context.Context, p *pipeline.Pipeline, template pipeline.Stream) (pipeline.Status, error) {
-	m := &manager{Set: s, pipeline: p, template: template, logs: map[string]*trackedLog{}}
+	m := &manager{Set: s, pipeline: p, template: template, since: time.Now(), logs: map[string]*trackedLog{}}
 	m.total = pipeline.Status{Stream: template.ID, State: pipeline.StateFailed}
 	if !registry.ValidID(template.ID) || len(template.ID) > maxSetIDBytes || template.Store == nil {
 		return m.total, fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("invalid_option",

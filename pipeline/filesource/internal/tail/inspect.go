@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"slices"
 )
 
@@ -122,18 +123,18 @@ func Before(ctx context.Context, cfg Config, number int64) (string, error) {
 	}
 }
 
-// Claims returns the files that a stream at a position has sent, or will send, as rotated files of its log.
-func Claims(ctx context.Context, cfg Config, position string) (paths []string, err error) {
-	l, err := New(cfg.quietly(), position)
-	if err != nil {
-		return nil, err
+// Claims returns a test for the files that a stream at a position has sent, or will send, as those of its log. It knows
+// them even if they are being renamed or compressed. In doubt it says no, and the file is sent again.
+func Claims(ctx context.Context, cfg Config, position string) func(path string, info os.FileInfo) bool {
+	var rows []row
+	if l, err := New(cfg.quietly(), position); err == nil && l.lookUntilDone(ctx) == nil {
+		l.close()
+		rows = l.table.rows
 	}
-	defer l.close()
-	err = l.lookUntilDone(ctx)
-	for _, r := range l.table.rows {
-		if r.file != nil && !r.LeftOut {
-			paths = append(paths, r.file.path)
-		}
+	return func(path string, info os.FileInfo) bool {
+		plain, _ := plainName(path)
+		return slices.ContainsFunc(rows, func(r row) bool {
+			return r.file != nil && !r.LeftOut && (r.file.plain == plain || os.SameFile(r.file.info, info))
+		})
 	}
-	return paths, err
 }

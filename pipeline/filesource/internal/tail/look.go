@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -57,6 +58,7 @@ func (l *Log) look(ctx context.Context) error {
 	for _, n := range notices {
 		l.cfg.Logger.Warn(n.text, "file", n.path)
 	}
+	l.warnOfStrangers()
 	room := maxOpenFiles
 	for i := range t.rows {
 		if r := &t.rows[i]; !r.finished && r.file != nil && (room > 0 || r.Live) {
@@ -66,6 +68,18 @@ func (l *Log) look(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// warnOfStrangers names a file of each series that no stream sends, and that may have this log's lines all the same.
+func (l *Log) warnOfStrangers() {
+	for _, f := range l.table.strangers {
+		set, warned := l.cfg.Set, &l.cfg.Memory.warnedOf
+		if f.Size > 0 && f.series != "" && !slices.Contains(*warned, f.series) && (set == nil || !set.Matches(f.path) && !set.Matches(f.plain)) {
+			*warned = append(*warned, f.series)
+			l.cfg.Logger.Warn("a file is not sent, since it may be another log's; "+
+				"if this log's program goes on in files of such names, give a pattern that matches them", "file", f.path)
+		}
+	}
 }
 
 // addOpenFiles tells each entry of its reader, and adds the open files that are no longer listed.

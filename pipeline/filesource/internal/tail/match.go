@@ -61,7 +61,7 @@ func match(old *table, l listing, c contents, rules rules, now time.Time) (*tabl
 		table: old.clone(), contents: c, rules: rules, listing: l, now: now,
 		owner: map[*entry]*row{}, copies: map[*entry]bool{}, loose: map[*entry]bool{}, series: map[string]bool{},
 	}
-	if m.hasCopy = false; m.Folders != rules.folders && m.since == 0 {
+	if m.hasCopy, m.strangers = false, nil; m.Folders != rules.folders && m.since == 0 {
 		if i := slices.IndexFunc(m.rows, func(r row) bool { return !r.finished }); i >= 0 {
 			m.since = m.rows[i].Modified
 		}
@@ -277,8 +277,12 @@ func (m *matcher) newRows(old *table) (rows []row) {
 		slices.ContainsFunc(old.rows, func(r row) bool { return m.isOwn(live, &r) }))
 	var files []*entry
 	for _, f := range m.named() {
-		isNew := m.owner[f] == nil && !m.copies[f] && m.isOfLog(f) && (f.live || m.Forgotten == 0 || f.Modified > m.Forgotten)
-		if isNew && (!f.lookalike || f.wanted || f.Modified >= m.Began) && (!mayBeCopied || !m.isCopyOfLive(f)) {
+		switch {
+		case m.owner[f] != nil, m.copies[f], !f.live && m.Forgotten != 0 && f.Modified <= m.Forgotten:
+		case f.lookalike && !f.wanted && f.Modified < m.Began:
+		case !m.isOfLog(f):
+			m.strangers = append(m.strangers, f)
+		case !mayBeCopied || !m.isCopyOfLive(f):
 			files = append(files, f)
 		}
 	}

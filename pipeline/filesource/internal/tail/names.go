@@ -24,9 +24,11 @@ var (
 	suffixPattern  = regexp.MustCompile(`^` + suffix + `$`)
 	afterExtension = regexp.MustCompile(`^(.+\.[A-Za-z]+)([._-].+)$`)
 	counterPattern = regexp.MustCompile(`^\d{1,3}$`)
-	// A date or a Unix time that sorts as it is written, and one that may not.
-	sortedDate = regexp.MustCompile(`^(?:` + year + `(?:` + month + day + `(?:\d\d){0,3}|[._-]` + month + `)|1\d{9})(?:\D|$)`)
+	// A date that sorts as it is written, and one that may not.
+	sortedDate = regexp.MustCompile(`^` + year + `(?:` + month + day + `(?:\d\d){0,3}|[._-]` + month + `)(?:\D|$)`)
 	otherDate  = regexp.MustCompile(`^` + day + `[._-]?` + day + `[._-]?` + year + `(?:\D|$)`)
+	unixTime   = regexp.MustCompile(`^1\d{9}(?:\D|$)`)
+	lastPart   = regexp.MustCompile(`\.\d{1,3}$`)
 	digits     = regexp.MustCompile(`\d+`)
 	// The kubelet and logrotate add .tmp, and logback a number before it. logrotate sets aside as .backup what a crash has left.
 	temporary            = regexp.MustCompile(`(\.[A-Za-z]+)\d+\.tmp$|\.tmp$|-\d{10}\.backup$`)
@@ -68,6 +70,11 @@ func parseName(live, candidate string) (n name, ok bool) {
 	}
 	ext, inside := filepath.Ext(live), false // inside says that the suffix stands before the extension
 	added, ok := strings.CutPrefix(plain, live)
+	if part := lastPart.FindString(plain); !ok && part != "" && part != ext {
+		// One of the parts of a day's file, as app-2026-01-31.log.2. Their numbers may run either way.
+		n, ok = parseName(live, strings.TrimSuffix(plain, part))
+		return name{series: n.series + " parts"}, ok && !n.lookalike
+	}
 	if !ok {
 		added, ok = strings.CutPrefix(plain, strings.TrimSuffix(live, ext))
 		added, inside = strings.CutSuffix(added, ext)
@@ -84,6 +91,9 @@ func parseName(live, candidate string) (n name, ok bool) {
 	}
 	sorted, old := sortedDate.MatchString(text), text[0] == 'o'
 	dated := sorted || otherDate.MatchString(text)
+	if unixTime.MatchString(text) {
+		sorted, dated = true, !inside // in worker-1234567890.log, it may as well be an id
+	}
 	n.counted = counterPattern.MatchString(text)
 	n.ordinal = sorted || len(text) == 1
 	appended := !inside && (separator == "." || separator != "" && ext != "")
@@ -139,29 +149,29 @@ func (f *entry) follows(other *entry) bool {
 	return f.counted && !f.packed && f.Modified > other.Modified && slices.Compare(f.numbers, other.numbers) > 0
 }
 
-// LiveName returns the name of the log that a file called candidate belongs to, which may
-// be its own. exists says whether there is a log of some name. If the file could as well be
-// a log of its own, only its content can tell: see [Claims].
-func LiveName(candidate string, exists func(name string) bool) (live string, certain bool) {
+// LiveName returns the name of the log that a file called candidate belongs to by its name, which may be its own.
+// exists says whether there is a log of some name. If the file could also be a rotated one of some others, only its
+// content can tell: see [Claims].
+func LiveName(candidate string, exists func(name string) bool) (live string, others []string) {
 	plain, _ := plainName(candidate)
-	live, certain = plain, true
+	live = plain
+	if parts := afterExtension.FindStringSubmatch(plain); parts != nil {
+		if n, ok := parseName(parts[1], plain); ok && !n.lookalike {
+			live = parts[1]
+		}
+	}
 	for i := 1; i < len(plain); i++ {
 		if !strings.ContainsRune("._-0123456789", rune(plain[i])) {
 			continue
 		}
-		for _, shorter := range []string{plain[:i], plain[:i] + filepath.Ext(plain)} {
+		for _, shorter := range []string{plain[:i], plain[:i] + filepath.Ext(live)} {
 			if n, ok := parseName(shorter, plain); ok && exists(shorter) {
 				if !n.lookalike || n.usual {
-					return shorter, true
+					return shorter, nil
 				}
-				live, certain = shorter, false
+				others = append(others, shorter)
 			}
 		}
 	}
-	if parts := afterExtension.FindStringSubmatch(plain); parts != nil {
-		if n, ok := parseName(parts[1], plain); ok && !n.lookalike {
-			return parts[1], true
-		}
-	}
-	return live, certain
+	return live, others
 }

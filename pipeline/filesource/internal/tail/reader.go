@@ -84,7 +84,10 @@ func (rd *reader) unread() int64 {
 }
 
 // Memory carries the rows that a Log had open to the next Log of the same stream. The zero value is ready.
-type Memory struct{ rows map[int64]row } // by ID
+type Memory struct {
+	rows     map[int64]row // by ID
+	warnedOf []string      // series of strangers
+}
 
 func (m *Memory) keep(t *table) {
 	m.rows = map[int64]row{}

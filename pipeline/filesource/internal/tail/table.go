@@ -40,6 +40,7 @@ type table struct {
 	since            instant
 	seen             time.Time // when the log was last seen to have a file, or was first looked at
 	hasLive, hasCopy bool      // the log has a live file, and a copy of that
+	strangers        []*entry  // lookalikes that were written since the stream began, and are not taken for the log's
 }
 
 // row is one file. It follows the file's content through renames, copies and compression.

@@ -19,7 +19,7 @@ func TestNameThatAnotherLogCouldHaveNeedsEvidence(t *testing.T) {
 		f.Add("app-7.log.gz", logtest.Pack(f, ".gz", "before the stream\n"))
 		f.Add(live, "head\na\n")
 		pos, after := f.expect("", "head", "a"), f.follow()
-		for _, name := range []string{"app-1234567.log", "app-10.0.0.7.log", "app.2.log", "app2.log", "app.log.31337"} {
+		for _, name := range []string{"app-1234567.log", "app-1234567890.log", "app-10.0.0.7.log", "app.2.log", "app2.log", "app.log.31337"} {
 			f.Add(name, "head\nof another log\n")
 		}
 		pos = f.expect(pos)

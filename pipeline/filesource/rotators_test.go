@@ -1,0 +1,101 @@
+package filesource_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
+)
+
+// These do what winston, its daily files and log4j2 were seen to do.
+
+func TestProgramThatGoesOnUnderAnotherLogsNameGetsOneWarning(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		stop := r.follow()
+		r.Add("app1.log", "b\n")
+		r.pass(time.Minute)
+		r.Add("app2.log", "c\n")
+		stop()
+		assert.Equal(r, []string{"a"}, r.values())
+		assert.Regexp(r, "not sent.*give a pattern.*app1.log", r.Logged())
+
+		r.expectSet("app*.log", []string{"a", "b", "c"})
+		assert.Equal(r, 1, strings.Count(r.Logged(), "give a pattern"), r.Logged())
+	})
+}
+
+func TestFileThatCameAndWasCompressedDuringAnOutageIsSent(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.Add("web-2026-01-28.log.gz", logtest.Pack(r, ".gz", "before the first run\n"))
+		r.Add("web-2026-01-29.log", "a\n")
+		r.pass(5 * time.Second) // the folder's clock runs ahead
+		r.expectSet("*.log", []string{"a"})
+		r.Compress("web-2026-01-29.log", ".gz")
+		r.Add("web-2026-01-30.log", "b\n")
+		r.Compress("web-2026-01-30.log", ".gz")
+		r.Add("web-2026-01-30.txt.gz", logtest.Pack(r, ".gz", "not asked for\n"))
+		r.Add("web-2026-01-31.log", "c\n")
+		r.expectSet("*.log", []string{"b", "c"})
+		r.expectSet("*.log", nil)
+	})
+}
+
+func TestLinkToTheNewestPartOfADaysFile(t *testing.T) {
+	for _, pattern := range []string{live, "*.log", "app*"} {
+		inFolder(t, func(r *rig) {
+			previous := ""
+			goOnIn := func(name, text string) {
+				r.Add(name, text)
+				if previous != "" {
+					r.Remove(live)
+					r.Compress(previous, ".gz")
+				}
+				previous = name
+				require.NoError(r, os.Symlink(name, r.Path(live)))
+			}
+			goOnIn("app-2026-01-30.log", "a\nb\n")
+			r.expectSet(pattern, []string{"a", "b"})
+			goOnIn("app-2026-01-30.log.1", "c\n")
+			goOnIn("app-2026-01-30.log.2", "d\n")
+			goOnIn("app-2026-01-31.log", "e\n")
+			goOnIn("app-2026-01-31.log.1", "f\n")
+			r.expectSet(pattern, []string{"c", "d", "e", "f"})
+			assert.Equal(r, []string{"a", "b", "c", "d", "e", "f"}, r.values(), pattern)
+		})
+	}
+}
+
+func TestTenthRenumberedFileIsNotTakenForOneOfTheFirst(t *testing.T) {
+	withFile(t, "0\n0\n", func(r *rig) {
+		stop, want := r.followSet("*.log"), []string{"0", "0"}
+		for count := 1; count < 12; count++ {
+			for n := count; n > 1; n-- {
+				r.Rename(fmt.Sprint("app", n-1, ".log"), fmt.Sprint("app", n, ".log"))
+			}
+			r.Rename(live, "app1.log")
+			r.Add(live, fmt.Sprintln(count))
+			want = append(want, fmt.Sprint(count))
+			r.pass(5 * time.Second)
+		}
+		require.ErrorIs(r, stop(), context.Canceled)
+		assert.Equal(r, want, r.values())
+	})
+}
+
+func TestLookalikeThatIsBeingCompressedIsNoLogOfItsOwn(t *testing.T) {
+	withFile(t, "a\nb\n", func(r *rig) {
+		r.expectSet("app*", []string{"a", "b"})
+		r.Add(live, "c\n")
+		r.Rename(live, "app-1.log")
+		r.Add(live, "d\n")
+		r.Compress("app-1.log", ".gz", func() { r.expectSet("app*", []string{"c", "d"}) })
+		r.expectSet("app*", nil)
+	})
+}
