@@ -94,10 +94,11 @@ func (r *resolver) logFor(ctx context.Context, path string, info os.FileInfo) st
 		if !filepath.IsAbs(target) {
 			target = filepath.Join(filepath.Dir(path), target)
 		}
-		// A link beside its target adds nothing, unless the target is named after it.
+		// A link adds nothing to its target's log, unless the target is named after it.
 		base := filepath.Base(path)
 		live, _ := tail.LiveName(filepath.Base(target), func(name string) bool { return name == base })
-		if target = filepath.Clean(target); r.exists[target] && (live != base || filepath.Base(target) == base) {
+		target = filepath.Clean(target)
+		if (r.exists[target] || r.matches(filepath.Join(filepath.Dir(target), live))) && (live != base || filepath.Base(target) == base) {
 			path = target
 		}
 	}

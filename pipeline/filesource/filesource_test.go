@@ -145,11 +145,12 @@ func TestCoveredStopsAtThePosition(t *testing.T) {
 		require.NoError(r, os.Rename(r.path, r.path+".1"))
 
 		var got []string
-		require.NoError(r, filesource.Covered(r.Context(), r.path, r.position(), func(line filesource.Line) error {
+		_, err := filesource.Covered(r.Context(), r.path, r.position(), func(line filesource.Line) error {
 			assert.Equal(r, r.cluster.Records()[len(got)].Headers[1].Value, line.Position)
 			got = append(got, fmt.Sprint(line.Number, string(line.Text)))
 			return nil
-		}))
+		})
+		require.NoError(r, err)
 		assert.Equal(r, []string{"1a", "3b"}, got)
 	})
 }
@@ -158,7 +159,7 @@ func TestCoveredFailsIfThePositionsFileWasReplaced(t *testing.T) {
 	withFile(t, "a\n", func(r *rig) {
 		r.expect([]string{"a"})
 		r.Replace(live, "b\n")
-		_, err := filesource.CoveredInAllFiles(r.Context(), r.path, r.position(), func(filesource.Line) error { return nil })
+		_, err := filesource.Covered(r.Context(), r.path, r.position(), func(filesource.Line) error { return nil })
 		assert.ErrorIs(r, err, filesource.ErrChanged)
 	})
 }
@@ -170,7 +171,7 @@ func TestLinesWithNULsAreSentAsTheyAreOnlyWithAnyBytes(t *testing.T) {
 	})
 }
 
-func TestCoveredInAllFilesHasWhatWasSentAndStillExists(t *testing.T) {
+func TestCoveredHasWhatWasSentAndStillExists(t *testing.T) {
 	inFolder(t, func(r *rig) {
 		r.Add(live+".1", "before the stream\n")
 		r.Add(live, "skipped\n")
@@ -186,7 +187,7 @@ func TestCoveredInAllFilesHasWhatWasSentAndStillExists(t *testing.T) {
 		r.Add(live, "not yet\n")
 
 		var got []string
-		unread, err := filesource.CoveredInAllFiles(r.Context(), r.path, r.position(), func(line filesource.Line) error {
+		unread, err := filesource.Covered(r.Context(), r.path, r.position(), func(line filesource.Line) error {
 			assert.Contains(r, r.headers(1), string(line.Position))
 			got = append(got, filepath.Base(line.Path)+" "+string(line.Text))
 			return nil

@@ -17,30 +17,17 @@ type Line struct {
 	Path     string // the live or rotated file that it was read from
 }
 
-// Covered calls fn for each line that a stored position covers, so that an audit
-// can look for them in the topic. It reads the one file in which the position
-// lies, live or rotated, and includes the lines that were dead-lettered.
-func Covered(ctx context.Context, path, position string, fn func(Line) error, opts ...Option) error {
-	_, err := covered(ctx, path, position, false, fn, opts)
-	return err
-}
-
-// CoveredInAllFiles is [Covered] that first reads the rotated files which the stream
-// has finished, as far as they still exist. It returns how many it could not read,
-// which includes the last file of a log that was sent to its end and then deleted.
-// Both only read, so they may run beside the stream.
-func CoveredInAllFiles(ctx context.Context, path, position string, fn func(Line) error, opts ...Option) (unread int64, err error) {
-	return covered(ctx, path, position, true, fn, opts)
-}
-
-func covered(ctx context.Context, path, position string, all bool, fn func(Line) error, opts []Option) (int64, error) {
+// Covered calls fn for each line that a stored position covers, so that an audit can look for them in
+// the topic. That includes the lines that were dead-lettered, and those of the rotated files as far as they still
+// exist. It returns how many files it could not read. It only reads, so it may run beside the stream.
+func Covered(ctx context.Context, path, position string, fn func(Line) error, opts ...Option) (unread int64, err error) {
 	cfg, err := configFor(path, opts)
 	if err != nil || position == "" {
 		return 0, err
 	}
 	var ids tail.IDFormatter
 	var fnErr error
-	unread, err := tail.Covered(ctx, cfg, position, all, func(line *tail.Line) error {
+	unread, err = tail.Covered(ctx, cfg, position, func(line *tail.Line) error {
 		fnErr = fn(Line{Number: line.ID.Line, Text: line.Text, Position: ids.Format(&line.ID), Path: line.Path})
 		return fnErr
 	})

@@ -113,25 +113,29 @@ func (m *manager) track(ctx context.Context, log, position string, old bool) {
 // search adds the logs that are new.
 func (m *manager) search(ctx context.Context, old bool) error {
 	found, trouble := m.find(ctx)
+	late := false // a log may have been found only by the time of its files
 	for _, log := range found {
 		if m.logs[log] == nil {
 			m.track(ctx, log, "", old)
+			_, absent := os.Lstat(log)
+			late = late || absent != nil && !old
 		}
 	}
-	if len(m.logs) == 0 {
+	if len(m.logs) == 0 || late {
 		return cmp.Or(m.recordPatterns(ctx), trouble)
 	}
 	return trouble
 }
 
 // recordPatterns gives each pattern an entry in the store. A set that may have no checkpoint needs
-// that, or its next run would pass for the first and leave out what was written in between.
+// that, or its next run would pass for the first and leave out what was written in between. The entry's
+// position is since, which the checkpoints no longer tell once they have moved on.
 func (m *manager) recordPatterns(ctx context.Context) error {
 	if m.recorded {
 		return nil
 	}
 	for _, entry := range m.patterns.entries(m.template.ID) {
-		if err := checkpoint.NewRegistry(m.template.Store).Add(ctx, entry, ""); err != nil && !errors.Is(err, checkpoint.ErrExists) {
+		if err := checkpoint.NewRegistry(m.template.Store).Add(ctx, entry, m.since.UTC().Format(time.RFC3339Nano)); err != nil && !errors.Is(err, checkpoint.ErrExists) {
 			return err
 		}
 	}
@@ -151,6 +155,9 @@ func (m *manager) load(ctx context.Context) error {
 				m.track(ctx, info.Stream.Source, info.Position, false)
 			case info.Stream.Kind != Kind && slices.Contains(entries, info.Stream):
 				m.recorded = true
+				if since, err := time.Parse(time.RFC3339Nano, info.Position); err == nil {
+					info.UpdatedAt = since
+				}
 			default:
 				continue
 			}

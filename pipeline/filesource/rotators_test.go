@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/pipeline/filesource"
 	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 )
 
@@ -47,27 +49,49 @@ func TestFileThatCameAndWasCompressedDuringAnOutageIsSent(t *testing.T) {
 	})
 }
 
+func TestCompressedFileIsSentThoughTheRunThatFoundItFailed(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.Add("a.log", "a\n")
+		r.expectSet("*.log", []string{"a"})
+		r.Add("a.log", "b\n")
+		r.Add("b.log.gz", logtest.Pack(r, ".gz", "c\n"))
+		r.pass(time.Hour)
+		stop := r.followSet("*.log")
+		require.ErrorIs(r, stop(), context.Canceled)
+		// As if the process had died between the checkpoints of the two logs.
+		lost := filesource.StreamID("files", r.Path("b.log"))
+		require.NoError(r, checkpoint.NewRegistry(r.store).Remove(r.Context(), lost))
+		r.expectSet("*.log", []string{"c"})
+	})
+}
+
 func TestLinkToTheNewestPartOfADaysFile(t *testing.T) {
-	for _, pattern := range []string{live, "*.log", "app*"} {
+	for _, names := range []string{"app.log app.log", "app.log *.log", "app.log app*", "current.log current.log", "current.log *.log"} {
+		link, pattern, _ := strings.Cut(names, " ")
 		inFolder(t, func(r *rig) {
 			previous := ""
 			goOnIn := func(name, text string) {
 				r.Add(name, text)
 				if previous != "" {
-					r.Remove(live)
+					r.Remove(link)
 					r.Compress(previous, ".gz")
 				}
 				previous = name
-				require.NoError(r, os.Symlink(name, r.Path(live)))
+				require.NoError(r, os.Symlink(name, r.Path(link)))
 			}
 			goOnIn("app-2026-01-30.log", "a\nb\n")
 			r.expectSet(pattern, []string{"a", "b"})
+			if link != live {
+				r.Add(live+".1", "of a log that has no dates\n")
+			}
 			goOnIn("app-2026-01-30.log.1", "c\n")
 			goOnIn("app-2026-01-30.log.2", "d\n")
 			goOnIn("app-2026-01-31.log", "e\n")
 			goOnIn("app-2026-01-31.log.1", "f\n")
 			r.expectSet(pattern, []string{"c", "d", "e", "f"})
-			assert.Equal(r, []string{"a", "b", "c", "d", "e", "f"}, r.values(), pattern)
+			if names != "current.log *.log" { // there, each day is a log
+				assert.Equal(r, []string{"a", "b", "c", "d", "e", "f"}, r.values(), names)
+			}
 		})
 	}
 }

@@ -104,10 +104,13 @@ func TestCoveredGivesTheHeadersOfVersion1(t *testing.T) {
 			r.expect(nil)
 			for _, position := range []string{c.Checkpoint, r.position()} {
 				var got []string
-				require.NoError(r, filesource.Covered(r.Context(), r.path, position, func(line filesource.Line) error {
-					got = append(got, string(line.Position))
+				_, err := filesource.Covered(r.Context(), r.path, position, func(line filesource.Line) error {
+					if string(line.Position[:5]) == c.Checkpoint[:5] {
+						got = append(got, string(line.Position))
+					}
 					return nil
-				}))
+				})
+				require.NoError(r, err)
 				assert.Equal(r, want, got)
 			}
 		})

@@ -169,7 +169,7 @@ func (v *verifier) audit(ctx context.Context, streams []checkpoint.Info) (*tally
 	for _, s := range streams {
 		wanted[s.Stream.ID] = true
 		hasLines := false
-		unread, err := filesource.CoveredInAllFiles(ctx, s.Stream.Source, s.Position, func(line filesource.Line) error {
+		unread, err := filesource.Covered(ctx, s.Stream.Source, s.Position, func(line filesource.Line) error {
 			hasLines = true
 			if id = append(append(id[:0], s.Stream.ID...), line.Position...); dead[string(id)] {
 				t.excused++

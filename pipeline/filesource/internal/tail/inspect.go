@@ -24,9 +24,8 @@ func (noSink) Line(*Line) error  { return nil }
 func (noSink) Idle(string) error { return nil }
 func (noSink) Lost()             {}
 
-// Covered calls fn for each line that a position covers in its latest file or, if withRotated, in all of its
-// files that still exist. It returns how many files it has not read.
-func Covered(ctx context.Context, cfg Config, position string, withRotated bool, fn func(*Line) error) (left int64, err error) {
+// Covered calls fn for each line that a position covers in the files that still exist. It returns how many are gone.
+func Covered(ctx context.Context, cfg Config, position string, fn func(*Line) error) (left int64, err error) {
 	l, err := New(cfg.quietly(), position)
 	if err != nil {
 		return 0, err
@@ -35,7 +34,7 @@ func Covered(ctx context.Context, cfg Config, position string, withRotated bool,
 	// All the files are opened first, so that no rotation can disturb their reading.
 	for err = errMoved; errors.Is(err, errMoved); {
 		if err = l.lookUntilDone(ctx); err == nil {
-			err = l.openSent(ctx, withRotated)
+			err = l.openSent(ctx)
 		}
 	}
 	left = l.table.Numbered
@@ -49,15 +48,14 @@ func Covered(ctx context.Context, cfg Config, position string, withRotated bool,
 }
 
 // openSent leaves open, at their starts, the files from which lines were sent, and no others.
-func (l *Log) openSent(ctx context.Context, withRotated bool) error {
+func (l *Log) openSent(ctx context.Context) error {
 	l.close()
-	latest := l.table.latest()
-	if r := latest; r != nil && r.file == nil && (!withRotated || r.Unread != 0 || r.Live && l.table.hasLive && !l.table.wasTruncated(r)) {
+	if r := l.table.latest(); r != nil && r.file == nil && (r.Unread != 0 || r.Live && l.table.hasLive && !l.table.wasTruncated(r)) {
 		return errGone(r, l.files, l.cfg.Path, false)
 	}
 	for i := range l.table.rows {
 		r := &l.table.rows[i]
-		if r.file == nil || r.Number == unnumbered || r.LeftOut || !withRotated && r != latest {
+		if r.file == nil || r.Number == unnumbered || r.LeftOut {
 			continue
 		}
 		f, err := r.file.open()

@@ -91,7 +91,8 @@ func (c *Config) list() (l listing, err error) {
 	}
 	l.dirs = map[string]stamp{}
 	seen := map[stamp]os.FileInfo{} // a link can show one file in two places
-	for _, live := range c.searchPaths() {
+	paths, datedOnly := c.searchPaths()
+	for _, live := range paths {
 		dir, base := filepath.Split(live)
 		l.dirs[dir] = stampAt(dir)
 		names, err := c.Folders.startingWith(dir, l.dirs[dir], strings.TrimSuffix(base, filepath.Ext(base)))
@@ -101,7 +102,7 @@ func (c *Config) list() (l listing, err error) {
 		}
 		for _, candidate := range names {
 			n, ok := parseName(base, candidate)
-			if !ok {
+			if !ok || base == datedOnly && !n.dated {
 				continue
 			}
 			info, err := os.Stat(dir + candidate)
@@ -122,8 +123,9 @@ func (c *Config) list() (l listing, err error) {
 
 // searchPaths returns, for each folder and name under which rotated files may lie, the
 // path that the live file would have there. Rotation may rename the target of a symbolic
-// link or point the link at another file, so both names count in both folders.
-func (c *Config) searchPaths() []string {
+// link or point the link at another file, so both names count in both folders. Under the name datedOnly,
+// only files with a date count.
+func (c *Config) searchPaths() (paths []string, datedOnly string) {
 	dirs, names := append([]string{filepath.Dir(c.Path)}, c.RotatedDirs...), []string{filepath.Base(c.Path)}
 	path := c.Path
 	for range maxLinks {
@@ -137,14 +139,18 @@ func (c *Config) searchPaths() []string {
 		path = target
 		dirs, names = append(dirs, filepath.Dir(path)), append(names, filepath.Base(path))
 	}
-	var paths []string
+	// A link to app-2026-01-31.log has led to the other days' files, which are named as if after app.log.
+	series, _ := LiveName(filepath.Base(path), func(string) bool { return true })
+	if n, _ := parseName(series, filepath.Base(path)); path != c.Path && n.dated && !slices.Contains(names, series) {
+		names, datedOnly = append(names, series), series
+	}
 	for _, dir := range dirs {
 		for _, name := range names {
 			paths = append(paths, filepath.Join(dir, name))
 		}
 	}
 	slices.Sort(paths)
-	return slices.Compact(paths)
+	return slices.Compact(paths), datedOnly
 }
 
 // HasFiles reports whether the log may have a file, live or rotated.

@@ -39,6 +39,7 @@ var (
 type name struct {
 	series  string // one scheme of rotation gives one series
 	numbers []int
+	dated   bool
 	counted bool // its one number is short enough for a counter
 	// ordinal says that the numbers surely give its place in the series: they are one digit, or
 	// start with a year. Two digits may be an hour, a day or a month, which start again.
@@ -73,7 +74,7 @@ func parseName(live, candidate string) (n name, ok bool) {
 	if part := lastPart.FindString(plain); !ok && part != "" && part != ext {
 		// One of the parts of a day's file, as app-2026-01-31.log.2. Their numbers may run either way.
 		n, ok = parseName(live, strings.TrimSuffix(plain, part))
-		return name{series: n.series + " parts"}, ok && !n.lookalike
+		return name{series: n.series + " parts", dated: true}, ok && n.dated
 	}
 	if !ok {
 		added, ok = strings.CutPrefix(plain, strings.TrimSuffix(live, ext))
@@ -90,16 +91,16 @@ func parseName(live, candidate string) (n name, ok bool) {
 		n.numbers = append(n.numbers, number)
 	}
 	sorted, old := sortedDate.MatchString(text), text[0] == 'o'
-	dated := sorted || otherDate.MatchString(text)
+	n.dated = sorted || otherDate.MatchString(text)
 	if unixTime.MatchString(text) {
-		sorted, dated = true, !inside // in worker-1234567890.log, it may as well be an id
+		sorted, n.dated = true, !inside // in worker-1234567890.log, it may as well be an id
 	}
 	n.counted = counterPattern.MatchString(text)
 	n.ordinal = sorted || len(text) == 1
 	appended := !inside && (separator == "." || separator != "" && ext != "")
-	n.lookalike = !dated && (!appended || !n.counted && !old)
+	n.lookalike = !n.dated && (!appended || !n.counted && !old)
 	n.usual = separator == "." && n.counted
-	n.series = fmt.Sprint(separator, inside, n.counted, sorted, dated, len(n.numbers))
+	n.series = fmt.Sprint(separator, inside, n.counted, sorted, n.dated, len(n.numbers))
 	return n, true
 }
 
