@@ -119,6 +119,8 @@ func TestATopicFollowsItsTableThroughAMigration(t *testing.T) {
 		"truncate and replace": {createParts, []string{`TRUNCATE t; DROP TABLE t;` + strings.ReplaceAll(createOther, " n ", " t ")}, ""},
 		"unlogged for a while": {createParts, []string{`ALTER TABLE low SET UNLOGGED`, `UPDATE t SET v = 0; DELETE FROM t WHERE id = 1`, `ALTER TABLE low SET LOGGED`}, ""},
 		"retention":            {createParts, []string{`DROP TABLE low`, `TRUNCATE high`}, "(SELECT i AS id, i AS v FROM generate_series(1, 9) i)"},
+		"truncate the default": {createParts + `CREATE TABLE rest PARTITION OF t DEFAULT; INSERT INTO t VALUES (500, 0)`,
+			[]string{`CREATE TABLE brief PARTITION OF t FOR VALUES FROM (100) TO (200)`, `DROP TABLE brief`, `TRUNCATE rest`}, ""},
 		"retention, by default": {createParts + `CREATE TABLE rest PARTITION OF t DEFAULT;`, []string{`DROP TABLE low`, `TRUNCATE high`},
 			"(SELECT i AS id, i AS v FROM generate_series(1, 9) i)"},
 	} {
