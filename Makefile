@@ -28,7 +28,7 @@ chaos:
 	go test -tags e2e -count=1 -v -timeout 40m ./e2e/chaos -records 25000000 -faults 250 -duration 6m $(CHAOS)
 
 chaos-cdc:
-	go test -tags e2e -count=1 -v -timeout 30m -run Chaos ./e2e/cdc -rounds 4 -brokers 3 $(CHAOS)
+	go test -tags e2e -count=1 -v -timeout 30m -run 'Chaos|EachTopic' ./e2e/cdc -rounds 4 -brokers 3 $(CHAOS)
 
 chaos-short:
 	go test -tags e2e -count=1 -v ./e2e/chaos $(CHAOS)
