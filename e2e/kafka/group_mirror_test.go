@@ -119,10 +119,11 @@ func ordeal(t *testing.T, sessionTimeout string, freeze bool) pawltest.Result {
 	r.settle()
 
 	result := r.finish()
-	// A member restarts to drop what it holds when its session may have ended. The short
-	// session that goes with the freeze does not outlast the coordinator's failover either.
+	// A member restarts to drop what it holds when its session may have ended, or once the next owner
+	// has fenced it. The short session that goes with the freeze does not outlast a failover either.
 	for _, restart := range r.Lines("restarting from its checkpoint") {
-		assert.True(t, freeze && strings.Contains(restart, "verdict.code=partitions_lost"), "nothing else is a failure: %s", restart)
+		lost := strings.Contains(restart, "verdict.code=partitions_lost") || strings.Contains(restart, "verdict.code=producer_fenced")
+		assert.True(t, freeze && lost, "nothing else is a failure: %s", restart)
 	}
 	assert.Zero(t, result.Rewinds)
 	assert.Positive(t, result.Duplicates.Count, "nothing was replayed")
