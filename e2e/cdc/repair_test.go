@@ -103,6 +103,11 @@ func TestATopicFollowsItsTableThroughAMigration(t *testing.T) {
 		"a dropped column":     {createT, []string{`ALTER TABLE t DROP v`}, ""},
 		"a column that went":   {createT, []string{`ALTER TABLE t ADD w int; UPDATE t SET w = 1; ALTER TABLE t DROP w`}, ""},
 		"a column renamed":     {createT, []string{`ALTER TABLE t RENAME v TO w; UPDATE t SET w = 0 WHERE id = 1; ALTER TABLE t RENAME w TO v`}, ""},
+		"a label and back":     {createMoods, []string{`ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'; UPDATE t SET id = 2; ALTER TYPE mood RENAME VALUE 'blue' TO 'sad'`}, ""},
+		"a type and back": {`CREATE TABLE t (id int PRIMARY KEY, v timestamp); INSERT INTO t VALUES (1, '2024-01-01')`, []string{
+			`SET timezone = 'UTC'; ALTER TABLE t ALTER v TYPE timestamptz; UPDATE t SET id = 2; ALTER TABLE t ALTER v TYPE timestamp`}, ""},
+		"a partition for a while": {createT, []string{`CREATE TABLE p (LIKE t INCLUDING ALL) PARTITION BY RANGE (id); ALTER TABLE p ATTACH PARTITION t DEFAULT;
+			DELETE FROM p WHERE id = 1; ALTER TABLE p DETACH PARTITION t; DROP TABLE p`}, ""},
 		"a label":              {createMoods, []string{`ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'`}, ""},
 		"a new column renamed": {createT, []string{`ALTER TABLE t ADD w int; UPDATE t SET w = 1; ALTER TABLE t RENAME w TO x`}, ""},
 		"a new column's label": {createT + `CREATE TYPE mood AS ENUM ('sad');`, []string{`ALTER TABLE t ADD w mood; UPDATE t SET w = 'sad'; ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'`}, ""},

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -101,11 +102,14 @@ type Table struct {
 	FullIdentity bool
 }
 
-func (t *Table) columnNames() (names []string) {
+// loggedColumns returns each column's name, and what the log tells of its type.
+func (t *Table) loggedColumns() (columns []string) {
 	for _, c := range t.Columns {
-		names = append(names, c.Name)
+		var signed notice.Column
+		types{}.signature(&signed, c.Type)
+		columns = append(columns, c.Name+" "+signed.Type)
 	}
-	return names
+	return columns
 }
 
 func (t *Table) keyNames() (names []string) {

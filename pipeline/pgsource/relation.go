@@ -115,9 +115,9 @@ func (f *follower) newLayout(m *pglogrepl.RelationMessage) (_ *layout, err error
 	}
 	l.fill(m, described, now)
 	if facts != nil && facts.Gone == 0 && recent && !l.route.Events {
-		need := facts.Logged(m.RelationID, l.table.columnNames(), l.table.keyNames())
+		need := facts.Logged(m.RelationID, l.table.loggedColumns(), l.table.keyNames())
 		if f.suspect(l.name, need); len(l.table.Columns) > facts.Width {
-			f.book.Note(l.name).Sight(f.log.At().Commit, l.table.columnNames())
+			f.book.Note(l.name).Sight(f.log.At().Commit, l.table.loggedColumns())
 			f.bookChanged = true
 		}
 		l.trusted = whole && !need.Any()

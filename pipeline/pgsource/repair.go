@@ -33,7 +33,7 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 	for name, c := range s.tables {
 		n := f.book.Notes[name]
 		if n != nil && c.table != nil {
-			n.Confirm(s.began, c.table.columnNames())
+			n.Confirm(s.began, c.table.loggedColumns())
 		}
 		if c.route.Topic != "" && (c.finding.Any() || n != nil && (n.Due.Any() || !slices.Equal(n.Obstacles, c.obstacles))) {
 			topics = append(topics, c.route.Topic)
@@ -147,6 +147,9 @@ func (f *follower) raiseFindings(name string, c *captured, starting bool) {
 			advice = identityAdvice(c.lacking)
 		}
 		f.book.Raise(name, notice.Fault{Code: notice.NoIdentity, Reason: "rows have been updated or deleted, and that is not published; " + advice})
+	case c.finding.Replaced && c.means.Events && f.attempt.ownPublication:
+		f.book.Raise(name, notice.Fault{Code: "not_published", Reason: "it has been made again, and an event that was inserted and deleted before pawl " +
+			"had published it is lost; once you have checked that, run: pawl cdc accept " + name})
 	case c.finding.First && !starting && c.member.ID != c.OID && !f.attempt.ownPublication && f.attempt.facts.losesAddedTables():
 		f.book.Raise(name, notice.Fault{Code: "old_server", Reason: "this minor version of PostgreSQL may never send the changes of a table that was " +
 			"published while it was being written; upgrade it, and run: pawl cdc snapshot " + name})

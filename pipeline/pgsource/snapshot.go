@@ -114,7 +114,7 @@ func (f *follower) sendChunk(watermark string) error {
 	c, progress := s.next, &f.attempt.progress
 	if c.table != s.checked {
 		s.checked = c.table
-		if need := f.pos.Tables.byName[s.name].Logged(s.reader.location.oid, c.table.columnNames(), c.table.keyNames()); need.Any() {
+		if need := f.pos.Tables.byName[s.name].Logged(s.reader.location.oid, c.table.loggedColumns(), c.table.keyNames()); need.Any() {
 			f.suspect(s.name, need)
 			f.stopSnapshot()
 			return nil

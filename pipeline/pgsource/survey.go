@@ -208,14 +208,16 @@ func (c *captured) forNotice(topic Topic, opaque bool, horizon uint64) *notice.T
 		}
 		t.Leaves = append(t.Leaves, l)
 	}
+	if c.table == nil {
+		return t
+	}
+	logged := c.table.loggedColumns()
 	for i, a := range c.columns {
-		column := notice.Column{Number: a.Number, Name: a.Name, Version: a.Version, Filled: a.Filled || a.Generated || a.Counts || a.NotNull || filled[a.Name]}
+		column := notice.Column{Number: a.Number, Name: a.Name, Logged: logged[i], Version: a.Version, Filled: a.Filled || a.Generated || a.Counts || a.NotNull || filled[a.Name]}
 		c.types.signature(&column, c.table.Columns[i].Type)
 		t.Columns = append(t.Columns, column)
 	}
-	if c.table != nil {
-		t.Key, t.Deferrable = c.table.keyNames(), c.deferrable
-	}
+	t.Key, t.Deferrable = c.table.keyNames(), c.deferrable
 	return t
 }
 

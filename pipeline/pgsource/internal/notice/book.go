@@ -201,7 +201,6 @@ func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
 	r := &Repair{LSN: lsn, Topic: m.Topic}
 	if old != nil && (!need.First || old.First) {
 		r.Merge(old.Need)
-		r.Mends = old.Mends
 		r.Mends = old.Mends // its rows may have been sent already
 	}
 	r.Merge(need)

@@ -47,6 +47,8 @@ type Column struct {
 	Name   string
 	// Type changes when a stored value would get another text or encoding.
 	Type string
+	// Logged is its name and type, as the log would show them.
+	Logged string
 	// Labels are those of the enums in its type.
 	Labels []Label
 	// Version changes with any ALTER of the column.
@@ -141,7 +143,7 @@ func (t *Table) sums(highest int16, label uint32) (s Sums) {
 		s[shape] = sum(sum(s[shape]+uint32(c.Number), c.Name), c.Type)
 		for _, l := range c.Labels {
 			if l.OID <= label {
-				s[shape] = sum(s[shape], l.Text)
+				s[shape] = sum(s[shape]+l.Writer, l.Text) // a label may have been renamed and renamed back
 			}
 		}
 		s[versions] = s[versions]*31 + c.Version
@@ -155,7 +157,7 @@ func (t *Table) facts() *Facts {
 		TopicID: t.TopicID, TopicPartitions: t.TopicPartitions, Unsent: t.Member == 0,
 	}
 	for _, c := range t.Columns {
-		f.Names = sum(f.Names, c.Name)
+		f.Names = sum(f.Names, c.Logged)
 		for _, l := range c.Labels {
 			f.Label = max(f.Label, l.OID)
 		}
@@ -207,6 +209,11 @@ func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 		found.Merge(Need{Compare: true, Why: "its primary key has been dropped"})
 	}
 	rewritten := found.lookAtLeaves(old, now, t, sums, sameRows)
+	alteredAtOnce := sums[keyVersions] != old.Sums[keyVersions] && !slices.ContainsFunc(t.Columns, func(c Column) bool { return c.Version != t.Columns[0].Version })
+	if alteredAtOnce && rewritten == nil {
+		// ATTACH and DETACH alter every column, and in between its changes were another table's.
+		found.Merge(Need{Compare: true, Sweep: true, Why: "it may have been a partition for a while"})
+	}
 	changed := sums[rowShape] != old.Sums[rowShape] || slices.ContainsFunc(t.Dropped, func(number int16) bool { return number > old.Highest })
 	var added []string
 	for _, c := range t.Columns {

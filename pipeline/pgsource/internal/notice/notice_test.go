@@ -12,7 +12,7 @@ import (
 func plainTable() *Table {
 	return &Table{
 		OID: 10, Member: 20, Key: []string{"id"}, Highest: 2, Leaves: []Leaf{{OID: 10, File: 10}}, TopicID: 1, TopicPartitions: 3,
-		Columns: []Column{{Number: 1, Name: "id", Type: "int"}, {Number: 2, Name: "v", Type: "mood", Labels: []Label{{OID: 30, Text: "sad"}}}},
+		Columns: []Column{{Number: 1, Name: "id", Logged: "id", Type: "int"}, {Number: 2, Name: "v", Logged: "v", Type: "mood", Labels: []Label{{OID: 30, Text: "sad"}}}},
 	}
 }
 
