@@ -87,7 +87,7 @@ func dial(ctx context.Context, brokers []string, open transport.Opener[Record], 
 	}
 	cfg := c.Batching
 	cfg.Producer, cfg.DeliveryTimeout, cfg.MinLinger = producer, s.deliveryTimeout, min(s.minLinger, s.deliveryTimeout/2)
-	c.hub.client, c.limits, c.producerID, c.core = c, c.Limits, producer.ID, core.New(cfg)
+	c.client, c.limits, c.producerID, c.core = c, c.Limits, producer.ID, core.New(cfg)
 	c.topics = topics.Start(c.life, c.describe, min(3*time.Second, s.deliveryTimeout/4), c.foundWeak)
 	c.timer = time.AfterFunc(core.Never, func() {
 		c.mu.Lock()

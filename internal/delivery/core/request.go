@@ -200,11 +200,11 @@ func (p *partition) giveUp() {
 // fill moves the segment at index first of the queue into b, with those that can join it.
 func (c *Core) fill(b *Batch, first int) bool {
 	p := b.partition
-	size, count, limit, full := 0, 0, c.batchLimit(p), false
+	size, count, limit := 0, 0, c.batchLimit(p)
 	kept := p.queue[:first]
 	for i, s := range p.queue[first:] {
 		size, count = size+s.size+s.Data.Count*batch.MaxFraming/2, count+s.Data.Count // its deltas grow
-		full = i > 0 && (size > limit || s.alone || b.segments[0].alone || p.fence.due(s.Flow) != nil ||
+		full := i > 0 && (size > limit || s.alone || b.segments[0].alone || p.fence.due(s.Flow) != nil ||
 			c.cfg.RequestRecords > 0 && count > c.cfg.RequestRecords)
 		if full {
 			kept = append(kept, p.queue[first+i:]...)
