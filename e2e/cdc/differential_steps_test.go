@@ -195,7 +195,7 @@ var differentialSteps = map[string]func(d *differential){
 	"rename and back": on(ordinary, `ALTER TABLE $T RENAME TO staged`, `UPDATE staged SET v = -1 WHERE id < 9; DELETE FROM staged WHERE id BETWEEN 110 AND 119`, `ALTER TABLE staged RENAME TO $T`),
 	"move to a schema": func(d *differential) {
 		table := d.ordinary()
-		d.apply(`CREATE SCHEMA IF NOT EXISTS attic; DROP TABLE IF EXISTS attic.`+table, fmt.Sprintf("ALTER TABLE %s SET SCHEMA attic", table), d.createKeyed(table))
+		d.apply(`DROP SCHEMA IF EXISTS attic CASCADE; CREATE SCHEMA attic`, fmt.Sprintf("ALTER TABLE %s SET SCHEMA attic", table), d.createKeyed(table))
 	},
 
 	// Rows change without the log.

@@ -180,7 +180,7 @@ func (d *differential) apply(texts ...string) {
 			return true
 		})
 		d.note(text)
-		time.Sleep(pick[time.Duration](d.random, 0, 0, 0, 10, 30, 100, 300) * time.Millisecond)
+		time.Sleep(time.Duration(pick(d.random, 0, 0, 0, 10, 30, 100, 300)) * time.Millisecond)
 	}
 }
 
@@ -430,7 +430,7 @@ func (d *differential) verify() {
 	d.t.Helper()
 	findings, output := d.runVerify()
 	for table, finding := range findings {
-		require.True(d.t, d.dangers[table].codes != nil, "verify says of %s: %s\n%s", table, finding, output)
+		require.Contains(d.t, d.dangers, table, "verify says of %s: %s\n%s", table, finding, output)
 	}
 }
 

@@ -436,3 +436,18 @@ func TestVerifyCountsEachKindOfDifference(t *testing.T) {
 	require.NoError(t, pgsource.RequestRepair(t.Context(), s.config(), []pgsource.TableName{table}, pgsource.WithSlot(s.slot)))
 	s.requireInSync("t", "t")
 }
+
+func TestALaterTableWithoutAKeyCannotTakeOverAnEarlierStreamsTopic(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE log AS SELECT 1 AS n`)
+	first := newStream(db).start().settle()
+	first.await(1)
+	first.stop()
+	db.exec(`DROP TABLE log`)
+	second := newStream(db)
+	second.kafka = first.kafka
+	second.start().settle()
+	db.exec(`CREATE TABLE log AS SELECT 2 AS n; CREATE TABLE fresh AS SELECT 3 AS n`)
+	second.look().awaitOutOfSync("log", "no_key")
+	assert.Len(t, second.settle().status().Source.OutOfSync, 1)
+}

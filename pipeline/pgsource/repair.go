@@ -139,6 +139,8 @@ func (f *follower) raiseFindings(name string, c *captured, starting bool) {
 		r.Stuck = c.unreadable
 	}
 	switch {
+	case c.usedTopic && c.finding.First && !starting && c.means.Keyless && c.means.Limit == "" && f.book.Pending[name] != nil:
+		f.book.Raise(name, notice.KeylessFault(name, "its topic has records from before it was captured"))
 	case c.finding.Unpublished && c.means.Keyless:
 		f.book.Raise(name, notice.KeylessFault(name, "rows have been updated or deleted"))
 	case c.finding.Unpublished:

@@ -45,6 +45,8 @@ type captured struct {
 	muted      bool
 	unreadable notice.Fault
 	finding    notice.Finding
+	// usedTopic says that its topic had records when this look published it.
+	usedTopic bool
 }
 
 func (c *captured) obstruct(code string, mutes bool, format string, args ...any) {

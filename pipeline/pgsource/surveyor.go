@@ -239,6 +239,7 @@ func (v *surveyor) look(ctx context.Context, asked bool) (*survey, error) {
 
 // publish edits the publications, and returns a survey of the result, with its findings.
 func (v *surveyor) publish(ctx context.Context, s, last *survey, firstStart bool) (_ *survey, err error) {
+	unedited := s.tables
 	if err := v.publisher.apply(ctx, s.plan.edits, firstStart); err != nil {
 		return nil, err
 	}
@@ -250,6 +251,7 @@ func (v *surveyor) publish(ctx context.Context, s, last *survey, firstStart bool
 	s.facts, s.topics = map[string]*notice.Facts{}, v.topics
 	for name, c := range s.tables {
 		topic := v.topics[c.route.Topic]
+		c.usedTopic = unedited[name] != nil && unedited[name].member.ID == 0 && !topic.isEmpty()
 		if m, missing := v.missing[c.route.Topic]; missing && !c.route.Events {
 			c.obstruct("topic_missing", true, "topic %s does not exist; create it, or pass --create-topics", c.route.Topic)
 			v.publisher.warn("a topic is missing", "error", m.cause)
