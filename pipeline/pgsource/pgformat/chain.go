@@ -191,9 +191,12 @@ func (ch *chain) destination(r *record) *destination {
 
 // makeHeaders writes them as Connect's SimpleHeaderConverter does.
 func (ch *chain) makeHeaders(r *record) []producer.Header {
+	if len(r.headers) == 0 || len(r.headers) == 1 && r.headers[0].side == otherKey && ch.event.rows[otherKey] == nil {
+		return nil
+	}
 	ch.headers, ch.headerText = ch.headers[:0], reusable(ch.headerText)
 	for i, h := range r.headers {
-		if h.side == otherKey && h.absent(&ch.event) {
+		if h.side == otherKey && ch.event.rows[otherKey] == nil {
 			continue
 		}
 		header := producer.Header{Key: h.field}
@@ -207,9 +210,6 @@ func (ch *chain) makeHeaders(r *record) []producer.Header {
 			header.Value = ch.headerText[start:]
 		}
 		ch.headers = append(ch.headers, header)
-	}
-	if len(ch.headers) == 0 {
-		return nil
 	}
 	return ch.headers
 }

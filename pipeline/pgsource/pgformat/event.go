@@ -25,14 +25,29 @@ type event struct {
 	change *pgsource.Change
 	rows   [sides]pgsource.Row
 
+	// commits counts how often commit has changed.
+	commit  commit
+	commits uint64
+
 	committed, now     stamps
 	previous, xid, lsn number
 	transaction        transaction
 }
 
+// commit is what the changes of one transaction, or the rows of one chunk, have in common.
+type commit struct {
+	time      time.Time
+	xid       uint32
+	origin    string
+	originLSN uint64
+}
+
 func (e *event) set(c *pgsource.Change, rows [sides]pgsource.Row) {
 	e.change, e.rows, e.transaction.ofTable = c, rows, 0
-	e.committed.set(c.Time)
+	if now := (commit{c.Time, c.XID, c.Origin, c.OriginLSN}); now != e.commit || e.commits == 0 {
+		e.commit, e.commits = now, e.commits+1
+		e.committed.set(c.Time)
+	}
 	e.now.set(time.Now())
 }
 
@@ -58,9 +73,6 @@ type stamps struct {
 }
 
 func (s *stamps) set(t time.Time) {
-	if s.at == t && s.millis != nil { //nolint:staticcheck // a miss costs only time
-		return
-	}
 	s.at, s.millis = t, s.whole.text(uint64(max(1, t.UnixMilli())))
 	for i, nanos := 5, uint32(t.Nanosecond()); i >= 0; i, nanos = i-1, nanos/10 {
 		s.finer[i] = '0' + byte(nanos%10)
@@ -73,9 +85,9 @@ func integer(field string, optional bool, write writer) *node {
 
 // committedAt and madeAt describe a time with so many digits beyond the millisecond.
 func committedAt(field string, digits int) *node {
-	return integer(field, digits > 0, func(to []byte, e *event) []byte {
+	return &node{schema: int64Schema, field: field, optional: digits > 0, ofCommit: true, write: func(to []byte, e *event) []byte {
 		return append(append(to, e.committed.millis...), e.committed.finer[:digits]...)
-	})
+	}}
 }
 
 func madeAt(field string, digits int) *node {
@@ -100,12 +112,14 @@ func sourceBlock(prefix string, t *pgsource.Table, op pgsource.Op) *node {
 			return append(append(append(to, `\",\"`...), e.lsn.text(e.change.LSN)...), `\"]"`...)
 		}},
 		committedAt("ts_us", 3), committedAt("ts_ns", 6), constant("schema", false, t.Schema), constant("table", false, t.Name),
-		integer("txId", true, func(to []byte, e *event) []byte { return append(to, e.xid.text(uint64(e.change.XID))...) }),
+		{schema: int64Schema, field: "txId", optional: true, ofCommit: true, write: func(to []byte, e *event) []byte {
+			return append(to, e.xid.text(uint64(e.change.XID))...)
+		}},
 		lsnField, {schema: int64Schema, field: "xmin", optional: true, constant: "null"},
-		{schema: textSchema, field: "origin", optional: true, absent: local, write: func(to []byte, e *event) []byte {
+		{schema: textSchema, field: "origin", optional: true, ofCommit: true, absent: local, write: func(to []byte, e *event) []byte {
 			return appendString(to, []byte(e.change.Origin))
 		}},
-		{schema: int64Schema, field: "origin_lsn", optional: true, absent: local, write: func(to []byte, e *event) []byte {
+		{schema: int64Schema, field: "origin_lsn", optional: true, ofCommit: true, absent: local, write: func(to []byte, e *event) []byte {
 			return strconv.AppendUint(to, e.change.OriginLSN, 10)
 		}},
 	}}

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"math"
+	"slices"
 	"strconv"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
@@ -116,10 +117,16 @@ func appendJavaFloat(to []byte, f float64, bits int) []byte {
 		return to
 	}
 	// Java takes a second digit where it would have only one, which is 0 except among the smallest floats.
-	if to = strconv.AppendFloat(to, f, 'E', -1, bits); bytes.IndexByte(to[start:], '.') < 0 {
-		to = strconv.AppendFloat(to[:start], f, 'E', 1, bits)
-	}
+	to = strconv.AppendFloat(to, f, 'E', -1, bits)
 	e := start + bytes.IndexByte(to[start:], 'E') + 1
+	if bytes.IndexByte(to[start:], '.') < 0 {
+		if math.Abs(f) > 1e-37 {
+			to = slices.Insert(to, e-1, '.', '0')
+		} else {
+			to = strconv.AppendFloat(to[:start], f, 'E', 1, bits)
+		}
+		e += len(".0")
+	}
 	exponent, _ := leadingInt(to[e:])
 	return strconv.AppendInt(to[:e], exponent, 10)
 }

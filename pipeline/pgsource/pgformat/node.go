@@ -28,8 +28,8 @@ type node struct {
 	side side
 	// absent, if set, reports that the value is null in an event.
 	absent func(e *event) bool
-	// ofRow says that the value depends on nothing but the row.
-	ofRow bool
+	// ofRow says that the value depends on nothing but the row, and ofCommit on nothing but the event's commit.
+	ofRow, ofCommit bool
 }
 
 // column has all that can be worked out once for a column, so that its value is only appended.
@@ -131,43 +131,76 @@ func (n *node) compile() writer {
 	}
 }
 
-// compileStruct joins constants to the label that follows them, and calls no writer for a column.
+// piece is some fixed text of a struct, with a comma before each label, and what follows that.
+type piece struct {
+	text   string
+	column *column
+	side   side
+	write  writer
+	// steady pieces come before text. They were last written for the commit numbered cachedFor, as cached.
+	steady    []piece
+	cached    []byte
+	cachedFor uint64
+}
+
+// compileStruct joins constants to the label that follows them, calls no writer for a column,
+// and writes what is the same for a whole transaction only once.
 func compileStruct(fields []*node) writer {
-	type part struct {
-		text   string // with a comma before each label
-		column *column
-		side   side
-		write  writer
-	}
-	var parts []part
-	var text string
+	var pieces []piece
+	var next piece
 	for _, f := range fields {
-		switch text += "," + quote(f.field) + ":"; {
+		switch next.text += "," + quote(f.field) + ":"; {
 		case f.constant != "":
-			text += f.constant
-		case f.column != nil && f.write == nil && f.absent == nil:
-			parts, text = append(parts, part{text: text, column: f.column, side: f.side}), ""
+			next.text += f.constant
+			continue
+		case f.ofCommit:
+			next.steady, next.text = append(next.steady, piece{text: next.text, write: f.compile()}), ""
+			continue
+		case f.column != nil && f.write == nil && f.absent == nil && next.steady == nil:
+			next.column, next.side = f.column, f.side
 		default:
-			parts, text = append(parts, part{text: text, write: f.compile()}), ""
+			next.write = f.compile()
 		}
+		pieces, next = append(pieces, next), piece{}
 	}
-	text += "}"
+	next.text += "}"
+	pieces = append(pieces, next)
 	return func(to []byte, e *event) []byte {
 		start := len(to)
-		for i := range parts {
-			p := &parts[i]
-			if p.column == nil {
+		for i := range pieces {
+			p := &pieces[i]
+			switch {
+			case p.steady != nil:
+				if p.cachedFor != e.commits {
+					p.refresh(e)
+				}
+				if to = append(to, p.cached...); p.write != nil {
+					to = p.write(to, e)
+				}
+			case p.write != nil:
 				to = p.write(append(to, p.text...), e)
-			} else if v := &e.rows[p.side][p.column.index]; v.Kind == pgsource.Present {
-				to = p.column.append(append(to, p.text...), v.Text)
-			} else if v.Kind != pgsource.Unknown || p.column.unknown != "" {
-				to = p.column.appendValue(append(to, p.text...), v)
+			case p.column == nil:
+				to = append(to, p.text...)
+			default:
+				if v := &e.rows[p.side][p.column.index]; v.Kind == pgsource.Present {
+					to = p.column.append(append(to, p.text...), v.Text)
+				} else if v.Kind != pgsource.Unknown || p.column.unknown != "" {
+					to = p.column.appendValue(append(to, p.text...), v)
+				}
 			}
 		}
-		if to = append(to, text...); to[start] == '}' {
+		if to[start] == '}' {
 			to = append(to, '}')
 		}
 		to[start] = '{'
 		return to
 	}
+}
+
+func (p *piece) refresh(e *event) {
+	p.cached, p.cachedFor = p.cached[:0], e.commits
+	for _, s := range p.steady {
+		p.cached = s.write(append(p.cached, s.text...), e)
+	}
+	p.cached = append(p.cached, p.text...)
 }

@@ -148,6 +148,17 @@ func TestASkippedUpdateStillStandsForItsSnapshotRow(t *testing.T) {
 	assert.Contains(t, string(encodeAll(t, f.Encode, c)[0].Value), `"op":"r"`)
 }
 
+func TestEachEventHasItsOwnCommit(t *testing.T) {
+	f, c := newFormat(t, Config{}), narrowInsert()
+	for want, change := range map[string]func(){
+		`"txId":8,`: func() { c.XID++ }, `"ts_us":1700000000000002,`: func() { c.Time = c.Time.Add(1000) }, `"origin":"o"`: func() { c.Origin = "o" },
+	} {
+		assert.NotContains(t, string(encodeAll(t, f.Encode, c)[0].Value), want)
+		change()
+		assert.Contains(t, string(encodeAll(t, f.Encode, c)[0].Value), want)
+	}
+}
+
 func TestTheShortCutsChangeNoByte(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for range 20000 {

@@ -186,8 +186,8 @@ func zonedTimestamp(digits int) appender {
 			to = fmt.Appendf(to, "%+05d", year)
 		}
 		day, rest, _ := bytes.Cut(rest, []byte(" "))
-		clock, _, _ := bytes.Cut(bytes.TrimRight(rest, " BC"), []byte("+"))
-		if len(clock) == 0 {
+		clock, _, _ := bytes.Cut(bytes.TrimSuffix(rest, []byte(" BC")), []byte("+"))
+		if len(clock) <= len("BC") {
 			return append(append(to, day...), 'Z', '"')
 		}
 		clock, fraction, _ := bytes.Cut(clock, []byte("."))
