@@ -43,7 +43,8 @@ var knownDifferences = map[string]string{
 	"a name is never emptied":                        `^t_name .* payload.after.*: (null|"") / "a name"`,
 	"an hstore keeps PostgreSQL's order":             `^t_hstore {"id":(10)?3} . payload.after.`,
 	"a null is never replaced by the default":        `^defaults .*\.optional: 5 / null`,
-	"generated columns are as in the log":            `^computed .* r .*\.twice: .* / absent|^computed .* schema.*\.twice: .* / absent`,
+	"generated columns are always sent":              `^computed {"id":100} c (payload.after.twice: absent / 200|schema.fields.(before|after).fields.twice: absent / )`,
+	"a migration and a TRUNCATE reach the topic":     `^evolving \S+ [dr]?#+ event: absent / `,
 	"partitions have no topics of their own":         `^readings_(old|new) .* event: .* / absent`,
 }
 
@@ -86,6 +87,10 @@ func TestEventsEqualDebeziums(t *testing.T) {
 	db.exec(insertWorkload(100))
 	db.exec(append(changeWorkload(), `INSERT INTO zz_last VALUES (1)`)...)
 	until(t, "the changes have come", arrived(1, 4))
+	until(t, "the truncated rows are deleted", func() bool {
+		topics.poll()
+		return slices.ContainsFunc(topics.records["pawl_bare.public.evolving"], func(r *kgo.Record) bool { return r.Value == nil })
+	})
 	for _, p := range processes {
 		p.Stop()
 	}
@@ -110,16 +115,10 @@ func TestEventsEqualDebeziums(t *testing.T) {
 	}
 	t.Logf("compared %d events", compared)
 	assert.Greater(t, compared, 800)
-	known := maps.Clone(knownDifferences)
-	if db.holds(`current_setting('server_version_num')::int >= 180000`) {
-		// pawl's publication has the column in the log too, and the one made for Debezium does not.
-		known["generated columns are as in the log"] = `^computed {"id":100} c (payload.after.twice: absent / 200|` +
-			`schema.fields.(before|after).fields.twice: absent / {"field":"twice","optional":true,"type":"int32"})$`
-	}
-	for reason, pattern := range known {
+	for reason, pattern := range knownDifferences {
 		assert.True(t, slices.ContainsFunc(differences, regexp.MustCompile(pattern).MatchString), "no longer differs: %s", reason)
 	}
-	differences = slices.DeleteFunc(differences, regexp.MustCompile(strings.Join(slices.Collect(maps.Values(known)), "|")).MatchString)
+	differences = slices.DeleteFunc(differences, regexp.MustCompile(strings.Join(slices.Collect(maps.Values(knownDifferences)), "|")).MatchString)
 	shown := map[string]int{}
 	for _, line := range differences {
 		table, _, _ := strings.Cut(line, " ")
