@@ -163,3 +163,16 @@ func TestChangesFollowARenamedSchema(t *testing.T) {
 	s.look().settle().exec(`INSERT INTO b.t VALUES (2)`)
 	s.look().settle().expect(`p.a.t c {"id":1}`, `p.b.t r {"id":1}`, `p.b.t c {"id":2}`)
 }
+
+func TestManualDeletesWaitForAPersonOnlyIfThereAreAny(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createT), pgsource.WithManualDeletes()).start().settle()
+	s.startAnew().settle().requireInSync("t", "t")
+
+	before := s.rowsOf("t")
+	s.exec(`TRUNCATE t`)
+	s.awaitOutOfSync("t", "manual_repair")
+	require.Equal(t, before, s.replayed("t"))
+	require.NoError(t, pgsource.RequestSnapshot(t.Context(), s.config(), []string{"t"}, pgsource.WithSlot(s.slot)))
+	s.requireInSync("t", "t")
+}

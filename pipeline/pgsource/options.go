@@ -25,8 +25,8 @@ type settings struct {
 	excluded, kept []sqlname.Name
 	columnFilter   func(TableName, string) bool
 
-	noSnapshot, truncates, archive, placeholders bool
-	manual                                       []sqlname.Name
+	noSnapshot, truncates, archive, manualDeletes, placeholders bool
+	manual                                                      []sqlname.Name
 
 	onTables func(context.Context, []*Table) error
 	logger   *slog.Logger
@@ -143,6 +143,10 @@ func WithTruncates() Option { return func(s *settings) { s.truncates = true } }
 
 // WithoutTruncateDeletes leaves a truncated table's rows in its topic, as an archive needs.
 func WithoutTruncateDeletes() Option { return func(s *settings) { s.archive = true } }
+
+// WithManualDeletes keeps the source from deleting any key by itself. A table whose topic has rows that it
+// lacks, as after a TRUNCATE, is out of sync until [RequestSnapshot] has them deleted, or [Accept] lets them stay.
+func WithManualDeletes() Option { return func(s *settings) { s.manualDeletes = true } }
 
 // WithManualRepair names tables, as for [WithTables], that are too large to be read again at any time.
 // One that needs a repair is out of sync until [RequestSnapshot] or [RequestRepair] starts it.

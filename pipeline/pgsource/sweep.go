@@ -41,6 +41,8 @@ type sweep struct {
 	found   comparison
 	// fault is what it has found that it cannot mend.
 	fault notice.Fault
+	// spares, if set, is the fault to raise in place of any delete.
+	spares notice.Fault
 }
 
 func (f *follower) startSweep(name string) {
@@ -57,6 +59,7 @@ func (f *follower) startSweep(name string) {
 	}
 	w := &sweep{name: name, repair: *f.book.Pending[name], table: c.table, signal: rand.Text(), cancel: cancel, ends: make(chan Topic, 1), deletes: make(chan []producer.Record, 16)}
 	w.found = comparison{capture: f.capture, table: c, topic: w.repair.Topic, boundary: w.repair.Boundary, keys: keyset.New()}
+	w.spares = f.book.Spares(name, f.capture.manualDeletes)
 	r := f.newReader(ctx, c)
 	f.repairs.sweep = w
 	go func() {
@@ -119,6 +122,10 @@ func (w *sweep) run(ctx context.Context, r *reader, floor []int64, departed bool
 			if batch, err = w.withoutRetained(ctx, r, batch, departed); err != nil {
 				return err
 			}
+		}
+		if w.spares.Code != "" && len(batch) > 0 {
+			w.fault, c.floor = w.spares, nil
+			return nil
 		}
 		select {
 		case w.deletes <- batch:

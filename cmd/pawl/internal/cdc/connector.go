@@ -50,7 +50,7 @@ func (f *sourceFlags) applyConnector() error {
 	}
 	inherit("send-truncates", &f.truncates, c.Truncates)
 	inherit("placeholders", &f.placeholders, c.Placeholders)
-	inherit("skip-truncates", &f.skipTruncates, true) // Debezium never deletes for a TRUNCATE
+	f.manualDeletes = !f.given("skip-truncates") // Debezium never deletes for a TRUNCATE
 	return nil
 }
 

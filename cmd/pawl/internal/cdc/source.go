@@ -24,10 +24,10 @@ const formatDebezium, formatSchema, formatAvro, formatPlain = "debezium", "debez
 type sourceFlags struct {
 	streamFlags
 
-	tables, excluded, kept, manualRepair                         nameList
-	includeSchemas, excludeSchemas, includeTables, excludeTables nameList
-	snapshot, format, outbox                                     string
-	wholePublication, truncates, skipTruncates, placeholders     bool
+	tables, excluded, kept, manualRepair                                    nameList
+	includeSchemas, excludeSchemas, includeTables, excludeTables            nameList
+	snapshot, format, outbox                                                string
+	wholePublication, truncates, skipTruncates, manualDeletes, placeholders bool
 
 	registry connector.Registry
 
@@ -154,6 +154,7 @@ func (f *sourceFlags) sourceOptions(logger *slog.Logger) []pgsource.Option {
 	add(f.wholePublication, pgsource.WithWholePublication())
 	add(f.snapshot == snapshotNever, pgsource.WithoutSnapshot())
 	add(f.truncates, pgsource.WithTruncates())
+	add(f.manualDeletes, pgsource.WithManualDeletes())
 	add(f.skipTruncates, pgsource.WithoutTruncateDeletes())
 	add(len(f.manualRepair) > 0, pgsource.WithManualRepair(f.manualRepair...))
 	add(f.placeholders, pgsource.WithPlaceholders())

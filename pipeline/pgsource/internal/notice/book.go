@@ -263,10 +263,22 @@ func (b *Book) fit(name string, r *Repair, m Means) {
 		r.Sweep, r.Compare = false, false
 	case archived && r.Sweep && r.Requested:
 		r.Sweep, b.Notes[name].Archived = !m.Archive, m.Archive
-	case archived && r.Sweep:
-		r.Sweep = false
-		b.Raise(name, Fault{"cannot_delete", r.Why + ", and rows that it no longer has cannot be told from those that --skip-truncates has kept" + accept + name})
 	}
+}
+
+// Spares returns the fault that a table gets if its sweep finds keys which only a person may delete, or
+// the zero Fault if the sweep may delete them. manual says that this holds for every table.
+func (b *Book) Spares(name string, manual bool) Fault {
+	r, accept := b.Pending[name], "; if they are to stay, run: pawl cdc accept "+name
+	switch n := b.Notes[name]; {
+	case r.Requested:
+	case n != nil && n.Archived:
+		return Fault{"cannot_delete", r.Why + ", and rows that it no longer has cannot be told from those that --skip-truncates has kept" + accept}
+	case manual:
+		return Fault{"manual_repair", r.Why + ", and its topic has rows that it lacks; to delete them, run: pawl cdc snapshot " + name + accept +
+			"; to decide for good, pass --skip-truncates or --skip-truncates=false"}
+	}
+	return Fault{}
 }
 
 // KeylessFault is the fault of a table without a key, whose records can be neither replaced nor deleted.

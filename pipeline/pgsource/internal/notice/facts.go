@@ -185,7 +185,7 @@ func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 	now = t.facts()
 	if old == nil || old.Unsent {
 		if !now.Unsent {
-			found.Need = Need{Read: true, Sweep: true, First: true}
+			found.Need = Need{Read: true, Sweep: true, First: true, Why: "the stream has begun to capture it"}
 		}
 		return now, found
 	}

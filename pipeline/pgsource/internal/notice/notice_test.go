@@ -86,6 +86,7 @@ func TestWhatEachMigrationNeeds(t *testing.T) {
 			edit(table)
 		}
 		old, found := Look(nil, table, proof)
+		found.Why = ""
 		require.Equal(t, Need{Read: true, Sweep: true, First: true}, found.Need)
 		old = stored(t, old)
 		for _, edit := range c.change {
@@ -190,8 +191,8 @@ func TestAnArchiveIsNeverSweptUnasked(t *testing.T) {
 	var b Book
 	assert.Nil(t, b.Truncate("t", Means{Archive: true}, 1))
 	assert.Empty(t, codes(&b))
-	assert.False(t, b.Begin("t", Need{Read: true, Sweep: true}, Means{Archive: true}, 2).Sweep)
-	assert.Equal(t, []string{"cannot_delete"}, codes(&b))
+	b.Begin("t", Need{Read: true, Sweep: true}, Means{Archive: true}, 2)
+	assert.Equal(t, "cannot_delete", b.Spares("t", false).Code)
 }
 
 func TestAFaultLastsUntilItsRepairHasEnded(t *testing.T) {
