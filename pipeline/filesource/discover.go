@@ -12,29 +12,33 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
 )
 
-// find returns the logs that have a file now, and the first trouble with listing a folder. A rotated file is no
+// find returns the logs of the files that are new, and the first trouble with listing a folder. A rotated file is no
 // log of its own: the stream of its live file sends it, and so knows to send it only once.
 func (m *manager) find(ctx context.Context) (logs []string, trouble error) {
-	paths, trouble := m.patterns.withCompressed().expand()
+	paths, trouble := m.patterns.withRotated().expand()
 	paths = slices.DeleteFunc(paths, m.excluded.hold)
 	var r *resolver
 	logOf := make(map[string]string, len(paths))
 	for _, path := range paths {
 		log, seen := m.logOf[path]
-		if !seen || m.logs[log] == nil {
-			// A file that is only matched by the name that it had before it was compressed counts if it has come since.
+		if !seen || log != "" && m.logs[log] == nil {
 			info, err := os.Stat(path)
-			if err != nil || !info.Mode().IsRegular() || info.ModTime().Before(m.since) && !m.matches(path) {
+			if err != nil || !info.Mode().IsRegular() {
 				continue
 			}
-			if r == nil {
-				r = m.newResolver(paths)
+			// A file that is matched only by its log's name counts once it has been written since the set began.
+			counts := m.matches(path) || !info.ModTime().Before(m.since)
+			if counts || !seen {
+				if r == nil {
+					r = m.newResolver(paths)
+				}
+				log = r.logFor(ctx, path, info)
 			}
-			if log = r.logFor(ctx, path, info); !m.matches(log) {
-				continue
+			if counts && log != "" {
+				logs = append(logs, log)
 			}
 		}
-		logOf[path], logs = log, append(logs, log)
+		logOf[path] = log
 	}
 	m.logOf = logOf
 	return logs, trouble
@@ -63,7 +67,7 @@ func (s *Set) isAway(log string, seenIn os.FileInfo) bool {
 // resolver tells to which log each new file of one search belongs.
 type resolver struct {
 	*manager
-	exists map[string]bool // the files that were found, and the logs that are known
+	exists map[string]bool // the files that are matched, and the logs that are known
 	// liveFolders has, for each folder that rotated files are moved to, the folders that they come from.
 	liveFolders map[string][]string
 	claims      map[string]func(string, os.FileInfo) bool // by log
@@ -75,7 +79,7 @@ func (m *manager) newResolver(paths []string) *resolver {
 		paths = append(paths, log)
 	}
 	for _, path := range paths {
-		r.exists[path] = true
+		r.exists[path] = m.matches(path)
 		for _, dir := range m.settings.rotatedDirsOf(path) {
 			if home := filepath.Dir(path); !slices.Contains(r.liveFolders[dir], home) {
 				r.liveFolders[dir] = append(r.liveFolders[dir], home)
@@ -85,7 +89,7 @@ func (m *manager) newResolver(paths []string) *resolver {
 	return r
 }
 
-// logFor returns the log that a file belongs to.
+// logFor returns the log that a file belongs to, or "" if none that was asked for.
 func (r *resolver) logFor(ctx context.Context, path string, info os.FileInfo) string {
 	if r.logs[path] != nil {
 		return path
@@ -117,6 +121,9 @@ func (r *resolver) logFor(ctx context.Context, path string, info os.FileInfo) st
 		if log := filepath.Join(dir, live); r.matches(log) && (dir == own || live != name && r.exists[log]) {
 			return log
 		}
+	}
+	if !r.matches(path) {
+		return ""
 	}
 	return path
 }

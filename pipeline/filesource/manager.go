@@ -26,7 +26,7 @@ type manager struct {
 	template pipeline.Stream
 
 	logs     map[string]*trackedLog // by the path of the live file
-	logOf    map[string]string      // for each file of the last search
+	logOf    map[string]string      // for each file of the last search; "" if it is of none
 	since    time.Time              // the set has been running at this time, if not earlier
 	turns    int                    // how many streams have been started
 	crowded  atomic.Bool            // logs are waiting for their turn

@@ -99,12 +99,12 @@ func (all patterns) entries(set string) (entries []checkpoint.Stream) {
 	return entries
 }
 
-// withCompressed returns patterns that also find a file which was compressed before it was ever seen.
-func (all patterns) withCompressed() patterns {
+// withRotated returns patterns that also find a file which was rotated or compressed before it was ever seen.
+func (all patterns) withRotated() patterns {
 	all.globs = slices.Clone(all.globs)
 	for i, g := range all.globs {
 		if !strings.HasSuffix(g.pattern, "*") {
-			all.globs[i].pattern += "{,.gz,.zst,.zip}"
+			all.globs[i].pattern += "*"
 		}
 	}
 	return all

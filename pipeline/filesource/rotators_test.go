@@ -16,7 +16,7 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 )
 
-// These do what winston, its daily files and log4j2 were seen to do.
+// These do what winston, its daily files, log4j2 and Docker do.
 
 func TestProgramThatGoesOnUnderAnotherLogsNameGetsOneWarning(t *testing.T) {
 	withFile(t, "a\n", func(r *rig) {
@@ -36,15 +36,18 @@ func TestProgramThatGoesOnUnderAnotherLogsNameGetsOneWarning(t *testing.T) {
 func TestFileThatCameAndWasCompressedDuringAnOutageIsSent(t *testing.T) {
 	inFolder(t, func(r *rig) {
 		r.Add("web-2026-01-28.log.gz", logtest.Pack(r, ".gz", "before the first run\n"))
+		r.Add("old.log.1", "before the first run\n")
 		r.Add("web-2026-01-29.log", "a\n")
-		r.pass(5 * time.Second) // the folder's clock runs ahead
+		r.pass(7 * time.Second) // the folder's clock runs ahead
 		r.expectSet("*.log", []string{"a"})
 		r.Compress("web-2026-01-29.log", ".gz")
 		r.Add("web-2026-01-30.log", "b\n")
 		r.Compress("web-2026-01-30.log", ".gz")
 		r.Add("web-2026-01-30.txt.gz", logtest.Pack(r, ".gz", "not asked for\n"))
 		r.Add("web-2026-01-31.log", "c\n")
-		r.expectSet("*.log", []string{"b", "c"})
+		r.Add("web-2026-01-31.log.bak", "not asked for\n")
+		r.Add("job.log.1", "rotated, with nocreate\n")
+		r.expectSet("*.log", []string{"b", "c", "rotated, with nocreate"})
 		r.expectSet("*.log", nil)
 	})
 }
@@ -65,6 +68,21 @@ func TestCompressedFileIsSentThoughTheRunThatFoundItFailed(t *testing.T) {
 	})
 }
 
+func TestDayWhoseFirstPartWasCompressedBeforeTheStartIsFollowed(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.Add("app-2026-01-31.log.1", "a\n")
+		r.pass(3 * time.Second)
+		stop := r.followSet("*.log")
+		assert.Empty(r, r.values())
+		for range 10 {
+			r.Touch("app-2026-01-31.log.1") // until the folder's clock has caught up
+		}
+		r.Add("app-2026-01-31.log.1", "b\n")
+		require.ErrorIs(r, stop(), context.Canceled)
+		assert.Equal(r, []string{"a", "b"}, r.values())
+	})
+}
+
 func TestLinkToTheNewestPartOfADaysFile(t *testing.T) {
 	for _, names := range []string{"app.log app.log", "app.log *.log", "app.log app*", "current.log current.log", "current.log *.log"} {
 		link, pattern, _ := strings.Cut(names, " ")
@@ -81,7 +99,7 @@ func TestLinkToTheNewestPartOfADaysFile(t *testing.T) {
 			}
 			goOnIn("app-2026-01-30.log", "a\nb\n")
 			r.expectSet(pattern, []string{"a", "b"})
-			if link != live {
+			if pattern == "current.log" {
 				r.Add(live+".1", "of a log that has no dates\n")
 			}
 			goOnIn("app-2026-01-30.log.1", "c\n")
@@ -121,5 +139,26 @@ func TestLookalikeThatIsBeingCompressedIsNoLogOfItsOwn(t *testing.T) {
 		r.Add(live, "d\n")
 		r.Compress("app-1.log", ".gz", func() { r.expectSet("app*", []string{"c", "d"}) })
 		r.expectSet("app*", nil)
+	})
+}
+
+func TestHalfCompressedFileThatDockerKeepsAfterAPowerCutIsNoLoss(t *testing.T) {
+	text := strings.Join(numbered(0, 2000), "\n") + "\n"
+	withFile(t, text, func(r *rig) {
+		r.expect(numbered(0, 2000))
+		r.Rename(live, live+".1")
+		packed := logtest.Pack(r, ".gz", text)
+		r.Add(live+".1.gz", packed[:len(packed)/2])
+		r.Add(live, "a\nb\n")
+		r.pass(time.Minute)
+		r.expect([]string{"a", "b"})
+
+		r.Add(live, "c\n")
+		r.Rename(live+".1.gz", live+".2.gz")
+		r.Rename(live, live+".1")
+		r.Compress(live+".1", ".gz")
+		r.Add(live, "d\n")
+		r.expect([]string{"c", "d"})
+		r.expect(nil)
 	})
 }

@@ -48,7 +48,7 @@ var _ = add([]mutant{
 	},
 	{
 		"a half-compressed file is sent beside its original", "pipeline/filesource/internal/tail/match.go",
-		"\tm.findHalfCompressed()\n", "",
+		"abandoned := m.findHalfCompressed()", "var abandoned []row",
 		"./pipeline/filesource/internal/tail", "NoLineIsLost",
 	},
 	{

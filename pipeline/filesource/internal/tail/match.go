@@ -67,7 +67,7 @@ func match(old *table, l listing, c contents, rules rules, now time.Time) (*tabl
 		}
 	}
 	m.matchSame()
-	m.findHalfCompressed()
+	abandoned := m.findHalfCompressed()
 	for i := range m.rows {
 		if r := &m.rows[i]; r.finished && r.file == nil {
 			m.matchFinished(r)
@@ -88,7 +88,7 @@ func match(old *table, l listing, c contents, rules rules, now time.Time) (*tabl
 			m.loose[r.file] = m.loose[r.file] && r.finished
 		}
 	}
-	m.update(m.newRows(old))
+	m.update(append(m.newRows(old), abandoned...))
 	return m.table, m.notices
 }
 
@@ -113,7 +113,8 @@ func (m *matcher) matchSame() {
 }
 
 // findHalfCompressed finds the files that are being made of another one, or were when the power failed.
-func (m *matcher) findHalfCompressed() {
+// It returns rows for those of the latter whose originals have been sent.
+func (m *matcher) findHalfCompressed() (abandoned []row) {
 	originals := map[string]*entry{}
 	for _, f := range m.named() {
 		if o := originals[f.plain]; o == nil || f.stage < o.stage {
@@ -124,8 +125,24 @@ func (m *matcher) findHalfCompressed() {
 		if o := originals[f.plain]; m.owner[f] == nil && o.stage < f.stage && (m.isOfLog(f) || m.owner[o] != nil) {
 			starts, _ := m.starts(f)
 			m.copies[f] = len(starts) == 0 || m.covers(o, f, true)
+			if m.copies[f] && f.packed && m.owner[o] != nil && m.owner[o].finished && m.isAbandoned(f) {
+				// It gets a row, since its name will not always tell: Docker shifts it, and overwrites the original.
+				r := row{Number: unnumbered, stamp: f.stamp, watch: watch{file: f}}
+				r.finish(m.head(f), true)
+				abandoned = append(abandoned, r)
+			}
 		}
 	}
+	return abandoned
+}
+
+// isAbandoned reports whether a compressor has stopped in the middle of f.
+func (m *matcher) isAbandoned(f *entry) bool {
+	if m.now.Sub(time.Unix(0, int64(f.Modified))) < m.patience() {
+		return false
+	}
+	_, ok := m.whole(f)
+	return !ok
 }
 
 // matchFinished looks for a finished file that has been compressed, restored or written to. A row
