@@ -2,12 +2,16 @@ package tail
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 )
 
 func TestHoursAndDaysAreNoCounters(t *testing.T) {
@@ -145,4 +149,81 @@ func TestFolderThatRsyncKeepsUp(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestNewFileThatStartsLikeAFinishedOneIsSent(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "head\n")
+		pos := f.expect("", "head")
+		f.Rotate("a\nb\n")
+		pos = f.expect(pos, "a", "b")
+		f.Add(live+".2.gz", logtest.Pack(f, ".gz", "head\nmore\n"))
+		f.Remove(live + ".1")
+		f.expect(pos, "head", "more")
+	})
+}
+
+// A waiting file may have no row in the position, and is then found again only if it is newer than the forgotten ones.
+func TestForgettingStopsShortOfAFileThatWaits(t *testing.T) {
+	table := &table{rows: []row{{Number: unnumbered, stamp: stamp{Modified: 10}}}}
+	for n := range maxFinishedRows + 1 {
+		table.rows = append(table.rows, row{finished: true, stamp: stamp{Modified: instant(n + 1)}})
+	}
+	table.forgetOldest()
+	assert.EqualValues(t, 9, table.Forgotten)
+}
+
+func TestMissingFileIsNoLossWhileAnotherCannotBeOpened(t *testing.T) {
+	now := time.Now()
+	table := &table{hasLive: true, rows: []row{
+		{Offset: 1, Known: digest{Size: 1}, Unread: 5, watch: watch{troubled: now}},
+		{Number: unnumbered, watch: watch{file: &entry{}, trouble: fs.ErrPermission, troubled: now}},
+	}}
+	assert.Equal(t, step{wait, 1, fs.ErrPermission}, table.next(listing{}, rules{follow: true}, now.Add(time.Hour)))
+}
+
+func TestDeletedFileKeepsItsTurnWhileItsWriterGoesOn(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live+".1", "older\n")
+		f.Add(live, "a\n")
+		writer, err := os.OpenFile(f.Path(live), os.O_WRONLY|os.O_APPEND, 0)
+		require.NoError(f, err)
+		defer writer.Close()
+		f.cfg.Set = &Set{Matches: func(string) bool { return false }, IsAway: func() bool { return false }, IsCrowded: func() bool { return true }}
+		after := f.follow()
+		f.Remove(live)
+		after(10 * time.Second)
+		_, err = writer.WriteString("b\n")
+		require.NoError(f, err)
+		assert.Equal(f, []string{"a", "b"}, after(time.Minute).texts)
+	})
+}
+
+func TestMemoryVouchesOnlyForWhatItHasRead(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.cfg.Memory = &Memory{}
+		f.Add(live, strings.Repeat("a line of the log\n", headBytes/8))
+		require.NoError(f, f.readAll("").err)
+		file, err := openFile(f.Path(live))
+		require.NoError(f, err)
+		defer file.Close()
+		var prefix digest
+		require.NoError(f, prefix.extend(file.content(f.Context()), headBytes+1))
+		assert.True(f, f.cfg.Memory.vouches(f.Context(), file, prefix))
+		prefix.Sum++
+		assert.False(f, f.cfg.Memory.vouches(f.Context(), file, prefix))
+	})
+}
+
+func TestCompressedCounterComesFirstThoughItsTimeIsNewer(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "a\nb\n")
+		pos := f.expect("", "a", "b")
+		f.Rotate("c\n")
+		f.Rotate("d\n")
+		f.Rotate("e\n")
+		f.Compress(live+".2", ".gz")
+		f.Touch(live + ".2.gz")
+		f.expect(pos, "c", "d", "e")
+	})
 }
