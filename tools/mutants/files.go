@@ -66,4 +66,14 @@ var _ = add([]mutant{
 		"m.crowded.Store(len(waiting) > room)", "m.crowded.Store(false)",
 		"./pipeline/filesource", "MoreFilesThanTheLimit",
 	},
+	{
+		"a log that was rotated before it was seen is not found", "pipeline/filesource/discover.go",
+		"m.patterns.withRotated().expand()", "m.patterns.expand()",
+		"./pipeline/filesource", "DuringAnOutage",
+	},
+	{
+		"a file that starts like a finished one passes for it", "pipeline/filesource/internal/tail/match.go",
+		"!m.isExactly(f, r.Known):", "!m.has(f, r):",
+		"./pipeline/filesource/internal/tail", "StartsLikeAFinishedOne",
+	},
 })
