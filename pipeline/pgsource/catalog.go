@@ -72,6 +72,9 @@ WHERE indrelid = ANY($1) AND (indisprimary OR ` + isPlainUnique + `) ORDER BY in
 WHERE adrelid = ANY($1) AND refclassid = 'pg_class'::regclass AND refobjid = adrelid AND refobjsubid NOT IN (0, adnum)`
 )
 
+// prepared is for the queries that precede each chunk, which take longer to plan than to run.
+const prepared = pgx.QueryExecModeCacheStatement
+
 type index struct {
 	Table                        uint32
 	Name                         string
@@ -158,11 +161,11 @@ type catalogReader struct {
 
 // read returns a shape for each of tables, and also looks up moreTypes.
 func (r *catalogReader) read(ctx context.Context, conn *pgx.Conn, tables, moreTypes []uint32) (c catalog, err error) {
-	attributes, err := collect[attribute](ctx, conn, attributesQuery, tables, r.publication)
+	attributes, err := collect[attribute](ctx, conn, attributesQuery, prepared, tables, r.publication)
 	if err != nil {
 		return c, err
 	}
-	indexes, err := collect[index](ctx, conn, indexesQuery, tables)
+	indexes, err := collect[index](ctx, conn, indexesQuery, prepared, tables)
 	if err != nil {
 		return c, err
 	}

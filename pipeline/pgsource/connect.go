@@ -60,6 +60,7 @@ func newServer(config *pgx.ConnConfig) (server, error) {
 	config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary // of several hosts, follow the primary
 	config.AfterConnect = passBytes(config.AfterConnect)
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	config.StatementCacheCapacity = max(config.StatementCacheCapacity, 8)
 	config.DescriptionCacheCapacity = max(config.DescriptionCacheCapacity, 32)
 	return server{config}, nil
 }

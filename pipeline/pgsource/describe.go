@@ -136,7 +136,7 @@ func (d *describer) open(ctx context.Context, conn *pgx.Conn, l location, known 
 	}
 	var snapshot string
 	var same bool
-	if err := conn.QueryRow(ctx, viewQuery, l.oid, d.catalog.publication, l.quoted()).Scan(&snapshot, &same, &v.filter); err != nil {
+	if err := conn.QueryRow(ctx, viewQuery, prepared, l.oid, d.catalog.publication, l.quoted()).Scan(&snapshot, &same, &v.filter); err != nil {
 		return v, err
 	}
 	if v.saw, err = merge.ParseVisibility(snapshot); err != nil {
