@@ -22,7 +22,7 @@ var _ = add([]mutant{
 		"./pipeline/filesource/internal/tail", "FollowThroughRotation$",
 	},
 	{
-		"any file passes for that of line 0", "pipeline/filesource/internal/tail/match.go",
+		"any file passes for that of line 0", "pipeline/filesource/internal/tail/update.go",
 		"r.Starts, r.Known = starts, starts[len(starts)-1]", "r.Starts = starts",
 		"./pipeline/filesource/internal/tail", "AheadOfLine0",
 	},
