@@ -87,11 +87,12 @@ func (l Log) Open(s Senders, now time.Time) (Log, error) {
 	return l, nil
 }
 
-// Close returns the log without this process's senders that have ended cleanly. Once the input
-// has finished, the replay has fenced all the others too.
+// Close returns the log without this process's senders that have ended cleanly. One that another
+// sender has set out to fence stays, since that one's copy may still be in the network under its id. Once the
+// input has finished, the replay has fenced all of those too.
 func (l Log) Close(s Senders, finished bool) Log {
 	l.Writers = slices.DeleteFunc(slices.Clone(l.Writers), func(w Writer) bool {
-		return slices.Contains(s.quiet, w.ProducerID) || finished && w.Round > 0
+		return slices.Contains(s.quiet, w.ProducerID) && w.Round == 0 || finished && w.Round > 0
 	})
 	if len(l.Writers) == 0 {
 		l.Writers = nil

@@ -73,3 +73,14 @@ func TestMergeKeepsTheHighestRound(t *testing.T) {
 	a, b := Log{Writers: []Writer{{1, 2, 9}, {2, 0, 0}}}, Log{Cluster: "west", Writers: []Writer{{1, 1, 8}, {2, 1, 7}, {3, 0, 0}}}
 	assert.Equal(t, Log{Cluster: "west", Writers: []Writer{{1, 2, 9}, {2, 1, 7}, {3, 0, 0}}}, a.Merge(b))
 }
+
+func TestASenderThatEndedCleanlyStaysOnceAnotherHasSetOutToFenceIt(t *testing.T) {
+	var l Log
+	first, _ := open(t, &l, 1, 0)
+	open(t, &l, 2, 0) // whose copy, under id 1, may be held in the network
+	first.Ended(false)
+	first.Dialled("west", 3)
+	l, err := l.Open(*first, start)
+	require.NoError(t, err)
+	assert.Equal(t, []Writer{{1, 2, start.Unix()}, {2, 1, start.Unix()}, {ProducerID: 3}}, l.Writers)
+}
