@@ -95,6 +95,12 @@ func status(err error) int {
 	return 0
 }
 
+// isMissing tells the registry's own 404, which has a code, from that of a proxy whose registry is down.
+func isMissing(err error) bool {
+	e, ok := errors.AsType[*sr.ResponseError](err)
+	return ok && e.StatusCode == http.StatusNotFound && e.ErrorCode != 0
+}
+
 const latest = -1
 
 func (c *codec) register(ctx context.Context, subject string, isKey bool, text string, schema *avro.Schema) (id int, err error) {
@@ -104,13 +110,13 @@ func (c *codec) register(ctx context.Context, subject string, isKey bool, text s
 		if err == nil && alike(last.Schema.Schema, text) {
 			return last.ID, nil
 		}
-		if err != nil && status(err) != http.StatusNotFound {
+		if err != nil && !isMissing(err) {
 			return 0, registryError("read the subject "+subject, err)
 		}
 	}
 	if c.lookUp {
 		var found sr.SubjectSchema
-		if found, err = c.registry.LookupSchema(ctx, subject, sr.Schema{Schema: text}); status(err) == http.StatusNotFound {
+		if found, err = c.registry.LookupSchema(ctx, subject, sr.Schema{Schema: text}); isMissing(err) {
 			return 0, fatal("avro_schema", fmt.Errorf("the subject %s lacks this schema, and pawl is set not to register it; register it, and start again: %s", subject, text))
 		}
 		id = found.ID
@@ -118,6 +124,8 @@ func (c *codec) register(ctx context.Context, subject string, isKey bool, text s
 		id, err = c.registry.RegisterSchema(ctx, subject, sr.Schema{Schema: text}, -1, -1)
 	}
 	switch {
+	case err == nil && id <= 0:
+		err = errors.New("its answer has no id")
 	case status(err) == http.StatusConflict:
 		return 0, c.incompatible(ctx, subject, schema)
 	case status(err) == http.StatusUnprocessableEntity:
@@ -181,7 +189,7 @@ func registryError(doing string, err error) error {
 		return nil
 	}
 	err = fmt.Errorf("schema registry: %s: %w", doing, err)
-	if status(err) == 0 && classify.Classify(err).Disposition == classify.Unknown {
+	if status(err) == 0 && classify.Classify(err).Disposition == classify.Unknown || status(err) == http.StatusNotFound && !isMissing(err) {
 		return classify.WithVerdict(err, classify.Verdict{Category: classify.SourceRead, Disposition: classify.Retriable, Code: "registry_unavailable"})
 	}
 	return err
@@ -195,7 +203,10 @@ func (c *codec) read(ctx context.Context, to, data []byte) ([]byte, error) {
 	p, known := c.plans[id]
 	if !known {
 		schema, err := c.registry.SchemaByID(ctx, int(id))
-		if err != nil && status(err) != http.StatusNotFound {
+		if err == nil && schema.Schema == "" {
+			err = errors.New("its answer has no schema")
+		}
+		if err != nil && !isMissing(err) {
 			return to, registryError(fmt.Sprint("read the schema ", id), err)
 		}
 		if parsed, err := parse(schema.Schema); err == nil {

@@ -181,6 +181,30 @@ func TestNoRecordIsSentWhileTheRegistryFails(t *testing.T) {
 	}
 }
 
+func TestAProxysAnswerIsNotTakenForTheRegistrys(t *testing.T) {
+	for code, body := range map[int]string{http.StatusNotFound: "404 page not found", http.StatusOK: "{}"} {
+		registry, client := newRegistry(t)
+		written, err := encode(t, newFormat(t, client), insert(id))
+		require.NoError(t, err)
+		registry.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
+			w.WriteHeader(code)
+			_, _ = w.Write([]byte(body))
+			return true
+		})
+		f := newFormat(t, client)
+		for _, format := range []pgsource.Format{f, newFormat(t, client, WithoutRegistering())} {
+			records, err := encode(t, format, insert(id))
+			assert.Empty(t, records)
+			assert.Equal(t, classify.Retriable, classify.Classify(err).Disposition, "%d %v", code, err)
+		}
+		_, err = f.Parse(t.Context(), &written[0])
+		assert.Equal(t, classify.Retriable, classify.Classify(err).Disposition, "%d %v", code, err)
+		registry.ClearInterceptors()
+		_, err = f.Parse(t.Context(), &written[0])
+		assert.NoError(t, err)
+	}
+}
+
 func TestANameThatAvroForbidsRefusesTheTable(t *testing.T) {
 	_, client := newRegistry(t)
 	_, err := newFormat(t, client).Route(insert(id, [3]string{"a-b", "text", ""}).Table)
