@@ -11,14 +11,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sr"
+	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/pgstore"
 	"github.com/pawl/pawl/internal/testsupport/pgtest"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/pgsource"
+	"github.com/pawl/pawl/pipeline/pgsource/pgavro"
 	"github.com/pawl/pawl/pipeline/pgsource/pgformat"
 	"github.com/pawl/pawl/pipeline/pgsource/pgtopics"
+	"github.com/pawl/pawl/producer"
 )
 
 // newShop starts a server, and returns a database with the tables that the manual names.
@@ -47,6 +51,34 @@ func capture(ctx context.Context, config *pgx.ConnConfig, brokers []string, stor
 	return pipeline.Run(ctx, pipeline.Stream{
 		ID: "shop", Source: source, Store: store, Destination: "main", Dial: pipeline.Brokers(brokers, nil),
 	})
+}
+
+func flatAvro(registry *sr.Client) (pgsource.Format, error) {
+	avro := pgavro.Converter(registry) // an *sr.Client of franz-go
+	format, err := pgformat.New(pgformat.Config{
+		Prefix: "shop", Key: avro, Value: avro,
+		Types: pgformat.Types{Decimals: pgformat.DecimalsString},
+		Steps: []pgformat.Step{pgformat.Flatten{Deletes: pgformat.DeletesAsTombstones}.Step()},
+	})
+	return format, err
+}
+
+func TestFlatAvro(t *testing.T) {
+	t.Parallel()
+	registry := srfake.New()
+	defer registry.Close()
+	client, err := sr.NewClient(sr.URLs(registry.URL()))
+	require.NoError(t, err)
+	format, err := flatAvro(client)
+	require.NoError(t, err)
+	orders := &pgsource.Table{
+		TableName: pgsource.TableName{Schema: "public", Name: "orders"}, Key: []int{0},
+		Columns: []pgsource.Column{{Name: "id", Type: pgsource.Type{Name: "int4"}, NotNull: true}},
+	}
+	var value []byte
+	insert := &pgsource.Change{Op: pgsource.OpInsert, Table: orders, After: pgsource.Row{{Kind: pgsource.Present, Text: []byte("1")}}}
+	require.NoError(t, format.Encode(t.Context(), insert, func(r producer.Record) error { value = r.Value; return nil }))
+	assert.Equal(t, []byte{0, 0, 0, 0, 2, 2}, value, "the second schema's id, and the number 1")
 }
 
 func pay(ctx context.Context, db *sql.DB, recordID, account string, amount int) error {
