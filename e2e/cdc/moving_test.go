@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -16,10 +17,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/pawl/pawl/internal/testsupport/debeziumtest"
 	"github.com/pawl/pawl/internal/testsupport/kafkatest"
+	"github.com/pawl/pawl/internal/testsupport/pawltest"
 	"github.com/pawl/pawl/pipeline/pgsource/pgformat"
 )
 
@@ -148,6 +151,57 @@ func TestAFilesPartitionsAndPublication(t *testing.T) {
 	await("visits_0", 3)
 	process.Stop()
 	assert.Len(t, topics.records, 2)
+	for _, records := range topics.records {
+		for _, r := range records {
+			assert.NotContains(t, string(r.Value), "SECRET")
+		}
+	}
+}
+
+func TestAFilesColumnListsSayNothingOfOtherTables(t *testing.T) {
+	db := newDatabase(t, `CREATE TABLE visits (id int PRIMARY KEY, page text, secret text) PARTITION BY LIST (id);
+		CREATE TABLE visits_0 PARTITION OF visits DEFAULT; CREATE TABLE twin (LIKE visits INCLUDING ALL)`)
+	pawl := buildBesideJava(t)
+	for text, want := range map[string]string{
+		"table.include.list=public.visits_.\ncolumn.include.list=public.visits_..(id|page)": "public.visits_0 topic lists.public.visits_0 key id left out secret no effect",
+		"table.include.list=public.twin\ncolumn.include.list=public.twin.(id|page)":         "public.twin topic lists.public.twin key id left out secret no effect",
+		"column.exclude.list=public.visits.secret":                                          "public.twin topic lists.public.twin key id public.visits_0 topic lists.public.visits_0 key id left out secret no effect",
+		"column.mask.with.3.chars=public.visits.secret":                                     "public.twin topic lists.public.twin key id public.visits_0 topic lists.public.visits_0 key id left out secret no effect",
+	} {
+		p := pawl.Start(nil, "cdc", "--check", "--connector-config", debeziumtest.Connector(t, "lists", db.url, settings(text)).File(t))
+		p.Exits(0)
+		assert.Contains(t, strings.Join(strings.Fields(p.Output()), " "), want)
+	}
+}
+
+func TestAFilesMasksAndExclusionsOutlastARenameButNotTheirRemoval(t *testing.T) {
+	db := newDatabase(t, `CREATE TABLE users (id int PRIMARY KEY, email text, pin text, city text, zip text);
+		INSERT INTO users VALUES (1, 'SECRET', 'SECRET', 'Oslo', '0150')`)
+	brokers, pawl := startKafka(t, kafkatest.Config{Brokers: 1}).Addrs(kafkatest.Plaintext), buildBesideJava(t)
+	start := func(masked, excluded string) *pawltest.Process {
+		file := settings("column.mask.with.3.chars=public.users." + masked + "\ncolumn.exclude.list=public.users." + excluded)
+		return pawl.Start(nil, "cdc", "--connector-config", debeziumtest.Connector(t, "hiding", db.url, file).File(t), "--brokers", brokers[0], "--create-topics")
+	}
+	topics := tailTopics(t, brokers, `^hiding\.`)
+	await := func(topic, row string) {
+		pawl.Until(topic+" has "+row, func() bool {
+			topics.poll()
+			return slices.ContainsFunc(topics.records["hiding.public."+topic], func(r *kgo.Record) bool { return strings.Contains(string(r.Value), `"after":`+row) })
+		})
+	}
+	process := start("(email|city)", "(pin|zip)")
+	await("users", `{"id":1,"email":"***","city":"***"}`)
+	db.exec(`INSERT INTO users VALUES (2, 'SECRET', 'SECRET', 'Oslo', '0150')`)
+	await("users", `{"id":2,"email":"***","city":"***"}`)
+	db.exec(`ALTER TABLE users RENAME email TO mail; ALTER TABLE users RENAME pin TO code; INSERT INTO users VALUES (3, 'SECRET', 'SECRET')`,
+		`CREATE TABLE backup (LIKE users INCLUDING ALL); INSERT INTO backup SELECT * FROM users`)
+	await("users", `{"id":3,"city":"***"}`)
+	await("backup", `{"id":3}`)
+	process.Stop()
+	process = start("email", "pin")
+	await("users", `{"id":1,"city":"Oslo","zip":"0150"}`)
+	process.Stop()
+	topics.drain()
 	for _, records := range topics.records {
 		for _, r := range records {
 			assert.NotContains(t, string(r.Value), "SECRET")

@@ -1,6 +1,8 @@
 package pgsource
 
 import (
+	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 
@@ -12,6 +14,8 @@ import (
 type secrets struct {
 	// Excluded has, for each name given to WithoutColumns, every column that it has been seen to stand for.
 	Excluded map[string]columnSet `json:"excluded,omitempty"`
+	// Matched has a checksum of each column, with its full name, that WithColumnFilter or WithMaskedColumns matches.
+	Matched idSet `json:"matched,omitempty"`
 	// Traits has what those columns have been like. A copy may be found only after its original has gone.
 	Traits map[string]traits `json:"traits,omitempty"`
 	// Doubted has the columns of later tables that may be copies of those.
@@ -26,7 +30,7 @@ type traits struct {
 	Types idSet    `json:"types,omitempty"`
 }
 
-// byFilter is the name in Excluded of the columns that WithColumnFilter has left out.
+// byFilter is the name in Excluded of the columns that WithColumnFilter and WithMaskedColumns have matched.
 const byFilter = "(filter)"
 
 // columnSet has, for each column number, the tables whose column of that number is in the set. A
@@ -48,11 +52,21 @@ func (s columnSet) remove(a attribute) {
 	}
 }
 
-func (s *settings) excludes() bool { return len(s.excluded) > 0 || s.columnFilter != nil }
+func (s *settings) excludes() bool {
+	return len(s.excluded) > 0 || s.columnFilter != nil || s.masked != nil
+}
+
+func (s *settings) filters(table TableName, column string) bool {
+	return s.columnFilter != nil && !s.columnFilter(table, column)
+}
+
+func (s *settings) masks(table TableName, column string) bool {
+	return s.masked != nil && s.masked(table, column)
+}
 
 // namesColumn reports whether the settings leave out a column by its name.
 func (s *settings) namesColumn(table TableName, column string) bool {
-	return columnIsAmong(s.excluded, table, column) || s.columnFilter != nil && !s.columnFilter(table, column)
+	return columnIsAmong(s.excluded, table, column) || s.filters(table, column) || s.onlyColumns != nil && !s.onlyColumns(table, column)
 }
 
 func columnIsAmong(names []sqlname.Name, table TableName, column string) bool {
@@ -75,8 +89,10 @@ func (known secrets) numbers(table uint32) (numbers []int16) {
 func (known secrets) test(s *settings, oid uint32, table TableName, of *shape) func(attribute) bool {
 	numbers := known.numbers(oid)
 	return func(a attribute) bool {
-		return s.namesColumn(table, a.Name) ||
-			slices.ContainsFunc(append(slices.Clip(of.uses[a.Number]), a.Number), func(number int16) bool { return slices.Contains(numbers, number) }) ||
+		if named := s.namesColumn(table, a.Name); named || s.masks(table, a.Name) {
+			return named
+		}
+		return slices.ContainsFunc(append(slices.Clip(of.uses[a.Number]), a.Number), func(number int16) bool { return slices.Contains(numbers, number) }) ||
 			len(numbers) > 0 && !columnIsAmong(s.kept, table, a.Name) && slices.ContainsFunc(s.excluded, func(name sqlname.Name) bool {
 				return name.EndsWith(a.Name) && hasTable(known.Excluded[name.String()], oid)
 			})
@@ -108,22 +124,15 @@ func (known secrets) update(s *settings, inv inventory, c catalog) (secrets, err
 		}
 		now.Excluded[name.String()], isNew[name.String()] = set, !earlier
 	}
-	if s.columnFilter != nil {
-		set := columnSet{}
-		set.addAll(known.Excluded[byFilter])
-		eachColumn(inv, c, func(t candidate, a attribute) {
-			if (!t.Partition || s.partitionsAsTables) && !s.columnFilter(t.TableName, a.Name) {
-				set.add(a)
-			}
-		})
-		now.Excluded[byFilter], isNew[byFilter] = set, known.Excluded[byFilter] == nil
+	if s.columnFilter != nil || s.masked != nil {
+		now.Excluded[byFilter], now.Matched = known.filter(s, inv, c)
 	}
 	for name, set := range now.Excluded {
 		set.inherit(inv, c)
 		o := originalsOf(set, known.Traits[name], inv, c)
 		now.Traits[name] = o.traits
 		for _, t := range inv.tables {
-			if later := known.Seen != nil && !known.Seen.has(t.OID); (later || known.Seen == nil || isNew[name] && name != byFilter) && !t.Partition {
+			if later := known.Seen != nil && !known.Seen.has(t.OID); (later || name != byFilter && (known.Seen == nil || isNew[name])) && !t.Partition {
 				o.findCopies(t, c, later, set, now.Doubted)
 			}
 		}
@@ -134,6 +143,32 @@ func (known secrets) update(s *settings, inv inventory, c catalog) (secrets, err
 	}
 	slices.Sort(now.Seen)
 	return now, nil
+}
+
+// filter returns the columns that the settings' functions match now or have matched under another name, and the
+// next Matched. One that has kept its name and is no longer matched is let go, since the settings have changed.
+func (known secrets) filter(s *settings, inv inventory, c catalog) (set columnSet, matched idSet) {
+	set = columnSet{}
+	set.addAll(known.Excluded[byFilter])
+	matching, released := columnSet{}, columnSet{}
+	eachColumn(inv, c, func(t candidate, a attribute) {
+		sum := func() uint32 { return crc32.ChecksumIEEE(fmt.Append(nil, t.OID, a.Number, t.display(), " ", a.Name)) }
+		switch {
+		case (!t.Partition || s.partitionsAsTables) && (s.filters(t.TableName, a.Name) || s.masks(t.TableName, a.Name)):
+			matching.add(a)
+			matched = matched.with(sum())
+		case set.has(a) && known.Matched.has(sum()):
+			released.add(a)
+		}
+	})
+	released.inherit(inv, c)
+	eachColumn(inv, c, func(_ candidate, a attribute) {
+		if released.has(a) {
+			set.remove(a)
+		}
+	})
+	set.addAll(matching)
+	return set, matched
 }
 
 // settle takes in what the settings say of the copies, and passes all of it on to partitions and children.

@@ -24,6 +24,8 @@ type settings struct {
 
 	excluded, kept []sqlname.Name
 	columnFilter   func(TableName, string) bool
+	masked         func(TableName, string) bool
+	onlyColumns    func(TableName, string) bool
 
 	noSnapshot, truncates, archive, manualDeletes, placeholders bool
 	manual                                                      []sqlname.Name
@@ -106,10 +108,23 @@ func WithoutColumns(names ...string) Option {
 	return func(s *settings) { s.excluded = s.parseNames(s.excluded, names, sqlname.Column) }
 }
 
-// WithColumnFilter leaves out the columns for which keep is false, as [WithoutColumns] does. keep must
-// be safe for concurrent use.
+// WithColumnFilter leaves out the columns for which keep is false, as [WithoutColumns] does. Among the tables
+// that are there at the first start it looks for no copies, since keep has been asked about each. keep must be
+// safe for concurrent use.
 func WithColumnFilter(keep func(table TableName, column string) bool) Option {
 	return func(s *settings) { s.columnFilter = keep }
+}
+
+// WithOnlyColumns sends just the columns for which keep is true, by the names that they have at the
+// time. keep must be safe for concurrent use.
+func WithOnlyColumns(keep func(table TableName, column string) bool) Option {
+	return func(s *settings) { s.onlyColumns = keep }
+}
+
+// WithMaskedColumns names the columns whose values the format hides. Wherever such a column goes that masked
+// does not match, it is left out as by [WithColumnFilter]. masked must be safe for concurrent use.
+func WithMaskedColumns(masked func(table TableName, column string) bool) Option {
+	return func(s *settings) { s.masked = masked }
 }
 
 // WithKeptColumns says that these columns, named as for [WithoutColumns], are no copies of excluded ones.

@@ -177,7 +177,7 @@ func (f *follower) describeLogged(m *pglogrepl.RelationMessage, known secrets, f
 	isExcluded, doubtful := known.test(f.capture.settings, m.RelationID, name, s), f.doubtfulColumns(m, s, c.types, logged, known, facts)
 	whole = true
 	leftOut := func(a attribute) bool {
-		if isExcluded(a) || !slices.Contains(doubtful, a.Name) {
+		if isExcluded(a) || f.capture.masks(name, a.Name) || !slices.Contains(doubtful, a.Name) {
 			return isExcluded(a)
 		}
 		whole = false

@@ -17,7 +17,8 @@ type Config struct {
 	// Key and Value turn the two into bytes. The default is [JSON].
 	Key, Value Converter
 	Types      Types
-	// Masks hide columns in values, but not in keys. A column gets the first that matches it.
+	// Masks hide columns in values, but not in keys. A column gets the first that matches it. They go by
+	// names, so also give the source [pgsource.WithMaskedColumns], or a column that is renamed is sent in the clear.
 	Masks []Mask
 	// KeyColumns chooses a table's key, as indexes in its Columns. The default is the table's Key;
 	// see also [DebeziumKey]. A table is refused if its deletes would not have those columns.

@@ -94,6 +94,9 @@ func (f *flags) check() error {
 	case f.embedded && !state.IsFolder(f.state):
 		return exit.Usagef("--embedded keeps its broker in the state folder, so --state must be a folder")
 	}
+	if f.connector != nil && !f.given("max-record-bytes") {
+		f.run.AllowRecordsOf(f.connector.MaxRecordBytes)
+	}
 	if f.connector != nil && f.connector.Creation != nil {
 		f.creation.create, f.creation.ofFile = f.creation.create || !f.given("create-topics"), f.connector.Creation
 	}

@@ -1,9 +1,11 @@
 package cdc
 
 import (
+	"os"
 	"strings"
 	"testing"
 
+	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -45,6 +47,20 @@ func TestUsageMistakes(t *testing.T) {
 		assert.Equal(t, exit.Usage, clitest.Execute(t.Context(), NewCommand(), strings.Fields("cdc "+args), &output, &output), args)
 		assert.Contains(t, output.String(), want)
 		assert.NotContains(t, output.String(), "secret")
+	}
+}
+
+func TestAFileRaisesTheLimitOnRecords(t *testing.T) {
+	clitest.InNewFolder(t)
+	require.NoError(t, os.WriteFile("file", []byte("connector.class=PostgresConnector\ntopic.prefix=p\nproducer.override.max.request.size=5000000"), 0o600))
+	for args, want := range map[string]int{"": 5_000_000, "--max-record-bytes 2000": 2000} {
+		var f flags
+		cmd := new(cobra.Command)
+		f.register(cmd)
+		f.registerRunning(cmd)
+		require.NoError(t, cmd.ParseFlags(strings.Fields("--connector-config file --postgres postgres://app@127.0.0.1:1/shop --format debezium --embedded "+args)))
+		require.NoError(t, f.check())
+		assert.Equal(t, want, f.run.MaxRecordBytes)
 	}
 }
 

@@ -67,9 +67,7 @@ func (f *sourceFlags) connectorOptions() (options []pgsource.Option) {
 	if c == nil {
 		return nil
 	}
-	if c.Columns != nil {
-		options = append(options, pgsource.WithColumnFilter(c.Columns))
-	}
+	options = append(options, c.Columns...)
 	if !c.ViaRoot {
 		options = append(options, pgsource.WithPartitionsAsTables())
 	}

@@ -31,7 +31,8 @@ var maskKeys = []*regexp.Regexp{
 	regexp.MustCompile(`^column\.mask\.(hash\.v2)\.([^.]+)\.with\.salt\.(.+)$`),
 }
 
-func readMasks(s section) (masks []pgformat.Mask) {
+func (c *Connector) readMasks(s section) (masks []pgformat.Mask) {
+	var hidden []func(string) bool
 	for _, form := range maskKeys {
 		for _, key := range s.keys() {
 			parts := form.FindStringSubmatch(key)
@@ -39,6 +40,9 @@ func readMasks(s section) (masks []pgformat.Mask) {
 				continue
 			}
 			columns := s.patterns(key)
+			if columns != nil && parts[1] != "truncate" {
+				hidden = append(hidden, columns)
+			}
 			length, _ := strconv.Atoi(parts[2]) // or it is a hash's name
 			switch newHash := hashes[strings.ToUpper(parts[2])]; {
 			case columns == nil:
@@ -52,6 +56,11 @@ func readMasks(s section) (masks []pgformat.Mask) {
 				masks = append(masks, pgformat.Hashed(newHash, parts[3], parts[1] == "hash", ofColumns(columns)))
 			}
 		}
+	}
+	if hidden != nil {
+		c.Columns = append(c.Columns, pgsource.WithMaskedColumns(ofColumns(func(name string) bool {
+			return slices.ContainsFunc(hidden, func(matches func(string) bool) bool { return matches(name) })
+		})))
 	}
 	return masks
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -33,8 +34,10 @@ type Connector struct {
 	// PublicationMode is publication.autocreate.mode.
 	PublicationMode string
 
-	// Columns is nil if it keeps all.
-	Columns func(pgsource.TableName, string) bool
+	// Columns has the options for the file's lists of columns.
+	Columns []pgsource.Option
+	// MaxRecordBytes is the producer's max.request.size, or 0.
+	MaxRecordBytes int
 
 	NoSnapshot, AlwaysSnapshot, Truncates, Placeholders, ViaRoot bool
 	// Avro says that a converter needs the schema registry.
@@ -108,11 +111,11 @@ var noEffect = []string{
 	`max\.(batch|queue)\.size.*|poll\.interval\.ms|query\.fetch\.size|status\.update\.interval\.ms|xmin\.fetch\.interval\.ms`,
 	`snapshot\.(delay\.ms|fetch\.size|max\.threads.*|lock\.timeout\.ms|locking\.mode|isolation\.mode|tables\.order\.by\.row\.count)|streaming\.delay\.ms`,
 	`slot\.(max\.retries|retry\.delay\.ms|failover)|lsn\.flush\.timeout\..*|retriable\.restart\.connector\.wait\.ms|schema\.refresh\.mode`,
-	`event\.(processing|converting)\.failure\.handling\.mode|message\.prefix\.(in|ex)clude\.list`,
+	`event\.(processing|converting)\.failure\.handling\.mode|message\.prefix\.exclude\.list`,
 	`database\.(server\.(name|id)|tcpKeepAlive|query\.timeout\.ms|history.*)|schema\.history\..*|include\.schema\.changes`,
 	`connection\.validation\.timeout\.ms|executor\.shutdown\.timeout\.ms|custom\.(metric\.tags|sanitize\.pattern)|statistics\.metrics\.enabled|topic\.cache\.size`,
 	`memory\.management\..*|openlineage\..*|guardrail\..*|topic\.transaction`,
-	`producer\.override\.(acks|batch\.size|buffer\.memory|linger\.ms|compression\.type|max\.request\.size|retries|enable\.idempotence|.*timeout\.ms|max\.in\.flight.*)`,
+	`producer\.override\.(acks|batch\.size|buffer\.memory|linger\.ms|compression\.type|retries|enable\.idempotence|.*timeout\.ms|max\.in\.flight.*)`,
 }
 
 func (c *Connector) readStream(s section, given Given) {
@@ -135,14 +138,21 @@ func (c *Connector) readStream(s section, given Given) {
 func tableID(t pgsource.TableName) string { return t.Schema + "." + t.Name }
 
 // Admits reports whether the file wants a table. Flags may have taken the place of its include lists.
+// Whatever the lists say, Debezium leaves out PostGIS's table of coordinate systems.
 func (c *Connector) Admits(t pgsource.TableName, schemasGiven, tablesGiven bool) bool {
-	return c.schemas.admit(t.Schema, schemasGiven) && c.tables.admit(tableID(t), tablesGiven)
+	return !strings.EqualFold(t.Name, "spatial_ref_sys") && c.schemas.admit(t.Schema, schemasGiven) && c.tables.admit(tableID(t), tablesGiven)
 }
 
 func (c *Connector) readSelection(s section) {
 	c.schemas, c.tables = s.lists("schema"), s.lists("table")
-	if columns := s.lists("column"); columns.included != nil || columns.excluded != nil {
-		c.Columns = ofColumns(func(name string) bool { return columns.admit(name, false) })
+	switch columns := s.lists("column"); {
+	case columns.included != nil:
+		c.Columns = append(c.Columns, pgsource.WithOnlyColumns(ofColumns(columns.included)))
+	case columns.excluded != nil:
+		c.Columns = append(c.Columns, pgsource.WithColumnFilter(ofColumns(func(name string) bool { return !columns.excluded(name) })))
+	}
+	if s.text("message.prefix.include.list", "") != "" {
+		s.refuse("message.prefix.include.list", "pawl sends no logical messages; remove it if you can do without them")
 	}
 	switch s.choice("snapshot.mode", "initial", "when_needed", "exported", "no_data", "never", "always") {
 	case "always":
@@ -190,5 +200,10 @@ func (c *Connector) readRecords(s section) {
 	if s.isTrue("provide.transaction.metadata") {
 		config.Transactions = s.text("topic.transaction", "transaction")
 	}
-	config.Masks, config.KeyColumns = readMasks(s), readKeyColumns(s)
+	const limit = "producer.override.max.request.size"
+	var err error
+	if c.MaxRecordBytes, err = strconv.Atoi(s.text(limit, "0")); err != nil {
+		s.refuse(limit, "it must be a number")
+	}
+	config.Masks, config.KeyColumns = c.readMasks(s), readKeyColumns(s)
 }

@@ -114,6 +114,7 @@ func TestAllThatCannotBeHonouredIsNamedAtOnce(t *testing.T) {
 		"schema.include.list=(?!a).*", "transforms.a.type=x.InsertField", "transforms.b.replacement=$2", "transforms.b.predicate=none", "transforms.b.other=1",
 		"value.converter=io.confluent.connect.protobuf.ProtobufConverter", "key.converter.replace.null.with.default=true", "skipped.operations=x",
 		"producer.override.partitioner.class=a", "topic.creation.default.partitions=many", "column.mask.hash.MD2.with.salt.SECRET=a",
+		"table.include.list=,", "message.prefix.include.list=a", "producer.override.max.request.size=10MB",
 	}
 	text := least + "transforms=a,b\ntransforms.b.type=org.apache.kafka.connect.transforms.RegexRouter\ntransforms.b.regex=(.*)\n" + strings.Join(refused, "\n")
 	_, err := Read(write(t, text), Given{})
@@ -130,19 +131,27 @@ func TestConvertersAreNotGuessed(t *testing.T) {
 	path := write(t, strings.ReplaceAll(least, "value.converter=", "#"))
 	_, err := Read(path, Given{})
 	assert.ErrorContains(t, err, "value.converter: it is not in this file")
+	assert.NotContains(t, err.Error(), "give --format", "which would change the keys")
+	_, err = Read(write(t, strings.NewReplacer("key.converter=", "#", "value.converter=", "#").Replace(least)), Given{})
+	assert.ErrorContains(t, err, "give --format")
 	c, err := Read(path, Given{Format: "debezium-schema", Prefix: "flag"})
 	require.NoError(t, err)
 	lines, _ := records(t, c, pgsource.OpInsert)
 	assert.Regexp(t, `^flag.public.t {"schema":`, lines[0])
+	assert.Regexp(t, `^\[--format takes the place of key.converter[^.]*\.\]$`, c.Differences)
+}
+
+func TestPostGISsTableIsLeftOut(t *testing.T) {
+	assert.False(t, read(t, "table.include.list=.*").Admits(pgsource.TableName{Schema: "public", Name: "spatial_ref_sys"}, false, false))
 }
 
 func TestJavasPatterns(t *testing.T) {
-	for _, java := range []string{`[a-z&&[^b]]`, `[[:alpha:]]`, `a*+`, `(a)\1`, `\p{Alpha}`, `(?U)a`, `(?x)a b`, `(?<=a)b`, `\bid`, `a{1`, `[]a]`, `[é]`, `\012`, `a\`, `(a`} {
+	for _, java := range []string{`[a-z&&[^b]]`, `[[:alpha:]]`, `a*+`, `(a)\1`, `\p{Alpha}`, `(?U)a`, `(?x)a b`, `(?<=a)b`, `\bid`, `a{1`, `a{01}`, `[]a]`, `[é]`, `\012`, `a\`, `(a`} {
 		_, err := translate(java, true)
 		assert.Error(t, err, java)
 	}
 	for java, names := range map[string][2]string{
-		`a|ab`: {"AB", "abc"}, `\Qa.b\E\d{1,2}`: {"a.b12", "axb1"}, `größe`: {"GRöße", "GRÖße"}, `[^\s.]+\s`: {"a\v", "a.b "}, `(?<n>a)(?-i:b)`: {"Ab", "AB"},
+		`a|ab`: {"AB", "abc"}, `\Qa.b\E\d{1,2}`: {"a.b12", "axb1"}, `größe`: {"GRöße", "GRÖße"}, `[^\s.]+\s`: {"a\v", "a.b "}, `[\s-_]`: {"-", "A"}, `(?<n>a)(?-i:b)`: {"Ab", "AB"},
 	} {
 		s := newFile(nil)
 		matches := s.matcher("key", true, java)

@@ -30,9 +30,16 @@ func (c *Connector) readConverter(file section, part string, given Given) func()
 	switch {
 	case given.Format == "avro" && file.text(key, avroConverter) == avroConverter && given.Registry.Properties == "":
 	case given.Format != "":
+		if named := file.text(key, ""); named != "" && (given.Format != "avro" || named != avroConverter) {
+			c.Differences = append(c.Differences, "--format takes the place of "+key+", so each "+part+" may get other bytes than Debezium gave it.")
+		}
 		if file.ignore(part + `\.converter(\..*)?`); given.Format != "avro" {
 			return always(pgformat.JSON(given.Format == "debezium-schema"))
 		}
+	case file.text(key, "") == "" && file.text("key.converter", "")+file.text("value.converter", "") != "":
+		s.ignore(".*")
+		file.refuse(key, "it is not in this file, so the worker's applies; copy it from there with its settings, since --format would also replace the other converter")
+		return nil
 	case file.text(key, "") == "":
 		s.ignore(".*")
 		file.refuse(key, "it is not in this file, so the worker's applies; add it, or give --format: "+

@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	repetition = regexp.MustCompile(`^\{\d+(,\d*)?\}`)
+	repetition = regexp.MustCompile(`^\{(0|[1-9]\d*)(,(0|[1-9]\d*)?)?\}`) // Go takes {01} for text
 	// sameGroups are the groups and flags that Java and Go agree on.
 	sameGroups = regexp.MustCompile(`^\(\?(:|<[A-Za-z][A-Za-z0-9]*>|s?i?s?(-s?i?s?)?[:)])`)
 	sameEscape = regexp.MustCompile(`^\\([dDwWtnrfAz]|x[0-9A-Fa-f]{2}|[[:punct:] ])`)
@@ -22,7 +22,7 @@ var (
 // known to mean the same. With fold, it ignores the case of ASCII letters, and as in Java of no others.
 func translate(java string, fold bool) (string, error) {
 	var out strings.Builder
-	inClass, folding := false, fold || strings.Contains(java, "(?i")
+	inClass, folding := false, fold || strings.Contains(java, "(?i") || strings.Contains(java, "(?si")
 	for rest := java; rest != ""; {
 		r := []rune(rest)[0]
 		token, text := string(r), ""
@@ -32,7 +32,7 @@ func translate(java string, fold bool) (string, error) {
 			rest = regexp.QuoteMeta(literal) + after
 			continue
 		case strings.HasPrefix(rest, `\s`):
-			token, text = `\s`, map[bool]string{true: `\s\x0B`, false: `[\s\x0B]`}[inClass]
+			token, text = `\s`, map[bool]string{true: `\x0B\s`, false: `[\s\x0B]`}[inClass] // in this order, since a hyphen may follow
 		case strings.HasPrefix(rest, `\S`) && !inClass:
 			token, text = `\S`, `[^\s\x0B]`
 		case r == '\\':
@@ -95,8 +95,8 @@ func (s section) patterns(key string) func(string) bool {
 	if len(patterns) > 0 {
 		return s.matcher(key, true, patterns...)
 	}
-	if variable.MatchString(s.values[s.prefix+key]) {
-		s.refuse(key, "its variable is empty, which would turn it off")
+	if strings.TrimSpace(s.values[s.prefix+key]) != "" {
+		s.refuse(key, "it has only commas or empty variables; give it a pattern, or remove it")
 	}
 	return nil
 }

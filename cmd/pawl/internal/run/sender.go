@@ -69,6 +69,11 @@ func (f *SenderFlags) Register(cmd *cobra.Command) {
 	flags.BoolVar(&f.durableOnly, "durable-topics-only", false, "stop, instead of warning, at a topic whose acknowledgements one broker's loss can undo")
 }
 
+// AllowRecordsOf raises the limit on a record's size, as far as it can go.
+func (f *SenderFlags) AllowRecordsOf(bytes int) {
+	f.MaxRecordBytes = max(f.MaxRecordBytes, min(bytes, mostRecordLimit))
+}
+
 // Check refuses bad values.
 func (f *SenderFlags) Check() error {
 	switch _, knownCodec := connect.Codecs[f.compression]; {
