@@ -116,8 +116,11 @@ func (c *Core) throttle(b *broker, response Response, now Time) {
 func (c *Core) answer(b *Batch, result Result, now Time, events []Event) []Event {
 	p, code := b.partition, result.Code
 	event := Event{Topic: p.topic, Partition: p.number, Code: code, Offset: result.Offset}
+	if code == CodeCorrupt {
+		b.corrupt++
+	}
 	// Brokers before Kafka 2.4 call a record without a key corrupt, if its topic is compacted.
-	keyless := code == CodeCorrupt && p.tries+1 >= corruptTries && b.hasKeyless()
+	keyless := code == CodeCorrupt && b.corrupt >= corruptTries && b.hasKeyless()
 	if !result.Answered || slices.Contains(retriable, code) && !keyless {
 		b.mayHaveLanded, b.unanswered = b.mayHaveLanded || code != CodeCorrupt, b.unanswered || !result.Answered
 		p.tries++
@@ -185,13 +188,12 @@ func (c *Core) acknowledged(b *Batch, event Event, events []Event) []Event {
 	return events
 }
 
-// refused narrows a refusal down: to one flow and, if it is for a record's fault, by halves to that record.
+// refused narrows a refusal down by halves: to one flow and, if it is for a record's fault, to that record.
 func (c *Core) refused(b *Batch, event Event, events []Event) []Event {
 	p, s := b.partition, b.segments[0]
 	p.giveUp()
-	for _, part := range b.segments {
-		part.alone = true
-	}
+	last := len(b.segments) - 1
+	b.segments[last/2].ends, b.segments[last].ends = true, true
 	switch {
 	case s.done:
 	case event.Kind == Failed && !slices.ContainsFunc(b.segments, func(other *Segment) bool { return other.Flow != s.Flow }),
@@ -205,6 +207,7 @@ func (c *Core) refused(b *Batch, event Event, events []Event) []Event {
 	case len(b.segments) == 1:
 		c.split(p, 0, s.Data.Count/2)
 	}
+	c.flushed = c.segments // the halves do not linger again
 	return events
 }
 

@@ -82,6 +82,6 @@ func (c *Core) fenced(b *Batch, code int16) {
 		if p.open[s.Flow] == s {
 			p.close(s.Flow)
 		}
-		s.alone, p.fence.refused = true, s
+		s.ends, p.fence.refused, c.flushed = true, s, c.segments
 	}
 }

@@ -43,6 +43,7 @@ type Batch struct {
 	underWay bool
 	// mayHaveLanded says that an earlier try failed, and unanswered that one of those may yet land.
 	mayHaveLanded, unanswered bool
+	corrupt                   int // how often it was called that
 }
 
 func (b *Batch) carries(f *Flow) bool {
@@ -92,7 +93,7 @@ func (c *Core) dueAt(p *partition) Time {
 	if p.batch != nil || p.tries > 0 {
 		return p.retryAt
 	}
-	if first := p.queue[0]; first.ordinal > c.flushed && !first.alone && !c.worthSending(p.broker) {
+	if first := p.queue[0]; first.ordinal > c.flushed && !c.worthSending(p.broker) {
 		return first.Since + max(c.cfg.Linger, c.cfg.MinLinger)
 	}
 	return 0
@@ -204,7 +205,7 @@ func (c *Core) fill(b *Batch, first int) bool {
 	kept := p.queue[:first]
 	for i, s := range p.queue[first:] {
 		size, count = size+s.size+s.Data.Count*batch.MaxFraming/2, count+s.Data.Count // its deltas grow
-		full := i > 0 && (size > limit || s.alone || b.segments[0].alone || p.fence.due(s.Flow) != nil ||
+		full := i > 0 && (size > limit || b.segments[len(b.segments)-1].ends || p.fence.due(s.Flow) != nil ||
 			c.cfg.RequestRecords > 0 && count > c.cfg.RequestRecords)
 		if full {
 			kept = append(kept, p.queue[first+i:]...)

@@ -32,7 +32,7 @@ type Segment struct {
 	limit     int  // on the size of Data
 	size      int  // as it is counted
 	spare     int  // its part of the core's
-	alone     bool // it is from a refused batch, and joins no other
+	ends      bool // a refused batch was cut behind it, so no later one joins it
 	done      bool // it has had its event, or was dropped
 }
 
@@ -177,7 +177,7 @@ func (c *Core) split(p *partition, i, keep int) {
 		p.close(s.Flow)
 	}
 	rest := c.newSegment(s.Flow, s.Style)
-	rest.partition, rest.alone = p, s.alone
+	rest.partition, rest.ends, s.ends = p, s.ends, true
 	s.Flow.Ledger.Split(&s.Entry, &rest.Entry, keep)
 	s.Numbers, rest.Numbers = cut(s.Numbers, keep)
 	s.Notes, rest.Notes = cut(s.Notes, keep)
