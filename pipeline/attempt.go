@@ -148,7 +148,7 @@ func (a *attempt) closeSender() lifecycle.Event {
 	sender := a.link.sender()
 	err := sender.Close(a.drainCtx)
 	st := sender.Stats()
-	closed := lifecycle.SenderClosed{Unconfirmed: st.Accepted - st.Acknowledged}
+	closed := lifecycle.SenderClosed{Unconfirmed: st.Accepted - st.Acknowledged - st.SetAside}
 	if err == nil || closed.Unconfirmed == 0 || a.link.searching.Load() { // a search reports its own failures
 		return closed
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -41,7 +42,7 @@ type BadRecord struct {
 // A sender from Dial finds the record by splitting the batch that a broker has refused. A wrapped
 // producer fails whole batches, so there fn gets only the records that Send itself refuses.
 func WithBadRecordHandler(fn func(BadRecord) error) Option {
-	return func(s *settings) { s.onBadRecord = fn }
+	return func(s *settings) { s.onBadRecord, s.handling = fn, new(sync.Mutex) }
 }
 
 // reject returns what Send is to return for r, which it has not accepted because of err.
@@ -64,8 +65,8 @@ func (s *NonTransactionalSender) reject(r Record, at Locator, err *pawl.Error) e
 
 // setAside returns the failure to latch, unless the handler has taken the record.
 func (s *NonTransactionalSender) setAside(bad BadRecord) *pawl.Error {
-	s.handling.Lock()
-	defer s.handling.Unlock()
+	s.settings.handling.Lock()
+	defer s.settings.handling.Unlock()
 	err := usercode.Func{Name: "the handler of bad records", FatalAs: "callback_panicked"}.Call(func() error { return s.settings.onBadRecord(bad) })
 	if err == nil {
 		return nil

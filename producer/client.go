@@ -270,11 +270,6 @@ func (c *client) produce(r *core.Request) {
 	if trouble != nil {
 		trouble = c.trouble(trouble)
 	}
-	type loss struct {
-		sender *NonTransactionalSender
-		event  core.Event
-	}
-	var losses []loss
 	c.mu.Lock()
 	delete(c.underWay, r)
 	c.readClock()
@@ -289,7 +284,8 @@ func (c *client) produce(r *core.Request) {
 		case core.Retrying:
 			c.retrying(e, trouble)
 		case core.Refused, core.Failed:
-			losses = append(losses, loss{c.flows[segment.Flow], e})
+			s := c.flows[segment.Flow]
+			c.running.Go(func() { s.lose(e) }) // one sender's handler must not hold up another's
 		}
 	}
 	c.pump()
@@ -302,9 +298,6 @@ func (c *client) produce(r *core.Request) {
 	if warn {
 		c.settings.logger.Warn("slowing down to the client quota", "cause", ErrThrottled.Error(), "pause", response.Throttle,
 			"advice", "nothing is lost; to send faster, raise the quota of this user or client ID")
-	}
-	for _, l := range losses {
-		l.sender.lose(l.event)
 	}
 }
 

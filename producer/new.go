@@ -77,7 +77,8 @@ var ErrNotShareable = errors.New("only a sender from Dial can share its connecti
 // own, so a refused record or a stalled topic fails only the sender that it belongs to. The connections
 // stay open until each of their senders has been closed or has latched.
 //
-// The new sender has the options of s, and then opts. Those that concern the connections have no effect.
+// The new sender has the options of s, and then opts. It refuses [WithoutIdempotence], [WithMinLinger] and
+// [WithWeakTopicHandler], which belong to the connections.
 func (s *NonTransactionalSender) Share(opts ...Option) (*NonTransactionalSender, error) {
 	if s.client == nil {
 		return nil, failure("", -1, fault.Fatal("invalid_option", ErrNotShareable))
@@ -86,9 +87,14 @@ func (s *NonTransactionalSender) Share(opts ...Option) (*NonTransactionalSender,
 	if s.settings == s.client.settings {
 		inherited.guard = nil // the connections ask it
 	}
+	inherited.noIdempotence, inherited.minLinger, inherited.onWeakTopic = false, 0, nil
 	settings, err := inherited.with(opts)
 	if err != nil {
 		return nil, err
+	}
+	if settings.noIdempotence || settings.minLinger != 0 || settings.onWeakTopic != nil {
+		return nil, failure("", -1, fault.Fatal("invalid_option", errors.New(
+			"WithoutIdempotence, WithMinLinger and WithWeakTopicHandler belong to the connections: pass them to Dial, and not to Share")))
 	}
 	return s.client.newSender(settings)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/pawl/pawl/classify"
@@ -29,6 +30,7 @@ type settings struct {
 	onResult     func(Result)
 	observers    []func(Result)
 	onBadRecord  func(BadRecord) error
+	handling     *sync.Mutex // serialises onBadRecord, also among the senders that inherit it
 	onWeakTopic  func(WeakTopic)
 	guard        func() error
 	traceHeaders func(context.Context) []Header

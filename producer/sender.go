@@ -33,7 +33,6 @@ type NonTransactionalSender struct {
 
 	routes    sync.Map // of the topics that it has been given, by name
 	lastRoute atomic.Pointer[route]
-	handling  sync.Mutex // serialises the handler of bad records
 
 	// The rest is under mu.
 	ledger   *ledger.Ledger

@@ -13,6 +13,7 @@ type Stats struct {
 	Acknowledged uint64
 	Failed       uint64 // refused, or given up by the client
 	Aborted      uint64 // cut off by the latch or by Close
+	SetAside     uint64 // those of Failed that a WithBadRecordHandler took
 
 	PendingRecords int
 	PendingBytes   int // as charged against WithMaxBufferedBytes
@@ -64,6 +65,7 @@ const throttleLingers = 11 * time.Second
 // stats needs mu.
 func (s *NonTransactionalSender) stats(now time.Duration) Stats {
 	st := Stats{Accepted: s.ledger.Accepted(), Acknowledged: s.tally.acknowledged, Failed: s.tally.failed, Aborted: s.tally.aborted}
+	st.SetAside = s.tally.setAside
 	st.PendingRecords, st.PendingBytes = s.ledger.Pending()
 	oldest := s.ledger.Oldest()
 	if oldest != nil {

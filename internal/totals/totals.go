@@ -12,6 +12,7 @@ func AddStats(to *producer.Stats, more producer.Stats) {
 	to.Acknowledged += more.Acknowledged
 	to.Failed += more.Failed
 	to.Aborted += more.Aborted
+	to.SetAside += more.SetAside
 	to.ThrottledTime += more.ThrottledTime
 }
 

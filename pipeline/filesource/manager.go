@@ -283,6 +283,7 @@ func (m *manager) count(st pipeline.Status) {
 	sum.Sender.Acknowledged += st.Sender.Acknowledged
 	sum.Sender.Failed += st.Sender.Failed
 	sum.Sender.Aborted += st.Sender.Aborted
+	sum.Sender.SetAside += st.Sender.SetAside
 	sum.DeadLetters += st.DeadLetters
 	sum.Restarts += st.Restarts
 	sum.Source.Losses += st.Source.Losses

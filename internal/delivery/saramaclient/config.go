@@ -14,6 +14,9 @@ import (
 
 const defaultNetTimeout = 30 * time.Second // sarama's
 
+// requestOverhead is more than a request adds to its one record.
+const requestOverhead = 1024
+
 // Refusal is the error for a config that a sender cannot work with.
 func Refusal(format string, args ...any) error {
 	return sarama.ConfigurationError(fmt.Sprintf(format, args...))
@@ -57,14 +60,18 @@ func adjust(theirs *sarama.Config, env transport.Env) (*sarama.Config, error) {
 }
 
 func limits(cfg *sarama.Config, env transport.Env) transport.Limits {
-	p := &cfg.Producer
-	return transport.Limits{
+	p, request := &cfg.Producer, int(sarama.MaxRequestSize)-requestOverhead
+	l := transport.Limits{
 		RecordBytes: p.MaxMessageBytes, LimitName: "Producer.MaxMessageBytes", BatchBytes: func(string) int { return p.MaxMessageBytes },
 		Batching: core.Config{
-			RequestBytes: min(transport.SafeRequestBytes, int(sarama.MaxRequestSize)-1024), RequestRecords: p.Flush.MaxMessages,
+			RequestBytes: min(transport.SafeRequestBytes, request), RequestRecords: p.Flush.MaxMessages,
 			Linger: cmp.Or(p.Flush.Frequency, env.DefaultLinger()), LingerBytes: p.Flush.Bytes, LingerRecords: p.Flush.Messages,
 		},
 		Compresses: p.Compression != sarama.CompressionNone, CreateTopics: cfg.Metadata.AllowAutoTopicCreation,
 		MetadataAge: cfg.Metadata.RefreshFrequency,
 	}
+	if request < l.RecordBytes {
+		l.RecordBytes, l.LimitName = request, "sarama.MaxRequestSize"
+	}
+	return l
 }

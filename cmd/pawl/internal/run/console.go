@@ -146,7 +146,7 @@ func (r *Run) summarize(status pipeline.Status, topic string, elapsed time.Durat
 	parts = append(parts, fmt.Sprintf("%s acknowledged by topic %s in %v", CountOf(sent.Acknowledged, "record"), topic, elapsed.Round(time.Millisecond)))
 	// A stream that has recovered has sent its unconfirmed records again.
 	recovered := status.State == pipeline.StateFinished || status.State == pipeline.StateStopped && !status.Failing
-	if n := sent.Accepted - sent.Acknowledged; n > 0 && !recovered {
+	if n := sent.Accepted - sent.Acknowledged - sent.SetAside; n > 0 && !recovered {
 		parts = append(parts, fmt.Sprintf("%d unconfirmed", n))
 	}
 	if n := len(status.Source.OutOfSync); n > 0 {
