@@ -52,6 +52,16 @@ var _ = add([]mutant{
 		"./e2e/sender", "FirstFailureLatches/franz",
 	},
 	{
+		"on sarama, a partition that a response lacks is acknowledged", "internal/delivery/saramaclient/produce.go",
+		"\t\tif block := ", "\t\tresults[i].Answered = true\n\t\tif block := ",
+		"./e2e/sender", "ResponseLacks",
+	},
+	{
+		"on franz-go, a partition that a response lacks is acknowledged", "producer/franz/client.go",
+		"results := make([]core.Result, len(r.Batches))", "results := slices.Repeat([]core.Result{{Answered: true}}, len(r.Batches))",
+		"./e2e/sender", "ResponseLacks",
+	},
+	{
 		"franz-go may run with acks=1", "producer/franz/options.go",
 		"kgo.RequiredAcks(kgo.AllISRAcks()),", "",
 		"./e2e/sender", "WeakSettings/franz",
