@@ -283,6 +283,7 @@ func (l *layout) describeRoute() {
 	limit(read.dropped || l.record(pgsource.OpInsert).dropped || l.record(pgsource.OpUpdate).dropped, "some of its changes are not sent")
 	limit(!subset(key, l.table.Key) || !subset(l.table.Key, key), "its records' key is not the table's own")
 	limit(!read.envelope && (read.value == nil || !read.value.ofRow || read.value.side != after), "its records' value is not the row")
+	limit(read.value != nil && read.value.column != nil && read.value.optional, "its records' value is a column whose null looks like a delete")
 	limit(c.Value.form == formText && read.value != nil && read.value.kind == "struct", "the string converter's values cannot be read back")
 	if read.topicFrom == nil {
 		l.route.Topic = read.topic

@@ -99,6 +99,7 @@ func TestAChainThatRepairCannotFollowSaysSo(t *testing.T) {
 		"chooses its topic":    steps(Flatten{TopicFrom: "s"}.Step()),
 		"not the table's own":  {KeyColumns: keyOn(2)},
 		"value is not the row": steps(ExtractValueField("source")),
+		"looks like a delete":  steps(ExtractValueField("after", "s")),
 		"may share":            steps(RouteTopic(rename(`.*`, "all"))),
 		"may share its topic":  steps(LogicalRouter{Topic: rename(`.*`, "t")}.Step()),
 		"cannot be read back":  {Value: String(), Types: Types{Decimals: DecimalsDouble}},

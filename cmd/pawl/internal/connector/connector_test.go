@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -141,8 +142,40 @@ func TestConvertersAreNotGuessed(t *testing.T) {
 	assert.Regexp(t, `^\[--format takes the place of key.converter[^.]*\.\]$`, c.Differences)
 }
 
-func TestPostGISsTableIsLeftOut(t *testing.T) {
-	assert.False(t, read(t, "table.include.list=.*").Admits(pgsource.TableName{Schema: "public", Name: "spatial_ref_sys"}, false, false))
+func TestWhichTablesAFileAdmits(t *testing.T) {
+	for line, want := range map[string]string{
+		"table.include.list=.*": "a.t a.u b.t", "table.exclude.list=.*t": "a.u", "schema.include.list=b": "b.t", "schema.exclude.list=b": "a.t a.u",
+	} {
+		c := read(t, line)
+		admitted := slices.DeleteFunc([]string{"a.t", "a.u", "b.t", "a.spatial_ref_sys"}, func(id string) bool {
+			schema, name, _ := strings.Cut(id, ".")
+			return !c.Admits(pgsource.TableName{Schema: schema, Name: name}, false, false)
+		})
+		assert.Equal(t, want, strings.Join(admitted, " "), line)
+	}
+}
+
+func TestHashesKeysAndPredicates(t *testing.T) {
+	const routed = "transforms=r transforms.r.type=" + connectTransforms + "RegexRouter transforms.r.regex=.* transforms.r.replacement=routed " +
+		"transforms.r.predicate=q predicates=q predicates.q.type=" + connectTransforms + "predicates.TopicNameMatches predicates.q.pattern=p.*"
+	for settings, want := range map[string]string{
+		"column.mask.hash.MD5.with.salt.x=public.t.s":    `"s":"2882bd02f7c63f33be58ec74aad64d89"`,
+		"column.mask.hash.v2.MD5.with.salt.x=public.t.s": `"s":"53e59fface936ea788f7cf51e7b25531"`,
+		"message.key.columns=public.t:s,id":              `p.public.t {"s":"a","id":1} `,
+		routed:                                           `routed {"id":1} `,
+		routed + " transforms.r.negate=true":             `p.public.t {"id":1} `,
+	} {
+		f, err := pgformat.New(read(t, strings.Fields(settings)...).Config())
+		require.NoError(t, err)
+		c, got := change(pgsource.OpInsert), ""
+		c.Table.Columns, c.Table.FullIdentity = append(c.Table.Columns, pgsource.Column{Name: "s", Type: pgsource.Type{Name: "text"}}), true
+		c.After = append(c.After, pgsource.Value{Kind: pgsource.Present, Text: []byte("a")})
+		require.NoError(t, f.Encode(t.Context(), c, func(r producer.Record) error {
+			got = fmt.Sprintf("%s %s %s", r.Topic, r.Key, r.Value)
+			return nil
+		}))
+		assert.Contains(t, got, want, settings)
+	}
 }
 
 func TestJavasPatterns(t *testing.T) {
