@@ -16,7 +16,7 @@ import (
 )
 
 func TestPartitionThatAResponseLacksIsSentAgain(t *testing.T) {
-	eachEngine(t, func(t *testing.T, f *fixture) {
+	eachEngine(t, func(_ *testing.T, f *fixture) {
 		f.answer(func(p *kmsg.ProduceResponseTopicPartition) { p.Partition++ })
 		f.deliver(f.dial(client{}), single, 0, 10)
 		f.requireOnceInOrder(single, 10)
