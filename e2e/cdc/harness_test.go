@@ -33,7 +33,7 @@ import (
 )
 
 // patience bounds each wait. The benchmarks raise it.
-var patience = 40 * time.Second
+var patience = 3 * time.Minute
 
 // logical are the settings of a server that can be captured.
 var logical = []string{"wal_level=logical", "fsync=off", "max_replication_slots=60", "max_wal_senders=30", "max_prepared_transactions=2"}

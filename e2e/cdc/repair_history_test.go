@@ -121,7 +121,7 @@ func TestASnapshotIsNotBegunAgainForAPartitionThatComesOrIsTruncated(t *testing.
 	s.look()
 	noticed.Store(true)
 	s.settle().requireInSync("t", "t")
-	assert.Equal(t, 1920+9+1, len(s.topic("p.public.t")))
+	assert.Len(t, s.topic("p.public.t"), 1920+9+1)
 }
 
 func TestARepairDeletesNoRowThatIsABadRecord(t *testing.T) {

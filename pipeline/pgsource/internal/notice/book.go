@@ -204,6 +204,7 @@ func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
 		r.Mends = old.Mends // its rows may have been sent already
 	}
 	r.Merge(need)
+	r.Why = cmp.Or(need.Why, r.Why)
 	if r.readsAll() && n.Fault != (Fault{}) {
 		r.Sweep, r.Mends = !m.Events, true
 		r.Whole = r.Whole || n.Fault.Code == TopicExpired || n.Fault.Code == LSNWentBack // so that it is found again if it lasts
