@@ -21,7 +21,8 @@ test-newest:
 	scripts/test-newest-clients.sh
 
 e2e:
-	go test -race -tags e2e -count=1 -p 1 -timeout 20m ./internal/testsupport/pgtest ./e2e/postgres ./examples/outbox ./examples/manual ./e2e/kafka ./e2e/connect ./e2e/compat ./e2e/cdc ./e2e/monitoring
+	go test -race -tags e2e -count=1 -skip EachTopicEndsUp -p 1 -timeout 20m ./internal/testsupport/pgtest ./e2e/postgres ./examples/outbox ./examples/manual ./e2e/kafka ./e2e/connect ./e2e/compat ./e2e/cdc ./e2e/monitoring
+	go test -tags e2e -count=1 -parallel 3 -run EachTopicEndsUp ./e2e/cdc # pawl runs as a process, so -race would only slow the test
 
 # For instance: make chaos CHAOS='-seed 7 -pipeline relay'
 chaos:

@@ -187,7 +187,7 @@ func (rp *replayer) read(topic string) *replayed {
 		require.NoError(rp.t, fetches.Err())
 		for _, record := range fetches.Records() {
 			v, err := readVersion(rp.format, record)
-			require.NoError(rp.t, err, "%s: …%s", topic, abridge(string(record.Value[max(0, len(record.Value)-5000):])))
+			require.NoError(rp.t, err, "%s, %d/%d: %s", topic, record.Partition, record.Offset, record.Value)
 			require.NotContains(rp.t, string(record.Value), secretMark, topic)
 			if record.Key != nil {
 				r.keys[string(record.Key)] = append(r.keys[string(record.Key)], v)
