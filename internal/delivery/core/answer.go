@@ -17,6 +17,7 @@ const (
 	CodeNoLeader         = 5
 	CodeTooLarge         = 10
 	CodeListTooLarge     = 18
+	codeUnknown          = -1
 	codeInvalidTimestamp = 32
 	codeInvalidEpoch     = 47
 	codeUnknownProducer  = 59
@@ -29,6 +30,9 @@ var retriable = []int16{CodeCorrupt, CodeUnknownTopic, CodeNoLeader, 6, 7, 8, 9,
 
 // corruptTries is how often a batch is called corrupt before the network is ruled out as the cause.
 const corruptTries = 3
+
+// unknownFenceTries is how often a fence is sent again after an unknown error, before the record goes without it.
+const unknownFenceTries = 5
 
 // ErrFenced is the failure of a core whose producer id another writer has fenced.
 var ErrFenced = fault.Unavailable("producer_fenced", errors.New("a later writer has fenced this sender's producer id"))
@@ -121,7 +125,9 @@ func (c *Core) answer(b *Batch, result Result, now Time, events []Event) []Event
 	}
 	// Brokers before Kafka 2.4 call a record without a key corrupt, if its topic is compacted.
 	keyless := code == CodeCorrupt && b.corrupt >= corruptTries && b.hasKeyless()
-	if !result.Answered || slices.Contains(retriable, code) && !keyless {
+	// Nor is an unknown error a definite answer to a fence, unless the broker keeps giving it.
+	unsure := b.fence && code == codeUnknown && p.tries < unknownFenceTries
+	if !result.Answered || slices.Contains(retriable, code) && !keyless || unsure {
 		b.mayHaveLanded, b.unanswered = b.mayHaveLanded || code != CodeCorrupt, b.unanswered || !result.Answered
 		p.tries++
 		p.retryAt, p.topic.Stale = now+kafkaconn.Backoff(p.tries), true

@@ -1,0 +1,26 @@
+package core
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pawl/pawl/internal/delivery/ledger"
+)
+
+func TestAFenceIsSentAgainAfterAnUnknownErrorButNotForEver(t *testing.T) {
+	const old = 7
+	c, f := newOnePartition(), NewFlow(new(ledger.Ledger))
+	c.Fence(f, old, 1)
+	c.add(f, "v")
+	var ids []int64
+	for now := time.Hour; len(ids) < unknownFenceTries+2; now += time.Minute {
+		r := c.Next(now)
+		require.NotNil(t, r)
+		ids = append(ids, r.Batches[0].Producer.ID)
+		c.Answer(r, Response{Results: []Result{{Answered: true, Code: codeUnknown}}}, now, nil)
+	}
+	assert.Equal(t, []int64{old, old, old, old, old, old, 0}, ids)
+}
