@@ -12,7 +12,7 @@ import (
 
 func TestAFenceIsSentAgainAfterAnUnknownErrorButNotForEver(t *testing.T) {
 	const old = 7
-	c, f := newOnePartition(), NewFlow(new(ledger.Ledger))
+	c, f := newOnePartition(), NewFlow(ledger.New())
 	c.Fence(f, old, 1)
 	c.add(f, "v")
 	var ids []int64
