@@ -97,6 +97,7 @@ func (s *NonTransactionalSender) Fence(producerID int64, round int) {
 	defer s.mu.Unlock()
 	if s.flow != nil {
 		s.client.core.Fence(s.flow, producerID, round)
+		s.client.pump() // which fails a sender that is told to fence its own id
 	}
 }
 

@@ -28,7 +28,11 @@ type fenceState struct {
 // Fence keeps an earlier writer's requests from landing behind any later record of f. round counts the
 // writers that have set out to fence it, since each must also fence the copies of those before.
 func (c *Core) Fence(f *Flow, id int64, round int) {
-	if c.cfg.Producer.ID < 0 || id < 0 || id == c.cfg.Producer.ID {
+	if c.cfg.Producer.ID < 0 || id < 0 {
+		return
+	}
+	if id == c.cfg.Producer.ID { // another writer's copy may be in the network under it, and it cannot fence that
+		c.err = ErrFenced
 		return
 	}
 	fence := batch.Producer{ID: id, Epoch: int16(min(lastOwnEpoch+max(round, 1), math.MaxInt16))} //nolint:gosec // bounded

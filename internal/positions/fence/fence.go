@@ -61,6 +61,9 @@ func (s *Senders) Ended(inDoubt bool) {
 }
 
 // Open returns the log to store before the present sender writes. That sender then fences its other Writers.
+//
+// A shared sender can come back with an id that another has set out to fence. Its entry then stays, so
+// it is told to fence itself, fails, and gives way to a sender with a new id.
 func (l Log) Open(s Senders, now time.Time) (Log, error) {
 	if s.cluster != "" && l.Cluster != "" && s.cluster != l.Cluster {
 		if !l.Reset {
@@ -76,14 +79,20 @@ func (l Log) Open(s Senders, now time.Time) (Log, error) {
 	}
 	var writers []Writer
 	for _, w := range l.Close(s, false).Writers {
+		if w.ProducerID == s.last && w.Round == 0 {
+			continue
+		}
 		if w.Round++; w.Round == 1 {
 			w.Since = now.Unix()
 		}
-		if w.ProducerID != s.last && now.Sub(time.Unix(w.Since, 0)) < horizon {
+		if now.Sub(time.Unix(w.Since, 0)) < horizon {
 			writers = append(writers, w)
 		}
 	}
-	l.Writers = slices.Concat(writers[max(len(writers)-MaxWriters, 0):], []Writer{{ProducerID: s.last}})
+	l.Writers = slices.Clone(writers[max(len(writers)-MaxWriters, 0):])
+	if !slices.ContainsFunc(l.Writers, func(w Writer) bool { return w.ProducerID == s.last }) {
+		l.Writers = append(l.Writers, Writer{ProducerID: s.last})
+	}
 	return l, nil
 }
 

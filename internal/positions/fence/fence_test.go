@@ -84,3 +84,13 @@ func TestASenderThatEndedCleanlyStaysOnceAnotherHasSetOutToFenceIt(t *testing.T)
 	require.NoError(t, err)
 	assert.Equal(t, []Writer{{1, 2, start.Unix()}, {2, 1, start.Unix()}, {ProducerID: 3}}, l.Writers)
 }
+
+func TestASenderThatComesBackWithAnIDThatIsBeingFencedIsToldSo(t *testing.T) {
+	var l Log
+	open(t, &l, 1, 0)
+	_, fenced := open(t, &l, 1, 0)
+	assert.Empty(t, fenced)
+	open(t, &l, 2, 0)
+	_, fenced = open(t, &l, 1, 0)
+	assert.Equal(t, map[int64]int{1: 2, 2: 1}, fenced)
+}
