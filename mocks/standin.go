@@ -1,6 +1,7 @@
 package mocks
 
 import (
+	"context"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -24,11 +25,12 @@ type standIn struct {
 
 // AwaitLateAnswers is called by the sender once it has stopped.
 func (s standIn) AwaitLateAnswers(allAnswered <-chan struct{}) {
-	deadline := time.NewTimer(s.patience)
-	defer deadline.Stop()
+	// With a timer's channel that is already due, Go 1.26's race detector can crash inside synctest.
+	deadline, cancel := context.WithTimeout(context.Background(), s.patience)
+	defer cancel()
 	select {
 	case <-allAnswered:
-	case <-deadline.C:
+	case <-deadline.Done():
 	case <-s.over:
 	}
 }

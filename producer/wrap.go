@@ -301,15 +301,15 @@ func (w *wrapped) closedEarly() {
 
 // stop closes the producer, and aborts the records on which it does not report in time.
 func (w *wrapped) stop() {
-	late := time.NewTimer(lateResults)
-	defer late.Stop()
+	late, cancel := context.WithTimeout(context.Background(), lateResults)
+	defer cancel()
 	if w.standIn != nil {
 		w.standIn.AwaitLateAnswers(w.sender.swept)
 	}
 	w.cut()
 	select {
 	case <-w.drained:
-	case <-late.C:
+	case <-late.Done():
 	}
 	w.sender.mu.Lock()
 	left := slices.SortedFunc(maps.Values(w.pending), func(a, b *message) int { return cmp.Compare(a.number, b.number) })
