@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -124,6 +126,13 @@ func newShell(t *testing.T, bin, page string) *shell {
 	if strings.Contains(page, "$DATABASE_URL") {
 		url, _ := newShop(t)
 		s.env = append(s.env, "DATABASE_URL="+url)
+		config, err := pgx.ParseConfig(url)
+		require.NoError(t, err)
+		s.write("shop.json", fmt.Sprintf(`{"connector.class": "io.debezium.connector.postgresql.PostgresConnector", "plugin.name": "pgoutput",
+			"database.hostname": %q, "database.port": "%d", "database.user": %q, "database.password": %q, "database.dbname": %q,
+			"topic.prefix": "shop", "table.include.list": "public.orders",
+			"key.converter": "org.apache.kafka.connect.json.JsonConverter", "value.converter": "org.apache.kafka.connect.json.JsonConverter"}`,
+			config.Host, config.Port, config.User, config.Password, config.Database))
 	}
 	if strings.Contains(page, "$TLS_BROKERS") {
 		s.env = append(s.env, "TLS_BROKERS="+s.startSecureCluster())
@@ -165,7 +174,7 @@ func (s *shell) run(c command) {
 	records := func() int { return s.clusters[0].count() + s.clusters[1].count() }
 	before := records()
 	require.NoError(s.t, cmd.Start())
-	if endless.MatchString(c.line) {
+	if endless.MatchString(c.line) && !strings.HasSuffix(c.line, "--check") {
 		for ctx.Err() == nil && records() == before {
 			time.Sleep(20 * time.Millisecond)
 		}

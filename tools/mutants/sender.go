@@ -4,7 +4,7 @@ var _ = add([]mutant{
 	{
 		"no latch check in Send", "internal/delivery/ledger/ledger.go",
 		"if l.failure != nil {\n\t\treturn l.failure", "if false {\n\t\treturn l.failure",
-		"./producer", "Latch",
+		"./producer", "LatchRejectsLaterRecords",
 	},
 	{
 		"no latch check in a new barrier", "internal/delivery/ledger/barrier.go",

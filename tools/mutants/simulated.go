@@ -106,8 +106,8 @@ var _ = add([]mutant{
 		simulator, "Schedules",
 	},
 	{
-		"simulated: a trial lets a record pass one with its key", "internal/stream/search/trial.go",
+		"a trial lets a record pass one with its key", "internal/stream/search/trial.go",
 		" && !waits {", " && (waits || true) {",
-		simulator, "Schedules",
+		"./internal/stream/search", "Trial",
 	},
 })
