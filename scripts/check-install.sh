@@ -73,7 +73,7 @@ fresh() {
 }
 
 echo "The README's example is examples/loop."
-example=$(readme go 2)
+example=$(readme go 3)
 [[ -n $example && $(<examples/loop/main.go) == *"$example"* ]] || fail "the README's example is not in examples/loop/main.go"
 
 echo "The README's first command delivers the file, and the second time sends nothing."
