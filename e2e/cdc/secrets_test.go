@@ -288,3 +288,15 @@ func TestAUniqueColumnMayBeExcludedFromATableWithoutAPrimaryKey(t *testing.T) {
 	s.exec(`INSERT INTO visits VALUES (2, 'hidden too')`)
 	s.look().settle().expect(`visits r {"n":1}`, `visits c {"n":2}`)
 }
+
+func TestACopyOfADoubtedColumnStaysOutToo(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE users (id int PRIMARY KEY, password text); INSERT INTO users VALUES (1, 'hidden')`)
+	s := newStream(db, pgsource.WithoutColumns("users.password")).start().settle()
+	db.exec(`CREATE TABLE aliased AS SELECT id, password AS pw FROM users`, `ALTER TABLE aliased ADD PRIMARY KEY (id)`,
+		`CREATE TABLE alike (LIKE aliased INCLUDING ALL); INSERT INTO alike TABLE aliased`)
+	events := s.look().settle().events()
+	assert.Contains(t, events, `alike r {"id":1}`)
+	require.NotContains(t, strings.Join(events, ""), "hidden")
+	s.awaitOutOfSync("alike", "doubtful_columns")
+}

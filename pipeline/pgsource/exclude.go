@@ -137,6 +137,13 @@ func (known secrets) update(s *settings, inv inventory, c catalog) (secrets, err
 			}
 		}
 	}
+	// A table with just the columns of one that is in doubt is in the same doubt.
+	inDoubt := originalsOf(now.Doubted, traits{}, inv, c)
+	for _, t := range inv.tables {
+		if !known.Seen.has(t.OID) && !t.Partition {
+			inDoubt.findCopies(t, c, false, now.Doubted, now.Doubted)
+		}
+	}
 	now.settle(s, inv, c)
 	for _, t := range inv.tables {
 		now.Seen = append(now.Seen, t.OID)
