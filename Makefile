@@ -7,7 +7,7 @@ TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pawl/bin
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 export APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 
-NESTED := classify/sdktest bench
+NESTED := classify/sdktest tools/bench
 
 .PHONY: test test-nested test-newest e2e chaos chaos-short sim mutants bench bench-kcat bench-cdc bench-streams chaos-cdc build lint api api-record dist check-install
 
@@ -18,7 +18,7 @@ test-nested:
 	for module in $(NESTED); do go test -C $$module ./... || exit; done
 
 test-newest:
-	scripts/test-newest-clients.sh
+	tools/scripts/test-newest-clients.sh
 
 e2e:
 	go test -race -tags e2e -count=1 -skip EachTopicEndsUp -p 1 -timeout 20m ./internal/testsupport/pgtest ./e2e/postgres ./examples/outbox ./examples/manual ./e2e/kafka ./e2e/connect ./e2e/compat ./e2e/cdc ./e2e/monitoring
@@ -42,10 +42,10 @@ mutants:
 	go run ./tools/mutants
 
 bench:
-	go run -C bench .
+	go run -C tools/bench .
 
 bench-kcat:
-	go run -C bench ./kcat
+	go run -C tools/bench ./kcat
 
 # These two need Linux.
 bench-cdc:
@@ -63,16 +63,16 @@ lint: $(GOLANGCI_LINT)
 	for module in . $(NESTED); do (cd $$module && $(GOLANGCI_LINT) run ./...) || exit; done
 
 api: $(APIDIFF)
-	scripts/api.sh check
+	tools/scripts/api.sh check
 
 api-record:
-	scripts/api.sh record
+	tools/scripts/api.sh record
 
 dist:
-	scripts/dist.sh
+	tools/scripts/dist.sh
 
 check-install: dist
-	scripts/check-install.sh
+	tools/scripts/check-install.sh
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -57,7 +57,7 @@ func (m withCommands) Run() int {
 func build(dir string) error {
 	const script = `set -e
 		go build -o "$1/today" ./cmd/pawl
-		for commit in $(cat scripts/releases); do
+		for commit in $(cat tools/scripts/releases); do
 			mkdir "$1/$commit"
 			git archive -o "$1/$commit.tar" "$commit"
 			tar -xf "$1/$commit.tar" -C "$1/$commit"

@@ -32,7 +32,7 @@ var scrapeInterval = flag.Duration("scrape", 100*time.Millisecond, "time between
 
 // BenchmarkRelay sends a file's lines of 100 bytes through a pipeline and a real client. The broker
 // acknowledges them without storing them, so that its work does not hide pawl's.
-// scripts/metrics-cost.sh compares it with a build that counts nothing.
+// tools/scripts/metrics-cost.sh compares it with a build that counts nothing.
 func BenchmarkRelay(b *testing.B) {
 	dialers := map[string]func([]string) pipeline.Dialer{
 		"sarama": func(brokers []string) pipeline.Dialer { return pipeline.Brokers(brokers, nil) },

@@ -104,7 +104,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 // isProduct reports whether users run the Go file at this path.
 func isProduct(file string) bool {
 	first, _, _ := strings.Cut(file, "/")
-	return !slices.Contains([]string{"bench", "e2e", "examples", "tools"}, first) &&
+	return !slices.Contains([]string{"e2e", "examples", "tools"}, first) &&
 		!strings.HasSuffix(file, "_test.go") && !strings.HasPrefix(file, "internal/testsupport/")
 }
 

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # api.sh record writes api.txt. api.sh check fails if api.txt is out of date, or if a name
-# that the manual of a commit in scripts/releases shows has changed, and CHANGELOG.md does not say so.
+# that the manual of a commit in tools/scripts/releases shows has changed, and CHANGELOG.md does not say so.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 module=$(go list -m)
 
 list() {
@@ -23,7 +23,7 @@ list | diff -u api.txt - || {
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 "$APIDIFF" -m -w "$work/now" "$module"
-for commit in $(<scripts/releases); do
+for commit in $(<tools/scripts/releases); do
   mkdir "$work/$commit"
   git archive "$commit" | tar -x -C "$work/$commit"
   (cd "$work/$commit" && "$APIDIFF" -m -w "$work/then" "$module")

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/pawl/pawl/bench/internal/suite"
+	"github.com/pawl/pawl/tools/bench/internal/suite"
 )
 
 const pageName = "performance.md"

@@ -15,9 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/bench/internal/broker"
-	"github.com/pawl/pawl/bench/internal/client"
-	"github.com/pawl/pawl/bench/internal/trial"
+	"github.com/pawl/pawl/tools/bench/internal/broker"
+	"github.com/pawl/pawl/tools/bench/internal/client"
+	"github.com/pawl/pawl/tools/bench/internal/trial"
 	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 )
 

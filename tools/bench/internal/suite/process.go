@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/pawl/pawl/bench/internal/broker"
-	"github.com/pawl/pawl/bench/internal/trial"
+	"github.com/pawl/pawl/tools/bench/internal/broker"
+	"github.com/pawl/pawl/tools/bench/internal/trial"
 )
 
 // A child is this program again, with its orders as JSON in one of these.

@@ -2,7 +2,7 @@
 # Installs pawl as a user would, outside the checkout, and runs it: from dist/, and by
 # the README's own commands from a git URL. Run `make dist` first.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 repo=$PWD
 module=$(go list -m)
 work=$(mktemp -d)

@@ -17,7 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
-	"github.com/pawl/pawl/bench/internal/client"
+	"github.com/pawl/pawl/tools/bench/internal/client"
 )
 
 func TestMain(m *testing.M) {

@@ -43,7 +43,7 @@ func DescribeSetup(args []string) Setup {
 		}
 	}
 	return Setup{
-		Command:  strings.Join(append([]string{"go run -C bench ."}, args...), " "),
+		Command:  strings.Join(append([]string{"go run -C tools/bench ."}, args...), " "),
 		Hardware: hardware,
 		Software: strings.Join(append(software, "Apache Kafka "+kafkatest.Version()), ", "),
 		Began:    time.Now(),

@@ -1,4 +1,4 @@
-module github.com/pawl/pawl/bench
+module github.com/pawl/pawl/tools/bench
 
 go 1.26.0
 
@@ -37,4 +37,4 @@ require (
 	golang.org/x/text v0.45.0 // indirect
 )
 
-replace github.com/pawl/pawl => ../
+replace github.com/pawl/pawl => ../../

@@ -6,9 +6,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/pawl/pawl/bench/internal/client"
-	"github.com/pawl/pawl/bench/internal/suite"
-	"github.com/pawl/pawl/bench/internal/trial"
+	"github.com/pawl/pawl/tools/bench/internal/client"
+	"github.com/pawl/pawl/tools/bench/internal/suite"
+	"github.com/pawl/pawl/tools/bench/internal/trial"
 )
 
 func entry(name client.Name, rates ...int64) suite.Entry {

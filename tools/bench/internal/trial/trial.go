@@ -9,8 +9,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/pawl/pawl/bench/internal/broker"
-	"github.com/pawl/pawl/bench/internal/client"
+	"github.com/pawl/pawl/tools/bench/internal/broker"
+	"github.com/pawl/pawl/tools/bench/internal/client"
 )
 
 // Kind is the shape of a run.

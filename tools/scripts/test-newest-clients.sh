@@ -3,7 +3,7 @@
 # resolve to. The engines lean on details of both. go.mod is left alone, and any arguments
 # go to go test.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 dir=$(mktemp -d)
 trap 'rm -rf "$dir"' EXIT
 cp go.mod go.sum "$dir"

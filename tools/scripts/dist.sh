@@ -2,7 +2,7 @@
 # Builds the last commit into dist/: the module as a file proxy, and the command for
 # each platform in PLATFORMS.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 
 module=$(go list -m)
 time=$(TZ=UTC git log -1 --date=format-local:%Y-%m-%dT%H:%M:%SZ --format=%cd)

@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pawl/pawl/bench/internal/stats"
-	"github.com/pawl/pawl/bench/internal/suite"
-	"github.com/pawl/pawl/bench/internal/trial"
+	"github.com/pawl/pawl/tools/bench/internal/stats"
+	"github.com/pawl/pawl/tools/bench/internal/suite"
+	"github.com/pawl/pawl/tools/bench/internal/trial"
 )
 
 // measured returns the entries of row that have run, outages or all the others.

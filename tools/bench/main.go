@@ -2,7 +2,7 @@
 // a summary into docs/performance.md, which also explains the method. It needs
 // Linux or macOS, and must be run from this folder:
 //
-//	go run -C bench . -h
+//	go run -C tools/bench . -h
 package main
 
 import (
@@ -19,9 +19,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/pawl/pawl/bench/internal/report"
-	"github.com/pawl/pawl/bench/internal/suite"
-	"github.com/pawl/pawl/bench/internal/trial"
+	"github.com/pawl/pawl/tools/bench/internal/report"
+	"github.com/pawl/pawl/tools/bench/internal/suite"
+	"github.com/pawl/pawl/tools/bench/internal/trial"
 )
 
 func main() {
@@ -55,7 +55,7 @@ func parse(args []string, stderr io.Writer) (*options, error) {
 	flags.DurationVar(&o.length, "length", time.Second, "length of a run; rows with a fixed number of records scale with it")
 	flags.BoolVar(&o.noKafka, "no-kafka", false, "skip the rows that need Apache Kafka")
 	flags.BoolVar(&o.noDocs, "no-docs", false, "only print the tables")
-	flags.StringVar(&o.docs, "docs", "../docs", "`FOLDER` of performance.md")
+	flags.StringVar(&o.docs, "docs", "../../docs", "`FOLDER` of performance.md")
 	flags.StringVar(&o.save, "save", "", "also save every run's figures to this JSON `FILE`")
 	flags.StringVar(&o.load, "load", "", "run nothing, and report the figures saved in these `FILES`, with commas between them")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of one contestant in one row to `FILE`")

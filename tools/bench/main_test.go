@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/pawl/pawl/bench/internal/report"
-	"github.com/pawl/pawl/bench/internal/suite"
+	"github.com/pawl/pawl/tools/bench/internal/report"
+	"github.com/pawl/pawl/tools/bench/internal/suite"
 )
 
 func TestMain(m *testing.M) {
@@ -45,7 +45,7 @@ func TestEveryContestantRuns(t *testing.T) {
 	}
 
 	// The project's own page must have every marker.
-	page, err := os.ReadFile("../docs/performance.md")
+	page, err := os.ReadFile("../../docs/performance.md")
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "performance.md"), page, 0o600))
 	write := func() []byte {

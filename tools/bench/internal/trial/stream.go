@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pawl/pawl/bench/internal/client"
+	"github.com/pawl/pawl/tools/bench/internal/client"
 	"github.com/pawl/pawl/producer"
 )
 

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/pawl/pawl/bench/internal/client"
-	"github.com/pawl/pawl/bench/internal/suite"
-	"github.com/pawl/pawl/bench/internal/trial"
+	"github.com/pawl/pawl/tools/bench/internal/client"
+	"github.com/pawl/pawl/tools/bench/internal/suite"
+	"github.com/pawl/pawl/tools/bench/internal/trial"
 )
 
 // The tables of the page, which are a few medians out of the full ones.

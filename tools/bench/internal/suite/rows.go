@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pawl/pawl/bench/internal/broker"
-	"github.com/pawl/pawl/bench/internal/client"
-	"github.com/pawl/pawl/bench/internal/trial"
+	"github.com/pawl/pawl/tools/bench/internal/broker"
+	"github.com/pawl/pawl/tools/bench/internal/client"
+	"github.com/pawl/pawl/tools/bench/internal/trial"
 )
 
 // The targets for an outage.

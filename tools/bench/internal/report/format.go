@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/pawl/pawl/bench/internal/stats"
+	"github.com/pawl/pawl/tools/bench/internal/stats"
 )
 
 const unknown = "–"

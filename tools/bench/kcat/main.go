@@ -2,7 +2,7 @@
 // docs/performance.md has the method and the figures. It needs kcat and Java, and runs in the
 // folder bench:
 //
-//	go run -C bench ./kcat
+//	go run -C tools/bench ./kcat
 package main
 
 import (
@@ -20,7 +20,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/pawl/pawl/bench/internal/stats"
+	"github.com/pawl/pawl/tools/bench/internal/stats"
 	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/pipeline/filesource"
 )
@@ -72,7 +72,7 @@ func run(ctx context.Context) error {
 	}
 	defer os.RemoveAll(dir)
 	pawl, file := filepath.Join(dir, "pawl"), filepath.Join(dir, stream+".jsonl")
-	if output, err := exec.CommandContext(ctx, "go", "build", "-C", "..", "-o", pawl, "./cmd/pawl").CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(ctx, "go", "build", "-C", "../..", "-o", pawl, "./cmd/pawl").CombinedOutput(); err != nil {
 		return fmt.Errorf("building pawl: %w\n%s", err, output)
 	}
 	if err := writeInputs(file); err != nil {

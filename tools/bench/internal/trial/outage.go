@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pawl/pawl/bench/internal/broker"
-	"github.com/pawl/pawl/bench/internal/client"
+	"github.com/pawl/pawl/tools/bench/internal/broker"
+	"github.com/pawl/pawl/tools/bench/internal/client"
 	"github.com/pawl/pawl/producer"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pawl/pawl/bench/internal/stats"
-	"github.com/pawl/pawl/bench/internal/trial"
+	"github.com/pawl/pawl/tools/bench/internal/stats"
+	"github.com/pawl/pawl/tools/bench/internal/trial"
 )
 
 // Row is one kind of work, done by several contestants in turn.

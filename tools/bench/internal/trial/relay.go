@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pawl/pawl/bench/internal/client"
+	"github.com/pawl/pawl/tools/bench/internal/client"
 	"github.com/pawl/pawl/checkpoint/filestore"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"

@@ -3,7 +3,7 @@
 # their scrapes cost. No option turns them off, so it builds BenchmarkRelay a second time with the
 # functions that keep them emptied. The two builds take turns, and it prints each one's median.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 rounds=${1:-15} records=${2:-1000000} engines=${3:-franz sarama}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
