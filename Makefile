@@ -26,7 +26,7 @@ e2e:
 
 # For instance: make chaos CHAOS='-seed 7 -pipeline relay'
 chaos:
-	go test -tags e2e -count=1 -v -timeout 40m ./e2e/chaos -records 25000000 -faults 250 -duration 6m $(CHAOS)
+	go test -tags e2e -count=1 -v -timeout 40m ./e2e/chaos -records 100000000 -faults 1000 -duration 15m $(CHAOS)
 
 chaos-cdc:
 	go test -tags e2e -count=1 -v -timeout 30m -run 'Chaos|EachTopic' ./e2e/cdc -rounds 4 -brokers 3 $(CHAOS)

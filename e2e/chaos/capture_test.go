@@ -3,121 +3,121 @@
 package chaos
 
 import (
+	"bytes"
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
-	"sort"
+	"slices"
 	"strings"
-	"sync"
-	"time"
 
-	"github.com/jackc/pglogrepl"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/internal/testsupport/pawltest"
 	"github.com/pawl/pawl/internal/testsupport/pgtest"
-	"github.com/pawl/pawl/internal/wait"
 )
 
-// In the plain format, a row of this table is exactly a record of the feed. A key's first
-// record is an insert, and the others are updates. Writing a record twice changes nothing,
-// so a transaction whose outcome is unknown can be repeated.
-const (
-	createFeed = `CREATE TABLE feed (n bigint, key text PRIMARY KEY)`
-	writeFeed  = `INSERT INTO feed SELECT * FROM unnest($1::bigint[], $2::text[])
-		ON CONFLICT (key) DO UPDATE SET n = excluded.n WHERE feed.n < excluded.n`
-)
+// capture is a table, and what a consumer of its topic makes of it.
+type capture struct {
+	table  *table
+	verify []string // the command line of "pawl verify cdc"
 
-// newCapture is a pair of "pawl cdc" processes on a database of their own. It takes no
-// snapshot, which would skip a key's earlier records: e2e/cdc has faults in snapshots.
+	latest                map[string]string // each key's value, unless its last record is a tombstone
+	deletes, rows         int
+	missing, stale, extra []string // keys
+}
+
+// newCapture is a pair of "pawl cdc" processes on a database of their own. It takes no first
+// snapshot, which would skip a key's earlier records. The migrations bring snapshots about.
 func (r *run) newCapture(name string) pipeline {
 	url := r.sourceServer.NewDatabase(r)
 	t := &table{db: pgtest.Connect(r, url)}
-	_, err := t.db.ExecContext(r.ctx, createFeed)
+	_, err := t.db.ExecContext(r.ctx, createTables)
 	require.NoError(r, err)
+	for range 2 * len(r.captures()) { // so that three tables have every migration in two rounds
+		t.migrate()
+	}
+	require.NoError(r, t.runQueued(r.ctx))
 
+	source := []string{"cdc", "--postgres", url, "--tables", "feed", "--topic-prefix", name, "--format", "plain"}
+	c := &capture{table: t, latest: map[string]string{}, verify: slices.Concat([]string{"verify"}, source,
+		[]string{"--stream", name, "--state", r.storeURL, "--brokers", strings.Join(r.cluster.Addrs(kafkatest.Plaintext), ",")})}
 	appendKey := func(to []byte, n int64) []byte {
 		return append(pawltest.AppendKey(append(to, `{"key":"`...), n), `"}`...)
 	}
-	p := r.numbered(name, name+".public.feed", r.store, appendKey, t.covers)
-	p.args = append([]string{"cdc", "--postgres", url, "--topic-prefix", name, "--format", "plain", "--snapshot", "never"}, p.args...)
-	p.write, p.settled = t.write, t.hasCheckpoint
+	p := r.numbered(name, name+".public.feed", r.store, appendKey, c.consume, t.covers)
+	p.args = slices.Concat(source, []string{"--snapshot", "never"}, p.args)
+	p.write, p.settled, p.capture = t.write, t.hasCheckpoint, c
 	return r.withStandby(name, p)
 }
 
-// table takes a feed, and remembers where in the server's log each transaction had ended.
-type table struct {
-	db *sql.DB
-
-	mu           sync.Mutex
-	commits      []commit
-	checkpointed bool
+func (r *run) captures() []*stream {
+	return slices.DeleteFunc(slices.Clone(r.streams), func(s *stream) bool { return s.capture == nil })
 }
 
-type commit struct {
-	last int64         // record
-	end  pglogrepl.LSN // at or a little past the commit
-}
-
-// write outlasts an outage of the server.
-func (t *table) write(ctx context.Context, first, last int64) error {
-	for {
-		end, err := t.writeOnce(ctx, first, last)
-		if err == nil {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			t.commits = append(t.commits, commit{last, end})
-			return nil
-		}
-		if wait.Sleep(ctx, 100*time.Millisecond); ctx.Err() != nil {
-			return errors.Join(ctx.Err(), err)
-		}
+// verifyCaptures runs "pawl verify cdc", which also waits for the repairs that are under way.
+func (r *run) verifyCaptures() {
+	var verifiers []*pawltest.Process
+	for _, s := range r.captures() {
+		verifiers = append(verifiers, r.command.Start(nil, s.capture.verify...))
+	}
+	for _, p := range verifiers {
+		assert.Zero(r, p.Wait(), "the exit code of pawl verify cdc")
+		r.Log(strings.TrimSpace(p.Tail()))
 	}
 }
 
-func (t *table) writeOnce(ctx context.Context, first, last int64) (end pglogrepl.LSN, err error) {
-	tx, err := t.db.BeginTx(ctx, nil)
+// consume applies a record of the topic. It then cuts off the columns of the migrations, which
+// leaves a record of the feed. A row that a repair has sent again thus counts as a duplicate.
+func (c *capture) consume(r *kgo.Record) (isRow bool) {
+	if r.Value == nil {
+		c.deletes++
+		delete(c.latest, string(r.Key))
+		return false
+	}
+	c.latest[string(r.Key)] = string(r.Value)
+	if keyEnd := bytes.Index(r.Value, []byte(`",`)); keyEnd >= 0 {
+		r.Value = append(r.Value[:keyEnd], `"}`...)
+	}
+	return true
+}
+
+// compare finds where the consumed topic differs from the table, as PostgreSQL itself writes it in JSON.
+func (c *capture) compare(ctx context.Context) error {
+	rows, err := c.table.db.QueryContext(ctx, `SELECT '{"key":"' || key || '"}', row_to_json(feed)::text FROM feed`)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	defer func() { _ = tx.Rollback() }()
-	for n := first; n <= last; {
-		var numbers []int64
-		var keys []string
-		for ; n <= last && len(keys) < pawltest.KeysInARow; n++ { // a statement may change a row only once
-			numbers, keys = append(numbers, n), append(keys, string(pawltest.AppendKey(nil, n)))
+	defer rows.Close()
+	for ; rows.Next(); c.rows++ {
+		var key, row string
+		if err := rows.Scan(&key, &row); err != nil {
+			return err
 		}
-		if _, err := tx.ExecContext(ctx, writeFeed, numbers, keys); err != nil {
-			return 0, err
+		switch value, ok := c.latest[key]; {
+		case !ok:
+			c.missing = append(c.missing, key)
+		case value != row:
+			c.stale = append(c.stale, fmt.Sprintf("%s for %s", value, row))
 		}
+		delete(c.latest, key)
 	}
-	if err := tx.Commit(); err != nil {
-		return 0, err
+	for key := range c.latest {
+		c.extra = append(c.extra, key)
 	}
-	err = t.db.QueryRowContext(ctx, `SELECT pg_current_wal_lsn()::text`).Scan(&end)
-	return end, err
+	return rows.Err()
 }
 
-// covers returns how many records a position is sure to cover.
-func (t *table) covers(position string) (int64, error) {
-	text, _, _ := strings.Cut(position, " ")
-	lsn, err := pglogrepl.ParseLSN(text)
-	if err != nil {
-		return 0, fmt.Errorf("position %q: %w", position, err)
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.checkpointed = true
-	if i := sort.Search(len(t.commits), func(i int) bool { return t.commits[i].end > lsn }); i > 0 {
-		return t.commits[i-1].last, nil
-	}
-	return 0, nil
+func (c *capture) assertEqual(t assert.TestingT, name string) {
+	some := func(keys []string) []string { return keys[:min(len(keys), 5)] }
+	assert.Empty(t, some(c.missing), "rows that the topic of %s lacks", name)
+	assert.Empty(t, some(c.stale), "rows that differ in the topic of %s", name)
+	assert.Empty(t, some(c.extra), "keys that only the topic of %s has", name)
+	assert.Empty(t, c.table.queued, "statements that never ran on the table of %s", name)
 }
 
-// hasCheckpoint tells that the slot exists, so that whatever is written from now on is captured.
-func (t *table) hasCheckpoint() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.checkpointed
+func (c *capture) String() string {
+	return fmt.Sprintf("the table has %d rows; its topic has %d tombstones, and %d missing, %d stale and %d extra keys",
+		c.rows, c.deletes, len(c.missing), len(c.stale), len(c.extra))
 }

@@ -78,15 +78,13 @@ func TestChaos(t *testing.T) {
 	for i, faults := range rounds {
 		// Rounds that recover quickly must not leave the last records without faults.
 		time.Sleep(time.Until(began.Add(*duration * time.Duration(i) / time.Duration(len(rounds)))))
-		t.Logf("%4.0fs round %d of %d", time.Since(began).Seconds(), i+1, len(rounds))
+		t.Logf("%4.0fs round %d of %d; %d records are covered", time.Since(began).Seconds(), i+1, len(rounds), r.covered())
 		r.play(faults)
 		if i == (len(rounds)-1)/10 {
 			r.measureFirst()
 		}
 	}
-	for _, s := range r.streams {
-		r.amidFaults += s.history.Covered()
-	}
+	r.amidFaults = r.covered()
 	t.Logf("%4.0fs stopping", time.Since(began).Seconds())
 	r.stop()
 	t.Logf("%4.0fs auditing", time.Since(began).Seconds())
@@ -103,6 +101,12 @@ var brokerSettings = map[string]string{
 	"replica.fetch.wait.max.ms": "50",
 }
 
+var sourceSettings = []string{
+	"wal_level=logical", "fsync=off", "full_page_writes=off", // its crashes leave the operating system running
+	"max_wal_size=256MB", // bounds what it replays after a crash
+	"shared_buffers=256MB",
+}
+
 func startServers(t *testing.T) *run {
 	// Each wait for a stream has a limit of its own. This one is for the servers, and Maven may have to download.
 	ctx, cancel := context.WithTimeout(t.Context(), 4**duration+12*time.Minute)
@@ -117,7 +121,7 @@ func startServers(t *testing.T) *run {
 	})
 	r := &run{
 		T: t, ctx: ctx, cluster: cluster, inflicted: map[kind]int{},
-		sourceServer: pgtest.Start(t, "wal_level=logical", "fsync=off"), storeServer: pgtest.Start(t, "fsync=off"),
+		sourceServer: pgtest.Start(t, sourceSettings...), storeServer: pgtest.Start(t, "fsync=off"),
 	}
 	r.storeURL = r.storeServer.NewDatabase(t)
 	r.storeDB = pgtest.Connect(t, r.storeURL)
@@ -135,10 +139,10 @@ func (r *run) startStreams() {
 	var total int64
 	for _, kind := range pipelineNames() {
 		add := func(s *stream) {
-			s.pipeline, s.command = pipelineKinds[kind].build(r, s.name), r.command
-			share := pipelineKinds[kind].share
-			if slices.Equal(s.engines, []string{"franz"}) {
-				share, s.args = pipelineKinds[kind].franzShare, append(s.args, "--compression", "zstd")
+			s.kind, s.pipeline, s.command = kind, pipelineKinds[kind](r, s.name), r.command
+			share := int64(1)
+			if slices.Equal(s.engines, []string{"franz"}) { // this one compresses, so its records take least disk
+				share, s.args = 2, append(s.args, "--compression", "zstd")
 			}
 			s.processes = make([]*pawltest.Process, s.replicas)
 			for place := range s.processes {
@@ -183,6 +187,13 @@ func (r *run) play(faults round) {
 	slowest := slices.Max(times)
 	r.Logf("repaired at %s; %s was the last to deliver again, after %.1f s; records behind: %s", ended.Format("15:04:05.0"),
 		r.streams[slices.Index(times, slowest)].name, slowest.Seconds(), r.backlogs())
+}
+
+func (r *run) covered() (records int64) {
+	for _, s := range r.streams {
+		records += s.history.Covered()
+	}
+	return records
 }
 
 func (r *run) backlogs() string {
@@ -256,6 +267,10 @@ func (r *run) audit() {
 			var err error
 			s.result, err = s.audit(s.feed.Written())
 			assert.NoError(r, err, s.name)
+			if s.capture != nil {
+				assert.NoError(r, s.capture.compare(r.ctx), s.name)
+			}
+			r.Logf("audited %s", s.name)
 		})
 	}
 	audits.Wait()
@@ -272,6 +287,9 @@ func (r *run) audit() {
 		assert.Zero(r, s.result.Overtaken, "out of order in %s", s.name)
 		assert.Zero(r, s.result.Stale, "keys with an old value in %s", s.name)
 		assert.Zero(r, s.result.Rewinds, "checkpoints of %s that went back", s.name)
+		if s.capture != nil {
+			s.capture.assertEqual(r, s.name)
+		}
 		s.assertFlat(r)
 	}
 }

@@ -65,6 +65,14 @@ func (r *run) inflict(f fault) (hit string) {
 	case crashDatabase:
 		r.sourceServer.Crash(r)
 		r.undo = append(r.undo, func() { r.sourceServer.Restart(r) })
+	case migrate:
+		for _, s := range r.captures() {
+			s.capture.table.migrate()
+		}
+	case truncate:
+		for _, s := range r.captures() {
+			s.capture.table.truncate()
+		}
 	}
 	return ""
 }

@@ -38,6 +38,7 @@ func (s *stream) assertFlat(t assert.TestingT) {
 func (r *run) measureAtRest(into func(*stream) *footprint) {
 	r.await("settled", time.Now(), patience, (*stream).isSettled)
 	r.await("caught up", time.Now(), patience, (*stream).caughtUp)
+	r.verifyCaptures()
 	var measuring sync.WaitGroup
 	defer measuring.Wait()
 	for _, s := range r.streams {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/audit"
 	"github.com/pawl/pawl/checkpoint"
@@ -22,16 +23,12 @@ import (
 	"github.com/pawl/pawl/pipeline/filesource"
 )
 
-// pipelineKinds has each kind's share of the records: for a stream that only ever runs on
-// franz-go, which also compresses, and for any other. Most records go where they take least CPU time.
-var pipelineKinds = map[string]struct {
-	franzShare, share int64
-	build             func(r *run, name string) pipeline
-}{
-	"relay":   {85, 12, (*run).newRelay},
-	"standby": {70, 8, (*run).newStandbyRelays},
-	"mirror":  {3, 2, (*run).newMirror},
-	"cdc":     {1, 1, (*run).newCapture},
+// pipelineKinds share the records equally.
+var pipelineKinds = map[string]func(r *run, name string) pipeline{
+	"relay":   (*run).newRelay,
+	"standby": (*run).newStandbyRelays,
+	"mirror":  (*run).newMirror,
+	"cdc":     (*run).newCapture,
 }
 
 // newRelay is one relay, with its checkpoint in a folder.
@@ -67,7 +64,7 @@ func (r *run) relay(name string, store checkpoint.Store) pipeline {
 	file, err := os.Create(filepath.Join(r.TempDir(), name+".jsonl"))
 	require.NoError(r, err)
 	r.Cleanup(func() { _ = file.Close() })
-	p := r.numbered(name, name, store, pawltest.AppendKey, func(position string) (line int64, err error) {
+	p := r.numbered(name, name, store, pawltest.AppendKey, nil, func(position string) (line int64, err error) {
 		if position, err = filesource.ShortPosition(position); err == nil {
 			_, err = fmt.Sscanf(position, "v2:0:%d:", &line)
 		}
@@ -87,8 +84,10 @@ func (r *run) relay(name string, store checkpoint.Store) pipeline {
 }
 
 // numbered is what the pipelines have in common whose source holds the feed's records in
-// one sequence. covers tells how many of them a position covers.
-func (r *run) numbered(name, topic string, store checkpoint.Store, appendKey func([]byte, int64) []byte, covers func(position string) (int64, error)) pipeline {
+// one sequence. covers tells how many of them a position covers, and prepare is [pawltest.Tally.Prepare].
+func (r *run) numbered(name, topic string, store checkpoint.Store,
+	appendKey func([]byte, int64) []byte, prepare func(*kgo.Record) bool, covers func(position string) (int64, error),
+) pipeline {
 	require.NoError(r, r.cluster.CreateTopic(r.ctx, pawltest.OutputTopic(topic, brokers)))
 	history := r.command.Watch(func(ctx context.Context) (map[int32]int64, error) {
 		info, err := checkpoint.NewRegistry(store).Get(ctx, name)
@@ -106,6 +105,7 @@ func (r *run) numbered(name, topic string, store checkpoint.Store, appendKey fun
 		replicas: 1, topics: []string{topic}, partitions: 1, history: history,
 		audit: func(records int64) (pawltest.Result, error) {
 			tally := pawltest.NewTally(history)
+			tally.Prepare = prepare
 			var sent audit.Record
 			for sent.Position = 1; sent.Position <= records; sent.Position++ {
 				sent.ID, sent.Key = pawltest.AppendValue(sent.ID[:0], sent.Position), appendKey(sent.Key[:0], sent.Position)

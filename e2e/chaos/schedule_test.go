@@ -28,11 +28,13 @@ const (
 	crashStore    kind = "store outage"
 	stallStores   kind = "store stall"
 	crashDatabase kind = "database outage" // of the server that cdc captures
+	migrate       kind = "migration"       // of every captured table
+	truncate      kind = "truncate"        // likewise
 )
 
 var kinds = []kind{
 	killBroker, freezeBroker, moveLeaders, cutSockets, quota, slowLinks, lateRequests,
-	killProcess, freezeProcess, crashStore, stallStores, crashDatabase,
+	killProcess, freezeProcess, crashStore, stallStores, crashDatabase, migrate, truncate,
 }
 
 type fault struct {
@@ -49,7 +51,7 @@ type round []fault
 
 const (
 	roundTime  = 30 * time.Second // for a round's faults and the recovery from them
-	leastRound = 10               // faults: two rounds of this size have every kind
+	leastRound = 12               // faults: two rounds of this size have every kind
 )
 
 // plan returns rounds with so many faults in all, which take about span.
@@ -65,7 +67,7 @@ func plan(seed uint64, faults, streams int, span time.Duration) []round {
 		size := faults / (len(rounds) - i)
 		faults -= size
 
-		r := round{next(freezeBroker), next(store()), next(lateRequests)}
+		r := round{next(freezeBroker), next(store()), next(lateRequests), next(migrate)}
 		if i%3 == 1 { // no oftener, since starting a broker takes both cores of a small machine
 			r[0].kind = killBroker
 		}
@@ -77,6 +79,9 @@ func plan(seed uint64, faults, streams int, span time.Duration) []round {
 		}
 		if i%3 == 0 {
 			r = append(r, next(crashDatabase))
+		}
+		if (len(rounds)-i)%4 == 2 || len(rounds) == 1 { // not in the last of several, where it would hide a wrong row
+			r = append(r, next(truncate))
 		}
 		early := max(len(r), size/2)
 		for unfrozen := random.Perm(streams); len(r) < size-1; {

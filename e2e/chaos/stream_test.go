@@ -25,12 +25,14 @@ type pipeline struct {
 	holder   func() string // as HOST:PID, if it has standbys
 	lockFile string        // if it has the file store
 	settled  func() bool   // if its processes need time to share out the work, or to find their start
+	capture  *capture      // if it is "pawl cdc"
 }
 
 // stream is a pipeline under test, with its processes and its feed.
 type stream struct {
 	pipeline
 	name     string
+	kind     string   // of pipeline
 	engines  []string // they take turns
 	killable bool
 	command  *pawltest.Command

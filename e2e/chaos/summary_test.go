@@ -17,10 +17,12 @@ func (r *run) summary(rounds int, took time.Duration) string {
 	var delivered int64
 	var slowest time.Duration
 	var oldAnswers int
+	byKind := map[string]int64{}
 	for _, s := range r.streams {
 		a := s.result
 		distinct := a.Found - a.Duplicates.Count - a.Unexpected.Count
 		delivered, slowest, oldAnswers = delivered+distinct, max(slowest, s.slowest), oldAnswers+len(a.OldAnswers)
+		byKind[s.kind] += distinct
 		fmt.Fprintf(w, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%.1f s\t", s.name, s.starts, distinct, a.Duplicates.Count,
 			a.Lost.Count+a.Pending.Count, a.Late, a.Overtaken.Count, a.Stale.Count, a.Rewinds.Count, s.slowest.Seconds())
 		if s.killable {
@@ -31,6 +33,14 @@ func (r *run) summary(rounds int, took time.Duration) string {
 			s.first.goroutines, s.last.goroutines, s.first.descriptors, s.last.descriptors, s.first.heapMiB, s.last.heapMiB)
 	}
 	_ = w.Flush() // a strings.Builder cannot fail
+
+	for _, s := range r.captures() {
+		fmt.Fprintf(&table, "%s: %s\n", s.name, s.capture)
+	}
+	var shares []string
+	for _, name := range pipelineNames() {
+		shares = append(shares, fmt.Sprintf("%s %d (%.1f%%)", name, byKind[name], 100*float64(byKind[name])/float64(delivered)))
+	}
 
 	var total int
 	var counts []string
@@ -44,9 +54,11 @@ func (r *run) summary(rounds int, took time.Duration) string {
 	}
 	return fmt.Sprintf(`seed %d %s in %v
 %d distinct records delivered, summed over %d streams; %d of them before the last round ended
+records by kind: %s
 %d faults in %d rounds: %s
 every stream was delivering again within %.1f s of a round's last fault (the limit is %v), after %d restarts from a checkpoint in all
 %d answers about a group's offsets were older than the answer before
-%s`, *seed, verdict, took.Round(time.Second), delivered, len(r.streams), r.amidFaults, total, rounds, strings.Join(counts, ", "),
+%s`, *seed, verdict, took.Round(time.Second), delivered, len(r.streams), r.amidFaults, strings.Join(shares, ", "),
+		total, rounds, strings.Join(counts, ", "),
 		slowest.Seconds(), *recovery, r.command.Count("restarting from its checkpoint"), oldAnswers, &table)
 }

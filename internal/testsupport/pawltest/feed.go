@@ -49,6 +49,9 @@ func numberOf(value []byte) (int64, error) {
 	return n, nil
 }
 
+// feedChunk is the most records that a feed writes in one call.
+const feedChunk = 50_000
+
 // Feed writes records, numbered from 1, in the background.
 type Feed struct {
 	t       testing.TB
@@ -68,7 +71,6 @@ func StartFeed(ctx context.Context, t testing.TB, total int64, span time.Duratio
 // StartBursts is StartFeed with pauses of about this length between writes. Longer ones
 // mean fewer requests, and those are what costs the brokers most.
 func StartBursts(ctx context.Context, t testing.TB, total int64, span, pause time.Duration, write func(ctx context.Context, first, last int64) error) *Feed {
-	const chunk = 50_000
 	f := &Feed{t: t, done: make(chan struct{})}
 	ctx, cancel := context.WithCancel(ctx)
 	t.Cleanup(func() {
@@ -83,7 +85,7 @@ func StartBursts(ctx context.Context, t testing.TB, total int64, span, pause tim
 			if f.ending.Load() {
 				due = total
 			}
-			if last := min(due, f.Written()+chunk); last > f.Written() {
+			if last := min(due, f.Written()+feedChunk); last > f.Written() {
 				f.writing.Lock()
 				f.err = write(ctx, f.Written()+1, last)
 				f.written.Store(last)

@@ -44,7 +44,7 @@ func (c *Command) NewMirrorOf(cluster *kafkatest.Cluster, name string, partition
 	require.NoError(c.t, cluster.CreateTopic(c.ctx, OutputTopic(m.Out, partitions)))
 	var err error
 	m.client, err = kgo.NewClient(kgo.SeedBrokers(cluster.Addrs(kafkatest.Plaintext)...),
-		kgo.DefaultProduceTopic(m.In), kgo.UnknownTopicRetries(-1), kgo.MetadataMinAge(250*time.Millisecond))
+		kgo.DefaultProduceTopic(m.In), kgo.UnknownTopicRetries(-1), kgo.MaxBufferedRecords(feedChunk), kgo.MetadataMinAge(250*time.Millisecond))
 	require.NoError(c.t, err)
 	c.t.Cleanup(m.client.Close)
 	m.History = c.Watch(m.sample)
@@ -61,9 +61,15 @@ func (m *Mirror) Args(l kafkatest.Listener, more ...string) []string {
 
 // Write adds a feed's records to the input.
 func (m *Mirror) Write(ctx context.Context, first, last int64) error {
-	records := make([]*kgo.Record, 0, last-first+1)
-	for n := first; n <= last; n++ {
-		records = append(records, &kgo.Record{Key: AppendKey(nil, n), Value: AppendValue(make([]byte, 0, 128), n)})
+	count := last - first + 1
+	// Three allocations in all, since a long run writes many millions.
+	records, slab, text := make([]*kgo.Record, count), make([]kgo.Record, count), make([]byte, 0, 48*count)
+	for i := range count {
+		key := len(text)
+		text = AppendKey(text, first+i)
+		value := len(text)
+		text = AppendValue(text, first+i)
+		slab[i].Key, slab[i].Value, records[i] = text[key:value], text[value:], &slab[i]
 	}
 	return m.client.ProduceSync(ctx, records...).FirstErr()
 }

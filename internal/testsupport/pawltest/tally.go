@@ -42,6 +42,9 @@ func (r Result) String() string {
 
 // Tally audits a feed's records against a history and a topic.
 type Tally struct {
+	// Prepare, if set, sees each record of the topic first. It may change it, and returns false to leave it out.
+	Prepare func(*kgo.Record) bool
+
 	audit       *audit.Audit
 	checkpoints int
 	ahead       map[int32][]sample // those that may cover records yet to be added
@@ -88,6 +91,9 @@ func (t *Tally) Judge(ctx context.Context, c *kafkatest.Cluster, topic string) (
 	found, inTime := make([]bool, len(t.due)), make([]bool, len(t.due))
 	var altered int64
 	err := c.ReadTopic(ctx, topic, func(r *kgo.Record) error {
+		if t.Prepare != nil && !t.Prepare(r) {
+			return nil
+		}
 		if n, err := numberOf(r.Value); err == nil && 0 <= n && n < int64(len(t.due)) { // else the audit reports it
 			found[n], inTime[n] = true, inTime[n] || r.Timestamp.UnixMilli() <= t.due[n]
 			if crc32.ChecksumIEEE(r.Key) != t.keys[n] {
