@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/multierr"
@@ -13,8 +14,8 @@ import (
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
-	"github.com/pawl/pawl/internal/stream/search"
 	"github.com/pawl/pawl/internal/usercode"
+	"github.com/pawl/pawl/producer"
 )
 
 // stuckAge is the age at which a pending record makes a stream count as unhealthy.
@@ -25,11 +26,15 @@ var errOutputClosed = fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("closed", er
 // attempt holds what one run of the source needs, and carries out the machine's actions on it.
 // Its methods run on the runner's goroutine, apart from what they hand to start.
 type attempt struct {
-	runner  *runner
-	link    *link
-	guard   *writeGuard
-	out     *Output       // nil until Read
-	senders fence.Senders // the runner's, at Read
+	runner *runner
+	guard  *writeGuard
+	sender *producer.Sender // nil until the dial has got one
+	shared *connection      // that it has joined, or nil
+	out    *Output          // nil until Read
+
+	senders fence.Senders             // the runner's, at Read
+	fenced  atomic.Pointer[fence.Log] // whose writers its senders fence
+	doubted atomic.Bool               // a search may have left a request in the network
 
 	streamCtx   context.Context
 	stopReading context.CancelFunc
@@ -40,7 +45,6 @@ type attempt struct {
 	// settingAside is held while the sender waits for the dead-letter handler.
 	settingAside sync.Mutex
 
-	plan           search.Plan
 	commitDone     chan error
 	senderReported bool
 }
@@ -49,9 +53,8 @@ type attempt struct {
 func newAttempt(ctx context.Context, r *runner, do lifecycle.Dial) *attempt {
 	a := &attempt{runner: r, guard: &writeGuard{wallClock: time.Now}, streamCtx: ctx, stopReading: func() {}, commitDone: make(chan error, 1)}
 	a.drainCtx, a.abort = context.WithCancel(context.WithoutCancel(ctx))
-	a.link = &link{attempt: a, standby: do.Standby, needsPartitions: do.Plan.TryUnclear}
-	a.link.searching.Store(do.Plan.Needed())
-	a.start(func() lifecycle.Event { return lifecycle.Dialled{Err: a.link.dial(a.drainCtx)} })
+	a.fenced.Store(&fence.Log{})
+	a.start(func() lifecycle.Event { return lifecycle.Dialled{Err: a.dial(do.Standby)} })
 	return a
 }
 
@@ -70,12 +73,10 @@ func (a *attempt) perform(action lifecycle.Action) {
 		a.commitDone <- do.Err
 	case lifecycle.StopReading:
 		a.stopReading()
-	case lifecycle.DropHeld:
-		a.out.search.drop()
 	case lifecycle.CutSender:
 		a.out.refuse(do.Err)
 		a.guard.forbid(do.Err)
-		a.tasks.Go(a.link.cut)
+		a.tasks.Go(func() { cutSender(a.sender) })
 	case lifecycle.Drain:
 		a.out.refuse(errOutputClosed)
 		a.start(func() lifecycle.Event { return a.drain(do.Finished) })
@@ -83,7 +84,7 @@ func (a *attempt) perform(action lifecycle.Action) {
 		a.start(a.closeSender)
 	case lifecycle.Abort:
 		a.abort()
-		a.start(func() lifecycle.Event { _ = a.link.sender().Close(a.drainCtx); return nil }) // CloseSender asks again
+		a.tasks.Go(func() { cutSender(a.sender) })
 	case lifecycle.Dispose:
 		a.stopReading()
 		a.abort()
@@ -93,12 +94,12 @@ func (a *attempt) perform(action lifecycle.Action) {
 
 func (a *attempt) read(do lifecycle.Read) {
 	ctx, stop := context.WithCancel(a.streamCtx)
-	a.stopReading, a.plan = stop, do.Plan
+	a.stopReading = stop
 	out := newOutput(a, do)
 	a.out, a.senders = out, a.runner.senders
-	a.link.fence(a.runner.stored)
+	a.fence(a.runner.stored)
 	if out.search != nil {
-		a.start(out.search.run)
+		a.start(func() lifecycle.Event { return lifecycle.Failed{Err: out.search.run()} })
 	}
 	usercode.Func{Name: "the source"}.Go(func() error { return a.runner.stream.Source.Read(ctx, do.From, out) }, func(err error) {
 		cause := a.runner.stopCause(ctx)
@@ -136,7 +137,10 @@ func (a *attempt) drain(finished bool) lifecycle.Drained {
 	if finished {
 		a.out.offerStart()
 	}
-	held := a.out.search.settle(a.drainCtx)
+	var held error
+	if a.out.search != nil {
+		held = a.out.search.newest().Wait(a.drainCtx)
+	}
 	committed := a.out.committer.Close(a.drainCtx)
 	if held == nil || committed != nil && fault.IsSendCancelled(held) {
 		return lifecycle.Drained{Err: committed}
@@ -145,11 +149,10 @@ func (a *attempt) drain(finished bool) lifecycle.Drained {
 }
 
 func (a *attempt) closeSender() lifecycle.Event {
-	sender := a.link.sender()
-	err := sender.Close(a.drainCtx)
-	st := sender.Stats()
+	err := a.sender.Close(a.drainCtx)
+	st := a.sender.Stats()
 	closed := lifecycle.SenderClosed{Unconfirmed: st.Accepted - st.Acknowledged - st.SetAside}
-	if err == nil || closed.Unconfirmed == 0 || a.link.searching.Load() { // a search reports its own failures
+	if err == nil || closed.Unconfirmed == 0 {
 		return closed
 	}
 	// Close joins all that went wrong, and the one that latched is wanted.
@@ -165,23 +168,22 @@ func (a *attempt) closeSender() lifecycle.Event {
 
 func (a *attempt) dispose() lifecycle.Disposed {
 	a.tasks.Wait()
-	a.link.close()
-	if a.link.root == nil { // a shared client would take it for a lost lease, and cut the others' requests
+	if a.sender != nil {
+		cutSender(a.sender)
+		a.runner.status.showSender(nil)
+	}
+	if a.shared != nil {
+		a.shared.leave()
+	} else { // a shared client would take it for a lost lease, and cut the others' requests
 		a.guard.forbid(errOutputClosed) // for a sender that a Dial which was given up may yet return
 	}
 	a.settingAside.Lock() // that ends soon after Abort
 	defer a.settingAside.Unlock()
+	a.runner.plan.attemptEnded(a.out)
 	if a.out == nil {
 		return lifecycle.Disposed{}
 	}
-	disposed := lifecycle.Disposed{
-		Handled: a.out.handled.Load(), Marked: a.out.marked.Load(), Plan: a.plan, HandlerStuck: len(a.runner.handlerTurn) > 0,
-		InDoubt: a.link.inDoubt(), Acknowledged: !a.link.searching.Load() && a.link.sender().Stats().Acknowledged > 0,
-	}
-	if a.out.search != nil {
-		disposed.Plan = a.out.search.plan()
-	}
-	return disposed
+	return lifecycle.Disposed{Unmarked: a.out.handled.Load() - a.out.marked.Load(), HandlerStuck: len(a.runner.handlerTurn) > 0, InDoubt: a.inDoubt()}
 }
 
 // tick may be called on a nil attempt, and so may senderFailed.
@@ -193,20 +195,19 @@ func (a *attempt) tick() lifecycle.Tick {
 	if refill := a.runner.settings.healthyRefill; refill > 0 {
 		patience = min(patience, refill/2)
 	}
-	sender := a.link.sender() // one that has just timed out has nothing pending either
-	return lifecycle.Tick{Healthy: sender.Stats().OldestPendingAge < patience && sender.Err() == nil}
+	// A sender that has just timed out has nothing pending either.
+	return lifecycle.Tick{Healthy: a.runner.status.read().Sender.OldestPendingAge < patience && a.sender.Err() == nil}
 }
 
 // senderFailed lets the runner interrupt a source that is not sending when its sender fails.
-// A search expects failures, and handles them itself while it lasts.
 func (a *attempt) senderFailed() <-chan struct{} {
-	if a == nil || a.out == nil || a.senderReported || a.link.searching.Load() {
+	if a == nil || a.out == nil || a.senderReported {
 		return nil
 	}
-	return a.link.sender().Failed()
+	return a.sender.Failed()
 }
 
 func (a *attempt) senderFailure() lifecycle.Failed {
 	a.senderReported = true
-	return lifecycle.Failed{Err: a.link.sender().Err()}
+	return lifecycle.Failed{Err: a.sender.Err()}
 }

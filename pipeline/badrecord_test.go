@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 // batching makes the rig's broker judge all records that are in flight together,
 // as one batch, a millisecond after the first of them was sent.
 func (r *rig) batching(judge func(batch []producer.Record) error) {
+	var broker sync.Mutex
 	r.Dial = func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
 		sender, held := mocks.NewProducer(r.t, opts...)
 		log, err := r.cluster.Dial(ctx)
@@ -33,7 +35,9 @@ func (r *rig) batching(judge func(batch []producer.Record) error) {
 				for i := next; i < int(sender.Stats().Accepted); i++ {
 					batch = append(batch, held.Record(i))
 				}
+				broker.Lock()
 				refusal := judge(batch)
+				broker.Unlock()
 				for _, record := range batch {
 					if refusal != nil {
 						held.Fail(next, refusal)

@@ -53,9 +53,6 @@ func (o *Output) reject(ctx context.Context, d DeadLetter) error {
 
 // badRecord is the sender's handler for the record that a broker has refused.
 func (a *attempt) badRecord(bad producer.BadRecord) error {
-	if a.link.searching.Load() {
-		return bad.Err // the search does its own counting
-	}
 	a.settingAside.Lock()
 	defer a.settingAside.Unlock()
 	return a.out.deadLetterHeld(DeadLetter{Record: bad.Record, At: Locator(bad.At), Err: bad.Err}, bad.Streak)

@@ -24,7 +24,7 @@ func (o *Output) FenceSenders(notes ...string) (note string, err error) {
 	if log, err = log.Open(o.attempt.senders, time.Now()); err != nil {
 		return "", fault.Wrap(pawl.CodeCheckpointFailed, err)
 	}
-	o.link.fence(log)
+	o.attempt.fence(log)
 	return formatNote(log), nil
 }
 
@@ -32,8 +32,28 @@ func (o *Output) FenceSenders(notes ...string) (note string, err error) {
 // no more for those positions. If Kafka has answered every request, that spares the next process a fence.
 func (o *Output) ClosingNote(note string) string {
 	senders := o.attempt.senders
-	senders.Ended(o.link.inDoubt())
+	senders.Ended(o.attempt.inDoubt())
 	return formatNote(parseNote(note).Close(senders, false))
+}
+
+// fence has the attempt's senders fence the writers in more too.
+func (a *attempt) fence(more fence.Log) {
+	for known := a.fenced.Load(); !a.fenced.CompareAndSwap(known, new(known.Merge(more))); {
+		known = a.fenced.Load()
+	}
+	more.Apply(a.sender.Fence)
+}
+
+// inDoubt reports whether a request of the attempt's may yet land.
+func (a *attempt) inDoubt() bool {
+	if search := a.out.search; search != nil {
+		select {
+		case <-search.newest().Done():
+		default:
+			return true
+		}
+	}
+	return a.doubted.Load() || a.sender.InDoubt()
 }
 
 // parseNote takes what it cannot read for no note, since that only loses a fence.

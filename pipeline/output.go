@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -14,7 +13,6 @@ import (
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/commit"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
-	"github.com/pawl/pawl/internal/stream/search"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -26,18 +24,20 @@ import (
 type Output struct {
 	attempt  *attempt
 	runner   *runner
-	link     *link
+	sender   *producer.Sender
 	drainCtx context.Context
 
 	prefix    *commit.Prefix
 	committer *commit.Committer
-	search    *searcher // nil unless the attempt began with one
+	position  string  // the last that the committer has stored
+	search    *search // nil unless the attempt began with one
 
 	// refusal is set once a record was left out, or Read has returned. No later record is sent,
 	// and no later mark counts.
 	refusal  atomic.Pointer[error]
 	handled  atomic.Uint64 // records that a mark made now would cover
 	marked   atomic.Uint64 // records behind the last mark
+	stored   atomic.Uint64 // records behind the stored position
 	rejected atomic.Int64  // records in a row that were found bad before they were sent
 
 	// firstCommit runs before the attempt's first commit. Until then, offerStart can commit start.
@@ -46,14 +46,14 @@ type Output struct {
 }
 
 func newOutput(a *attempt, do lifecycle.Read) *Output {
-	o := &Output{attempt: a, runner: a.runner, link: a.link, drainCtx: a.drainCtx}
+	o := &Output{attempt: a, runner: a.runner, sender: a.sender, drainCtx: a.drainCtx, position: do.From}
 	o.prefix = commit.NewPrefix(o.handled.Load, o.mark)
 	o.committer = commit.Start(commit.Config{Interval: a.runner.settings.interval, Store: o.store})
 	if do.Unconfirmed {
 		o.start = &do.From
 	}
-	if do.Plan.Needed() {
-		o.search = newSearcher(o, do)
+	if a.runner.plan.needed() {
+		o.search = newSearch(a, do.From)
 	}
 	return o
 }
@@ -84,18 +84,11 @@ func (o *Output) SendAt(ctx context.Context, r producer.Record, at Locator) erro
 		return *refusal
 	}
 	// Finding a bad record now spares a request.
-	sender := o.link.sender()
+	sender := o.sender
 	if err := sender.CheckContext(ctx, r); err != nil && errors.Is(err, producer.ErrInvalidRecord) && !sender.HasInterceptors() {
 		return o.dropped(o.reject(ctx, DeadLetter{Record: r, At: at, Err: err}))
 	}
-	var held bool
-	var err error
-	if o.search != nil {
-		if o.link.searching.Load() {
-			held, err = o.search.hold(ctx, r, at)
-		}
-		sender = o.link.sender() // the search may have replaced it
-	}
+	held, err := o.search.hold(ctx, r, at)
 	if !held && err == nil {
 		err = sender.SendAt(ctx, r, producer.Locator(at))
 	}
@@ -147,9 +140,6 @@ func (o *Output) Flush(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(o.drainCtx, cancel)()
-	if err := o.search.settle(ctx); err != nil {
-		return err
-	}
 	o.offerStart()
 	err := o.committer.Flush(ctx)
 	if ctx.Err() == nil {
@@ -174,9 +164,6 @@ func (o *Output) Report(st SourceStatus) {
 	o.runner.status.update(func(all *Status) { all.Source = st })
 }
 
-// whyEnded returns the error of ctx or, if that has not ended, of the attempt's drain.
-func (o *Output) whyEnded(ctx context.Context) error { return cmp.Or(ctx.Err(), o.drainCtx.Err()) }
-
 // refuse turns all further records and marks away with err, unless they are already.
 func (o *Output) refuse(err error) { o.refusal.CompareAndSwap(nil, &err) }
 
@@ -195,16 +182,12 @@ func (o *Output) mark(position string, records uint64) error {
 		return *refusal
 	}
 	o.marked.Store(records)
-	m := search.Mark{Position: position, Records: records}
-	if o.link.searching.Load() && o.search.holdMark(m) {
-		return nil
+	barrier := o.search.barrier(position)
+	if barrier == nil {
+		barrier = o.sender.Barrier()
 	}
-	return o.commit(m, o.link.sender().Barrier())
-}
-
-func (o *Output) commit(m search.Mark, barrier commit.Barrier) error {
 	o.firstCommit.Do(func() {})
-	return o.dropped(o.committer.Mark(m.Position, m.Records, barrier))
+	return o.dropped(o.committer.Mark(position, records, barrier))
 }
 
 // offerStart has the source told of the position that it started from, if it has not heard that
@@ -218,11 +201,15 @@ func (o *Output) offerStart() {
 // store is the committer's store: it asks the machine.
 func (o *Output) store(ctx context.Context, m commit.Mark) error {
 	began := time.Now()
-	o.attempt.post(lifecycle.Commit{Mark: search.Mark{Position: m.Position, Records: m.Records}})
+	o.attempt.post(lifecycle.Commit{Position: m.Position, Records: m.Records})
 	select {
 	case err := <-o.attempt.commitDone:
 		if err == nil {
 			o.runner.status.committed(time.Since(began))
+		}
+		if err == nil && m.Position != o.position { // a replay starts before all marks of one position
+			o.position = m.Position
+			o.stored.Store(m.Records)
 		}
 		return err
 	case <-ctx.Done():

@@ -32,6 +32,8 @@ type runner struct {
 	// These belong to the dials, of which one runs at a time.
 	destination  destination
 	dialContexts dialContexts
+	// plan belongs to an attempt, and then to the judge of its failure.
+	plan searchPlan
 
 	// The rest belongs to the runner's goroutine.
 	pipelineCtx context.Context // the parent of the stream's own context
@@ -110,13 +112,13 @@ func (r *runner) logFailure(ctx context.Context, failure *pawl.Error) {
 }
 
 func (r *runner) receive(ctx context.Context, l letter) {
-	if l.from != nil && l.from != r.attempt || l.event == nil {
+	if l.from != nil && l.from != r.attempt {
 		return
 	}
 	switch e := l.event.(type) {
 	case lifecycle.Dialled:
 		if e.Err == nil {
-			r.dialled(r.attempt.link.sender())
+			r.dialled(r.attempt.sender)
 		}
 	case lifecycle.StoreAnswered:
 		if e.Err == nil && e.Entry.Epoch > 0 {
@@ -198,8 +200,7 @@ type mailbox struct {
 	letters []letter
 }
 
-// letter is an event, with the attempt that it belongs to if it belongs to one. A nil event
-// only wakes the runner.
+// letter is an event, with the attempt that it belongs to if it belongs to one.
 type letter struct {
 	from  *attempt
 	event lifecycle.Event

@@ -3,222 +3,228 @@ package pipeline
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
-	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/delivery/refusal"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/commit"
-	"github.com/pawl/pawl/internal/stream/lifecycle"
-	"github.com/pawl/pawl/internal/stream/search"
 	"github.com/pawl/pawl/producer"
 )
 
-// recordOverhead is more than a record's framing, so that sizes err upwards.
-const recordOverhead = 64
+const (
+	// heldBytes is how much may wait for a search before the source has to. As much again may be on its way.
+	heldBytes = 1 << 20
+	// recordOverhead is more than a record's framing, so that sizes err upwards.
+	recordOverhead = 64
+)
 
-// searcher is the lock and the goroutine around a search for a bad record; package search has
-// the method. settle and drop may be called on a nil searcher.
-type searcher struct {
-	out *Output
-	// dialCtx ends with drop, since a dial can take long and nothing is left to send.
-	dialCtx    context.Context
-	cancelDial context.CancelFunc
-
-	mu      sync.Mutex
-	core    *search.Search[heldRecord]
-	changed chan struct{} // closed and replaced when there is news for a waiter
+// searchPlan is what a stream remembers of refused batches from one attempt to the next.
+type searchPlan struct {
+	unstored    uint64 // records that the last attempt left behind its checkpoint; 0 if it did not read
+	suspects    uint64 // records that have yet to pass through a search
+	unexplained int    // attempts in a row that a broker has ended without saying why
+	batchBytes  int    // if not 0, larger batches have proved too big for good
+	// streak counts the dead letters since a record was last delivered. It outlasts
+	// attempts, since each of a slow source's records can cause a replay.
+	streak int
 }
 
+func (p *searchPlan) needed() bool { return p.suspects > 0 || p.batchBytes > 0 }
+
+// attemptEnded takes the attempt's Output, which is nil if it did not get to read.
+func (p *searchPlan) attemptEnded(out *Output) {
+	if p.unstored = 0; out == nil {
+		return
+	}
+	stored := out.stored.Load()
+	if p.unstored = max(out.handled.Load()-stored, 1); stored > 0 && p.suspects == 0 {
+		p.unexplained = 0
+	}
+	if out.sender.Stats().Acknowledged > 0 {
+		p.streak = 0
+	}
+}
+
+// consider reports whether the next attempt searches, after the last has failed with this kind of refusal.
+// An unexplained one most often passes by itself, so it is searched only if it is final, or has come twice.
+func (p *searchPlan) consider(kind refusal.Kind, final bool) bool {
+	if kind == refusal.Unexplained {
+		p.unexplained++
+	}
+	if p.unstored == 0 || kind == refusal.None || kind == refusal.Unexplained && p.unexplained == 1 && !final {
+		return false
+	}
+	p.suspects = p.unstored
+	return true
+}
+
+// search stands between the source and the sender during the replay after a refused batch, if the sender
+// could not find the bad record itself. It holds copies of the records, and blame.go delivers them. Nothing
+// is skipped by its position or its number: the source may well give other records when it replays.
+//
+// hold and barrier may be called on a nil search.
+type search struct {
+	attempt *attempt
+	plan    *searchPlan      // changed under mu, by the search's goroutine
+	probe   *producer.Sender // that goroutine's own, or nil; a refusal latches it, and not the attempt's sender
+	over    atomic.Bool      // set under mu, once records go straight to the attempt's sender
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	held     []*heldRecord // oldest first
+	fresh    int           // bytes of those that are in no batch yet
+	last     *heldRecord   // the newest ever
+	err      error         // why the search has ended, unless it is over
+	position string        // the last that was marked
+	// The numbers of the last record before a new position, and of the last dead letter. Until the first has
+	// caught up with the second, a replay would meet that record again, so the search goes on.
+	movedAt, deadAt uint64
+}
+
+// heldRecord is also the barrier of the marks that follow it. It passes once the record and all before it
+// are delivered or dead-lettered.
 type heldRecord struct {
 	record producer.Record
 	at     Locator
-	sent   context.Context // that of its Send, for its trace
+	ctx    context.Context // that of its Send, for its trace
+	number uint64          // from 1
+	size   int
+
+	done chan struct{}
+	err  error // set before done closes
 }
 
-func newSearcher(out *Output, do lifecycle.Read) *searcher {
-	s := &searcher{out: out, core: search.New[heldRecord](do.Plan, do.From), changed: make(chan struct{})}
-	s.dialCtx, s.cancelDial = context.WithCancel(out.drainCtx)
+func (h *heldRecord) Done() <-chan struct{} { return h.done }
+
+// Wait needs no context, since a search ends with its attempt.
+func (h *heldRecord) Wait(context.Context) error {
+	<-h.done
+	return h.err
+}
+
+func newSearch(a *attempt, from string) *search {
+	s := &search{attempt: a, plan: &a.runner.plan, position: from, last: &heldRecord{done: make(chan struct{})}}
+	s.changed.L = &s.mu
+	close(s.last.done)
 	return s
 }
 
-func (s *searcher) announce() {
-	close(s.changed)
-	s.changed = make(chan struct{})
+// wait returns when there is news, or ctx has ended. The caller holds mu.
+func (s *search) wait(ctx context.Context) {
+	defer context.AfterFunc(ctx, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.changed.Broadcast()
+	})()
+	s.changed.Wait()
 }
 
-// await waits for news, and reports false if ctx or the attempt ends first. The caller holds mu,
-// which is released meanwhile.
-func (s *searcher) await(ctx context.Context) bool {
-	changed := s.changed
-	s.mu.Unlock()
-	defer s.mu.Lock()
-	select {
-	case <-changed:
-		return true
-	case <-ctx.Done():
-	case <-s.out.drainCtx.Done():
+func (s *search) needed() bool { return s.plan.needed() || s.deadAt > s.movedAt }
+
+// hold keeps a copy of r, unless the search is over.
+func (s *search) hold(ctx context.Context, r producer.Record, at Locator) (held bool, err error) {
+	if s == nil || s.over.Load() {
+		return false, nil
 	}
-	return false
-}
-
-// ended reports whether the search is over, and why if records cannot go straight to the sender.
-func (s *searcher) ended() (bool, error) {
-	last, ended := s.core.Ended()
-	if last.Kind == search.Dropped {
-		return true, fault.SendCancelled("", context.Canceled)
-	}
-	return ended, last.Err
-}
-
-// hold keeps a copy of r, unless the search has ended.
-func (s *searcher) hold(ctx context.Context, r producer.Record, at Locator) (held bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for ctx.Err() == nil {
-		if ended, err := s.ended(); ended {
-			return false, err
+	for ; ctx.Err() == nil; s.wait(ctx) {
+		if s.over.Load() || s.err != nil {
+			return false, s.err
 		}
-		if s.core.HasRoom() {
-			s.core.Hold(copyRecord(ctx, r, at))
-			s.announce()
+		if s.fresh < heldBytes && s.needed() { // one that is about to end takes no more, or a fast source would keep it going
+			s.last = copyRecord(ctx, r, at, s.last.number+1)
+			s.held, s.fresh = append(s.held, s.last), s.fresh+s.last.size
+			s.changed.Broadcast()
 			return true, nil
 		}
-		if !s.await(ctx) {
-			break
-		}
 	}
-	return false, fault.SendCancelled(r.Topic, s.out.whyEnded(ctx))
+	return false, fault.SendCancelled(r.Topic, ctx.Err())
 }
 
-func copyRecord(ctx context.Context, r producer.Record, at Locator) search.Item[heldRecord] {
+func copyRecord(ctx context.Context, r producer.Record, at Locator, number uint64) *heldRecord {
 	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
 	size := recordOverhead + len(r.Key) + len(r.Value)
 	for i, h := range r.Headers {
 		r.Headers[i].Value = bytes.Clone(h.Value)
 		size += recordOverhead/4 + len(h.Key) + len(h.Value)
 	}
-	return search.Item[heldRecord]{Record: heldRecord{r, at, ctx}, Size: size, Topic: r.Topic, Key: r.Key}
+	return &heldRecord{record: r, at: at, ctx: ctx, number: number, size: size, done: make(chan struct{})}
 }
 
-// holdMark keeps m behind the held records, unless records go straight to the sender again.
-func (s *searcher) holdMark(m search.Mark) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.out.link.searching.Load() {
-		return false
-	}
-	s.core.HoldMark(m)
-	s.announce()
-	return true
-}
-
-// settle waits until what is held now has been delivered, and its marks passed on.
-func (s *searcher) settle(ctx context.Context) error {
-	if s == nil {
+// barrier returns what a mark of position must wait for, or nil if the search is over.
+func (s *search) barrier(position string) commit.Barrier {
+	if s == nil || s.over.Load() {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for taken := s.core.Taken(); !s.core.Settled(taken); {
-		if ended, err := s.ended(); ended {
-			return err
-		}
-		if !s.await(ctx) {
-			return fault.Wrap(pawl.CodeProduceDataFailed, fmt.Errorf("stopped waiting for acknowledgements: %w", s.out.whyEnded(ctx)))
-		}
+	if s.over.Load() {
+		return nil
 	}
-	return nil
+	if position != s.position {
+		s.position, s.movedAt = position, s.last.number
+		s.changed.Broadcast()
+	}
+	return s.last
 }
 
-func (s *searcher) drop() {
-	if s == nil {
-		return
-	}
+// newest returns the barrier for all that the search has taken.
+func (s *search) newest() commit.Barrier {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.core.Drop()
-	s.cancelDial()
-	s.announce()
+	return s.last
 }
 
-func (s *searcher) plan() search.Plan {
+// run delivers what is held until the search is over or fails. A stop of the stream drops the rest, which
+// no stored position covers.
+func (s *search) run() error {
+	ctx, cancel := context.WithCancel(s.attempt.drainCtx)
+	defer cancel()
+	defer context.AfterFunc(s.attempt.streamCtx, cancel)()
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.core.Plan()
+	defer s.changed.Broadcast()
+	for s.err == nil && (len(s.held) > 0 || s.needed()) {
+		if len(s.held) == 0 && ctx.Err() == nil {
+			s.wait(ctx)
+			continue
+		}
+		batch := slices.Clone(s.held)
+		s.fresh = 0
+		s.changed.Broadcast()
+		s.mu.Unlock()
+		err := s.deliver(ctx, batch)
+		s.mu.Lock()
+		s.err = err
+	}
+	s.closeProbe()
+	for _, h := range s.held {
+		h.err = s.err
+		close(h.done)
+	}
+	s.over.Store(s.err == nil)
+	return s.err
 }
 
-// run carries out the search's steps until it or the attempt ends.
-func (s *searcher) run() lifecycle.Event {
+// settle lets go of the n oldest records, which are delivered or, if dead, one dead letter.
+func (s *search) settle(n int, dead bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer s.announce()
-	for s.out.drainCtx.Err() == nil {
-		switch step := s.core.Next(); step.Kind {
-		case search.Wait:
-			s.await(s.out.drainCtx)
-		case search.Pass:
-			_ = s.out.commit(step.Mark, commit.Passed) // that reports its own failure
-			s.announce()
-		case search.Leave:
-			s.out.link.searching.Store(false)
-			return nil
-		case search.Dropped:
-			return nil
-		case search.Fail:
-			return lifecycle.Failed{Err: step.Err}
-		case search.Send, search.Redial, search.DeadLetter:
-			s.announce() // there may be room now
-			s.perform(step)
-			s.announce()
-		}
+	if dead {
+		s.deadAt = s.held[0].number
+		s.plan.streak++
+	} else {
+		s.plan.streak = 0
 	}
-	return nil
-}
-
-// perform releases mu while it waits.
-func (s *searcher) perform(step search.Step[heldRecord]) {
-	before := s.core.Plan()
-	s.mu.Unlock()
-	var outcome search.Outcome
-	switch link := s.out.link; step.Kind {
-	case search.Send:
-		outcome = s.send(step.Items)
-	case search.Redial:
-		ctx, cancel := context.WithTimeout(s.dialCtx, lifecycle.DialTimeout)
-		defer cancel()
-		outcome.Err = link.redial(ctx)
-	default:
-		culprit := &step.Items[0].Record
-		outcome.Err = s.out.deadLetterHeld(DeadLetter{Record: culprit.record, At: culprit.at, Err: step.Err}, before.Streak+1)
+	for _, h := range s.held[:n] {
+		h.record, h.ctx = producer.Record{}, nil // a mark may keep it for long
+		close(h.done)
 	}
-	s.mu.Lock()
-	s.core.Done(outcome)
-	if limit := s.core.Plan().BatchLimit; limit != before.BatchLimit {
-		s.out.runner.log.Warn("batches were too big for the topic, and stay smaller from now on; "+
-			"for full speed, lower the client's batch limit to the topic's max.message.bytes", "bytes", limit)
-	}
-}
-
-func (s *searcher) send(items []search.Item[heldRecord]) search.Outcome {
-	ctx, link := s.out.drainCtx, s.out.link
-	link.partition.Store(-1)
-	sender := link.sender()
-	var err error
-	for i := 0; i < len(items) && err == nil; i++ {
-		r := items[i].Record.record
-		if r.Context == nil {
-			r.Context = items[i].Record.sent
-		}
-		err = firstCause(sender.Send(ctx, r))
-	}
-	if err == nil {
-		err = sender.SnapshotState(ctx)
-	}
-	if failure, ok := errors.AsType[*pawl.Error](err); ok {
-		return search.Outcome{Err: err, Refusal: refusalOf(err), Partition: failure.Partition}
-	}
-	return search.Outcome{Err: err, Partition: link.partition.Load()}
+	clear(s.held[:n])
+	s.held = s.held[n:]
+	s.plan.suspects -= min(s.plan.suspects, uint64(n)) //nolint:gosec // it is a length
 }

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -142,5 +141,3 @@ func (c *connection) verify(ctx context.Context) error {
 	}
 	return c.verified
 }
-
-func notShareable(err error) bool { return errors.Is(err, producer.ErrNotShareable) }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -105,4 +106,26 @@ func TestUnclearRefusalOfAWholePartitionBlamesNoRecord(t *testing.T) {
 		assert.ErrorContains(t, err, "gave up after 4 restarts")
 		assert.Empty(t, dead)
 	})
+}
+
+// Each row has the key of the refused one, so none can bear witness against it.
+func TestNoRecordOvertakesARefusedOneWithItsKey(t *testing.T) {
+	var overtook atomic.Bool
+	brokers := refusing(t, kerr.UnknownServerError, func(b batch) bool {
+		refused := bytes.Contains(b.Records, []byte("<row 0>"))
+		overtook.Store(overtook.Load() || !refused)
+		return refused
+	})
+	err := pipeline.Run(t.Context(), pipeline.Stream{
+		ID: "orders", Destination: "orders", Dial: pipeline.Brokers(brokers, nil), Store: mocks.NewStore(),
+		DeadLetter: func(context.Context, pipeline.DeadLetter) error { return nil },
+		Source: pipeline.Source{Identity: "rows", Read: func(ctx context.Context, _ string, out *pipeline.Output) (err error) {
+			for i := 0; i < 5 && err == nil; i++ {
+				err = out.Send(ctx, producer.Record{Topic: "orders", Key: []byte("k"), Value: fmt.Appendf(nil, "<row %d>", i)})
+			}
+			return err
+		}},
+	}, pipeline.WithLogger(slog.New(slog.DiscardHandler)), pipeline.WithBackoff(time.Millisecond, time.Millisecond), pipeline.WithMaxRestarts(3))
+	assert.ErrorContains(t, err, "gave up")
+	assert.False(t, overtook.Load())
 }

@@ -105,9 +105,4 @@ var _ = add([]mutant{
 		"s.known && !s.doubted && ", "s.known && ",
 		simulator, "Schedules",
 	},
-	{
-		"a trial lets a record pass one with its key", "internal/stream/search/trial.go",
-		" && !waits {", " && (waits || true) {",
-		"./internal/stream/search", "Trial",
-	},
 })

@@ -53,8 +53,13 @@ var _ = add([]mutant{
 	},
 	{
 		"a mark passes records that a search still holds", "pipeline/output.go",
-		"if o.link.searching.Load() && o.search.holdMark(m) {", "if false {",
+		"if barrier == nil {", "if true {",
 		"./pipeline", "WaitsForTheHandler",
+	},
+	{
+		"a trial lets a record pass one with its key", "pipeline/blame.go",
+		"if overtakes || ", "if overtakes && false || ",
+		"./e2e/search", "Overtakes",
 	},
 	{
 		"a sender does not ask the lease before it writes", "pipeline/guard.go",

@@ -4,7 +4,6 @@ import (
 	"log/slog"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/stream/search"
 )
 
 // Action is something for the machine's owner to do. None may make it wait: what takes
@@ -16,7 +15,6 @@ type (
 	Dial struct {
 		// Standby says that the stream is not ours, so joining a sender that is there proves too little.
 		Standby bool
-		Plan    search.Plan // the one that Read will bring
 	}
 
 	// UseStore runs one operation on the store. There is never more than one at a time.
@@ -33,10 +31,9 @@ type (
 	// CancelStore cuts that operation short. It is answered all the same.
 	CancelStore struct{}
 
-	// Read starts the source, the committer and, if the plan needs one, a search.
+	// Read starts the source and the committer.
 	Read struct {
 		From string
-		Plan search.Plan
 		// Unconfirmed says that the source has yet to hear that From is stored. If it flushes
 		// or finishes before its first mark, From is offered as a Commit.
 		Unconfirmed bool
@@ -50,9 +47,6 @@ type (
 
 	// StopReading ends the source's context.
 	StopReading struct{}
-
-	// DropHeld ends the attempt's search, if it has one, without delivering what it holds.
-	DropHeld struct{}
 
 	// CutSender aborts the sender, and refuses all further records and marks with Err.
 	CutSender struct{ Err error }
@@ -113,7 +107,6 @@ func (Read) action()         {}
 func (Confirm) action()      {}
 func (CommitDone) action()   {}
 func (StopReading) action()  {}
-func (DropHeld) action()     {}
 func (CutSender) action()    {}
 func (Drain) action()        {}
 func (CloseSender) action()  {}

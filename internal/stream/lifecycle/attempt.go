@@ -28,9 +28,9 @@ type attempt struct {
 	finished bool // the input has ended
 	lost     bool // its hold on the stream has ended
 
-	stopped, dropped, aborted bool // StopReading, DropHeld and Abort have been given
-	graceEnd                  Time // set with stopped
-	waits                     int  // how many waits for the source have begun since Abort
+	stopped, aborted bool // StopReading and Abort have been given
+	graceEnd         Time // set with stopped
+	waits            int  // how many waits for the source have begun since Abort
 
 	failure error // the first, cancellations apart
 	// cutShort is the first wait that a context ended. It is the failure only if nothing
@@ -39,14 +39,14 @@ type attempt struct {
 	stuck       error // the user's code is still running, so no restart is possible
 	unconfirmed uint64
 
-	handled, covered uint64 // records taken from the source, and behind the stored position
-	refillAt         Time
+	covered  uint64 // records behind the stored position
+	refillAt Time
 }
 
 func (m *Machine) beginAttempt() {
 	m.attempt, m.standby.givingWay = attempt{}, false
 	m.enter(dialling, m.after(DialTimeout))
-	m.do(Dial{Standby: m.standingBy(), Plan: m.plan})
+	m.do(Dial{Standby: m.standingBy()})
 }
 
 func (e Dialled) applyTo(m *Machine) {
@@ -82,7 +82,7 @@ func (m *Machine) read() {
 	}
 	m.status.State = Running
 	m.enter(reading, Never)
-	m.do(Read{From: m.status.Position, Plan: m.plan, Unconfirmed: m.beginCommits()})
+	m.do(Read{From: m.status.Position, Unconfirmed: m.beginCommits()})
 }
 
 func (e Failed) applyTo(m *Machine) {
@@ -109,10 +109,6 @@ func (m *Machine) advanceRunning() {
 	if !a.stopped && (m.cancelled || a.failure != nil || a.cutShort != nil) {
 		a.stopped, a.graceEnd = true, m.after(m.cfg.Grace)
 		m.do(StopReading{})
-	}
-	if m.cancelled && !a.dropped {
-		a.dropped = true
-		m.do(DropHeld{})
 	}
 	switch {
 	case !a.stopped:
@@ -223,14 +219,9 @@ func (m *Machine) dispose() {
 
 func (e Disposed) applyTo(m *Machine) {
 	a := &m.attempt
-	if a.read {
-		if a.handled, m.plan = e.Handled, e.Plan; e.Acknowledged {
-			m.plan.Streak = 0
-		}
-	}
-	if a.finished && a.failure == nil && !m.cfg.OneShot && e.Marked < e.Handled {
+	if a.finished && a.failure == nil && !m.cfg.OneShot && e.Unmarked > 0 {
 		m.log(slog.LevelWarn, "the source sent records after its last mark; call Mark after Send, or they may be sent again or lost",
-			slog.Uint64("records", e.Handled-e.Marked))
+			slog.Uint64("records", e.Unmarked))
 	}
 	m.failIfLate()
 	if e.HandlerStuck && a.stuck == nil {

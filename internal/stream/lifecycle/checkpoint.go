@@ -7,7 +7,6 @@ import (
 
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/positions/registry"
-	"github.com/pawl/pawl/internal/stream/search"
 )
 
 const (
@@ -33,9 +32,9 @@ type checkpoint struct {
 	// broken is a FATAL answer of the store's that must end the stream, whatever the phase.
 	broken error
 
-	commit     *search.Mark // offered, and not yet answered
-	confirmed  string       // the last position that the source has been told of
-	confirming *string      // the position of the Confirm that is under way
+	commit     *Commit // offered, and not yet answered
+	confirmed  string  // the last position that the source has been told of
+	confirming *string // the position of the Confirm that is under way
 	remindAt   Time
 	remindIn   time.Duration
 }
@@ -203,7 +202,7 @@ func (m *Machine) endCommits() {
 
 func (e Commit) applyTo(m *Machine) {
 	if m.phase >= reading && m.phase <= closing {
-		m.checkpoint.commit = &e.Mark
+		m.checkpoint.commit = &e
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
-	"github.com/pawl/pawl/internal/stream/search"
 )
 
 // Event is something that has happened to a stream. Events that come from an attempt
@@ -56,7 +55,10 @@ type (
 	}
 
 	// Commit offers a position whose barrier has passed. CommitDone answers it.
-	Commit struct{ search.Mark }
+	Commit struct {
+		Position string
+		Records  uint64 // that the attempt has taken from the source up to there
+	}
 
 	// Confirmed answers Confirm.
 	Confirmed struct {
@@ -76,17 +78,15 @@ type (
 
 	// Disposed answers Dispose.
 	Disposed struct {
-		Handled, Marked uint64      // records taken from the source, and behind its last mark
-		Plan            search.Plan // as the attempt's search left it, if it had one
-		Acknowledged    bool        // a record was acknowledged outside a search
-		InDoubt         bool        // a request may yet land; this is for the machine's owner
-		HandlerStuck    bool        // the dead-letter handler is still running
+		Unmarked     uint64 // records that the source sent after its last mark
+		InDoubt      bool   // a request may yet land; this is for the machine's owner
+		HandlerStuck bool   // the dead-letter handler is still running
 	}
 
 	// Judged answers Judge.
 	Judged struct {
 		Failure *pawl.Error
 		Fatal   bool
-		Refusal search.Refusal // if a batch was refused, and no record is known to be at fault
+		Search  bool // the next attempt looks for a bad record
 	}
 )

@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/stream/search"
 )
 
 // Time is the time on the owner's monotonic clock.
@@ -103,7 +102,6 @@ type Machine struct {
 	restarts   restarts   // restart.go
 	checkpoint checkpoint // checkpoint.go
 	standby    standby    // standby.go
-	plan       search.Plan
 }
 
 type outcome struct {

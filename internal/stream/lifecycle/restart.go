@@ -9,7 +9,6 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/registry"
-	"github.com/pawl/pawl/internal/stream/search"
 )
 
 // healthCheck is the time between two looks at a stream that was not healthy at the first.
@@ -19,13 +18,12 @@ const healthCheck = time.Second
 type restarts struct {
 	spent    int
 	searched bool // a search has begun, so another one is not free
-	unclear  bool // an attempt has ended with an Unclear refusal
 	counts   bool // the next attempt counts in Status.Restarts
 }
 
 // progressed notes a stored position that covers a new record.
 func (m *Machine) progressed() {
-	m.restarts.searched, m.restarts.unclear = false, false
+	m.restarts.searched = false
 	m.refill()
 }
 
@@ -88,17 +86,16 @@ func (e Judged) applyTo(m *Machine) {
 	if !final && m.checkpoint.broken != nil && errors.Is(a.failure, m.checkpoint.broken) {
 		m.checkpoint.broken = nil // the user has overruled its verdict
 	}
-	searching := a.read && m.planSearch(e)
 	switch {
 	case a.stuck != nil && !errors.Is(failure, a.stuck):
 		m.end(Terminal, remark(failure, a.stuck.Error()))
 	case a.stuck != nil, m.cfg.OneShot, m.cancelled && (a.read || final):
 		m.end(Terminal, failure)
-	case searching && !m.restarts.searched:
+	case e.Search && !m.restarts.searched:
 		m.restarts.searched, m.restarts.counts, m.status.State = true, true, Restarting
 		m.log(slog.LevelWarn, "a broker refused a batch; replaying in smaller ones to find the cause", slog.String("error", failure.Error()))
 		m.enter(idle, m.now)
-	case final && (!searching || e.Refusal == search.Unclear):
+	case final:
 		m.end(Terminal, failure)
 	case !a.read && m.standingBy():
 		m.probeFailed(failure)
@@ -110,23 +107,6 @@ func (e Judged) applyTo(m *Machine) {
 func (m *Machine) noteFailure(failure *pawl.Error) {
 	m.status.LastFailure, m.status.Failing = failure, true
 	m.do(CountFailure{failure})
-}
-
-// planSearch reports whether the next attempt looks for a bad record. An Unclear refusal most
-// often passes by itself, so it is searched only if it is final, or has come twice in a row.
-func (m *Machine) planSearch(e Judged) bool {
-	if e.Refusal == search.Unclear {
-		again := m.restarts.unclear
-		if m.restarts.unclear = true; !again && !e.Fatal {
-			return false
-		}
-		m.plan.TryUnclear = true
-	}
-	if e.Refusal == search.NotRefused {
-		return false
-	}
-	m.plan.Suspects = max(m.attempt.handled-m.attempt.covered, 1)
-	return true
 }
 
 // restart spends one restart, or gives up.

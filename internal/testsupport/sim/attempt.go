@@ -11,7 +11,6 @@ import (
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/commit"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
-	"github.com/pawl/pawl/internal/stream/search"
 	"github.com/pawl/pawl/internal/usercode"
 )
 
@@ -28,14 +27,12 @@ type attempt struct {
 	client *client
 	sender *sender
 	epoch  int
-	source *source   // nil until Read
-	search *searcher // nil unless it began with one
-	plan   search.Plan
+	source *source // nil until Read
 
-	refusal, forbidden      error
-	handled, marked         uint64
-	senderReported, inDoubt bool
-	settingAside            int // calls of the dead-letter handler that a sender waits for
+	refusal, forbidden error
+	handled, marked    uint64
+	senderReported     bool
+	settingAside       int // calls of the dead-letter handler that a sender waits for
 
 	committer        commit.Core
 	storing          *commit.Mark
@@ -43,11 +40,10 @@ type attempt struct {
 	start            *string
 	stopped, aborted bool
 
-	// What is being waited for: the search, then the last commit, then the sender.
+	// What is being waited for: the last commit, then the sender.
 	draining, closing bool
 	flush             *uint64
 	finished          bool
-	drainErr          error
 }
 
 func newAttempt(r *runner) *attempt {
@@ -79,8 +75,6 @@ func (a *attempt) dial(done func(error)) {
 			done(errOutage)
 		case a.guard() != nil:
 			done(a.guard())
-		case a.client != nil && a.client.gone():
-			done(errOutage)
 		default:
 			a.connect()
 			done(nil)
@@ -88,13 +82,7 @@ func (a *attempt) dial(done func(error)) {
 	})
 }
 
-// connect gets a sender. Those of a search all have the same client.
 func (a *attempt) connect() {
-	if a.client != nil {
-		a.inDoubt, a.sender = a.inDoubt || a.sender.flow.InDoubt(), a.client.newSender(a)
-		a.stored.Apply(a.sender.fence)
-		return
-	}
 	if a.client = a.p.shared; a.client == nil || a.client.gone() {
 		a.client = newClient(a.p)
 	}
@@ -115,10 +103,6 @@ func (a *attempt) perform(action lifecycle.Action) {
 		a.commitDone(do.Err)
 	case lifecycle.StopReading:
 		a.stopped = true
-	case lifecycle.DropHeld:
-		if a.search != nil {
-			a.search.drop()
-		}
 	case lifecycle.CutSender:
 		a.refusal, a.forbidden = cmp.Or(a.refusal, do.Err), do.Err
 		_ = a.sender.cut()
@@ -140,18 +124,13 @@ func (a *attempt) read(do lifecycle.Read) {
 		return
 	}
 	a.stored.Apply(a.sender.fence)
-	a.epoch, a.plan = int(a.machine.Status().Epoch), do.Plan
-	if do.Plan.Needed() {
-		a.search = &searcher{attempt: a, core: search.New[int](do.Plan, do.From), active: true}
-	}
+	a.epoch = int(a.machine.Status().Epoch)
 	if do.Unconfirmed {
 		a.start = &do.From
 	}
 	a.source = newSource(a, do.From)
 	a.startInterval()
 }
-
-func (a *attempt) searching() bool { return a.search != nil && a.search.active }
 
 func (a *attempt) tick() lifecycle.Tick {
 	if a == nil || a.source == nil {
@@ -168,18 +147,15 @@ func (a *attempt) dropped(err error) error {
 	return err
 }
 
-func (a *attempt) mark(m search.Mark) error {
+func (a *attempt) mark(m commit.Mark) error {
 	if a.refusal != nil {
 		return a.refusal
 	}
-	if a.marked = m.Records; a.searching() {
-		a.search.core.HoldMark(m)
-		return nil
-	}
+	a.marked = m.Records
 	return a.commit(m, a.sender.barrier())
 }
 
-func (a *attempt) commit(m search.Mark, b commit.Barrier) error {
+func (a *attempt) commit(m commit.Mark, b commit.Barrier) error {
 	a.hasCommits = true
 	_, err := a.committer.Mark(m.Position, m.Records, b)
 	return a.dropped(err)
@@ -187,7 +163,7 @@ func (a *attempt) commit(m search.Mark, b commit.Barrier) error {
 
 func (a *attempt) offerStart() {
 	if a.start != nil && !a.hasCommits {
-		_ = a.commit(search.Mark{Position: *a.start}, commit.Passed)
+		_ = a.commit(commit.Mark{Position: *a.start}, commit.Passed)
 	}
 }
 
@@ -225,11 +201,7 @@ func (a *attempt) advance() {
 		return
 	}
 	a.source.advance()
-	if a.searching() {
-		a.search.advance()
-		a.source.advance()
-	}
-	if !a.searching() && !a.senderReported && a.sender.failure() != nil {
+	if !a.senderReported && a.sender.failure() != nil {
 		a.senderReported = true
 		a.report(lifecycle.Failed{Err: a.sender.failure()})
 	}
@@ -239,7 +211,7 @@ func (a *attempt) advance() {
 	if a.storing == nil && !a.aborted {
 		if step := a.committer.Next(a.due); step.Store != nil {
 			a.storing = step.Store
-			a.report(lifecycle.Commit{Mark: search.Mark{Position: step.Store.Position, Records: step.Store.Records}})
+			a.report(lifecycle.Commit{Position: step.Store.Position, Records: step.Store.Records})
 		} else if step.Err != nil && a.committer.Err() == nil {
 			a.committer.Fail(step.Err)
 			a.p.after(0, func() {})
@@ -247,11 +219,7 @@ func (a *attempt) advance() {
 	}
 	if a.closing && a.sender.pending() == 0 {
 		a.closing = false
-		closed := lifecycle.SenderClosed{Err: a.sender.cut()}
-		if a.searching() {
-			closed.Err = nil
-		}
-		a.report(closed)
+		a.report(lifecycle.SenderClosed{Err: a.sender.cut()})
 	}
 }
 
@@ -259,12 +227,6 @@ func (a *attempt) advanceDrain() {
 	if a.flush == nil {
 		if a.finished {
 			a.offerStart()
-		}
-		if a.search != nil {
-			var settled bool
-			if settled, a.drainErr = a.search.settled(); !settled {
-				return
-			}
 		}
 		a.committer.Close()
 		a.flush = new(a.committer.Flush())
@@ -275,37 +237,29 @@ func (a *attempt) advanceDrain() {
 			return
 		}
 	}
-	if a.drainErr != nil && (err == nil || !fault.IsSendCancelled(a.drainErr)) {
-		err = a.drainErr
-	}
 	a.draining = false
 	a.report(lifecycle.Drained{Err: err})
 }
 
 func (a *attempt) dispose() {
 	a.stopped, a.aborted = true, true
-	disposed := lifecycle.Disposed{Handled: a.handled, Marked: a.marked, Plan: a.plan}
+	disposed := lifecycle.Disposed{Unmarked: a.handled - a.marked}
 	if a.sender != nil {
 		_ = a.sender.cut()
-		disposed.Acknowledged = !a.searching() && a.sender.acked > 0
-		a.senders.Ended(a.inDoubt || a.sender.flow.InDoubt())
+		a.senders.Ended(a.sender.flow.InDoubt())
 		if a.client.users--; a.client.users == 0 {
 			a.client.closed = true
 		}
 	}
 	a.awaitHandler(usercode.Waits, func() {
-		if disposed.HandlerStuck = a.handlerRuns(); a.search != nil {
-			disposed.Plan = a.search.core.Plan()
-		}
+		disposed.HandlerStuck = a.settingAside > 0
 		a.report(disposed)
 	})
 }
 
-func (a *attempt) handlerRuns() bool { return a.settingAside > 0 || a.search != nil && a.search.stuck }
-
 // awaitHandler runs done once the dead-letter handler has returned, or has had its time.
 func (a *attempt) awaitHandler(waits int, done func()) {
-	if waits == 0 || !a.handlerRuns() {
+	if waits == 0 || a.settingAside == 0 {
 		a.p.after(0, done)
 		return
 	}

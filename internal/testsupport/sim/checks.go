@@ -11,7 +11,6 @@ import (
 	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
-	"github.com/pawl/pawl/internal/stream/search"
 )
 
 // settleTime is how long after the last fault its effects may still fail an attempt. The longest is
@@ -74,14 +73,12 @@ func (w *world) checkConfirm(s *stream, position string) {
 func (w *world) checkDeadLetter(s *stream, i int) {
 	if w.note("a dead letter"); s.input[i].flaw == good {
 		w.violate("record %d of %s is good, and became a dead letter", i, s.id)
-	} else if s.input[i].flaw == inexplicable {
-		w.note("a dead letter by trial")
 	}
 }
 
 // checkFailure checks that nothing fails without a cause.
 func (w *world) checkFailure(r *runner, j lifecycle.Judged) {
-	if w.now > w.calmAt+settleTime && j.Refusal == search.NotRefused && !r.p.cancelled {
+	if w.now > w.calmAt+settleTime && !r.p.cancelled {
 		w.violate("%s of %s failed long after the last fault: %v", r.stream.id, r.p.name, j.Failure)
 	}
 }

@@ -94,12 +94,8 @@ func (w *world) append(b written, late bool) int16 {
 		return codeTooLarge
 	}
 	for _, o := range b.records {
-		switch o.stream.input[o.index].flaw {
-		case invalid:
+		if o.stream.input[o.index].flaw == invalid {
 			return codeInvalid
-		case inexplicable:
-			return codeUnknown
-		case good, unreadable:
 		}
 	}
 	states, p := &b.topic.producers[b.partition], b.producer

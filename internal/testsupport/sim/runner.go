@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -126,9 +125,6 @@ func (r *runner) perform(action lifecycle.Action) {
 	case lifecycle.Judge:
 		failure := fault.WithCode(pawl.CodeSourceFailed, do.Err)
 		judged := lifecycle.Judged{Failure: failure, Fatal: classify.Classify(failure).Disposition == classify.Fatal}
-		if !errors.Is(failure, errHandler) {
-			judged.Refusal = refusalOf(failure)
-		}
 		r.w.checkFailure(r, judged)
 		r.post(judged)
 	case lifecycle.Log:

@@ -56,8 +56,7 @@ type scenario struct {
 	calmAt  time.Duration
 
 	standby, shared bool
-	alwaysSearches  bool // its senders set no record aside
-	padding         int  // bytes in each record
+	padding         int // bytes in each record
 	maxRestarts     int
 	interval, grace time.Duration
 	buffer          int // records that a sender holds
@@ -68,10 +67,9 @@ type scenario struct {
 type flaw uint8
 
 const (
-	good         flaw = iota
-	invalid           // Kafka refuses its batch, and says why
-	inexplicable      // Kafka refuses its batch with an unknown error
-	unreadable        // the source rejects it
+	good       flaw = iota
+	invalid         // Kafka refuses its batch, and says why
+	unreadable      // the source rejects it
 )
 
 type record struct {
@@ -111,7 +109,7 @@ func (w *world) populate() {
 		faults: w.rng.Uint32() & pick(w, w.rng.Uint32(), 1<<32-1), calmAt: w.between(0, pick(w, 3*time.Second, 15*time.Second, 40*time.Second)),
 		standby: w.oneIn(3), shared: w.oneIn(4), maxRestarts: pick(w, -1, 10, 10, 3),
 		interval: pick(w, 0, 50*time.Millisecond, time.Second), grace: pick(w, 10*time.Millisecond, 2*time.Second, 20*time.Second),
-		buffer: pick(w, 1, 4, 100), batchLimit: pick(w, 3, 100, 100, 100), alwaysSearches: w.oneIn(4), padding: pick(w, 0, 0, 0, 12_000),
+		buffer: pick(w, 1, 4, 100), batchLimit: pick(w, 3, 100, 100, 100), padding: pick(w, 0, 0, 0, 12_000),
 	}
 	w.logf("scenario: %+v", w.scenario)
 	streams := 1
@@ -147,11 +145,6 @@ func (w *world) newStream(id string) *stream {
 		if s.input[i].key = w.rng.IntN(4); flawed && w.oneIn(8) {
 			s.input[i].flaw = pick(w, invalid, invalid, unreadable)
 		}
-	}
-	// Such a record can be blamed only if a neighbour is at hand to pass on its partition.
-	if i := w.rng.IntN(len(s.input) - 1); flawed && s.steady && s.pace < time.Millisecond && w.oneIn(2) {
-		s.input[i].flaw = inexplicable
-		s.input[i+1] = record{key: (s.input[i].key + partitions) % 4}
 	}
 	s.safe, s.arrived = make([]bool, len(s.input)), make([]bool, len(s.input))
 	w.logf("stream %s: input %v, a mark every %d, endless %v", id, s.input, s.markEvery, s.endless)

@@ -14,7 +14,6 @@ import (
 	"github.com/pawl/pawl/internal/delivery/ledger"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/commit"
-	"github.com/pawl/pawl/internal/stream/search"
 )
 
 const (
@@ -34,16 +33,6 @@ var (
 	errAborted  = fault.Wrap(pawl.CodeProduceDataFailed, fmt.Errorf("%w: %w", fault.ErrAborted, context.Canceled))
 	errsForCode = map[int16]error{codeDenied: errDenied, codeInvalid: errInvalid, codeUnknown: errUnclear, codeOutOfOrder: errOutage}
 )
-
-func refusalOf(err error) search.Refusal {
-	switch {
-	case errors.Is(err, errInvalid):
-		return search.Invalid
-	case errors.Is(err, errUnclear):
-		return search.Unclear
-	}
-	return search.NotRefused
-}
 
 // client stands in for the shell in package producer, around the real core.
 type client struct {
@@ -242,10 +231,10 @@ func (s *sender) offer(o outgoing) (bool, error) {
 	return true, nil
 }
 
-// lose sets a refused record aside, or latches. A sender that cannot do the first needs the search, as a wrapped one does.
+// lose sets a refused record aside, or latches.
 func (s *sender) lose(e core.Event) {
 	a := s.attempt
-	if e.Kind == core.Failed || a.w.alwaysSearches || a.searching() || s.ledger.Latched() != nil {
+	if e.Kind == core.Failed || s.ledger.Latched() != nil {
 		s.latch(&pawl.Error{Code: pawl.CodeProduceDataFailed, Topic: e.Topic.Name, Partition: e.Partition, Err: errsForCode[e.Code]})
 		return
 	}
@@ -309,12 +298,4 @@ func (b barrier) Done() <-chan struct{} {
 func (b barrier) Wait(context.Context) error {
 	_, err := b.ledger.Outcome(b.at)
 	return err
-}
-
-// outcome reports whether b is decided, and how.
-func outcome(b commit.Barrier) (decided bool, err error) {
-	if b.Done() == nil {
-		return false, nil
-	}
-	return true, b.Wait(context.Background())
 }

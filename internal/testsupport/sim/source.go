@@ -9,8 +9,8 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/positions/commit"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
-	"github.com/pawl/pawl/internal/stream/search"
 )
 
 var (
@@ -76,9 +76,7 @@ func (s *source) advance() {
 func (s *source) stop() {
 	if s.w.oneIn(3) && s.refusal == nil { // it was about to send
 		err := fault.SendCancelled("", context.Canceled)
-		if !s.searching() {
-			s.sender.hole(err)
-		}
+		s.sender.hole(err)
 		s.finish(s.dropped(err))
 		return
 	}
@@ -99,13 +97,7 @@ func (s *source) handle() {
 		})
 		return
 	}
-	var taken bool
-	var err error
-	if s.searching() {
-		taken, err = s.search.hold(s.next)
-	} else {
-		taken, err = s.sender.offer(s.outgoing(s.next))
-	}
+	taken, err := s.sender.offer(s.outgoing(s.next))
 	if s.dropped(err) != nil {
 		s.finish(err)
 	} else if taken {
@@ -118,7 +110,7 @@ func (a *attempt) outgoing(i int) outgoing { return outgoing{a.stream, i, a.epoc
 func (s *source) sent() {
 	s.handled++
 	if s.next++; s.next%s.stream.markEvery == 0 || s.next == len(s.stream.input) {
-		_ = s.mark(search.Mark{Position: strconv.Itoa(s.next), Records: s.handled}) // the next send has its error
+		_ = s.mark(commit.Mark{Position: strconv.Itoa(s.next), Records: s.handled}) // the next send has its error
 	}
 	s.work(s.w.between(0, s.pace), func() {
 		if s.w.fault(failedSource, 10) {
@@ -134,14 +126,6 @@ func (s *source) flushAndFinish() {
 		return
 	}
 	if s.flushing == nil {
-		if s.search != nil {
-			if settled, err := s.search.settled(); !settled {
-				return
-			} else if err != nil {
-				s.finish(err)
-				return
-			}
-		}
 		s.offerStart()
 		s.flushing = new(s.committer.Flush())
 	}

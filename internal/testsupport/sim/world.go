@@ -1,6 +1,6 @@
 // Package sim runs streams in a simulated world, on one thread and from one seed.
 //
-// The ledger, the committer's core, the registry, the keeper, the search, the sender's core,
+// The ledger, the committer's core, the registry, the keeper, the sender's core,
 // the log of fences and the lifecycle machine are the real ones. Sources, Kafka, the store, clocks and processes are
 // models, and runner.go, attempt.go and sender.go stand in for the goroutines of packages pipeline and producer.
 //
