@@ -3,7 +3,6 @@ package group
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,8 +11,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
-	"github.com/pawl/pawl/internal/connections/probe"
-	"github.com/pawl/pawl/internal/delivery/saramaclient"
 	"github.com/pawl/pawl/internal/wait"
 )
 
@@ -22,7 +19,7 @@ import (
 type client struct {
 	sarama.Client
 	disconnect context.CancelFunc // ends every call, present and future
-	ports      probe.Client       // finds out why a first connection failed
+	ports      *dialer.Dialer     // finds out why a first connection failed
 }
 
 // newClient connects to nothing yet. The client is disconnected when connCtx ends.
@@ -36,16 +33,7 @@ func (s *source) newClient(connCtx context.Context) (*client, error) {
 		cfg.Net.TLS, cfg.Net.SASL = updated.Net.TLS, safeConfig(updated).Net.SASL
 	}
 	connCtx, disconnect := context.WithCancel(connCtx)
-	saramaclient.Tether(connCtx, &cfg)
-	ports := probe.Client{SASL: cfg.Net.SASL.Enable}
-	if tethered, ok := cfg.Net.Proxy.Dialer.(*dialer.Dialer); ok {
-		ports.Open = tethered.Open
-		if cfg.Net.TLS.Enable { // as for a sender, so that both check certificates in the same way
-			ports.TLS = cmp.Or(cfg.Net.TLS.Config, &tls.Config{MinVersion: tls.VersionTLS12})
-			tethered.Open = dialer.WithTLS(tethered.Open, ports.TLS, cfg.Net.DialTimeout)
-			cfg.Net.TLS.Enable, cfg.Net.TLS.Config = false, nil
-		}
-	}
+	ports := dialer.Tether(connCtx, &cfg)
 
 	// sarama's own sleep between two lookups cannot be cancelled.
 	theirs := s.cfg.Metadata.Retry

@@ -83,7 +83,7 @@ func dial(ctx context.Context, brokers []string, open transport.Opener[Record], 
 		if refused != nil {
 			return nil, refused
 		}
-		return nil, c.Probe.Explain(ctx, brokers, err)
+		return nil, c.Dialer.Explain(ctx, brokers, err)
 	}
 	cfg := c.Batching
 	cfg.Producer, cfg.DeliveryTimeout, cfg.MinLinger = producer, s.deliveryTimeout, min(s.minLinger, s.deliveryTimeout/2)

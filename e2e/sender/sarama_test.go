@@ -1,12 +1,14 @@
 package sender
 
 import (
+	"fmt"
 	"math"
 	"reflect"
 	"sync/atomic"
 	"testing"
 
 	"github.com/IBM/sarama"
+	"github.com/rcrowley/go-metrics"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -103,6 +105,39 @@ func TestSaramaKeepsItsMetrics(t *testing.T) {
 	for _, name := range []string{"request-latency-in-ms", "request-latency-in-ms-for-broker-0", "record-send-rate"} {
 		assert.NotNil(t, registry.Get(name), name)
 	}
+	assert.EqualValues(t, 10, registry.Get("record-send-rate").(metrics.Meter).Count())
+	assert.GreaterOrEqual(t, registry.Get("request-size").(metrics.Histogram).Max(), registry.Get("batch-size").(metrics.Histogram).Max())
+}
+
+func TestSaramaCompressesAsConfigured(t *testing.T) {
+	for _, codec := range []sarama.CompressionCodec{sarama.CompressionGZIP, sarama.CompressionSnappy, sarama.CompressionLZ4, sarama.CompressionZSTD} {
+		for _, level := range []int{sarama.CompressionLevelDefault, 1} {
+			t.Run(fmt.Sprint(codec, level), func(t *testing.T) {
+				f := on(t, saramaEngine)
+				s := f.dial(client{sarama: func(cfg *sarama.Config) { cfg.Producer.Compression, cfg.Producer.CompressionLevel = codec, level }})
+				f.deliver(s, single, 0, 100)
+				require.NoError(t, f.attempt(s, padded(single, 100, 900_000)))
+				f.requireOnceInOrder(single, 101)
+				for _, r := range f.read(single) {
+					require.EqualValues(t, codec, r.Attrs.CompressionType())
+				}
+			})
+		}
+	}
+}
+
+// sarama's own encoders would keep 16 MiB each until the process ends.
+func TestSaramaZstdLeavesNoMemoryBehind(t *testing.T) {
+	c := newCluster(t) // not in parallel, since it weighs the heap
+	s, err := saramaEngine.dial(t.Context(), c.ListenAddrs(), client{sarama: func(cfg *sarama.Config) { cfg.Producer.Compression = sarama.CompressionZSTD }})
+	require.NoError(t, err)
+	defer s.Close(ended())
+	before := liveHeap()
+	for i := range 30 {
+		require.NoError(t, s.Send(t.Context(), padded(topic, i, 900_000)))
+	}
+	require.NoError(t, s.SnapshotState(t.Context()))
+	assert.Less(t, liveHeap()-before, 4.0, "MiB")
 }
 
 func TestSaramaRefusesAVersionWithoutBatchesByName(t *testing.T) {

@@ -161,7 +161,7 @@ func TestStalledTopicsCostOnlyTheirStreams(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		f.refuse(single, kerr.NotEnoughReplicas, -1)
 		var jobs []*job
-		for s := range 22 {
+		for s := range 102 {
 			j := f.newJob(fmt.Sprint("s", s), math.MaxInt, func(i int) producer.Record { return keyed(single, i, 1000) }, client{},
 				producer.WithMaxBufferedBytes(1<<20), producer.WithDeliveryTimeout(2*time.Second))
 			if s >= 2 {

@@ -3,6 +3,7 @@ package franz
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/delivery/core"
 	"github.com/pawl/pawl/internal/delivery/transport"
@@ -45,16 +47,18 @@ func open(brokers []string, theirs []kgo.Opt, env transport.Env) (*transport.Tra
 		return nil, refusal("one of them is nil")
 	}
 	life, giveUp := context.WithCancel(env.Life)
-	connections, refused := newTether(life, env.Gate, theirs)
+	d := &dialer.Dialer{Life: life, Gate: env.Gate}
+	refused := adoptNetwork(d, theirs)
 	first := onNewClient(func(c *kgo.Client) {
-		if connections.bind(c); refused == nil {
+		if adoptLogin(d, c); refused == nil {
 			refused = check(c, env)
 		}
 		if refused != nil {
 			giveUp() // or it might join a group
 		}
 	})
-	k, err := kgo.NewClient(slices.Concat([]kgo.Opt{kgo.WithHooks(first)}, strengthen(brokers, theirs, env), connections.options())...)
+	tethered := []kgo.Opt{kgo.WithContext(life), kgo.DialTLSConfig(nil), kgo.Dialer(d.DialContext)}
+	k, err := kgo.NewClient(slices.Concat([]kgo.Opt{kgo.WithHooks(first)}, strengthen(brokers, theirs, env), tethered)...)
 	if err != nil {
 		giveUp()
 		return nil, refusal("%w", err)
@@ -65,7 +69,7 @@ func open(brokers []string, theirs []kgo.Opt, env transport.Env) (*transport.Tra
 	}
 	c, partitioner := newClient(life, k), setting[kgo.Partitioner](k, kgo.RecordPartitioner)
 	return &transport.Transport[producer.Record]{
-		Client: c, Limits: limits(k), Probe: connections.probe, Intercept: recordHooks(k),
+		Client: c, Limits: limits(k), Dialer: d, Intercept: recordHooks(k),
 		Partitioner: func(topic string) transport.Partitioner[producer.Record] {
 			return newPartitioner(partitioner.ForTopic(topic))
 		},
@@ -135,6 +139,12 @@ func check(c *kgo.Client, env transport.Env) error {
 		return refusal("StreamingCompression must not be set: the sender compresses each batch when it is complete")
 	case len(hooks[kgo.HookProduceRecordPartitioned](c)) > 0:
 		return refusal("a HookProduceRecordPartitioned would never be called: read the partition in a HookProduceRecordUnbuffered")
+	case setting[func(string, int32)](c, kgo.ProducerOnDataLossDetected) != nil:
+		return refusal("ProducerOnDataLossDetected would never be called: the sender does not go on after a gap in the sequence numbers, but latches")
+	case setting[string](c, kgo.DefaultProduceTopic) != "":
+		return refusal("DefaultProduceTopic must not be set: each record names its own topic")
+	case setting[func() iter.Seq[kgo.Metric]](c, kgo.UserMetricsFn) != nil:
+		return refusal("UserMetricsFn would never be called: the sender pushes no client metrics")
 	case consumes(c):
 		return refusal("ConsumeTopics, ConsumePartitions, ConsumerGroup and ShareGroup must not be set: the sender only produces")
 	case !allows(c, kmsg.Produce, firstWithBatches):

@@ -3,6 +3,7 @@ package franz
 import (
 	"context"
 	"errors"
+	"iter"
 	"net"
 	"testing"
 	"time"
@@ -42,6 +43,9 @@ func TestDialRefusesOptionsByName(t *testing.T) {
 		"RackAwarePartitioning":         {kgo.Rack("a"), kgo.RackAwarePartitioning()},
 		"StreamingCompression":          {kgo.ProducerBatchCompression(kgo.ZstdCompression()), kgo.StreamingCompression()},
 		"HookProduceRecordPartitioned":  {kgo.WithHooks(partitionedHook{})},
+		"ProducerOnDataLossDetected":    {kgo.ProducerOnDataLossDetected(func(string, int32) {})},
+		"DefaultProduceTopic must":      {kgo.DefaultProduceTopic("other")},
+		"UserMetricsFn":                 {kgo.UserMetricsFn(func() iter.Seq[kgo.Metric] { return nil })},
 		"both Dialer and DialTLSConfig": {kgo.DialTLS()},
 		"nil":                           {nil},
 		"max record batch bytes":        {kgo.ProducerBatchMaxBytes(1)}, // franz-go's own refusal

@@ -1,31 +1,46 @@
-// Package dialer opens connections that can be cut all at once.
+// Package dialer stands beneath a Kafka client, which opens connections and retries requests without
+// asking, and cannot recall a request. Its connections can be cut all at once, can be held to one
+// cluster and to a guard, and can tell why a first attempt has failed.
 package dialer
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
-	"os"
+	"sync"
+	"time"
 
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/usercode"
+	"github.com/pawl/pawl/internal/wait"
 )
 
-// ErrAborted is what a client's connections answer once the engine's life has ended.
+// ErrAborted is what a client's connections answer once their dialer's life has ended.
 var ErrAborted = errors.New("the sender has stopped")
 
 // UserCode describes the user's functions that a client calls in order to connect.
 var UserCode = usercode.Func{Name: "a dialer or a source of credentials", FatalAs: "callback_panicked"}
 
-// DialFunc opens a connection.
-type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
-
-// Dialer opens connections that end with Life. Kafka clients cannot recall a
-// request, so closing their sockets is the only abort that works.
+// Dialer is how one client connects.
 type Dialer struct {
+	// Life ends the connections, and every wait for the user's code.
 	Life context.Context
-	Open DialFunc
-	// Gate, if set, stands between the client and every connection. Open must then do any TLS.
+	// Open connects beneath any TLS. Nil means a net.Dialer.
+	Open func(ctx context.Context, network, address string) (net.Conn, error)
+	// TLS is nil for plain text. Unless it names a server, that is the address's host.
+	TLS *tls.Config
+	// Timeout bounds the net.Dialer, and the TLS handshake.
+	Timeout time.Duration
+	// SASL says that the client logs in.
+	SASL bool
+	// Gate, if set, decides whether the connections may be written to.
 	Gate *Gate
+
+	mu          sync.Mutex // guards the rest, which is about the source of credentials
+	lastFailure error      // nil while the source works
+	pause       time.Duration
+	nextFetch   time.Time
 }
 
 // Dial is DialContext for a client that has no contexts.
@@ -42,23 +57,45 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	defer cancel()
 	defer context.AfterFunc(d.Life, cancel)()
 
-	raw, err := usercode.Await(ctx, UserCode,
-		func() (net.Conn, error) { return d.Open(ctx, network, address) },
-		func(late net.Conn) { _ = late.Close() })
+	opened, err := usercode.Await(ctx, UserCode, func() (net.Conn, error) { return d.open(ctx, network, address) }, cut)
 	if err != nil {
 		return nil, d.failed(err)
 	}
-	resetOnClose(raw)
-	return d.Gate.wrap(&conn{Conn: raw, dialer: d, release: context.AfterFunc(d.Life, func() { cut(raw) })}, address), nil
-}
-
-// resetOnClose has c end with a TCP reset, also when the process is killed. After an
-// orderly end, the kernel would still send what it holds, and the broker would go on to
-// the requests that wait behind a slow one. They could land after the replay.
-func resetOnClose(c net.Conn) {
-	if tcp, ok := socket(c).(interface{ SetLinger(seconds int) error }); ok {
+	// The connection ends with a TCP reset, also when the process is killed. After an orderly end, the kernel
+	// would still send what it holds, and the broker would go on to the requests that wait behind a slow one.
+	if tcp, ok := socket(opened).(interface{ SetLinger(seconds int) error }); ok {
 		_ = tcp.SetLinger(0) // the connection works without it
 	}
+	return &conn{Conn: opened, dialer: d, address: address, release: context.AfterFunc(d.Life, func() { cut(opened) })}, nil
+}
+
+func (d *Dialer) open(ctx context.Context, network, address string) (net.Conn, error) {
+	open := d.Open
+	if open == nil {
+		open = (&net.Dialer{Timeout: d.Timeout}).DialContext
+	}
+	raw, err := open(ctx, network, address)
+	if err != nil || d.TLS == nil {
+		return raw, err
+	}
+	cfg := d.TLS.Clone()
+	if cfg.ServerName == "" {
+		cfg.ServerName, _, _ = net.SplitHostPort(address) // open has reported a bad address
+	}
+	if d.TLS.VerifyConnection != nil {
+		cfg.VerifyConnection = func(state tls.ConnectionState) error {
+			state.ServerName = cfg.ServerName // crypto/tls leaves out an IP address
+			return d.TLS.VerifyConnection(state)
+		}
+	}
+	secured := tls.Client(raw, cfg)
+	_ = raw.SetDeadline(time.Now().Add(d.Timeout)) // a proxy's connection may have no deadlines
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	_ = raw.SetDeadline(time.Time{})
+	return secured, nil
 }
 
 // cut closes c beneath any TLS, whose goodbye could wait for a frozen broker.
@@ -76,44 +113,36 @@ func socket(c net.Conn) net.Conn {
 }
 
 func (d *Dialer) failed(err error) error {
-	if d.Life.Err() != nil {
+	if err != nil && d.Life.Err() != nil {
 		return ErrAborted
 	}
 	return err
 }
 
-type conn struct {
-	net.Conn
-	dialer  *Dialer
-	release func() bool
-}
+// The pause after a source of credentials has failed doubles from the first to the last.
+const firstPause, lastPause = 100 * time.Millisecond, 5 * time.Second
 
-func (c *conn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	return n, c.check(err)
-}
-
-func (c *conn) Write(p []byte) (int, error) {
-	// The socket is closed on another goroutine, which may not have run yet.
-	if c.dialer.Life.Err() != nil {
-		return 0, ErrAborted
+// Credentials returns what fetch does, or as soon as d's life ends. A client asks for every connection
+// that it tries, which would add to a token service's troubles. So while fetch fails, one caller goes in
+// each pause. The others get the last failure, after a short wait that slows the client's own retries.
+func Credentials[T any](d *Dialer, fetch func() (T, error)) (value T, err error) {
+	d.mu.Lock()
+	left, failure := time.Until(d.nextFetch), d.lastFailure
+	if failure != nil && left <= 0 {
+		d.pause = min(2*d.pause, lastPause, d.Timeout/2)
+		d.nextFetch = time.Now().Add(d.pause)
 	}
-	n, err := c.Conn.Write(p)
-	return n, c.check(err)
-}
-
-func (c *conn) check(err error) error {
-	if err == nil {
-		return nil
+	d.mu.Unlock()
+	if failure != nil && left > 0 {
+		wait.Sleep(d.Life, min(left, kafkaconn.MaxBackoff))
+		return value, d.failed(failure)
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		// sarama would wait on the same silent socket twice more.
-		_ = c.Close()
+	value, err = usercode.Await(d.Life, UserCode, fetch, nil)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if failure == nil {
+		d.pause = firstPause
 	}
-	return c.dialer.failed(err)
-}
-
-func (c *conn) Close() error {
-	c.release()
-	return c.Conn.Close()
+	d.lastFailure, d.nextFetch = err, time.Now().Add(d.pause)
+	return value, err
 }

@@ -61,6 +61,18 @@ func (r *Request) Flows(yield func(*Flow) bool) {
 	}
 }
 
+// ByTopic groups batches as a request lists them.
+func ByTopic(batches []*Batch) (topics [][]*Batch) {
+	index := map[string]int{}
+	for _, b := range batches {
+		if _, listed := index[b.Topic]; !listed {
+			index[b.Topic], topics = len(topics), append(topics, nil)
+		}
+		topics[index[b.Topic]] = append(topics[index[b.Topic]], b)
+	}
+	return topics
+}
+
 // overhead is the most that a request adds to a batch of t.
 func (t *Topic) overhead() int { return len(t.Name) + 32 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/rcrowley/go-metrics"
 
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/topics"
 	"github.com/pawl/pawl/internal/delivery/transport"
@@ -25,11 +26,11 @@ type client struct {
 	cfg  *sarama.Config
 	// Each kind of question has a connection of its own, so that a broker which ignores it holds up no other.
 	metadata, configs questions
+	encoders          sync.Pool
 
 	mu      sync.Mutex
 	seeds   []string
-	known   map[int32]string         // each broker's address, by id
-	unused  map[int32]*sarama.Broker // from the last metadata; only these know their ids, for their metrics
+	known   map[int32]*sarama.Broker // from the last metadata, and not opened
 	leaders map[int32]*leader        // open, for records
 }
 
@@ -40,7 +41,9 @@ func Open[R any](brokers []string, theirs *sarama.Config, env transport.Env) (*t
 		return nil, err
 	}
 	c := &client{life: env.Life, cfg: cfg, seeds: slices.Clone(brokers), leaders: map[int32]*leader{}}
-	return &transport.Transport[R]{Client: c, Limits: limits(cfg, env), Probe: attach(env.Life, cfg, env.Gate)}, nil
+	d := dialer.Tether(env.Life, cfg)
+	d.Gate = env.Gate
+	return &transport.Transport[R]{Client: c, Limits: limits(cfg, env), Dialer: d}, nil
 }
 
 func (*client) Error(code int16) error { return sarama.KError(code) }
@@ -91,7 +94,11 @@ func (q *questions) close() {
 func (c *client) addresses(last string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	all := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(c.seeds), maps.Values(c.known)))))
+	all := slices.Clone(c.seeds)
+	for _, b := range c.known {
+		all = append(all, b.Addr())
+	}
+	all = slices.Compact(slices.Sorted(slices.Values(all)))
 	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	if i := slices.Index(all, last); i >= 0 {
 		all = append(slices.Delete(all, i, i+1), last)
@@ -159,9 +166,9 @@ func (c *client) Metadata(names []string, create bool) ([]transport.Topic, error
 		return nil, err
 	}
 	c.mu.Lock()
-	c.known, c.unused = map[int32]string{}, map[int32]*sarama.Broker{}
+	c.known = map[int32]*sarama.Broker{}
 	for _, b := range response.Brokers {
-		c.known[b.ID()], c.unused[b.ID()] = b.Addr(), b
+		c.known[b.ID()] = b
 	}
 	c.mu.Unlock()
 	described := make([]transport.Topic, len(response.Topics))
@@ -208,6 +215,8 @@ func (c *client) Close() {
 	for _, b := range leaders {
 		_ = b.Close()
 	}
+	c.cfg.MetricRegistry.Unregister(sendRate)
+	c.cfg.MetricRegistry.Unregister(recordsPerRequest)
 	for _, q := range []*questions{&c.metadata, &c.configs} {
 		q.mu.Lock()
 		q.close()

@@ -53,6 +53,8 @@ func adjust(theirs *sarama.Config, env transport.Env) (*sarama.Config, error) {
 	switch {
 	case cfg.Net.Proxy.Enable && cfg.Net.Proxy.Dialer == nil:
 		return nil, Refusal("Net.Proxy.Dialer must be set when Net.Proxy.Enable is")
+	case p.Compression < sarama.CompressionNone || p.Compression > sarama.CompressionZSTD:
+		return nil, Refusal("Producer.Compression is none of sarama's codecs")
 	case !cfg.Version.IsAtLeast(sarama.V0_11_0_0):
 		return nil, Refusal("Version must be 0.11 or later; for older brokers, use producer.NewNonTransactionalSender")
 	}

@@ -1,17 +1,24 @@
 package saramaclient
 
 import (
+	"bytes"
+	"encoding/binary"
 	"fmt"
+	"net"
 	"sync"
-	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/rcrowley/go-metrics"
 
-	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/core"
 )
 
-// produceVersion is the newest that a version of Kafka has, up to the last whose additions matter here.
+// sarama takes no encoded batches. Encoding each record a second time would cost as much as all the rest.
+// So sarama is given a Produce request without topics, and the connection beneath it adds them. sarama still
+// logs in again when a session ends, numbers the request, sits out a quota's pause and reads the response.
+// Should a request ever go out as sarama wrote it, the response would lack every batch, and acknowledge none.
+
+// produceVersion is the newest that a version of Kafka has, up to the last whose topics have the plain encoding.
 func produceVersion(kafka sarama.KafkaVersion) int16 {
 	version := int16(3)
 	for _, since := range []sarama.KafkaVersion{sarama.V1_0_0_0, sarama.V1_0_0_0, sarama.V2_0_0_0, sarama.V2_1_0_0, sarama.V2_4_0_0} {
@@ -30,29 +37,20 @@ func (c *client) Produce(r *core.Request) (core.Response, error) {
 	if err != nil {
 		return core.Response{}, err
 	}
-	p := &c.cfg.Producer
-	request := &sarama.ProduceRequest{
-		RequiredAcks: sarama.WaitForAll, Timeout: int32(p.Timeout.Milliseconds()), Version: produceVersion(c.cfg.Version), //nolint:gosec // below the read timeout
-	}
-	leader.turns <- struct{}{}
-	s, _ := scratches.Get().(*scratch)
-	s.reset(r)
-	for _, b := range r.Batches {
-		request.AddBatch(b.Topic, b.Partition, &sarama.RecordBatch{
-			Version: 2, Codec: p.Compression, CompressionLevel: p.CompressionLevel, PartitionLeaderEpoch: -1,
-			ProducerID: b.Producer.ID, ProducerEpoch: b.Producer.Epoch, FirstSequence: b.Producer.Sequence,
-			FirstTimestamp: time.UnixMilli(b.Data.First), MaxTimestamp: time.UnixMilli(b.Data.Max),
-			LastOffsetDelta: int32(b.Data.Count - 1), Records: s.view(b.Data), //nolint:gosec // a count
-		})
+	empty := &sarama.ProduceRequest{
+		RequiredAcks: sarama.WaitForAll, Version: produceVersion(c.cfg.Version),
+		Timeout: int32(c.cfg.Producer.Timeout.Milliseconds()), //nolint:gosec // below the read timeout
 	}
 	var response *sarama.ProduceResponse
 	answered := make(chan error, 1)
-	err = leader.AsyncProduce(request, func(got *sarama.ProduceResponse, err error) {
+	leader.turn.Lock()
+	leader.next = r
+	err = leader.AsyncProduce(empty, func(got *sarama.ProduceResponse, err error) {
 		response = got
 		answered <- err
 	})
-	scratches.Put(s) // it has encoded the request
-	if <-leader.turns; err == nil {
+	leader.next = nil
+	if leader.turn.Unlock(); err == nil {
 		err = <-answered
 	}
 	if err != nil {
@@ -68,10 +66,12 @@ func (c *client) Produce(r *core.Request) (core.Response, error) {
 	return core.Response{Results: results, Throttle: response.ThrottleTime, Waited: response.Version < firstWithClientPause}, nil
 }
 
-// leader is the connection for a broker's records.
+// leader is sarama's broker for one connection that carries records, and the dialer of that connection.
 type leader struct {
 	*sarama.Broker
-	turns chan struct{} // sarama writes one request at a time, so only that and the next need a scratch
+	client *client
+	turn   sync.Mutex    // held while sarama writes a Produce request
+	next   *core.Request // what that request stands for
 }
 
 func (c *client) leader(id int32) (*leader, error) {
@@ -80,17 +80,14 @@ func (c *client) leader(id int32) (*leader, error) {
 	if open := c.leaders[id]; open != nil {
 		return open, nil
 	}
-	address, known := c.known[id]
-	if !known {
+	b := c.known[id]
+	if b == nil {
 		return nil, fmt.Errorf("broker %d: %w", id, sarama.ErrBrokerNotAvailable)
 	}
-	b := c.unused[id]
-	if b == nil {
-		b = sarama.NewBroker(address)
-	}
-	delete(c.unused, id)
-	c.leaders[id] = &leader{b, make(chan struct{}, 2)}
-	return c.leaders[id], b.Open(c.cfg)
+	// Only a broker from a response knows its id, for its metrics. But none is opened twice.
+	l, cfg := &leader{Broker: b, client: c}, *c.cfg
+	c.leaders[id], c.known[id], cfg.Net.Proxy.Dialer = l, sarama.NewBroker(b.Addr()), l
+	return l, l.Open(&cfg)
 }
 
 func (c *client) forget(id int32, b *leader) {
@@ -102,45 +99,69 @@ func (c *client) forget(id int32, b *leader) {
 	}
 }
 
-// scratch is sarama's view of a request's records. sarama takes no encoded bytes, so these point into them.
-type scratch struct {
-	records  []sarama.Record
-	pointers []*sarama.Record // to those
-	used     int
-
-	headers        []sarama.RecordHeader
-	headerPointers []*sarama.RecordHeader
+func (l *leader) Dial(network, address string) (net.Conn, error) {
+	conn, err := l.client.cfg.Net.Proxy.Dialer.Dial(network, address)
+	if err != nil {
+		return nil, err
+	}
+	return filling{conn, l}, nil
 }
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
-
-func (s *scratch) reset(r *core.Request) {
-	count := 0
-	for _, b := range r.Batches {
-		count += b.Data.Count
-	}
-	if s.used, s.headers, s.headerPointers = 0, s.headers[:0], s.headerPointers[:0]; count > len(s.records) {
-		s.records, s.pointers = make([]sarama.Record, count+count/4), make([]*sarama.Record, count+count/4)
-		for i := range s.records {
-			s.pointers[i] = &s.records[i]
-		}
-	}
+// filling is a connection that fills in the topics of a Produce request.
+type filling struct {
+	net.Conn
+	leader *leader
 }
 
-func (s *scratch) view(b *batch.Records) []*sarama.Record {
-	first := s.used
-	for i, r := range b.All() {
-		view := &s.records[first+i]
-		var headers []byte
-		view.Key, view.Value, headers = r.Fields()
-		view.OffsetDelta, view.TimestampDelta = int64(i), time.Duration(r.Timestamp-b.First)*time.Millisecond
-		from := len(s.headerPointers)
-		for key, value := range batch.Headers(headers) {
-			s.headers = append(s.headers, sarama.RecordHeader{Key: key, Value: value}) // earlier pointers keep the old array
-			s.headerPointers = append(s.headerPointers, &s.headers[len(s.headers)-1])
-		}
-		view.Headers = s.headerPointers[from:]
+var requests = sync.Pool{New: func() any { return new([]byte) }}
+
+// Write returns how many bytes the whole request took, since sarama uses that number only for its metrics.
+func (c filling) Write(p []byte) (n int, err error) {
+	const sizeField, produceKey, noTopics = 4, "\x00\x00", "\x00\x00\x00\x00"
+	head, empty := bytes.CutSuffix(p, []byte(noTopics))
+	if !empty || len(head) < sizeField || !bytes.HasPrefix(head[sizeField:], []byte(produceKey)) {
+		return c.Conn.Write(p)
 	}
-	s.used += b.Count
-	return s.pointers[first:s.used]
+	whole, _ := requests.Get().(*[]byte)
+	defer requests.Put(whole)
+	if *whole, err = c.leader.client.appendTopics(append((*whole)[:0], head...), c.leader.next.Batches); err != nil {
+		return 0, err
+	}
+	binary.BigEndian.PutUint32(*whole, uint32(len(*whole)-sizeField)) //nolint:gosec // a length
+	return c.Conn.Write(*whole)
+}
+
+//nolint:gosec // lengths, and numbers that are signed on the wire
+func (c *client) appendTopics(buf []byte, batches []*core.Batch) ([]byte, error) {
+	order, topics, records := binary.BigEndian, core.ByTopic(batches), 0
+	buf = order.AppendUint32(buf, uint32(len(topics)))
+	for _, batches := range topics {
+		name := batches[0].Topic
+		buf = order.AppendUint32(append(order.AppendUint16(buf, uint16(len(name))), name...), uint32(len(batches)))
+		for _, b := range batches {
+			compressed, err := c.compress(b.Data.Bytes())
+			if err != nil {
+				return nil, err
+			}
+			encoded := b.Data.Encode(b.Producer, int8(c.cfg.Producer.Compression), compressed)
+			buf = append(order.AppendUint32(order.AppendUint32(buf, uint32(b.Partition)), uint32(len(encoded))), encoded...)
+			records += b.Data.Count
+			c.histogram("batch-size").Update(int64(len(encoded)))
+			c.histogram("compression-ratio").Update(int64(100 * b.Data.Size() / len(encoded)))
+		}
+	}
+	c.histogram(recordsPerRequest).Update(int64(records))
+	metrics.GetOrRegisterMeter(sendRate, c.cfg.MetricRegistry).Mark(int64(records))
+	return buf, nil
+}
+
+// sarama's encoder would have kept these metrics, and would have removed them with its broker.
+const sendRate, recordsPerRequest = "record-send-rate", "records-per-request"
+
+func (c *client) histogram(name string) metrics.Histogram {
+	const reservoir, bias = 1028, 0.015 // as in sarama
+	h, _ := c.cfg.MetricRegistry.GetOrRegister(name, func() metrics.Histogram {
+		return metrics.NewHistogram(metrics.NewExpDecaySample(reservoir, bias))
+	}).(metrics.Histogram)
+	return h
 }

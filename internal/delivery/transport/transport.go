@@ -10,7 +10,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
-	"github.com/pawl/pawl/internal/connections/probe"
 	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/core"
 	"github.com/pawl/pawl/internal/delivery/topics"
@@ -86,8 +85,8 @@ type Opener[R any] func(Env) (*Transport[R], error)
 type Transport[R any] struct {
 	Client
 	Limits
-	// Probe connects as the client does, to explain a first connection that fails.
-	Probe probe.Client
+	// Dialer is beneath the client, and explains a first connection that fails.
+	Dialer *dialer.Dialer
 	// Partitioner makes the partitioner of a topic.
 	Partitioner func(topic string) Partitioner[R]
 	// Intercept, if set, returns what the user's hooks make of a record. done, if set, hears its result.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
-	"net"
 	"sync"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
-	"github.com/pawl/pawl/internal/connections/probe"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/producer"
 )
@@ -113,8 +111,8 @@ func (c *Cluster) Client(opts ...kgo.Opt) (*kgo.Client, error) {
 func (c *Cluster) ClientOptions() []kgo.Opt {
 	own := append(c.FranzOptions(), kgo.SeedBrokers(c.Brokers...))
 	if config := c.tlsConfig(); config != nil {
-		open := dialer.WithTLS((&net.Dialer{Timeout: dialTimeout}).DialContext, config, dialTimeout)
-		own = append(own, kgo.DialTLSConfig(nil), kgo.Dialer(open))
+		d := &dialer.Dialer{Life: context.Background(), TLS: config, Timeout: dialTimeout}
+		own = append(own, kgo.DialTLSConfig(nil), kgo.Dialer(d.DialContext))
 	}
 	return own
 }
@@ -129,5 +127,6 @@ func (c *Cluster) tlsConfig() *tls.Config {
 
 // explain names the cause of a failed lookup if the brokers' ports do not suit the settings.
 func (c *Cluster) explain(ctx context.Context, err error) error {
-	return fault.JudgeEOF(nil, probe.Client{TLS: c.tlsConfig(), SASL: c.currentSecurity().sasl != nil}.Explain(ctx, c.Brokers, err))
+	d := &dialer.Dialer{TLS: c.tlsConfig(), SASL: c.currentSecurity().sasl != nil}
+	return fault.JudgeEOF(nil, d.Explain(ctx, c.Brokers, err))
 }

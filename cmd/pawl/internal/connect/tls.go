@@ -46,7 +46,7 @@ func (s *secretFiles) readTLS(f *Flags, p *clientProperties) (_ *tls.Config, err
 
 // withCurrentCertificates returns a copy of config that reads the authorities and the client's
 // certificate again for each connection. crypto/tls has no hook for the authorities, so its check
-// is replaced by the same check of our own. Connect with dialer.WithTLS, which supplies the name.
+// is replaced by the same check of our own. Connect with a dialer.Dialer, which supplies the name.
 func (c *Cluster) withCurrentCertificates(config *tls.Config) *tls.Config {
 	config = config.Clone()
 	config.InsecureSkipVerify = true

@@ -1,6 +1,7 @@
 package dialer_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -35,7 +36,7 @@ func TestGuardKeepsAWriteThatHadToWaitFromEnding(t *testing.T) {
 		conn, err := d.Dial("tcp", "broker:9092")
 		require.NoError(t, err)
 
-		request := make([]byte, 1<<20)
+		request := bytes.Repeat([]byte("x"), 1<<20)
 		go func() {
 			_, err := conn.Write(request)
 			assert.ErrorIs(t, err, dialer.ErrAborted)
@@ -50,7 +51,7 @@ func TestGuardKeepsAWriteThatHadToWaitFromEnding(t *testing.T) {
 
 func TestFailingSourceOfCredentialsIsCalledLessAndLess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var c dialer.Credentials
+		c := dialer.Dialer{Life: t.Context(), Timeout: time.Minute}
 		start, errDown := time.Now(), errors.New("down")
 		var calls []time.Duration
 		fetch := func() (string, error) {
@@ -60,12 +61,12 @@ func TestFailingSourceOfCredentialsIsCalledLessAndLess(t *testing.T) {
 			return "token", nil
 		}
 		for {
-			if _, err := dialer.Fetch(t.Context(), &c, fetch); !errors.Is(err, errDown) {
+			if _, err := dialer.Credentials(&c, fetch); !errors.Is(err, errDown) {
 				require.NoError(t, err)
 				break
 			}
 		}
-		_, err := dialer.Fetch(t.Context(), &c, fetch)
+		_, err := dialer.Credentials(&c, fetch)
 		require.NoError(t, err)
 		const ms = time.Millisecond
 		assert.Equal(t, []time.Duration{0, 100 * ms, 300 * ms, 700 * ms, 1500 * ms, 3100 * ms, 6300 * ms, 11300 * ms, 16300 * ms, 16300 * ms}, calls)

@@ -1,4 +1,4 @@
-package wire_test
+package dialer
 
 import (
 	"bytes"
@@ -8,8 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/pawl/pawl/internal/connections/wire"
 )
 
 // broker has one response ready, and ignores what it is sent.
@@ -29,13 +27,13 @@ const metadata = "\x00\x00\x00\x00" + "\x00\x00\x00\x01" + "\x00\x00\x00\x07\x00
 
 func TestClusterIDReadsItsResponseAndNoMore(t *testing.T) {
 	b := answering(metadata)
-	id, err := wire.ClusterID(b)
+	id, err := clusterID(b)
 	require.NoError(t, err)
 	assert.Equal(t, "id", id)
 	assert.Equal(t, len("next"), b.Len())
 
-	_, err = wire.ClusterID(answering(metadata[:23]))
-	assert.ErrorIs(t, err, wire.ErrMalformed)
+	_, err = clusterID(answering(metadata[:23]))
+	assert.ErrorIs(t, err, errMalformed)
 }
 
 func TestFollowsLoginTellsRequestsFromTheLogin(t *testing.T) {
@@ -51,7 +49,7 @@ func TestFollowsLoginTellsRequestsFromTheLogin(t *testing.T) {
 		"\x60\x82\x02\x00": false, // a bare Kerberos token
 		"":                 false,
 	} {
-		assert.Equal(t, want, wire.FollowsLogin([]byte("\x00\x00\x00\x20"+start)), "%q", start)
+		assert.Equal(t, want, followsLogin([]byte("\x00\x00\x00\x20"+start)), "%q", start)
 	}
 }
 
@@ -63,16 +61,16 @@ func FuzzResponses(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body string) {
 		body = body[:min(len(body), 1<<16)]
 		b := answering(body)
-		if id, err := wire.ClusterID(b); err == nil {
+		if id, err := clusterID(b); err == nil {
 			assert.Contains(t, body, id)
 		} else {
-			assert.ErrorIs(t, err, wire.ErrMalformed)
+			assert.ErrorIs(t, err, errMalformed)
 		}
 		assert.Equal(t, len("next"), b.Len())
-		if names, err := wire.Mechanisms(answering(body)); err == nil {
+		if names, err := saslMechanisms(answering(body)); err == nil {
 			assert.LessOrEqual(t, len(names), len(body)/2)
 		}
-		if _, err := wire.TakesRecords(answering(body)); err == nil {
+		if _, err := takesRecords(answering(body)); err == nil {
 			assert.GreaterOrEqual(t, len(body), 6)
 		}
 	})

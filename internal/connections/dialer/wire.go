@@ -1,6 +1,4 @@
-// Package wire asks a broker the few questions that must be asked on one particular
-// connection. Neither client offers that: each picks the connection itself.
-package wire
+package dialer
 
 import (
 	"encoding/binary"
@@ -9,7 +7,10 @@ import (
 	"io"
 )
 
-// The API keys that this package tells apart.
+// This file asks a broker the few questions that must be asked on one particular connection.
+// Neither client offers that: each picks the connection itself.
+
+// The API keys that are told apart here.
 const (
 	keyProduce         = 0
 	keyMetadata        = 3
@@ -24,13 +25,13 @@ const (
 	maxResponse   = 1 << 20
 )
 
-// ErrMalformed is an answer that is not Kafka's.
-var ErrMalformed = errors.New("the answer is not in Kafka's protocol")
+// errMalformed is an answer that is not Kafka's.
+var errMalformed = errors.New("the answer is not in Kafka's protocol")
 
-// FollowsLogin reports whether p starts a request that a client sends only once it has
+// followsLogin reports whether p starts a request that a client sends only once it has
 // logged in. The bare SASL tokens of old protocol versions start with text or an
 // ASN.1 tag, which reads as a larger key than any of these.
-func FollowsLogin(p []byte) bool {
+func followsLogin(p []byte) bool {
 	if len(p) < 8 {
 		return false
 	}
@@ -38,9 +39,9 @@ func FollowsLogin(p []byte) bool {
 	return key <= keyDescribeConfigs && key != keySASLHandshake && key != keyAPIVersions
 }
 
-// ClusterID asks for the id of the broker's cluster, which may be empty. The broker
+// clusterID asks for the id of the broker's cluster, which may be empty. The broker
 // must be of Kafka 0.11 or later.
-func ClusterID(conn io.ReadWriter) (string, error) {
+func clusterID(conn io.ReadWriter) (string, error) {
 	r, err := exchange(conn, keyMetadata, 4, []byte{0, 0, 0, 0, 0}) // no topic, and create none
 	if err != nil {
 		return "", err
@@ -53,9 +54,9 @@ func ClusterID(conn io.ReadWriter) (string, error) {
 	return id, r.err
 }
 
-// TakesRecords asks which requests the listener serves, which needs no login. It
+// takesRecords asks which requests the listener serves, which needs no login. It
 // reports whether Produce is one of them. At a controller it is not.
-func TakesRecords(conn io.ReadWriter) (bool, error) {
+func takesRecords(conn io.ReadWriter) (bool, error) {
 	r, err := exchange(conn, keyAPIVersions, 0, nil)
 	if err != nil {
 		return false, err
@@ -71,9 +72,9 @@ func TakesRecords(conn io.ReadWriter) (bool, error) {
 	return found, r.err
 }
 
-// Mechanisms returns the SASL mechanisms that the listener offers, and none if it
+// saslMechanisms returns the SASL mechanisms that the listener offers, and none if it
 // does not use SASL. The connection is of no use afterwards.
-func Mechanisms(conn io.ReadWriter) ([]string, error) {
+func saslMechanisms(conn io.ReadWriter) ([]string, error) {
 	const unsupportedMechanism = 33 // only this answer lists the others
 	r, err := exchange(conn, keySASLHandshake, 1, appendString(nil, "NONE"))
 	if err != nil {
@@ -106,14 +107,14 @@ func exchange(conn io.ReadWriter, key, version uint16, body []byte) (*reader, er
 	}
 	size := binary.BigEndian.Uint32(prefix[:])
 	if size > maxResponse {
-		return nil, ErrMalformed
+		return nil, errMalformed
 	}
 	r := &reader{rest: make([]byte, size)}
 	if _, err := io.ReadFull(conn, r.rest); err != nil {
 		return nil, err
 	}
 	if r.int32() != correlationID {
-		return nil, ErrMalformed
+		return nil, errMalformed
 	}
 	return r, nil
 }
@@ -130,7 +131,7 @@ type reader struct {
 
 func (r *reader) take(n int) []byte {
 	if n > len(r.rest) {
-		r.rest, r.err = nil, ErrMalformed
+		r.rest, r.err = nil, errMalformed
 		return make([]byte, n)
 	}
 	taken := r.rest[:n]
