@@ -1,15 +1,21 @@
 # docs/development.md says what each target needs.
 
 GOLANGCI_LINT_VERSION := v2.15.0
+GREMLINS_VERSION := v0.6.0
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pawl/bin
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+export GREMLINS := $(TOOLS)/gremlins-$(GREMLINS_VERSION)/gremlins
 export APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 
 NESTED := classify/sdktest tools/bench
 
-.PHONY: test test-nested test-newest e2e chaos chaos-short sim mutants bench bench-kcat bench-cdc bench-streams chaos-cdc build lint api api-record dist check-install
+# The packages that keep the promises: delivery, positions, the stream with its shells, and the cores of both sources.
+PACKAGES := internal/delivery/... internal/positions/... internal/stream/... pipeline checkpoint \
+	pipeline/filesource/internal/tail pipeline/pgsource/internal/merge pipeline/pgsource/internal/notice
+
+.PHONY: test test-nested test-newest e2e chaos chaos-short sim mutants mutation bench bench-kcat bench-cdc bench-streams chaos-cdc build lint api api-record dist check-install
 
 test:
 	go test -race ./...
@@ -40,6 +46,10 @@ sim:
 
 mutants:
 	go run ./tools/mutants
+
+# For instance: make mutation PACKAGES=internal/delivery/ledger
+mutation: $(GREMLINS)
+	tools/scripts/mutation/run.sh $(PACKAGES)
 
 bench:
 	go run -C tools/bench .
@@ -79,3 +89,6 @@ $(GOLANGCI_LINT):
 
 $(APIDIFF):
 	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+
+$(GREMLINS):
+	GOBIN=$(@D) go install github.com/go-gremlins/gremlins/cmd/gremlins@$(GREMLINS_VERSION)
