@@ -46,10 +46,11 @@ func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonT
 	}
 	var senders fence.Senders
 	senders.Dialled(sender.ClusterID(), sender.ProducerID())
-	lease, _, err := registry.New(store, s.storeTimeout).Claim(ctx, registry.Stream(stream), registry.Claim{Senders: senders})
+	lease, replaced, err := registry.New(store, s.storeTimeout).Claim(ctx, registry.Stream(stream), registry.Claim{Senders: senders})
 	if err != nil {
 		return nil, err
 	}
+	senders.Inherit(replaced.Senders)
 	lease.Senders().Apply(sender.Fence)
 	c := commit.Start(commit.Config{
 		Interval: s.interval,

@@ -34,7 +34,7 @@ type attempt struct {
 
 	senders fence.Senders             // the runner's, at Read
 	fenced  atomic.Pointer[fence.Log] // whose writers its senders fence
-	doubted atomic.Bool               // a search may have left a request in the network
+	doubted atomic.Bool               // a search, or an earlier sender with its id, may have left a request in the network
 
 	streamCtx   context.Context
 	stopReading context.CancelFunc

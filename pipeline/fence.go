@@ -21,6 +21,9 @@ func (o *Output) FenceSenders(notes ...string) (note string, err error) {
 	for _, note := range notes {
 		log = log.Merge(parseNote(note))
 	}
+	if !o.runner.noted.Swap(true) && log.Lists(o.sender.ProducerID()) {
+		o.attempt.doubted.Store(true) // see fence.Senders.Inherit
+	}
 	if log, err = log.Open(o.attempt.senders, time.Now()); err != nil {
 		return "", fault.Wrap(pawl.CodeCheckpointFailed, err)
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl"
@@ -34,6 +35,8 @@ type runner struct {
 	dialContexts dialContexts
 	// plan belongs to an attempt, and then to the judge of its failure.
 	plan searchPlan
+	// noted says that FenceSenders has been called, so that later notes may name our own senders.
+	noted atomic.Bool
 
 	// The rest belongs to the runner's goroutine.
 	pipelineCtx context.Context // the parent of the stream's own context
@@ -124,9 +127,14 @@ func (r *runner) receive(ctx context.Context, l letter) {
 		if e.Err == nil && e.Entry.Epoch > 0 {
 			r.stored = e.Senders
 		}
+		if e.Err == nil && e.Entry.Epoch > 0 && !e.Mine {
+			r.senders.Inherit(e.Seen.Senders)
+		}
 	case lifecycle.Disposed:
+		if r.attempt.out != nil || r.machine.Status().Holding { // a standby's sender can vouch for no earlier one with its id
+			r.senders.Ended(e.InDoubt)
+		}
 		r.attempt = nil
-		r.senders.Ended(e.InDoubt)
 	}
 	r.step(ctx, l.event)
 }

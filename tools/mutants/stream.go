@@ -42,6 +42,11 @@ var _ = add([]mutant{
 		"./pipeline/deadletter", "Synced",
 	},
 	{
+		"a share forgets the doubt of an earlier one", "internal/positions/fence/fence.go",
+		"s.doubted || l.Lists(s.last)", "s.doubted && l.Lists(s.last)",
+		"./e2e/sender", "DoubtOutlasts",
+	},
+	{
 		"a commit comes before its barrier", "internal/positions/commit/core.go",
 		"barrier: barrier})", "barrier: Passed})",
 		"./checkpoint", "Barrier",

@@ -122,11 +122,13 @@ func (c *Core) answer(b *Batch, result Result, now Time, events []Event) []Event
 	event := Event{Topic: p.topic, Partition: p.number, Code: code, Offset: result.Offset}
 	if code == CodeCorrupt {
 		b.corrupt++
+	} else if code == codeUnknown {
+		b.unknown++
 	}
 	// Brokers before Kafka 2.4 call a record without a key corrupt, if its topic is compacted.
 	keyless := code == CodeCorrupt && b.corrupt >= corruptTries && b.hasKeyless()
 	// Nor is an unknown error a definite answer to a fence, unless the broker keeps giving it.
-	unsure := b.fence && code == codeUnknown && p.tries < unknownFenceTries
+	unsure := b.fence && code == codeUnknown && b.unknown <= unknownFenceTries
 	if !result.Answered || slices.Contains(retriable, code) && !keyless || unsure {
 		b.mayHaveLanded, b.unanswered = b.mayHaveLanded || code != CodeCorrupt, b.unanswered || !result.Answered
 		p.tries++

@@ -24,3 +24,17 @@ func TestAFenceIsSentAgainAfterAnUnknownErrorButNotForEver(t *testing.T) {
 	}
 	assert.Equal(t, []int64{old, old, old, old, old, old, 0}, ids)
 }
+
+func TestAnOutageDoesNotUseUpAFencesTries(t *testing.T) {
+	const old = 7
+	c, f := newOnePartition(), NewFlow(ledger.New())
+	c.Fence(f, old, 1)
+	c.add(f, "v")
+	now := time.Hour
+	for range 2 * unknownFenceTries {
+		c.Answer(c.Next(now), Response{}, now, nil)
+		now += time.Minute
+	}
+	c.Answer(c.Next(now), Response{Results: []Result{{Answered: true, Code: codeUnknown}}}, now, nil)
+	assert.EqualValues(t, old, c.Next(now + time.Minute).Batches[0].Producer.ID)
+}

@@ -60,6 +60,22 @@ func (s *Senders) Ended(inDoubt bool) {
 	}
 }
 
+// Inherit takes the log as another holder of the position has left it. Senders that share connections share
+// an id, so that holder's may have had the present one. If it has not been seen to end cleanly, no clean end
+// of ours says that its requests have landed.
+func (s *Senders) Inherit(l Log) { s.doubted = s.doubted || l.Lists(s.last) }
+
+// Lists reports whether the log has a writer with this id.
+func (l Log) Lists(producerID int64) bool {
+	return slices.ContainsFunc(l.Writers, func(w Writer) bool { return w.ProducerID == producerID })
+}
+
+// Moved returns the log for a position that an operator has set or discarded.
+func (l Log) Moved() Log {
+	l.Reset = l.Cluster != ""
+	return l
+}
+
 // Open returns the log to store before the present sender writes. That sender then fences its other Writers.
 //
 // A shared sender can come back with an id that another has set out to fence. Its entry then stays, so
@@ -90,7 +106,7 @@ func (l Log) Open(s Senders, now time.Time) (Log, error) {
 		}
 	}
 	l.Writers = slices.Clone(writers[max(len(writers)-MaxWriters, 0):])
-	if !slices.ContainsFunc(l.Writers, func(w Writer) bool { return w.ProducerID == s.last }) {
+	if !l.Lists(s.last) {
 		l.Writers = append(l.Writers, Writer{ProducerID: s.last})
 	}
 	return l, nil

@@ -56,7 +56,7 @@ func (r *Registry) Add(ctx context.Context, s Stream, position string) error {
 			return entry{}, fault.Fatal("exists", fmt.Errorf("%w, for source %q (kind %q) and destination %q; reset or remove it",
 				ErrExists, current.stream.Source, current.stream.Kind, current.stream.Destination))
 		}
-		return entry{stream: s, position: position, updatedAt: r.now()}, nil
+		return entry{stream: s, position: position, updatedAt: r.now(), senders: current.senders}, nil
 	})
 	return streamFailure("add", s.ID, err)
 }
@@ -78,9 +78,7 @@ func (r *Registry) move(ctx context.Context, s Stream, position string, why even
 			Source:      cmp.Or(s.Source, current.stream.Source),
 			Destination: cmp.Or(s.Destination, current.stream.Destination),
 		}
-		senders := current.senders
-		senders.Reset = senders.Cluster != ""
-		return entry{stream: bound, position: position, updatedAt: r.now(), senders: senders}, nil
+		return entry{stream: bound, position: position, updatedAt: r.now(), senders: current.senders.Moved()}, nil
 	})
 	return err
 }
@@ -93,7 +91,7 @@ func (r *Registry) Remove(ctx context.Context, id string) error {
 		if !current.live() {
 			return entry{}, notFound()
 		}
-		return entry{stream: s, updatedAt: r.now()}, nil
+		return entry{stream: s, updatedAt: r.now(), senders: current.senders.Moved()}, nil
 	})
 	return streamFailure("remove", id, err)
 }

@@ -4,7 +4,8 @@
 // Each stream is one entry, changed only by compare-and-swap. Every change
 // but a commit starts a new term: it raises the entry's epoch and draws a
 // new random token. A [Lease] may commit while the entry carries its epoch
-// and its token. Removal leaves a tombstone, which remembers the epoch.
+// and its token. Removal leaves a tombstone, which remembers the epoch and
+// the senders that are still to be fenced.
 //
 // The methods of [Registry] and [Lease] return only *pawl.Error values, with
 // the code CHECKPOINT_FAILED.
