@@ -39,7 +39,6 @@ func (r *Report) pageSections() []section {
 		{"speed", r.matrix(speed, anyWork)},
 		{"barriers", r.matrix(barriers, checkpoints)},
 		{"memory", r.matrix(memory, anyWork)},
-		{"alone", r.alone()},
 		{"outage", r.outageRange()},
 		{"setup", r.Setup.text()},
 	}

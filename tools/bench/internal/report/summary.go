@@ -43,19 +43,6 @@ func anyWork(trial.Spec) bool { return true }
 
 func checkpoints(s trial.Spec) bool { return s.BarrierRecords > 0 || s.BarrierEvery > 0 }
 
-// alone lists the rows in which pawl has no peer.
-func (r *Report) alone() string {
-	t := newTable("Work", "Run", "1,000 records/s", "Peak MiB")
-	for _, row := range r.Rows {
-		for _, e := range measured(row, false) {
-			if e.Spec.Records > 0 && e.Spec.Kind != trial.Pipeline {
-				t.add(row.Title, e.Title, thousands(e.Summary(suite.Rate).Median), mebibytes(e.Summary(suite.Memory).Median))
-			}
-		}
-	}
-	return t.String()
-}
-
 // outageRange sums up the outages in a sentence.
 func (r *Report) outageRange() string {
 	var live, peak, after int64
