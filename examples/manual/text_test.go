@@ -101,6 +101,23 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	}
 }
 
+func TestInstallNamesTheVersionsThatTheModuleNeeds(t *testing.T) {
+	module := readFile(t, "go.mod")
+	language := matches(`(?m)^go (\d+\.\d+(?:\.[1-9]\d*)?)`, module) // 1.26.0 is written as 1.26
+	sarama := matches(`github.com/IBM/sarama (v\S+)`, module)
+	require.Len(t, language, 1)
+	require.Len(t, sarama, 1)
+
+	_, install, _ := strings.Cut(readFile(t, "README.md"), "\n## Install\n")
+	install, _, _ = strings.Cut(install, "\n## ")
+	assert.Contains(t, install, "needs Go "+language[0][0]+" and sarama "+sarama[0][0]+",")
+	for _, p := range readPages(t) {
+		for _, version := range matches(`\bGo (1\.[\d.]*\d)`, p.prose) {
+			assert.Equal(t, language[0], version, p.path)
+		}
+	}
+}
+
 // isProduct reports whether users run the Go file at this path.
 func isProduct(file string) bool {
 	first, _, _ := strings.Cut(file, "/")
