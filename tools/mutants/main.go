@@ -1,7 +1,7 @@
-// Mutants shows that the tests can fail. It breaks one line of the product at a
-// time, through the compiler's overlay, and requires a test to go red. Run it from
-// the module's root; the files themselves are never changed. With an argument, it
-// tries only the mutants whose names contain it.
+// Mutants plants bugs that "make mutation" cannot make, since that only changes operators. It
+// breaks one line of the product at a time, through the compiler's overlay, and requires a named
+// test to fail. Run it from the module's root; the files themselves are never changed. With an
+// argument, it tries only the mutants whose names contain it.
 package main
 
 import (
