@@ -43,11 +43,11 @@ func (f *follower) sendBacklog(name string, c *captured) error {
 	if repair := f.book.Pending[name]; repair != nil && repair.Requested {
 		round = repair.LSN
 	}
+	prefix := readPrefix(round, c.member.ID)
 	r.take = func(chunk *chunk) (*chunk, error) {
 		change.Table, change.LSN, change.PreviousLSN = chunk.table, chunk.lsn, min(f.log.LSN, chunk.lsn)
 		for identity, row := range chunk.rows() {
-			change.After = row
-			if err := f.sender.sendRead(&change, round, c.member.ID, identity); err != nil {
+			if err := f.sender.sendRead(&change, prefix, identity, row); err != nil {
 				return nil, err
 			}
 		}

@@ -1,6 +1,8 @@
 package pgsource
 
 import (
+	"bytes"
+	"encoding/binary"
 	"iter"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
@@ -14,64 +16,74 @@ type chunk struct {
 	end   cursor
 	last  bool
 
-	// A row is its table's columns and, without a key, one more that tells where it lies.
+	// data has count rows. Each value follows its length, which is -1 for a null. A row is its table's
+	// columns and, without a key, one more that tells where it lies.
+	data    []byte
 	count   int
-	text    []byte
-	lengths []int32 // -1 for a null
+	lastRow int // where it starts in data
 }
 
-func (c *chunk) size() int { return len(c.text) + 4*len(c.lengths) }
+// storedRow is a row of a chunk.
+type storedRow struct {
+	values Row
+	data   []byte // that holds them
+}
 
-func (c *chunk) clear() { c.count, c.text, c.lengths = 0, c.text[:0], c.lengths[:0] }
+func (c *chunk) clear() { c.count, c.data = 0, c.data[:0] }
 
 func (c *chunk) add(values [][]byte) {
+	data := c.data
 	for _, v := range values {
 		length := int32(len(v))
 		if v == nil {
 			length = -1
 		}
-		c.text, c.lengths = append(c.text, v...), append(c.lengths, length)
+		data = append(binary.LittleEndian.AppendUint32(data, uint32(length)), v...)
 	}
-	c.count++
+	c.lastRow, c.data, c.count = len(c.data), data, c.count+1
+}
+
+// decodeValues fills row from the start of data, and returns the rest.
+func decodeValues(row Row, data []byte) []byte {
+	for i := range row {
+		length := int32(binary.LittleEndian.Uint32(data))
+		if data = data[4:]; length < 0 {
+			row[i] = Value{}
+		} else {
+			row[i], data = Value{Present, data[:length:length]}, data[length:]
+		}
+	}
+	return data
 }
 
 // lastKey returns a copy of the last row's key.
 func (c *chunk) lastKey() (key [][]byte) {
-	lengths := c.lengths[len(c.lengths)-len(c.table.Columns):]
+	row := make(Row, len(c.table.Columns))
+	decodeValues(row, c.data[c.lastRow:])
 	for _, column := range c.table.Key {
-		start := len(c.text)
-		for _, length := range lengths[column:] {
-			start -= int(max(0, length))
-		}
-		key = append(key, append([]byte{}, c.text[start:start+int(lengths[column])]...))
+		key = append(key, bytes.Clone(row[column].Text))
 	}
 	return key
 }
 
 // rows yields each row, after its key as appendKey gives it or, without one, its place.
 // Both are valid until the next.
-func (c *chunk) rows() iter.Seq2[[]byte, Row] {
-	return func(yield func([]byte, Row) bool) {
-		if c.count == 0 {
-			return
-		}
-		text, lengths, columns := c.text, c.lengths, len(c.table.Columns)
-		row := make(Row, len(lengths)/c.count)
+func (c *chunk) rows() iter.Seq2[[]byte, storedRow] {
+	return func(yield func([]byte, storedRow) bool) {
+		row, place := make(Row, len(c.table.Columns)), make(Row, 1)
 		var identity []byte
-		for ; len(lengths) > 0; lengths = lengths[len(row):] {
-			for i, length := range lengths[:len(row)] {
-				if row[i] = (Value{}); length >= 0 {
-					row[i], text = Value{Present, text[:length:length]}, text[length:]
-				}
-			}
-			if len(row) > columns {
-				identity = row[columns].Text
-			} else {
+		for data := c.data; len(data) > 0; {
+			rest := decodeValues(row, data)
+			if len(c.table.Key) > 0 {
 				identity = c.table.appendKey(identity[:0], row)
+			} else {
+				rest = decodeValues(place, rest)
+				identity = place[0].Text
 			}
-			if !yield(identity, row[:columns]) {
+			if !yield(identity, storedRow{row, data[:len(data)-len(rest)]}) {
 				return
 			}
+			data = rest
 		}
 	}
 }

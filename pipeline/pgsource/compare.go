@@ -56,8 +56,8 @@ func (c *comparison) readTable(r *reader) error {
 	r.take = func(chunk *chunk) (*chunk, error) {
 		change.Table = chunk.table
 		for _, row := range chunk.rows() {
-			if change.After, change.rejected = row, nil; r.describer.facts.uncheckedText {
-				change.rejected = checkUTF8(chunk.table, row)
+			if change.After, change.rejected = row.values, nil; r.describer.facts.uncheckedText {
+				change.rejected = checkUTF8(chunk.table, row.values)
 			}
 			if err := format.locked(func() error { return format.Encode(r.ctx, &change, add) }); err != nil {
 				return nil, err

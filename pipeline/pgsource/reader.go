@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// A chunk aims at chunkBytes, going by the one before it, and is cut off at maxChunkBytes.
-	chunkBytes    = 1 << 20
-	maxChunkBytes = 4 << 20
+	// A chunk aims at chunkBytes, going by the one before it, and is cut off at maxChunkBytes. Each costs the
+	// server a transaction, a look at the catalog and a commit, which took a fifth of its time with chunks of 1 MiB.
+	chunkBytes    = 3 << 20
+	maxChunkBytes = 6 << 20
 	firstRows     = 256
 )
 
@@ -42,11 +43,12 @@ type reader struct {
 	// inOrder has the rows read in the order in which they were written, and not by their keys.
 	inOrder bool
 
-	began time.Time
-	pid   int // of a writer
-	spare *chunk
-	limit int // rows or, without a key, pages
-	table *Table
+	began    time.Time
+	pid      int // of a writer
+	spare    *chunk
+	limit    int // rows or, without a key, pages
+	table    *Table
+	expected int // bytes, in the next chunk
 }
 
 func (r *reader) run() (err error) {
@@ -97,7 +99,7 @@ func (r *reader) Watermark() error {
 func (r *reader) Chunk(lsn uint64) (last bool, err error) {
 	c := r.spare
 	if c == nil {
-		c = &chunk{text: make([]byte, 0, 64<<10)}
+		c = &chunk{data: make([]byte, 0, min(r.expected, chunkBytes)*9/8)}
 	}
 	for {
 		failed := r.read(c)
@@ -240,7 +242,8 @@ func (r *reader) readByPage(ctx context.Context, c *chunk, v view) error {
 
 // adapt sets the next limit, given that c took so many rows or pages.
 func (r *reader) adapt(took int, c *chunk) {
-	r.limit = max(1, min(16*took, int(int64(took)*chunkBytes/int64(max(1, c.size()))), 1<<16))
+	r.limit = max(1, min(16*took, int(int64(took)*chunkBytes/int64(max(1, len(c.data)))), 1<<16))
+	r.expected = 16 * len(c.data)
 }
 
 // fill reads a query's rows into c. If they prove too large and mayCut, it keeps the first
@@ -248,7 +251,7 @@ func (r *reader) adapt(took int, c *chunk) {
 func (r *reader) fill(ctx context.Context, c *chunk, query string, args [][]byte, types []uint32, mayCut bool) (cut bool, err error) {
 	result := r.conn.PgConn().ExecParams(ctx, query, args, types, nil, nil)
 	for result.NextRow() {
-		if !cut && mayCut && c.size() >= maxChunkBytes {
+		if !cut && mayCut && len(c.data) >= maxChunkBytes {
 			cut = true
 			_ = r.conn.PgConn().Conn().Close() // the rows that are still buffered are passed over
 		}

@@ -3,6 +3,8 @@ package pgsource
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"hash/maphash"
 	"strconv"
@@ -60,14 +62,18 @@ func (s *sender) sendLogged(c *Change, at merge.Place, table uint32) error {
 
 // sendRead sends a snapshot's row. Reading it again may give other values, which must
 // then not pass for a repeat, so its id depends on them. identity is the row's key or,
-// without one, its place in the table.
-func (s *sender) sendRead(c *Change, round uint64, member uint32, identity []byte) error {
-	var values uint64
-	for _, v := range c.After {
-		values = (values^xxhash.Sum64(v.Text))*0x9e3779b97f4a7c15 + uint64(v.Kind)
-	}
-	s.id = appendID(append(s.id[:0], 'r'), round, uint64(member), xxhash.Sum64(identity), values)
+// without one, its place in the table. prefix comes from readPrefix.
+func (s *sender) sendRead(c *Change, prefix, identity []byte, row storedRow) error {
+	var sums [16]byte
+	binary.BigEndian.PutUint64(sums[:], xxhash.Sum64(identity))
+	binary.BigEndian.PutUint64(sums[8:], xxhash.Sum64(row.data))
+	c.After, s.id = row.values, append(hex.AppendEncode(append(s.id[:0], prefix...), sums[:]), '-')
 	return s.call(c, s.format.Encode)
+}
+
+// readPrefix starts the ids of the rows that one repair sends of one member of the publication.
+func readPrefix(round uint64, member uint32) []byte {
+	return appendID([]byte("r"), round, uint64(member))
 }
 
 // sendDelete deletes the key of a topic's record, unless the stream has written to that key since.

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	chunksAhead  = 2
+	chunksAhead  = 1
 	whyRereading = "the snapshot reads a chunk again, because many rows or the table's columns changed meanwhile"
 )
 
@@ -123,9 +123,9 @@ func (f *follower) sendChunk(watermark string) error {
 	change, repair := f.change, f.book.Pending[s.name]
 	change.Op, change.Table, change.Before, change.InSnapshot = OpRead, c.table, nil, true
 	change.LSN, change.PreviousLSN = c.lsn, min(change.PreviousLSN, c.lsn)
-	sent, err := merge.Send(&s.window, merge.Chunk[*Table, Row]{Saw: c.saw, Fits: c.table.sameShape, Rows: c.rows()}, func(identity []byte, row Row) error {
-		change.After = row
-		err := f.sender.sendRead(&change, repair.LSN, c.end.Member, identity)
+	prefix := readPrefix(repair.LSN, c.end.Member)
+	sent, err := merge.Send(&s.window, merge.Chunk[*Table, storedRow]{Saw: c.saw, Fits: c.table.sameShape, Rows: c.rows()}, func(identity []byte, row storedRow) error {
+		err := f.sender.sendRead(&change, prefix, identity, row)
 		if change.rejected != nil && repair.Sweep { // which would take its key for one that the table lacks
 			repair.Compare, f.bookChanged = true, true
 		}
@@ -146,7 +146,7 @@ func (f *follower) sendChunk(watermark string) error {
 	progress.snapshotRows.Add(int64(c.count))
 	f.count()
 	if f.pos.Cursor, s.next = c.end, nil; !c.last {
-		if cap(c.text) <= 2*maxChunkBytes && len(s.spare) < cap(s.spare) {
+		if cap(c.data) <= 2*maxChunkBytes && len(s.spare) < cap(s.spare) {
 			s.spare <- c
 		}
 		return nil
