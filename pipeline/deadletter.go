@@ -86,7 +86,7 @@ func (o *Output) deadLetter(d DeadLetter, streak int) error {
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
 	}
 	d.Stream = r.stream.ID
-	if err := (usercode.Func{Name: "the dead-letter handler"}).Call(func() error { return r.stream.DeadLetter(ctx, d) }); err != nil {
+	if err := (usercode.Func{Name: "the dead-letter handler"}).Call(func() error { return r.stream.handOver(ctx, d) }); err != nil {
 		v := r.settings.classifier.Classify(err)
 		if !v.Decided() {
 			v.Disposition = classify.Fatal
@@ -100,6 +100,15 @@ func (o *Output) deadLetter(d DeadLetter, streak int) error {
 	r.status.update(func(st *Status) { st.DeadLetters++ })
 	r.log.Warn("a record went to the dead-letter handler", "at", d.At.String(), "error", d.Err.Error())
 	return nil
+}
+
+func (s *Stream) handOver(ctx context.Context, d DeadLetter) error {
+	if tell := s.Source.DeadLettered; tell != nil {
+		if err := tell(ctx, d); err != nil {
+			return err
+		}
+	}
+	return s.DeadLetter(ctx, d)
 }
 
 // atFault returns d's error with the record's name, and what follows from it.

@@ -46,6 +46,10 @@ type Source struct {
 	// effect once the next Read has begun.
 	Confirm func(ctx context.Context, position string) error
 
+	// DeadLettered, if set, hears of each dead letter before the stream's handler does, and so before any
+	// position passes it. It is for a source that must remember what Kafka lacks. Its error counts as the handler's.
+	DeadLettered DeadLetterFunc
+
 	// OneShot says that the input cannot be read again, as with a pipe. The stream
 	// then needs no store, and every failure is terminal.
 	OneShot bool

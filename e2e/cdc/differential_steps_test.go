@@ -357,14 +357,6 @@ var differentialSteps = map[string]func(d *differential){
 			d.endanger(table, fmt.Sprintf(`ALTER TABLE %s ADD PRIMARY KEY (id)`, table), "no_key")
 		}
 		d.keyless = nil
-		// A new stream does not know the bounds of earlier partitions, so their rows would outlast a later one with those bounds.
-		for _, table := range partitionedTables {
-			for n := range partitionCount {
-				if !d.hasPartition(table, n) {
-					d.attach(table, n)
-				}
-			}
-		}
 	},
 }
 

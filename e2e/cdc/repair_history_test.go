@@ -3,6 +3,7 @@
 package cdc
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,11 +12,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/pipeline/pgsource"
+	"github.com/pawl/pawl/producer"
 )
 
 // startAnew is what follows a lost slot.
@@ -58,6 +61,29 @@ func TestANewTableTakesTheRowsOfDroppedPartitionsThatASweepHasPassed(t *testing.
 	s.exec(`DROP TABLE low`, `TRUNCATE high`)
 	s.look().settle().exec(`DROP TABLE t;` + strings.ReplaceAll(createOther, " n ", " t "))
 	s.requireInSync("t", "t")
+}
+
+func TestANewPartitionTakesThePlaceOfOneThatAnEarlierStreamSawDropped(t *testing.T) {
+	t.Parallel()
+	for name, arrive := range map[string]string{
+		"attached": `CREATE TABLE n (LIKE t INCLUDING ALL); INSERT INTO n VALUES (2, 0); ALTER TABLE t ATTACH PARTITION n FOR VALUES FROM (0) TO (10)`,
+		"created":  `CREATE TABLE n PARTITION OF t FOR VALUES FROM (-5) TO (10)`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newStream(newDatabase(t, createParts)).start().settle()
+			all := s.rowsOf("t")
+			s.exec(`DROP TABLE low`)
+			s.look().startAnew().settle().exec(`CREATE TABLE next PARTITION OF t FOR VALUES FROM (100) TO (200)`)
+			require.Equal(t, all, s.look().settle().replayed("t"), "a dropped partition is retention")
+			s.exec(arrive)
+			s.requireInSync("t", "t")
+
+			read := s.read.Load()
+			s.exec(`CREATE TABLE last PARTITION OF t FOR VALUES FROM (200) TO (300)`)
+			assert.Equal(t, read, s.look().settle().read.Load(), "with no such rows left, a new partition costs nothing")
+		})
+	}
 }
 
 func TestAComparisonThatCannotEndHoldsUpNoOtherTable(t *testing.T) {
@@ -124,19 +150,41 @@ func TestASnapshotIsNotBegunAgainForAPartitionThatComesOrIsTruncated(t *testing.
 	assert.Len(t, s.topic("p.public.t"), 1920+9+1)
 }
 
-func TestARepairDeletesNoRowThatIsABadRecord(t *testing.T) {
+func TestADeadLetterPutsItsTableOutOfSyncAndARepairKeepsItsRow(t *testing.T) {
 	t.Parallel()
-	s := newStream(newDatabase(t, createT))
-	s.deadLetters = make(chan []byte, 10)
-	s.before = func(_ context.Context, c *pgsource.Change) error {
-		if c.After != nil && string(c.After[1].Text) == "-1" {
-			c.Reject(errors.New("the format cannot hold it"))
-		}
-		return nil
+	for name, bad := range map[string]string{"the format": `'bad'`, "the sender": `repeat('x', 2000000)`, "the broker": `'refused'`} {
+		t.Run("refused by "+name, func(t *testing.T) {
+			t.Parallel()
+			s := newStream(newDatabase(t, createT, createOther, `ALTER TABLE t ALTER v TYPE text`))
+			s.deadLetters = make(chan []byte, 10)
+			s.before = func(_ context.Context, c *pgsource.Change) error {
+				if c.After != nil && string(c.After[1].Text) == "bad" {
+					c.Reject(errors.New("the format cannot hold it"))
+				}
+				return nil
+			}
+			s.kafka.FailRecords(func(r producer.Record) error {
+				if bytes.Contains(r.Value, []byte("refused")) {
+					return sarama.ErrMessageSizeTooLarge
+				}
+				return nil
+			})
+			before := s.start().settle().rowsOf("t")
+			s.exec(`UPDATE t SET v = ` + bad + ` WHERE id = 1`)
+			assert.Contains(t, s.awaitOutOfSync("t", "dead_letter"), "pawl cdc snapshot public.t")
+			assert.Len(t, s.status().Source.OutOfSync, 1)
+
+			s.stop()
+			s.requestRepair("t")
+			s.start().look().settle().awaitOutOfSync("t", "dead_letter")
+			assert.Equal(t, before, s.replayed("t"), "the row's last record stays")
+			assert.Len(t, s.topic("p.public.t"), 20+19, "the other rows come again, once")
+
+			s.exec(`UPDATE t SET v = 'good' WHERE id = 1`)
+			s.requestRepair("t")
+			s.requireInSync("t", "t")
+		})
 	}
-	s.start().settle().exec(`UPDATE t SET v = -1 WHERE id = 1`)
-	s.requestRepair("t")
-	assert.Len(t, s.look().settle().events(), 20+19, "the other rows come again")
 }
 
 func TestAValueThatCouldNotBeFetchedIsSentLater(t *testing.T) {

@@ -249,6 +249,20 @@ func TestATableThatWasLeftOutForAWhileIsSnapshottedAgain(t *testing.T) {
 	s.start().expect(`items r {"id":1,"v":0}`)
 }
 
+func TestAStreamOfOnlyASnapshotEndsForGood(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createDocuments, fillDocuments(2000), createT), pgsource.WithSnapshotOnly())
+	for range 2 {
+		err := <-s.start().done
+		s.cancel()
+		s.done = nil
+		require.NoError(t, err)
+		assert.Len(t, s.kafka.Records(), 2020)
+		_, err = pgsource.Drop(t.Context(), s.config(), pgsource.WithSlot(s.slot))
+		require.NoError(t, err)
+	}
+}
+
 func TestASnapshotOnRequestHasNewIDs(t *testing.T) {
 	t.Parallel()
 	s := newStream(newDatabase(t, createItems, `INSERT INTO items VALUES (1, 0)`)).start().settle()

@@ -191,6 +191,12 @@ type sharedConn struct {
 	conn *pgx.Conn
 }
 
+func (s *sharedConn) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	closeConn(s.conn)
+}
+
 // use calls fn with the connection and a deadline. doing describes it in an error.
 func (s *sharedConn) use(ctx context.Context, doing string, fn func(context.Context, *pgx.Conn) error) error {
 	s.mu.Lock()

@@ -110,6 +110,10 @@ func (f *follower) follow() error {
 		if silence += wait; err != nil {
 			return err
 		}
+		if f.capture.snapshotOnly && f.tables != nil && f.book.Idle() && !f.log.InTransaction() {
+			f.pos.Finished, f.dirty = true, true
+			return nil
+		}
 		for f.ctx.Err() == nil && !f.tickIsDue {
 			m, err := f.next()
 			if errors.Is(err, os.ErrDeadlineExceeded) {

@@ -27,8 +27,8 @@ type settings struct {
 	masked         func(TableName, string) bool
 	onlyColumns    func(TableName, string) bool
 
-	noSnapshot, truncates, archive, manualDeletes, placeholders bool
-	manual                                                      []sqlname.Name
+	noSnapshot, snapshotOnly, truncates, archive, manualDeletes, placeholders bool
+	manual                                                                    []sqlname.Name
 
 	onTables func(context.Context, []*Table) error
 	logger   *slog.Logger
@@ -152,6 +152,10 @@ func (s *settings) tablesChecksum() (sum uint32) {
 // of a table that is later added to [WithTables]. A table that the source finds by itself
 // later is still snapshotted, or the rows written before it was found would be missed.
 func WithoutSnapshot() Option { return func(s *settings) { s.noSnapshot = true } }
+
+// WithSnapshotOnly ends the stream once every table's snapshot has been sent, with the changes that came meanwhile.
+// Its checkpoint then says so, and a later run ends at once. The slot stays until [Drop] is called.
+func WithSnapshotOnly() Option { return func(s *settings) { s.snapshotOnly = true } }
 
 // WithTruncates passes each TRUNCATE to the encoder, before the deletes of its rows.
 func WithTruncates() Option { return func(s *settings) { s.truncates = true } }

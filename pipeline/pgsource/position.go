@@ -28,6 +28,9 @@ type position struct {
 	Publication uint32      `json:"publication"`
 	Partial     merge.Place `json:"partial,omitzero"`
 
+	// Finished says that a stream with WithSnapshotOnly has ended.
+	Finished bool `json:"finished,omitempty"`
+
 	// Named is a checksum of the tables that the stream was told to capture, if any. While
 	// it stays the same, a new table is one that was made again, not one newly named.
 	Named uint32 `json:"named,omitempty"`

@@ -35,6 +35,9 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 		if n != nil && c.table != nil {
 			n.Confirm(s.began, c.table.loggedColumns())
 		}
+		if n != nil && n.Strays && c.finding.Grown {
+			n.Due.Merge(notice.Need{Compare: true, Sweep: true, Whole: true, Why: "a new partition may have taken the place of a dropped one"})
+		}
 		if c.route.Topic != "" && (c.finding.Any() || n != nil && (n.Due.Any() || !slices.Equal(n.Obstacles, c.obstacles))) {
 			topics = append(topics, c.route.Topic)
 		}
@@ -57,6 +60,9 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 		if r := f.book.Begin(name, need, c.means, from); r != nil {
 			if f.restart(name, c, r, ends); !r.First {
 				f.capture.logger.Info("repairing a table", "table", name, "why", r.Why)
+			}
+			if c.finding.Unwatched && r.Sweep { // until a sweep finds none
+				f.book.Note(name).Strays = true
 			}
 			begun++
 		}
@@ -213,7 +219,9 @@ func (f *follower) advance() error {
 			swept = name
 		}
 	}
-	if r.unstored { // a row's id depends on its repair's LSN, and must hold on a replay
+	// A row's id depends on its repair's LSN, and must hold on a replay. And the signals of
+	// any dead letters must come before that of a sweep.
+	if r.unstored || swept != "" && r.sweep == nil && f.sender.unflushed {
 		if err := f.store(); err != nil {
 			return err
 		}
@@ -246,6 +254,7 @@ func (f *follower) readsBefore(name, other string) bool {
 // finished notes that a step of some repair is over.
 func (f *follower) finished() {
 	if f.bookChanged, f.repairs.due = true, true; len(f.book.Pending) == 0 {
+		f.tickIsDue = true
 		f.capture.logger.Info("the snapshot is complete", "rows", f.attempt.progress.snapshotRows.Load())
 	}
 }

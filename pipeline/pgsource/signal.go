@@ -2,11 +2,13 @@ package pgsource
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
 )
@@ -19,6 +21,8 @@ const (
 	signalChunk  = "chunk"
 	signalSurvey = "survey"
 	signalSweep  = "sweep"
+
+	signalDeadLetter = "dead-letter" // with a table's name
 
 	signalSnapshot = "snapshot" // with a table's OID
 	signalRepair   = "repair"   // with a table's OID
@@ -33,6 +37,23 @@ func signal(ctx context.Context, db *sharedConn, slot, verb, argument string) (l
 	return lsn, err
 }
 
+// deadLettered tells the follower through the log. A broker may refuse a record after a position that covers it has been
+// marked, and that position cannot hold the news. The signal lies after it, so not even a crash loses that.
+func (s *source) deadLettered(ctx context.Context, d pipeline.DeadLetter) error {
+	a := s.current.Load()
+	if a == nil {
+		return retriable("postgres_connection_lost", errors.New("a dead letter cannot be noted without the database"))
+	}
+	for name, c := range a.surveyor.latest().tables {
+		if c.route.Topic == d.Record.Topic && c.route.Topic != "" && !c.route.Events && !c.muted {
+			if _, err := signal(ctx, a.db, a.capture.slot, signalDeadLetter, name); err != nil {
+				return retriable("postgres_connection_lost", err)
+			}
+		}
+	}
+	return nil
+}
+
 func (f *follower) handleSignal(content string) error {
 	f.dirty = true
 	switch verb, argument, _ := strings.Cut(content, " "); verb {
@@ -44,6 +65,11 @@ func (f *follower) handleSignal(content string) error {
 		if s := f.attempt.surveyor.next(); s != nil && s.signal == argument {
 			return f.adopt(s, f.log.At().LSN, false)
 		}
+	case signalDeadLetter:
+		if w := f.repairs.sweep; f.book.DeadLettered(argument) && w != nil && w.name == argument {
+			f.stopSweep()
+		}
+		f.bookChanged = true
 	case signalLook:
 		f.attempt.surveyor.hurry()
 	case signalSnapshot, signalRepair:

@@ -120,16 +120,12 @@ func (f *follower) sendChunk(watermark string) error {
 			return nil
 		}
 	}
-	change, repair := f.change, f.book.Pending[s.name]
+	change := f.change
 	change.Op, change.Table, change.Before, change.InSnapshot = OpRead, c.table, nil, true
 	change.LSN, change.PreviousLSN = c.lsn, min(change.PreviousLSN, c.lsn)
-	prefix := readPrefix(repair.LSN, c.end.Member)
+	prefix := readPrefix(f.book.Pending[s.name].LSN, c.end.Member)
 	sent, err := merge.Send(&s.window, merge.Chunk[*Table, storedRow]{Saw: c.saw, Fits: c.table.sameShape, Rows: c.rows()}, func(identity []byte, row storedRow) error {
-		err := f.sender.sendRead(&change, prefix, identity, row)
-		if change.rejected != nil && repair.Sweep { // which would take its key for one that the table lacks
-			repair.Compare, f.bookChanged = true, true
-		}
-		return err
+		return f.sender.sendRead(&change, prefix, identity, row)
 	})
 	if err != nil {
 		return err

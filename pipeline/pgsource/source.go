@@ -75,7 +75,7 @@ func (c *capture) source() (pipeline.Source, error) {
 	s := &source{capture: c}
 	return pipeline.Source{
 		Kind: "postgres", Identity: c.server.config.Database + "/" + c.slot,
-		Read: s.read, Confirm: s.confirm, Watch: s.watch, Redact: Redact,
+		Read: s.read, Confirm: s.confirm, Watch: s.watch, DeadLettered: s.deadLettered, Redact: Redact,
 	}, nil
 }
 
@@ -106,15 +106,15 @@ type attempt struct {
 
 func (s *source) read(ctx context.Context, from string, out *pipeline.Output) error {
 	pos, err := parsePosition(from)
-	if err != nil {
+	if pos.Finished = pos.Finished && s.capture.snapshotOnly; err != nil || pos.Finished {
 		return err
 	}
 	conn, err := s.capture.server.connect(ctx)
 	if err != nil {
 		return err
 	}
-	defer hangUp(conn.PgConn())
 	a := &attempt{capture: s.capture, out: out, db: &sharedConn{conn: conn}}
+	defer a.db.close()
 	a.work, a.fail = context.WithCancelCause(out.DrainContext())
 	defer a.fail(nil)
 

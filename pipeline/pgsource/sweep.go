@@ -41,6 +41,8 @@ type sweep struct {
 	found   comparison
 	// fault is what it has found that it cannot mend.
 	fault notice.Fault
+	// retained says that it has left the keys of dropped partitions.
+	retained bool
 	// spares, if set, is the fault to raise in place of any delete.
 	spares notice.Fault
 }
@@ -144,7 +146,7 @@ func (w *sweep) withoutRetained(ctx context.Context, r *reader, batch []producer
 		}
 	}
 	if len(gone) < len(batch) { // a later sweep must see them: the partitions may have changed since the last look
-		w.found.floor = nil
+		w.found.floor, w.retained = nil, true
 	}
 	if departed && slices.Contains(homes, homeUnknown) {
 		w.fault = notice.Fault{Code: "cannot_delete", Reason: w.repair.Why + ", and some of its topic's keys cannot be told from those of dropped partitions; " +
@@ -217,6 +219,9 @@ func (f *follower) endSweep(w *sweep) {
 	}
 	if w.fault.Code != "" {
 		f.raise(w.name, w.fault)
+	}
+	if w.repair.Sweep && !w.retained {
+		f.book.Note(w.name).Strays = false
 	}
 	differs := w.found.missing+w.found.stale > 0
 	f.book.HasSwept(w.name, w.repair.LSN, w.found.floor, differs)

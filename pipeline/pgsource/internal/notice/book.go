@@ -17,6 +17,7 @@ const (
 	NoKey         = "no_key"
 	NoIdentity    = "no_identity"
 	DeferrableKey = "deferrable_key"
+	DeadLetter    = "dead_letter"
 )
 
 // The codes of the faults that a sweep finds in the records below its floor.
@@ -38,6 +39,9 @@ type Note struct {
 	Floor []int64 `json:"floor,omitempty"`
 	// Archived says that a TRUNCATE has been skipped, so the topic is meant to have more than the table.
 	Archived bool `json:"archived,omitempty"`
+	// Strays says that the topic may have rows of dropped partitions whose bounds are not known, as when
+	// it is from an earlier stream. Any new partition may then be one that would hold them.
+	Strays bool `json:"strays,omitempty"`
 	// Sightings are the columns of changes that had more than any look had found.
 	Sightings []Sighting `json:"sightings,omitempty"`
 }
@@ -69,7 +73,7 @@ func (n *Note) Confirm(began uint64, columns []string) {
 }
 
 func (n *Note) empty() bool {
-	return n.Fault == Fault{} && len(n.Obstacles)+len(n.Accepted)+len(n.Floor)+len(n.Sightings) == 0 && !n.Due.Any() && !n.Archived
+	return n.Fault == Fault{} && len(n.Obstacles)+len(n.Accepted)+len(n.Floor)+len(n.Sightings) == 0 && !n.Due.Any() && !n.Archived && !n.Strays
 }
 
 // Means says what can be done for a table.
@@ -113,6 +117,11 @@ func (b *Book) Names() []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(b.Notes)), maps.Keys(b.Pending)))))
 }
 
+// Idle reports whether no repair is under way or due.
+func (b *Book) Idle() bool {
+	return !slices.ContainsFunc(b.Names(), func(name string) bool { return b.Pending[name] != nil || b.Notes[name].Due.Any() })
+}
+
 // Raise puts a table out of sync, and reports whether that is news.
 func (b *Book) Raise(name string, f Fault) bool {
 	n, r := b.Note(name), b.Pending[name]
@@ -146,7 +155,7 @@ func (b *Book) Obstruct(name string, obstacles []Fault) (need Need) {
 // Accept ends a table's faults without a repair.
 func (b *Book) Accept(name string) {
 	n := b.Note(name)
-	if code := n.Fault.Code; code == NoKey || code == NoIdentity || code == DeferrableKey {
+	if code := n.Fault.Code; code == NoKey || code == NoIdentity || code == DeferrableKey || code == DeadLetter {
 		n.Accepted = append(n.Accepted, code)
 	}
 	for _, f := range n.Obstacles {
@@ -218,12 +227,13 @@ func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
 }
 
 // Truncate takes in a TRUNCATE of the whole table, which ends any other repair: from here on,
-// every row is in the log. It returns the sweep, or nil if there is to be none.
+// every row is in the log. The rows of dropped partitions go too, since nothing tells which of them
+// were dropped only afterwards. It returns the sweep, or nil if there is to be none.
 func (b *Book) Truncate(name string, m Means, lsn uint64) *Repair {
 	n, old := b.Note(name), b.Pending[name]
-	r := &Repair{Need: Need{Sweep: !m.Archive && !m.Events, Default: true, Why: "it has been truncated"}, LSN: lsn, Topic: m.Topic}
+	r := &Repair{Need: Need{Sweep: !m.Archive && !m.Events, Replaced: true, Why: "it has been truncated"}, LSN: lsn, Topic: m.Topic}
 	if old != nil {
-		r.Mends, r.Replaced = old.Mends, old.Replaced
+		r.Mends = old.Mends
 	}
 	b.put(name, r)
 	if n.Archived = n.Archived || m.Archive; m.Manual && r.Sweep {
@@ -301,8 +311,21 @@ func (b *Book) keepIfAny(name string, r *Repair) *Repair {
 // HasRead notes that the rows of a table's repair have been sent.
 func (b *Book) HasRead(name string) {
 	r := b.Pending[name]
-	r.Read, r.Parts = false, nil
+	r.Read, r.Parts, r.Sent = false, nil, r.readsAll()
 	b.keepIfAny(name, r)
+}
+
+// DeadLettered puts a table out of sync for a record that Kafka lacks. A sweep that relies on every row having
+// been sent would take that record's key for one that the table lacks, so it must compare. DeadLettered
+// reports whether that is new to it.
+func (b *Book) DeadLettered(name string) (mustCompare bool) {
+	b.Raise(name, Fault{DeadLetter, "one of its records has become a dead letter; correct the row or what refused it, and run: pawl cdc snapshot " + name +
+		"; or, if consumers can do without such records: pawl cdc accept " + name})
+	r := b.Pending[name]
+	if mustCompare = r != nil && r.Sweep && !r.Compare && (r.Read || r.Sent); mustCompare {
+		r.Compare = true
+	}
+	return mustCompare
 }
 
 // HasSwept notes the end of the sweep that began at lsn, which a TRUNCATE may since have
@@ -312,7 +335,7 @@ func (b *Book) HasSwept(name string, lsn uint64, floor []int64, differs bool) {
 		b.Note(name).Floor = floor
 	}
 	if r := b.Pending[name]; r != nil && r.LSN == lsn {
-		if r.Sweep, r.Compare, r.Boundary, r.Stuck = false, false, nil, (Fault{}); differs {
+		if r.Sweep, r.Compare, r.Boundary, r.Stuck = false, false, nil, (Fault{}); differs && !r.Sent {
 			r.Read, r.Parts = true, nil
 		}
 		b.keepIfAny(name, r)

@@ -171,6 +171,8 @@ type Finding struct {
 	Need
 	// Unpublished says that there have been updates or deletes that the log lacks.
 	Unpublished bool
+	// Unwatched says that partitions may have been dropped unseen, and Grown that it has a new one.
+	Unwatched, Grown bool
 }
 
 // Proof reports whether a leaf with a new file still has a row from before the last look, with
@@ -186,6 +188,7 @@ func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 	if old == nil || old.Unsent {
 		if !now.Unsent {
 			found.Need = Need{Read: true, Sweep: true, First: true, Why: "the stream has begun to capture it"}
+			found.Unwatched = t.Partitioned
 		}
 		return now, found
 	}
@@ -201,6 +204,7 @@ func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 	}
 	if old.Gone != 0 || old.Member != t.Member && t.Member != 0 {
 		found.Merge(Need{Read: true, Sweep: true, Why: "it was not captured for a while"})
+		found.Unwatched = t.Partitioned && old.Gone != 0
 	}
 	sums := t.sums(old.Highest, old.Label)
 	if sums[keyShape] != old.Sums[keyShape] {
@@ -266,6 +270,7 @@ func (found *Finding) lookAtLeaves(old, now *Facts, t *Table, sums Sums, sameRow
 			now.Departed = append(now.Departed, l.Bound)
 		}
 	}
+	found.Grown = arrived != nil
 	for _, l := range arrived {
 		if !l.Born {
 			found.Merge(Need{Read: true, Parts: []uint32{l.OID}, Why: "a partition has been attached"})

@@ -63,6 +63,8 @@ type Repair struct {
 	// there on is kept right by the stream, and a sweep leaves it alone.
 	Topic    string  `json:"topic,omitempty"`
 	Boundary []int64 `json:"boundary,omitempty"`
+	// Sent says that it has sent all rows.
+	Sent bool `json:"sent,omitempty"`
 	// Mends says that the table's fault ends with it.
 	Mends bool `json:"mends,omitempty"`
 	// Stuck says why it cannot go on for now.

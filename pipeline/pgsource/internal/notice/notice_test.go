@@ -48,6 +48,7 @@ func TestWhatEachMigrationNeeds(t *testing.T) {
 		before, change edits
 		oldRows        bool
 		want           Need
+		grown          bool
 	}{
 		"nothing":                  {},
 		"VACUUM FULL":              {change: edits{rewrite}},
@@ -76,10 +77,10 @@ func TestWhatEachMigrationNeeds(t *testing.T) {
 		"a truncated partition":    {before: edits{partition}, change: edits{rewrite}, want: Need{Compare: true, Sweep: true}},
 		"a vacuumed partition":     {before: edits{partition}, change: edits{rewrite}, oldRows: true},
 		"a dropped partition":      {before: edits{partition}, change: edits{depart}},
-		"a new partition":          {before: edits{partition}, change: edits{arrive(Leaf{OID: 13, File: 13, Bound: 3, Born: true})}},
-		"a new one, truncated":     {before: edits{partition}, change: edits{arrive(Leaf{OID: 13, File: 14, Bound: 3, Born: true})}, want: Need{Compare: true, Sweep: true}},
-		"an attached partition":    {before: edits{partition}, change: edits{arrive(Leaf{OID: 13, File: 13, Bound: 3})}, want: Need{Read: true, Parts: []uint32{13}}},
-		"a partition in its place": {before: edits{partition}, change: edits{depart, arrive(Leaf{OID: 13, File: 13, Bound: 1})}, want: Need{Read: true, Parts: []uint32{13}, Sweep: true, Compare: true, Whole: true}},
+		"a new partition":          {grown: true, before: edits{partition}, change: edits{arrive(Leaf{OID: 13, File: 13, Bound: 3, Born: true})}},
+		"a new one, truncated":     {grown: true, before: edits{partition}, change: edits{arrive(Leaf{OID: 13, File: 14, Bound: 3, Born: true})}, want: Need{Compare: true, Sweep: true}},
+		"an attached partition":    {grown: true, before: edits{partition}, change: edits{arrive(Leaf{OID: 13, File: 13, Bound: 3})}, want: Need{Read: true, Parts: []uint32{13}}},
+		"a partition in its place": {grown: true, before: edits{partition}, change: edits{depart, arrive(Leaf{OID: 13, File: 13, Bound: 1})}, want: Need{Read: true, Parts: []uint32{13}, Sweep: true, Compare: true, Whole: true}},
 	} {
 		table, proof := plainTable(), func(Leaf, []string) bool { return c.oldRows }
 		for _, edit := range c.before {
@@ -94,7 +95,7 @@ func TestWhatEachMigrationNeeds(t *testing.T) {
 		}
 		now, found := Look(old, table, proof)
 		found.Why = ""
-		assert.Equal(t, Finding{Need: c.want}, found, name)
+		assert.Equal(t, Finding{Grown: c.grown, Need: c.want}, found, name)
 		_, found = Look(stored(t, now), table, proof)
 		assert.Zero(t, found, "%s is found once", name)
 	}
@@ -134,7 +135,7 @@ func codes(b *Book) (all []string) {
 
 func TestASweepWithoutAWholeReadComparesFirst(t *testing.T) {
 	var b Book
-	require.Equal(t, Need{Sweep: true, Default: true, Why: "it has been truncated"}, b.Truncate("t", Means{}, 1).Need)
+	require.Equal(t, Need{Sweep: true, Replaced: true, Why: "it has been truncated"}, b.Truncate("t", Means{}, 1).Need)
 	assert.True(t, b.Begin("t", Need{Read: true, Parts: []uint32{7}}, Means{}, 2).Compare, "its boundary moves past rows that are not sent again")
 	r := b.Begin("t", Need{Read: true}, Means{}, 3)
 	assert.Equal(t, [2]bool{true, true}, flags(r.Need))
