@@ -83,14 +83,9 @@ func (o *Output) SendAt(ctx context.Context, r producer.Record, at Locator) erro
 	if refusal := o.refusal.Load(); refusal != nil {
 		return *refusal
 	}
-	// Finding a bad record now spares a request.
-	sender := o.sender
-	if err := sender.CheckContext(ctx, r); err != nil && errors.Is(err, producer.ErrInvalidRecord) && !sender.HasInterceptors() {
-		return o.dropped(o.reject(ctx, DeadLetter{Record: r, At: at, Err: err}))
-	}
 	held, err := o.search.hold(ctx, r, at)
 	if !held && err == nil {
-		err = sender.SendAt(ctx, r, producer.Locator(at))
+		err = o.sender.SendAt(ctx, r, producer.Locator(at))
 	}
 	if err != nil {
 		return o.dropped(firstCause(err))

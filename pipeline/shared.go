@@ -9,13 +9,8 @@ import (
 	"github.com/pawl/pawl/producer"
 )
 
-const (
-	// gatherTime is how long a record may wait for those of other streams. Many slow streams would
-	// otherwise make a request for nearly every record.
-	gatherTime = 20 * time.Millisecond
-	// verifiedFor is how long a dial shows standbys that the next would work.
-	verifiedFor = 5 * time.Second
-)
+// verifiedFor is how long a dial shows standbys that the next would work.
+const verifiedFor = 5 * time.Second
 
 // SharedSender lets streams share one client: its connections, its batches and its buffer. Set it as
 // [Stream.Shared]. It dials when its first stream starts and closes the client when its last one ends,
@@ -84,7 +79,7 @@ func (s *SharedSender) connect(ctx context.Context, settings *settings) *connect
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	c := &connection{
 		shared: s, end: end, dialled: make(chan struct{}), closed: make(chan struct{}), verifying: make(chan struct{}, 1),
-		opts: []producer.Option{producer.WithLogger(settings.logger), producer.WithClassifier(settings.classifier), producer.WithMinLinger(gatherTime)},
+		opts: []producer.Option{producer.WithLogger(settings.logger), producer.WithClassifier(settings.classifier)},
 	}
 	go func() {
 		defer close(c.closed)

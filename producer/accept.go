@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/core"
 )
@@ -17,14 +18,14 @@ func (s *NonTransactionalSender) accept(ctx context.Context, route *route, r *Re
 	if o.original != nil {
 		note.Metadata, extra = original{o.original}, parkedCost+roughSize(o.original)
 	}
-	noted := s.settings.listens() || o.done != nil || note.Metadata != nil && s.settings.onBadRecord != nil
+	noted := s.settings.onResult != nil || o.done != nil || note.Metadata != nil && s.settings.onBadRecord != nil
 	if noted {
 		extra += noteCost
 	}
 	if o.at.Number != 0 {
 		extra += numberCost
 	}
-	segment, err := s.lockSegment(ctx, route, r, body, extra, style, o)
+	segment, route, err := s.lockSegment(ctx, route, r, body, extra, style, o)
 	if err != nil {
 		return err
 	}
@@ -42,6 +43,9 @@ func (s *NonTransactionalSender) accept(ctx context.Context, route *route, r *Re
 		segment.Notes = append(padded(segment.Notes, index), note)
 	}
 	if index == 0 && segment.Partition() < 0 {
+		if len(route.parked) == 0 {
+			route.missing = kafkaconn.MissingTopic{} // only now may the brokers be asked to create it
+		}
 		route.parked, extra = append(route.parked, parked{s, segment, r.clone()}), extra+parkedCost+body
 	}
 	c := s.client
@@ -55,21 +59,21 @@ func (s *NonTransactionalSender) accept(ctx context.Context, route *route, r *Re
 		}
 	}
 	if o.waits && s.pacing() {
-		s.await(ctx, &s.paused)
+		s.await(ctx, func() bool { return s.ledger.Refuses() || !s.pacing() })
 	}
 	s.mu.Unlock()
 	return nil
 }
 
-// lockSegment waits for room, and returns the segment that takes r. Unless it fails, it returns with mu held.
+// lockSegment waits for room, and returns the segment that takes r, with its route. Unless it fails, it returns with mu held.
 func (s *NonTransactionalSender) lockSegment(
 	ctx context.Context, route *route, r *Record, body, extra int, style core.Style, o *sending,
-) (*core.Segment, error) {
+) (*core.Segment, *route, error) {
 	c := s.client.core
 	for newBatch := false; ; {
-		partition, listens, err := route.place(r, newBatch)
+		partition, listens, err := route.place(r, route.layout.Load(), newBatch)
 		if err != nil {
-			return nil, s.refuse(s.judge(r.Topic, -1, s.blame(err, 0, func() bool { return true })))
+			return nil, nil, s.refuse(s.judge(r.Topic, -1, s.blame(err, 0, func() bool { return true })))
 		}
 		s.mu.Lock()
 		cost := body + extra + batch.MaxFraming + batch.HeaderSize + core.SegmentCost
@@ -78,12 +82,17 @@ func (s *NonTransactionalSender) lockSegment(
 		}
 		if err := s.reserve(ctx, r.Topic, cost, o); err != nil {
 			s.mu.Unlock()
-			return nil, err
+			return nil, nil, err
 		}
 		if partition >= 0 {
 			if segment := c.Open(s.flow, &route.topic, partition, body, style); segment != nil {
-				return segment, nil
+				return segment, route, nil
 			}
+		}
+		if s.client.routes[r.Topic] != route { // it has just been forgotten
+			s.mu.Unlock()
+			route, newBatch = s.route(r.Topic), false
+			continue
 		}
 		if tell := listens && !newBatch; tell || partition < 0 && route.layout.Load() != nil {
 			newBatch = tell
@@ -92,8 +101,8 @@ func (s *NonTransactionalSender) lockSegment(
 		}
 		waited := s.clock - o.since
 		s.readClock()
-		route.fitBatches()
-		return c.Begin(s.flow, &route.topic, partition, style, s.clock-waited), nil
+		route.usedAt = s.clock
+		return c.Begin(s.flow, &route.topic, partition, style, s.clock-waited), route, nil
 	}
 }
 

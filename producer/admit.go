@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -12,84 +14,107 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/delivery/batch"
-	"github.com/pawl/pawl/internal/delivery/topics"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/wait"
 )
 
-// currentFor is how long a topic's settings count as current enough to refuse a record.
-// Whoever has just raised a limit must not see records refused under the old one.
-const currentFor = time.Second
+// Check returns the error with which Send would refuse r for what it is, without
+// latching. It does not run interceptors.
+//
+// A sender from Dial also knows its topics' settings, if the user may read them: it
+// refuses a record that exceeds max.message.bytes, unless the client compresses, and one
+// without a key for a compacted topic. Check and Send wait for these settings, for 3
+// seconds at most, at a topic's first record and before they refuse one on their account.
+func (s *NonTransactionalSender) Check(r Record) error {
+	return s.CheckContext(context.Background(), r)
+}
 
-// admit returns the route of r's topic, which is nil for a wrapped producer, or the failure for
-// which r must be refused. It waits for the settings of a topic that is new to the sender.
-func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) (*route, *pawl.Error) {
-	route := s.ordinary(r)
-	if route != nil && !s.settings.durableOnly {
-		return route, nil
+// CheckContext is Check, but waits no longer than ctx lasts. It then checks what it can without the brokers.
+func (s *NonTransactionalSender) CheckContext(ctx context.Context, r Record) error {
+	if _, err := s.admit(ctx, &r); err != nil {
+		return err
 	}
-	if err := s.check(r); err != nil {
+	return nil
+}
+
+// admit returns the route of r's topic, which is nil for a wrapped producer, or the failure for which r must be refused.
+func (s *NonTransactionalSender) admit(ctx context.Context, r *Record) (*route, *pawl.Error) {
+	route, size := s.knownRoute(r.Topic), roughSize(r)
+	if err := s.check(r, size, route != nil); err != nil || s.client == nil {
 		return nil, err
 	}
-	if s.wrapped != nil {
-		if guard := s.settings.guard; guard != nil { // it has no sockets to watch
-			if err := guard(); err != nil {
-				return nil, s.judge(r.Topic, -1, err)
-			}
-		}
-		return nil, nil
-	}
-	if route = s.route(r.Topic); s.settings.durableOnly {
-		if err := s.awaitDurable(ctx, r.Topic); err != nil {
-			return nil, err
+	if route != nil {
+		if known := route.settings.Load(); known != nil && s.misfit(r, size, known) == nil {
+			return route, nil
 		}
 	}
-	return route, s.checkForTopic(ctx, r)
-}
-
-// undecided reports whether admit would have to wait for the topic's settings, and asks for them.
-func (s *NonTransactionalSender) undecided(r *Record) bool {
-	if !s.settings.durableOnly || s.check(r) != nil {
-		return false
-	}
-	decided, _ := s.durability(noWait, r.Topic)
-	return !decided
-}
-
-// noWait is a context that has ended.
-var noWait = func() context.Context {
-	ctx, end := context.WithCancel(context.Background())
-	end()
-	return ctx
-}()
-
-// checkForTopic refuses r if its topic's settings make it certain that a broker would.
-func (s *NonTransactionalSender) checkForTopic(ctx context.Context, r *Record) *pawl.Error {
-	if s.client == nil {
-		return nil
-	}
-	if known := s.route(r.Topic).settings.Load(); known != nil && s.misfit(r, known) == nil {
-		return nil
-	}
+	route = s.route(r.Topic)
 	// The settings are a help, and not worth a Send that fails for its deadline.
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
-	if current := s.client.topics.Recent(ctx, r.Topic, currentFor); current != nil && current.Err == nil {
-		return s.misfit(r, current)
+	if known := route.settings.Load(); known == nil || s.misfit(r, size, known) != nil {
+		if current := route.current(ctx); current != nil && current.err == nil {
+			return route, s.misfit(r, size, current)
+		}
+	}
+	return route, nil
+}
+
+// roughSize is the size of r as sarama reckons it, which is never too low.
+func roughSize(r *Record) int {
+	const recordOverhead, headerOverhead = 36, 10
+	size := recordOverhead + len(r.Key) + len(r.Value)
+	for i := range r.Headers { // by index, since copying each header shows in the benchmark
+		size += headerOverhead + len(r.Headers[i].Key) + len(r.Headers[i].Value)
+	}
+	return size
+}
+
+const maxTopicLength = 249
+
+// The clients encode a timestamp through its nanoseconds, which wrap silently.
+var minTimestamp, maxTimestamp = time.Unix(0, 0), time.Unix(0, math.MaxInt64)
+
+// check is the part of Check that needs no broker. size is r's roughSize.
+func (s *NonTransactionalSender) check(r *Record, size int, knownTopic bool) *pawl.Error {
+	switch {
+	case r.Topic == "":
+		return invalid("", "no_topic", errors.New("it has no topic"))
+	case !knownTopic && !legalTopic(r.Topic):
+		return invalid(r.Topic[:min(len(r.Topic), maxTopicLength)], "invalid_topic",
+			fmt.Errorf("a topic's name has up to %d letters, digits, '.', '_' and '-'", maxTopicLength))
+	case size > s.limits.RecordBytes:
+		return invalid(r.Topic, "record_too_large",
+			fmt.Errorf("it takes %d bytes and %s allows %d; raise that and the topic's max.message.bytes, or send less",
+				size, cmp.Or(s.settings.limitName, s.limits.LimitName), s.limits.RecordBytes))
+	case !r.Timestamp.IsZero() && (r.Timestamp.Before(minTimestamp) || r.Timestamp.After(maxTimestamp)):
+		return invalid(r.Topic, "invalid_timestamp",
+			fmt.Errorf("its timestamp, in the year %d, is not between 1970 and 2262", r.Timestamp.UTC().Year()))
+	case len(r.Headers) > 0 && s.wrapped != nil && s.wrapped.noHeaders:
+		// The config is at fault, and not the record.
+		return failure(r.Topic, -1, fault.Fatal("headers_unsupported", errors.New("headers need a Config.Version of 0.11 or later")))
 	}
 	return nil
 }
 
-func (s *NonTransactionalSender) misfit(r *Record, topic *topics.Settings) *pawl.Error {
-	if topic.Compacted && r.Key == nil {
+func legalTopic(name string) bool {
+	illegal := func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune("._-", c)
+	}
+	return len(name) <= maxTopicLength && name != "." && name != ".." && !strings.ContainsFunc(name, illegal)
+}
+
+// misfit refuses r if its topic's settings make it certain that a broker would.
+func (s *NonTransactionalSender) misfit(r *Record, size int, topic *topicSettings) *pawl.Error {
+	if topic.compacted && r.Key == nil {
 		return invalid(r.Topic, "key_required", foreseen{
 			"it has no key, and this topic needs keys because it is compacted", s.client.Error(int16(sarama.ErrInvalidRecord)),
 		})
 	}
-	if limit := topic.MaxMessageBytes; limit > 0 && !s.limits.Compresses && roughSize(r)+batch.HeaderSize > limit {
+	if limit := topic.maxBytes; limit > 0 && size+batch.HeaderSize > limit && !s.limits.Compresses {
 		if size := batch.Alone(batch.Body(r.Key, r.Value, r.Headers)); size > limit {
 			return invalid(r.Topic, "record_too_large", foreseen{
 				fmt.Sprintf("it takes %d bytes and the topic's max.message.bytes allows %d; raise that, or send less", size, limit),
@@ -98,6 +123,10 @@ func (s *NonTransactionalSender) misfit(r *Record, topic *topics.Settings) *pawl
 		}
 	}
 	return nil
+}
+
+func invalid(topic, code string, why error) *pawl.Error {
+	return failure(topic, -1, fault.Fatal(code, fmt.Errorf("%w: %w", ErrInvalidRecord, why)))
 }
 
 // foreseen is a refusal that a broker would have made. It matches the client's error for
@@ -110,48 +139,38 @@ type foreseen struct {
 func (f foreseen) Error() string { return f.why }
 func (f foreseen) Unwrap() error { return f.answer }
 
-// awaitDurable waits until the brokers have shown that topic is not weak. It also returns
-// nil once ctx or the sender has ended, either of which turns the record away.
-func (s *NonTransactionalSender) awaitDurable(ctx context.Context, topic string) *pawl.Error {
-	for {
-		if decided, err := s.durability(ctx, topic); decided {
+// awaitDurable returns nil once the brokers have shown that r's topic is not weak. It returns
+// errNoRoom if ctx ends first.
+func (s *NonTransactionalSender) awaitDurable(ctx context.Context, r *route) error {
+	for name := r.topic.Name; ; {
+		known, current := r.settings.Load(), (*topicSettings)(nil)
+		if known == nil || !known.read {
+			current = r.current(ctx)
+			known = cmp.Or(current, known, &topicSettings{err: errors.New("no answer from the brokers")})
+		}
+		switch {
+		case known.weakness != "":
+			return s.refuse(failure(name, -1, fault.Fatal("weak_topic", fmt.Errorf(
+				"only durable topics are allowed, and %s: %s", known.weakness, weakTopicAdvice))))
+		case known.denied:
+			return s.refuse(failure(name, -1, fault.Fatal("weak_topic", fmt.Errorf(
+				"only durable topics are allowed, and its settings cannot be read: %w; grant this user DescribeConfigs on the topic", known.err))))
+		case known.read:
+			return nil
+		case current != nil && current.missing != nil: // it may have been created since an older answer
+			return s.refuse(s.judge(name, -1, current.missing))
+		case s.now()-r.since >= s.settings.deliveryTimeout:
+			return s.refuse(failure(name, -1, fault.Unavailable("delivery_timeout", fmt.Errorf(
+				"%w: the topic's settings could not be read within %v; last seen: %w", ErrDeliveryTimeout, s.settings.deliveryTimeout, known.err))))
+		}
+		if err := s.refusal(name); err != nil {
 			return err
 		}
-		select {
-		case <-s.stopping:
-			return nil
-		default:
-		}
 		if !wait.Sleep(ctx, kafkaconn.MaxBackoff) {
-			return nil
+			s.mu.Lock()
+			s.unready = true
+			s.mu.Unlock()
+			return errNoRoom
 		}
 	}
-}
-
-// durability reports whether it is settled that topic may be written to under
-// WithDurableTopicsOnly, and the failure if it may not. It waits for one lookup at most.
-func (s *NonTransactionalSender) durability(ctx context.Context, topic string) (decided bool, err *pawl.Error) {
-	cache := s.client.topics
-	known := cache.Known(topic)
-	var current *topics.Settings
-	if known == nil || !known.Read {
-		current = cache.Recent(ctx, topic, currentFor)
-		known = cmp.Or(current, known, &topics.Settings{Err: errors.New("no answer from the brokers")})
-	}
-	switch {
-	case known.Weakness != "":
-		return true, failure(topic, -1, fault.Fatal("weak_topic", fmt.Errorf(
-			"only durable topics are allowed, and %s: %s", known.Weakness, topics.Advice)))
-	case known.Denied():
-		return true, failure(topic, -1, fault.Fatal("weak_topic", fmt.Errorf(
-			"only durable topics are allowed, and its settings cannot be read: %w; grant this user DescribeConfigs on the topic", known.Err)))
-	case known.Read:
-		return true, nil
-	case current != nil && current.Missing != nil: // it may have been created since an older answer
-		return true, s.judge(topic, -1, current.Missing)
-	case cache.Age(topic) >= s.settings.deliveryTimeout:
-		return true, failure(topic, -1, fault.Unavailable("delivery_timeout", fmt.Errorf(
-			"%w: the topic's settings could not be read within %v; last seen: %w", ErrDeliveryTimeout, s.settings.deliveryTimeout, known.Err)))
-	}
-	return false, nil
 }

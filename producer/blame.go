@@ -13,7 +13,6 @@ import (
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/core"
-	"github.com/pawl/pawl/internal/delivery/refusal"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/usercode"
 )
@@ -37,7 +36,8 @@ type BadRecord struct {
 
 // WithBadRecordHandler has fn set aside a record that is itself at fault, in place of a latch. If it returns
 // nil, barriers pass the record, so it must have made the record durable. If it returns an error, the
-// sender latches with that. Calls never overlap, and no later batch is begun during one.
+// sender fails with that, though after a record that Send itself has refused, those before it still drain.
+// Calls never overlap, and no later batch is begun during one.
 //
 // A sender from Dial finds the record by splitting the batch that a broker has refused. A wrapped
 // producer fails whole batches, so there fn gets only the records that Send itself refuses.
@@ -57,10 +57,13 @@ func (s *NonTransactionalSender) reject(r Record, at Locator, err *pawl.Error) e
 	if refusal := s.refusal(r.Topic); refusal != nil {
 		return refusal
 	}
-	if err = s.setAside(bad); err != nil {
-		return s.refuse(err)
+	if err = s.setAside(bad); err == nil {
+		return nil
 	}
-	return nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hole(err)
+	return err
 }
 
 // setAside returns the failure to latch, unless the handler has taken the record.
@@ -104,12 +107,12 @@ func (s *NonTransactionalSender) lose(e core.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if latch == nil {
-		s.tally.setAside++
+		s.tally.SetAside++
 		s.client.core.Excuse(s.flow)
 	}
-	s.finish(result{entry: &segment.Entry, notes: segment.Notes, partition: e.Partition, offset: -1, err: err, count: &s.tally.failed})
+	s.finish(result{entry: &segment.Entry, notes: segment.Notes, partition: e.Partition, offset: -1, err: err, count: &s.tally.Failed})
 	s.client.pump()
-	s.wakeAll()
+	s.wake()
 }
 
 // badRecord returns the first record of e's segment.
@@ -154,9 +157,13 @@ func (s *NonTransactionalSender) blame(cause error, since time.Duration, ownTime
 	switch code, _ := classify.Classify(cause).KafkaCode(); {
 	case sarama.KError(code) == sarama.ErrInvalidTimestamp && !ownTime():
 		if s.now()-since > aMoment {
-			return refusal.Stale(cause)
+			return fault.Pin(fmt.Errorf("%w; the timestamp was this machine's time when the record was sent: "+
+				"either it has waited too long for the topic, or this machine's clock or the broker's is wrong", cause),
+				classify.Verdict{Disposition: classify.Retriable, Code: "stale_timestamp"}) // the next try gets a new one
 		}
-		return refusal.Clock(cause)
+		// Kafka allows an hour by default, and time services leave so large an error to a person.
+		return fault.Fatal("clock_skew", fmt.Errorf("%w; the timestamp was this machine's time, so its clock or the broker's is wrong: "+
+			"set the clock, or widen the topic's message.timestamp.before.max.ms and message.timestamp.after.max.ms", cause))
 	case sarama.KError(code) == sarama.ErrInvalidRecord:
 		return fmt.Errorf("%w; if the topic is compacted, every record needs a key", cause)
 	case code == core.CodeTooLarge, code == core.CodeListTooLarge:
@@ -167,7 +174,8 @@ func (s *NonTransactionalSender) blame(cause error, since time.Duration, ownTime
 		return fmt.Errorf("%w; the record or its batch is over the topic's max.message.bytes, while %s allows %d: raise the first or lower the second",
 			cause, cmp.Or(s.settings.limitName, s.limits.LimitName), limit)
 	case errors.Is(cause, sarama.ErrInvalidPartition) && s.now() > metadataAge:
-		return refusal.NewPartition(cause)
+		return fault.Pin(fmt.Errorf("%w; the topic may have grown since the sender last asked", cause),
+			classify.Verdict{Disposition: classify.Retriable, Code: "stale_partitions"})
 	}
 	return cause
 }

@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,9 +17,9 @@ import (
 	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/core"
-	"github.com/pawl/pawl/internal/delivery/topics"
 	"github.com/pawl/pawl/internal/delivery/transport"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/usercode"
 	"github.com/pawl/pawl/internal/wait"
 )
 
@@ -40,120 +41,88 @@ type client struct {
 	*hub
 	*transport.Transport[Record]
 	settings   *settings // those of Dial
-	gate       *dialer.Gate
 	producerID int64
-	topics     *topics.Cache
-	stale      chan struct{} // full when a topic's leaders should be looked up
-	guarded    atomic.Bool   // a sender from Share has a write guard
+	// These are full when some topic's leaders should be looked up, and when its settings should.
+	stale, unread chan struct{}
+	guarded       atomic.Bool // a sender from Share has a write guard
 
 	// The rest is under mu.
 	core            *core.Core
 	broken          error // what has failed all senders
-	flows           map[*core.Flow]*NonTransactionalSender
 	routes          map[string]*route
-	underWay        map[*core.Request][]*NonTransactionalSender // with those senders from Share that have a guard
+	underWay        map[*core.Request][]*Sender // with those senders from Share that have a guard
 	timer           *time.Timer
 	timerAt         core.Time
 	nextThrottleLog time.Duration
 }
 
-func dial(ctx context.Context, brokers []string, open transport.Opener[Record], s *settings) (*client, error) {
+func dial(ctx context.Context, brokers []string, open transport.Opener[Record], s *settings) (_ *client, err error) {
 	c := &client{
-		hub: newHub(), settings: s, stale: make(chan struct{}, 1), timerAt: core.Never,
-		flows: map[*core.Flow]*NonTransactionalSender{}, routes: map[string]*route{}, underWay: map[*core.Request][]*NonTransactionalSender{},
+		hub: newHub(), settings: s, stale: make(chan struct{}, 1), unread: make(chan struct{}, 1), timerAt: core.Never,
+		routes: map[string]*route{}, underWay: map[*core.Request][]*Sender{},
 	}
 	env := transport.Env{Life: c.life, DeliveryTimeout: s.deliveryTimeout, Idempotent: !s.noIdempotence}
-	c.gate = &dialer.Gate{Guard: c.guard, Timeout: env.RequestTimeout(), Refuse: func(err error) {
+	env.Gate = &dialer.Gate{Guard: c.guard, Timeout: env.RequestTimeout(), Refuse: func(err error) {
 		if !errors.Is(err, errBarred) {
 			c.failAll(err)
 		}
 	}}
-	env.Gate = c.gate
-	var err error
 	if c.Transport, err = open(env); err != nil {
 		c.end()
 		return nil, err
 	}
-	producer, err := c.connect(ctx)
-	if err != nil {
-		c.mu.Lock()
-		refused := c.broken // by the gate, which the transport saw only as an abort
+	cfg := c.Batching
+	cfg.DeliveryTimeout = s.deliveryTimeout
+	if cfg.Producer, err = c.connect(ctx); err != nil {
 		c.end()
-		c.mu.Unlock()
-		if refused != nil {
+		go c.run(s, c.Close)
+		c.awaitStop(noWait, func() bool { return c.finished }) // only the user's own code, such as a Kerberos login, can take longer
+		if refused := c.err(); refused != nil {                // by the gate, which the transport saw only as an abort
 			return nil, refused
 		}
-		return nil, c.Dialer.Explain(ctx, brokers, err)
+		return nil, c.Dialer.Explain(ctx, brokers, fmt.Errorf("connecting: %w", err))
 	}
-	cfg := c.Batching
-	cfg.Producer, cfg.DeliveryTimeout, cfg.MinLinger = producer, s.deliveryTimeout, min(s.minLinger, s.deliveryTimeout/2)
-	c.client, c.limits, c.producerID, c.core = c, c.Limits, producer.ID, core.New(cfg)
-	c.topics = topics.Start(c.life, c.describe, min(3*time.Second, s.deliveryTimeout/4), c.foundWeak)
+	c.client, c.limits, c.producerID, c.core = c, c.Limits, cfg.Producer.ID, core.New(cfg)
 	c.timer = time.AfterFunc(core.Never, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.timerAt = core.Never
 		c.pump()
 	})
-	c.running.Go(c.keepRoutes)
-	go c.run(s, func() { c.timer.Stop(); c.Close(); c.topics.Wait() })
+	c.running.Go(c.keepLeaders)
+	c.running.Go(c.keepSettings)
+	go c.run(s, func() { c.timer.Stop(); c.Close() })
 	return c, nil
 }
 
 // connect reaches a broker and gets a producer id, which brokers withhold for a while after they start.
-// After an error, the transport is being closed.
 func (c *client) connect(ctx context.Context) (batch.Producer, error) {
-	producer := batch.Producer{ID: -1, Epoch: -1, Sequence: -1}
-	var cause atomic.Pointer[error]
-	connected, closed := make(chan error), make(chan struct{})
-	go func() {
-		defer close(closed)
-		err := fault.JudgeEOF(c.settings.classifier, c.Reach())
-		for tries := 1; err == nil && !c.settings.noIdempotence; tries++ {
-			if producer, err = c.ProducerID(); err == nil {
-				break
-			}
-			if err = c.withoutProducerID(err); !c.isFatal(err) && wait.Sleep(c.life, kafkaconn.Backoff(tries)) {
-				cause.Store(new(err))
-				err = nil
-			}
+	patience, cancel := context.WithTimeout(ctx, c.settings.deliveryTimeout)
+	defer cancel()
+	var last atomic.Pointer[error]
+	producer, err := usercode.Await(patience, dialer.UserCode, func() (batch.Producer, error) {
+		if err := c.Reach(); err != nil || c.settings.noIdempotence {
+			return batch.Producer{ID: -1, Epoch: -1, Sequence: -1}, fault.JudgeEOF(c.settings.classifier, err)
 		}
-		select {
-		case connected <- err:
+		for tries := 1; ; tries++ {
+			producer, err := c.ProducerID()
 			if err == nil {
-				return
+				return producer, nil
 			}
-		case <-c.life.Done():
+			if err = c.withoutProducerID(err); c.isFatal(err) || !wait.Sleep(c.life, kafkaconn.Backoff(tries)) {
+				return producer, err
+			}
+			last.Store(&err)
 		}
-		<-c.life.Done()
-		c.Close()
-	}()
-	timer := time.NewTimer(c.settings.deliveryTimeout)
-	defer timer.Stop()
-	var err error
-	select {
-	case err = <-connected:
-		if err == nil {
-			return producer, nil
-		}
-		cause.Store(nil)
-	case <-c.life.Done():
-		err = dialer.ErrAborted
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-timer.C:
-		err = fault.Unavailable("connect_timeout", fmt.Errorf("the brokers were not ready within %v", c.settings.deliveryTimeout))
+	}, nil)
+	if err == nil || patience.Err() == nil {
+		return producer, err
 	}
-	if last := cause.Load(); last != nil {
-		err = fmt.Errorf("%w; last seen: %w", err, *last)
+	err = cmp.Or(ctx.Err(), fault.Unavailable("connect_timeout", fmt.Errorf("the brokers were not ready within %v", c.settings.deliveryTimeout)))
+	if cause := last.Load(); cause != nil {
+		err = fmt.Errorf("%w; last seen: %w", err, *cause)
 	}
-	c.end()
-	timer.Reset(stopGrace) // only the user's own code, such as a Kerberos login, can take longer
-	select {
-	case <-closed:
-	case <-timer.C:
-	}
-	return batch.Producer{}, fmt.Errorf("connecting: %w", err)
+	return producer, err
 }
 
 func (c *client) withoutProducerID(err error) error {
@@ -163,25 +132,33 @@ func (c *client) withoutProducerID(err error) error {
 	return fmt.Errorf("getting a producer ID: %w; if the brokers do not support idempotence, pass %s", err, c.settings.noIdempotenceName)
 }
 
-// newSender adds a sender, unless the connections have ended.
-func (c *client) newSender(settings *settings) (*NonTransactionalSender, error) {
+// err returns what has failed all senders, or nil.
+func (c *client) err() error {
 	c.mu.Lock()
-	broken := c.broken
-	if broken == nil && c.life.Err() == nil {
-		defer c.mu.Unlock()
-		s := c.add(settings)
-		s.flow = core.NewFlow(s.ledger)
-		_, s.tally.throttledBefore = c.core.Throttled(c.now())
-		if c.flows[s.flow] = s; settings != c.settings && settings.guard != nil {
-			c.guarded.Store(true)
-		}
-		return s, nil
+	defer c.mu.Unlock()
+	return c.broken
+}
+
+// gatherTime is how long a record may wait for those of other senders. Many slow ones would otherwise
+// make a request for nearly every record.
+const gatherTime = 20 * time.Millisecond
+
+// newSender adds a sender, unless the connections have ended.
+func (c *client) newSender(settings *settings) (*Sender, error) {
+	c.mu.Lock()
+	if c.life.Err() != nil {
+		c.mu.Unlock()
+		return nil, settings.judge("", -1, cmp.Or(c.err(), fault.Fatal("closed", ErrClosed)))
 	}
-	c.mu.Unlock()
-	if broken == nil {
-		broken = fault.Fatal("closed", ErrClosed)
+	defer c.mu.Unlock()
+	s := c.add(settings)
+	s.flow = core.NewFlow(s.ledger)
+	_, s.tally.throttledBefore = c.core.Throttled(c.now())
+	if settings != c.settings {
+		c.core.Gather(min(gatherTime, c.settings.deliveryTimeout/2))
+		c.guarded.CompareAndSwap(false, settings.guard != nil)
 	}
-	return nil, settings.judge("", -1, broken)
+	return s, nil
 }
 
 // guard is asked before every write. A socket cannot tell whose records it is given, so none is written
@@ -234,7 +211,7 @@ func (c *client) failAll(cause error) {
 	}
 	c.broken = cause
 	c.end()
-	senders := slices.Collect(maps.Keys(c.senders))
+	senders := slices.Collect(maps.Values(c.senders))
 	c.mu.Unlock()
 	for _, s := range senders {
 		s.failUnlessStopped(s.judge("", -1, cause))
@@ -250,7 +227,7 @@ func (c *client) pump() {
 	for r := c.core.Next(c.clock); r != nil; r = c.core.Next(c.clock) {
 		if c.guarded.Load() {
 			for f := range r.Flows {
-				if s := c.flows[f]; s.settings != c.settings && s.settings.guard != nil && !slices.Contains(c.underWay[r], s) {
+				if s := c.senders[f.Ledger]; s.settings != c.settings && s.settings.guard != nil && !slices.Contains(c.underWay[r], s) {
 					c.underWay[r] = append(c.underWay[r], s)
 				}
 			}
@@ -276,20 +253,20 @@ func (c *client) produce(r *core.Request) {
 	for _, e := range c.core.Answer(r, response, c.clock, make([]core.Event, 0, len(r.Batches))) {
 		switch segment := e.Segment; e.Kind {
 		case core.Acknowledged:
-			s := c.flows[segment.Flow]
+			s := c.senders[segment.Flow.Ledger]
 			s.finish(result{
 				entry: &segment.Entry, notes: segment.Notes, payload: segment.Payload,
-				partition: e.Partition, offset: e.Offset, count: &s.tally.acknowledged,
+				partition: e.Partition, offset: e.Offset, count: &s.tally.Acknowledged,
 			})
 		case core.Retrying:
 			c.retrying(e, trouble)
 		case core.Refused, core.Failed:
-			s := c.flows[segment.Flow]
+			s := c.senders[segment.Flow.Ledger]
 			c.running.Go(func() { s.lose(e) }) // one sender's handler must not hold up another's
 		}
 	}
 	c.pump()
-	c.wakeAll()
+	c.wake()
 	warn := response.Throttle > 0 && c.clock >= c.nextThrottleLog
 	if warn {
 		c.nextThrottleLog = c.clock + logThrottleEvery
@@ -310,20 +287,16 @@ func (c *client) retrying(e core.Event, cause error) {
 		}
 		cause = fmt.Errorf("the leader of topic %q partition %d asks for a retry: %w", e.Topic.Name, e.Partition, answer)
 	}
-	route := c.routes[e.Topic.Name]
-	route.cause, route.causeAt = cause, c.clock
-	nudge(c.stale)
+	c.routes[e.Topic.Name].delay(cause)
 }
 
 // drop aborts the records of s, which has stopped. The caller holds mu.
 func (c *client) drop(s *NonTransactionalSender) {
-	delete(c.flows, s.flow)
 	errs := map[string]error{}
 	for _, segment := range c.core.Drop(s.flow) {
 		if errs[segment.Topic] == nil {
 			errs[segment.Topic] = cutOff(segment.Topic, s.ledger.Latched())
 		}
-		s.finish(result{entry: &segment.Entry, notes: segment.Notes, partition: -1, offset: -1, err: errs[segment.Topic], count: &s.tally.aborted})
+		s.finish(result{entry: &segment.Entry, notes: segment.Notes, partition: -1, offset: -1, err: errs[segment.Topic], count: &s.tally.Aborted})
 	}
-	c.wakeAll()
 }

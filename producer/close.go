@@ -52,15 +52,11 @@ func (s *NonTransactionalSender) Close(ctx context.Context) error {
 	s.stopIfDrained()
 	s.wake()
 	s.flush()
+	s.await(ctx, func() bool { return s.stopped })
 	s.mu.Unlock()
 
-	var aborted error
-	select {
-	case <-s.stopping:
-	case <-ctx.Done():
-		aborted = s.abort(ctx.Err())
-	}
-	s.awaitStop(ctx)
+	aborted := s.abort(ctx)
+	s.awaitStop(ctx, func() bool { return s.swept() && (s.finished || s.life.Err() == nil) }) // others may still have the connections
 	s.logSuppressedCount()
 	logqueue.Flush(s.settings.logger, logGrace)
 	return s.outcome(aborted)
@@ -74,12 +70,34 @@ func (s *NonTransactionalSender) stopIfDrained() {
 	}
 }
 
-// abort gives up what is pending. If that is what latches, it returns the latch as the caller of
-// Close is to see it. For nobody else does it match the end of that caller's context.
-func (s *NonTransactionalSender) abort(why error) error {
+// stop has the sender write no more. It has latched, or has nothing pending. The caller holds mu.
+func (s *NonTransactionalSender) stop() {
+	if s.stopped {
+		return
+	}
+	s.stopped = true
+	if delete(s.senders, s.ledger); len(s.senders) == 0 {
+		s.end()
+	}
+	if s.flow != nil {
+		s.client.drop(s)
+	}
+	s.wake()
+}
+
+// swept reports whether the sender has stopped, and every record has its result. The caller holds mu.
+func (s *NonTransactionalSender) swept() bool { return s.stopped && s.ledger.Oldest() == nil }
+
+// abort gives up what is pending, unless the sender has stopped. If that is what latches, it returns the latch as
+// the caller of Close is to see it. For nobody else does it match the end of that caller's context.
+func (s *NonTransactionalSender) abort(ctx context.Context) error {
+	why := ctx.Err()
+	if why == nil {
+		return nil
+	}
 	err := failure("", -1, fault.Pin(fmt.Errorf("%w: %s", fault.ErrAborted, why.Error()), classify.Classify(why)))
 	s.mu.Lock()
-	first := !s.ledger.Drained() && s.latch(err)
+	first := !s.stopped && s.latch(err)
 	s.stop()
 	s.mu.Unlock()
 	if !first {
@@ -89,22 +107,19 @@ func (s *NonTransactionalSender) abort(why error) error {
 	return failure("", -1, fmt.Errorf("%w: %w", fault.ErrAborted, why))
 }
 
-func (s *NonTransactionalSender) awaitStop(ctx context.Context) {
+// awaitStop waits until over is true, for stopLimit at most, and for stopGrace from the end of ctx.
+func (h *hub) awaitStop(ctx context.Context, over func() bool) {
+	h.mu.Lock()
+	done := h.when(over)
+	h.mu.Unlock()
 	timer := time.NewTimer(stopLimit)
 	defer timer.Stop()
-	swept, done, ended := s.swept, s.done, ctx.Done()
-	if s.life.Err() == nil {
-		done = nil // other senders still have the connections
-	}
-	for swept != nil || done != nil {
+	for ended := ctx.Done(); ; ended = nil {
 		select {
-		case <-swept:
-			swept = nil
-		case <-done:
-			done = nil
 		case <-ended:
-			ended = nil
 			timer.Reset(stopGrace)
+		case <-done:
+			return
 		case <-timer.C:
 			return
 		}
@@ -115,7 +130,7 @@ func (s *NonTransactionalSender) outcome(aborted error) error {
 	s.mu.Lock()
 	first, latch := s.ledger.Err(), s.ledger.Latched()
 	causes := s.tally.causes
-	unconfirmed := s.ledger.Accepted() - s.tally.acknowledged - s.tally.setAside
+	unconfirmed := s.ledger.Accepted() - s.tally.Acknowledged - s.tally.SetAside
 	s.mu.Unlock()
 
 	var err error

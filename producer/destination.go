@@ -49,15 +49,15 @@ type WeakTopic struct {
 // WithWeakTopicHandler has fn called in place of the warning when a topic is found to be weak. It must return at once.
 func WithWeakTopicHandler(fn func(WeakTopic)) Option { return func(s *settings) { s.onWeakTopic = fn } }
 
-// WeakTopics returns the weak ones among the topics that the sender has been given, by
-// name. It never blocks. Without the DescribeConfigs permission on a topic, the sender
+// WeakTopics returns the weak ones among the topics that the sender has been given in the last
+// hour, by name. It never blocks. Without the DescribeConfigs permission on a topic, the sender
 // sees only its number of replicas.
 func (s *NonTransactionalSender) WeakTopics() []WeakTopic {
 	var weak []WeakTopic
 	for _, known := range s.routes.Range {
 		route, _ := known.(*route)
-		if topic := route.settings.Load(); topic != nil && topic.Weakness != "" {
-			weak = append(weak, WeakTopic{Topic: route.topic.Name, Reason: topic.Weakness})
+		if topic := route.settings.Load(); topic != nil && topic.weakness != "" {
+			weak = append(weak, WeakTopic{Topic: route.topic.Name, Reason: topic.weakness})
 		}
 	}
 	slices.SortFunc(weak, func(a, b WeakTopic) int { return cmp.Compare(a.Topic, b.Topic) })
@@ -72,7 +72,7 @@ func (s *NonTransactionalSender) ClusterID() string {
 	if s.client == nil {
 		return ""
 	}
-	return s.client.gate.ClusterID()
+	return s.client.Dialer.Gate.ClusterID()
 }
 
 // ProducerID returns the id under which the sender writes, for a later sender's

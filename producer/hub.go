@@ -2,6 +2,7 @@ package producer
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,37 +19,33 @@ type hub struct {
 	life    context.Context // ends, under mu, when its last sender stops
 	end     context.CancelFunc
 	running sync.WaitGroup // its goroutines; none starts after life has ended
-	done    chan struct{}  // closed once they have returned
 
 	reporting sync.Mutex // serialises the result callbacks
 
-	mu       sync.Mutex                           // guards the rest, and its senders; never held over the user's code, loggers included
-	senders  map[*NonTransactionalSender]struct{} // that have not stopped
-	waiters  map[*NonTransactionalSender]struct{} // those for which somebody waits for room
-	buffered int                                  // the pending bytes of them all
-	clock    time.Duration                        // its last reading
-	wall     int64                                // the same, in milliseconds since 1970
+	mu       sync.Mutex                 // guards the rest, and its senders; never held over the user's code, loggers included
+	senders  map[*ledger.Ledger]*Sender // that have not stopped
+	waiters  []waiter
+	buffered int           // the pending bytes of all senders
+	clock    time.Duration // its last reading
+	wall     int64         // the same, in milliseconds since 1970
+	finished bool          // its goroutines have returned
 }
 
-// Reading the clock for each record would cost a quarter of the throughput. So while sampleFrom records
-// are pending, it is read for one in sampleEvery, and for each batch, answer and tick.
-const sampleFrom, sampleEvery = 64, 32
-
 func newHub() *hub {
-	h := &hub{
-		born: time.Now(), done: make(chan struct{}),
-		senders: map[*NonTransactionalSender]struct{}{}, waiters: map[*NonTransactionalSender]struct{}{},
-	}
+	h := &hub{born: time.Now(), senders: map[*ledger.Ledger]*Sender{}}
 	h.life, h.end = context.WithCancel(context.Background())
 	return h
 }
 
 // run watches the senders until life ends, and then calls stop.
 func (h *hub) run(s *settings, stop func()) {
-	defer close(h.done)
 	h.watch(min(watchEvery, s.deliveryTimeout))
 	stop()
 	h.running.Wait()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.finished = true
+	h.wake()
 }
 
 func (h *hub) now() time.Duration { return time.Since(h.born) }
@@ -60,19 +57,10 @@ func (h *hub) readClock() {
 	h.clock, h.wall = now.Sub(h.born), now.UnixMilli()
 }
 
-func (h *hub) add(settings *settings) *NonTransactionalSender {
-	s := &NonTransactionalSender{
-		hub: h, settings: settings, ledger: ledger.New(),
-		stopping: make(chan struct{}), swept: make(chan struct{}), failed: make(chan struct{}),
-	}
-	h.senders[s] = struct{}{}
+func (h *hub) add(settings *settings) *Sender {
+	s := &Sender{hub: h, settings: settings, ledger: ledger.New(), failed: make(chan struct{}), room: decided}
+	h.senders[s.ledger] = s
 	return s
-}
-
-func (h *hub) wakeAll() {
-	for s := range h.waiters {
-		s.wake()
-	}
 }
 
 // flush ends the linger of the pending records.
@@ -83,19 +71,39 @@ func (h *hub) flush() {
 	}
 }
 
-// stop has the sender write no more. It has latched, or has nothing pending.
-func (s *NonTransactionalSender) stop() {
-	if _, running := s.senders[s]; !running {
-		return
+// waiter is anybody who waits for a state of the hub or of a sender: room, a topic's settings, a stop.
+type waiter struct {
+	ready func() bool
+	done  chan struct{}
+}
+
+// when returns a channel that closes once ready is true.
+func (h *hub) when(ready func() bool) <-chan struct{} {
+	if ready() {
+		return decided
 	}
-	close(s.stopping)
-	if delete(s.senders, s); len(s.senders) == 0 {
-		s.end()
+	h.waiters = append(h.waiters, waiter{ready, make(chan struct{})})
+	return h.waiters[len(h.waiters)-1].done
+}
+
+// await waits until ready has been true, or for the end of ctx. It releases mu meanwhile.
+func (h *hub) await(ctx context.Context, ready func() bool) {
+	done := h.when(func() bool { return ctx.Err() != nil || ready() })
+	h.mu.Unlock()
+	defer h.mu.Lock()
+	select {
+	case <-done:
+	case <-ctx.Done():
 	}
-	if s.ledger.Oldest() == nil {
-		close(s.swept)
-	}
-	if s.flow != nil {
-		s.client.drop(s)
-	}
+}
+
+// wake frees those whose wait is over. It follows every change that one may wait for.
+func (h *hub) wake() {
+	h.waiters = slices.DeleteFunc(h.waiters, func(w waiter) bool {
+		over := w.ready()
+		if over {
+			close(w.done)
+		}
+		return over
+	})
 }

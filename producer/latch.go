@@ -98,19 +98,25 @@ func (s *NonTransactionalSender) fail(err *pawl.Error) {
 
 // latch reports whether err is the first to latch. The caller holds mu.
 func (s *NonTransactionalSender) latch(err *pawl.Error) bool {
-	if s.ledger.Err() == nil {
-		close(s.failed)
-	}
+	s.hole(err)
 	first := s.ledger.Latch(err)
 	if s.wrapped == nil || s.wrapped.standIn != nil {
 		s.stop() // before anyone can see the latch, so that no write starts after it
 	}
-	s.wake()
 	return first
 }
 
+// hole fails later records and new barriers, while those before may still pass. The caller holds mu.
+func (s *NonTransactionalSender) hole(err error) {
+	if s.ledger.Err() == nil {
+		s.ledger.Hole(err)
+		close(s.failed)
+		s.wake()
+	}
+}
+
 func (s *NonTransactionalSender) logLatched(err *pawl.Error) {
-	s.logFailure(slog.LevelError, "delivery failed; the sender has latched", "error", err.Error(), "verdict", err.Verdict())
+	s.logFailure(slog.LevelError, "delivery failed; the sender has latched", err)
 }
 
 func (s *NonTransactionalSender) suppress(err *pawl.Error) {
@@ -128,7 +134,7 @@ func (s *NonTransactionalSender) suppress(err *pawl.Error) {
 	}
 	s.mu.Unlock()
 	if singly {
-		s.logFailure(slog.LevelWarn, "suppressed a later failure", "error", err.Error(), "verdict", err.Verdict())
+		s.logFailure(slog.LevelWarn, "suppressed a later failure", err)
 	}
 }
 
@@ -139,22 +145,18 @@ func (s *NonTransactionalSender) logSuppressedCount() {
 	s.tally.unlogged = 0
 	s.mu.Unlock()
 	if count > 0 {
-		s.logFailure(slog.LevelWarn, "suppressed more failures", "count", count, "error", last.Error(), "verdict", last.Verdict())
+		s.logFailure(slog.LevelWarn, "suppressed more failures", last, "count", count)
 	}
 }
 
-func (s *NonTransactionalSender) logFailure(level slog.Level, msg string, args ...any) {
-	if most := s.settings.failureLevel; most != nil {
-		level = min(level, most.Level())
-	}
-	s.settings.logger.Log(context.Background(), level, msg, args...)
+func (s *NonTransactionalSender) logFailure(level slog.Level, msg string, err *pawl.Error, args ...any) {
+	s.settings.logger.Log(context.Background(), level, msg, append(args, "error", err.Error(), "verdict", err.Verdict(), "latched", true)...)
 }
 
 // failUnlessStopped is fail for a cause that says nothing new to a sender that has stopped.
 func (s *NonTransactionalSender) failUnlessStopped(err *pawl.Error) {
 	s.mu.Lock()
-	_, running := s.senders[s]
-	first := running && s.latch(err)
+	first := !s.stopped && s.latch(err)
 	s.mu.Unlock()
 	if first {
 		s.logLatched(err)

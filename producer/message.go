@@ -63,12 +63,6 @@ func encode(m *sarama.ProducerMessage) (r Record, err error) {
 	return r, nil
 }
 
-// HasInterceptors reports whether Send passes records through interceptors or hooks. They may
-// change a record, so [NonTransactionalSender.Check] cannot tell what becomes of it.
-func (s *NonTransactionalSender) HasInterceptors() bool {
-	return s.client != nil && s.client.Intercept != nil
-}
-
 // unencoded is the error of an encoder that an interceptor has put into a message.
 type unencoded struct{ error }
 
@@ -142,7 +136,9 @@ func (p *saramaPartitioner) Partition(r *Record, l *transport.Layout) (int32, er
 	choices := l.All
 	if len(l.Writable) < len(choices) {
 		dynamic, ok := p.inner.(sarama.DynamicConsistencyPartitioner)
-		choices = l.Choices(ok && dynamic.MessageRequiresConsistency(m) || !ok && p.inner.RequiresConsistency())
+		if keepsKeys := ok && dynamic.MessageRequiresConsistency(m) || !ok && p.inner.RequiresConsistency(); !keepsKeys {
+			choices = l.Writable
+		}
 	}
 	choice, err := p.inner.Partition(m, int32(len(choices))) //nolint:gosec // a count of partitions
 	if err != nil {

@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 
 	"github.com/IBM/sarama"
@@ -48,6 +49,7 @@ func Dial(ctx context.Context, brokers []string, cfg *sarama.Config, opts ...Opt
 		if err == nil {
 			construct := cfg.Producer.Partitioner
 			t.Partitioner = func(topic string) transport.Partitioner[Record] { return &saramaPartitioner{inner: construct(topic)} }
+			t.JavaKeys = reflect.ValueOf(construct).Pointer() == reflect.ValueOf(sarama.NewMurmur2Partitioner).Pointer()
 			t.Intercept = interceptWith(slices.Clone(cfg.Producer.Interceptors))
 		}
 		return t, err
@@ -77,8 +79,9 @@ var ErrNotShareable = errors.New("only a sender from Dial can share its connecti
 // own, so a refused record or a stalled topic fails only the sender that it belongs to. The connections
 // stay open until each of their senders has been closed or has latched.
 //
-// The new sender has the options of s, and then opts. It refuses [WithoutIdempotence], [WithMinLinger] and
-// [WithWeakTopicHandler], which belong to the connections.
+// The new sender has the options of s, and then opts. It refuses [WithoutIdempotence] and
+// [WithWeakTopicHandler], which belong to the connections. From now on, a record on these connections
+// waits up to 20 ms for those of other senders, unless the load is heavy or somebody waits for a barrier.
 func (s *NonTransactionalSender) Share(opts ...Option) (*NonTransactionalSender, error) {
 	if s.client == nil {
 		return nil, failure("", -1, fault.Fatal("invalid_option", ErrNotShareable))
@@ -87,14 +90,14 @@ func (s *NonTransactionalSender) Share(opts ...Option) (*NonTransactionalSender,
 	if s.settings == s.client.settings {
 		inherited.guard = nil // the connections ask it
 	}
-	inherited.noIdempotence, inherited.minLinger, inherited.onWeakTopic = false, 0, nil
+	inherited.noIdempotence, inherited.onWeakTopic = false, nil
 	settings, err := inherited.with(opts)
 	if err != nil {
 		return nil, err
 	}
-	if settings.noIdempotence || settings.minLinger != 0 || settings.onWeakTopic != nil {
+	if settings.noIdempotence || settings.onWeakTopic != nil {
 		return nil, failure("", -1, fault.Fatal("invalid_option", errors.New(
-			"WithoutIdempotence, WithMinLinger and WithWeakTopicHandler belong to the connections: pass them to Dial, and not to Share")))
+			"WithoutIdempotence and WithWeakTopicHandler belong to the connections: pass them to Dial, and not to Share")))
 	}
 	return s.client.newSender(settings)
 }

@@ -19,16 +19,13 @@ type Option func(*settings)
 
 type settings struct {
 	logger           *slog.Logger
-	failureLevel     slog.Leveler
 	classifier       *classify.Classifier
 	deliveryTimeout  time.Duration
 	maxBufferedBytes int
-	minLinger        time.Duration
 	noIdempotence    bool
 	durableOnly      bool
 
-	onResult     func(Result)
-	observers    []func(Result)
+	onResult     []func(Result)
 	onBadRecord  func(BadRecord) error
 	handling     *sync.Mutex // serialises onBadRecord, also among the senders that inherit it
 	onWeakTopic  func(WeakTopic)
@@ -40,16 +37,10 @@ type settings struct {
 
 // WithLogger sets where failures and stalls are logged. The default is
 // [slog.Default]. A writer that blocks does not hold up the sender: up to 256
-// lines wait for it, and later ones are counted.
+// lines wait for it, and later ones are counted. The lines about a failure have
+// latched=true, so that a host which reports failures itself can leave them out.
 func WithLogger(l *slog.Logger) Option {
 	return func(s *settings) { s.logger = l }
-}
-
-// WithFailureLogLevel caps the level at which the sender logs its failures, for a
-// caller that expects them and reports them itself. level is asked at each failure, so
-// a [slog.LevelVar] can change it. Stalls are logged as usual.
-func WithFailureLogLevel(level slog.Leveler) Option {
-	return func(s *settings) { s.failureLevel = level }
 }
 
 // WithDeliveryTimeout sets how long a record may go unanswered, counted from the
@@ -71,18 +62,11 @@ func WithMaxBufferedBytes(n int) Option {
 //
 // fn holds up all results while it runs, so it must not wait for the sender:
 // Err, Stats and Barrier are safe; Send, SnapshotState and Close can stall until
-// the delivery timeout. A panic in fn latches.
+// the delivery timeout. A panic in fn latches. Of several callbacks, all are called, in order.
 func WithResultCallback(fn func(Result)) Option {
-	return func(s *settings) { s.onResult = fn }
-}
-
-// WithResultObserver is [WithResultCallback] for code that must not displace the
-// caller's callback. Any number may be given. They are called in that order, before
-// the callback and under the same rules.
-func WithResultObserver(fn func(Result)) Option {
 	return func(s *settings) {
 		if fn != nil {
-			s.observers = append(slices.Clip(s.observers), fn)
+			s.onResult = append(slices.Clip(s.onResult), fn)
 		}
 	}
 }
@@ -98,10 +82,6 @@ func WithClassifier(c *classify.Classifier) Option {
 func WithoutIdempotence() Option {
 	return func(s *settings) { s.noIdempotence = true }
 }
-
-// WithMinLinger has a sender from Dial let a record wait for at least d for others, whatever its
-// client's linger is. A heavy load, or a wait for a barrier, still sends it at once.
-func WithMinLinger(d time.Duration) Option { return func(s *settings) { s.minLinger = d } }
 
 // WithSettingNames says what errors call the limit on a record's size and [WithoutIdempotence],
 // for a program whose users set those under other names, such as flags.

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/internal/testsupport/testlog"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/producer"
 )
@@ -54,29 +53,13 @@ func TestBlockedLogWriterHoldsUpNoFailureResultOrClose(t *testing.T) {
 	}
 }
 
-func TestObserversHearResultsBesideTheCallback(t *testing.T) {
+func TestEveryResultCallbackIsCalledInOrder(t *testing.T) {
 	var heard []string
-	as := func(name string) func(producer.Result) {
-		return func(producer.Result) { heard = append(heard, name) }
+	as := func(name string) producer.Option {
+		return producer.WithResultCallback(func(producer.Result) { heard = append(heard, name) })
 	}
-	s, held := mocks.NewProducer(t, producer.WithResultCallback(as("displaced")), producer.WithResultObserver(as("first")),
-		producer.WithResultCallback(as("callback")), producer.WithResultObserver(as("second")), producer.WithResultObserver(nil))
+	s, held := mocks.NewProducer(t, as("first"), producer.WithResultCallback(nil), as("second"))
 	send(t, s, 1)
 	held.Ack(0)
-	assert.Equal(t, []string{"first", "second", "callback"}, heard)
-}
-
-func TestFailureLogLevelIsAskedAtEachFailure(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var log testlog.Log
-		var level slog.LevelVar
-		s, held := mocks.NewProducer(t, producer.WithLogger(log.Logger()), producer.WithFailureLogLevel(&level))
-		send(t, s, 2)
-		held.Fail(0, io.EOF)
-		level.Set(slog.LevelDebug)
-		held.Fail(1, io.ErrClosedPipe)
-		synctest.Wait()
-		assert.Len(t, log.With("level=INFO"), 1)
-		assert.Len(t, log.With("level="), 1)
-	})
+	assert.Equal(t, []string{"first", "second"}, heard)
 }

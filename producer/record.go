@@ -1,16 +1,9 @@
 package producer
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"time"
-
-	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/delivery/batch"
-	"github.com/pawl/pawl/internal/fault"
 )
 
 // ErrInvalidRecord is among the causes when a record is refused for what
@@ -55,113 +48,4 @@ type Result struct {
 	Offset int64
 	// Err is nil, or a *pawl.Error. For a record that only shares another's fate, it holds a [*CutOffError].
 	Err error
-}
-
-// What sarama adds to a record, and to each header, when it checks the size.
-const (
-	recordOverhead = 36
-	headerOverhead = 10
-)
-
-const maxTopicLength = 249
-
-// The clients encode a timestamp through its nanoseconds, which wrap silently.
-var minTimestamp, maxTimestamp = time.Unix(0, 0), time.Unix(0, math.MaxInt64)
-
-// Check returns the error with which Send would refuse r for what it is, without
-// latching. It does not run interceptors.
-//
-// A sender from Dial also knows its topics' settings, if the user may read them: it
-// refuses a record that exceeds max.message.bytes, unless the client compresses, and one
-// without a key for a compacted topic. Check and Send wait for these settings, for 3
-// seconds at most, at a topic's first record and before they refuse one on their account.
-func (s *NonTransactionalSender) Check(r Record) error {
-	return s.CheckContext(context.Background(), r)
-}
-
-// CheckContext is Check, but waits no longer than ctx lasts. It then checks what it can without the brokers.
-func (s *NonTransactionalSender) CheckContext(ctx context.Context, r Record) error {
-	if s.ordinary(&r) != nil {
-		return nil
-	}
-	err := s.check(&r)
-	if err == nil {
-		err = s.checkForTopic(ctx, &r)
-	}
-	if err != nil {
-		return err
-	}
-	return nil
-}
-
-// roughSize is the size of r as sarama reckons it, which is never too low.
-func roughSize(r *Record) int {
-	size := recordOverhead + len(r.Key) + len(r.Value)
-	for i := range r.Headers { // by index, since copying each header shows in the benchmark
-		size += headerOverhead + len(r.Headers[i].Key) + len(r.Headers[i].Value)
-	}
-	return size
-}
-
-// ordinary is the quick way to pass check and checkForTopic. It returns the route of r's topic, or nil,
-// which decides nothing. Only a topic that has passed check has a route.
-func (s *NonTransactionalSender) ordinary(r *Record) *route {
-	route := s.knownRoute(r.Topic)
-	if route == nil {
-		return nil
-	}
-	topic, size := route.settings.Load(), roughSize(r)
-	if topic != nil && size <= s.limits.RecordBytes && (topic.MaxMessageBytes == 0 || size+batch.HeaderSize <= topic.MaxMessageBytes) &&
-		(r.Key != nil || !topic.Compacted) && legalTime(r.Timestamp) {
-		return route
-	}
-	return nil
-}
-
-func legalTime(t time.Time) bool {
-	return t.IsZero() || !t.Before(minTimestamp) && !t.After(maxTimestamp)
-}
-
-// check is the part of Check that needs no broker.
-func (s *NonTransactionalSender) check(r *Record) *pawl.Error {
-	size := roughSize(r)
-	switch {
-	case r.Topic == "":
-		return invalid("", "no_topic", errors.New("it has no topic"))
-	case !legalTopic(r.Topic):
-		return invalid(r.Topic[:min(len(r.Topic), maxTopicLength)], "invalid_topic",
-			fmt.Errorf("a topic's name has up to %d letters, digits, '.', '_' and '-'", maxTopicLength))
-	case size > s.limits.RecordBytes:
-		return invalid(r.Topic, "record_too_large",
-			fmt.Errorf("it takes %d bytes and %s allows %d; raise that and the topic's max.message.bytes, or send less",
-				size, cmp.Or(s.settings.limitName, s.limits.LimitName), s.limits.RecordBytes))
-	case !legalTime(r.Timestamp):
-		return invalid(r.Topic, "invalid_timestamp",
-			fmt.Errorf("its timestamp, in the year %d, is not between 1970 and 2262", r.Timestamp.UTC().Year()))
-	case len(r.Headers) > 0 && s.wrapped != nil && s.wrapped.noHeaders:
-		// The config is at fault, and not the record.
-		return failure(r.Topic, -1, fault.Fatal("headers_unsupported", errors.New("headers need a Config.Version of 0.11 or later")))
-	}
-	return nil
-}
-
-func invalid(topic, code string, why error) *pawl.Error {
-	return failure(topic, -1, fault.Fatal(code, fmt.Errorf("%w: %w", ErrInvalidRecord, why)))
-}
-
-// inTopic says which bytes a topic's name may have.
-var inTopic = func() (legal [256]bool) {
-	for _, c := range []byte("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-") {
-		legal[c] = true
-	}
-	return legal
-}()
-
-func legalTopic(name string) bool {
-	for i := range len(name) {
-		if !inTopic[name[i]] {
-			return false
-		}
-	}
-	return len(name) <= maxTopicLength && name != "." && name != ".."
 }

@@ -23,16 +23,13 @@ type result struct {
 // original is the Metadata of a note whose record the interceptors may have changed.
 type original struct{ *Record }
 
-// listens reports whether the sender has a callback for results.
-func (s *settings) listens() bool { return s.onResult != nil || len(s.observers) > 0 }
-
 // finish settles r once the callbacks have had it. They run on another goroutine, in the order of these
-// calls. The caller holds mu, and calls wakeAll.
+// calls. The caller holds mu, and calls wake.
 func (s *NonTransactionalSender) finish(r result) {
 	if len(r.notes) == 0 && len(s.results) == 0 {
 		s.settle(r)
 	} else if s.results = append(s.results, r); len(s.results) == 1 {
-		go s.reportAll() // Close waits for swept
+		go s.reportAll() // Close waits for the results
 	}
 }
 
@@ -46,7 +43,7 @@ func (s *NonTransactionalSender) reportAll() {
 		s.mu.Lock()
 		s.results[0], s.results = result{}, s.results[1:]
 		s.settle(r)
-		s.wakeAll()
+		s.wake()
 	}
 }
 
@@ -64,11 +61,8 @@ func (s *NonTransactionalSender) report(r result) {
 			if note.Done != nil {
 				note.Done(heard.Partition, heard.Offset, heard.Err)
 			}
-			for _, observe := range s.settings.observers {
-				observe(heard)
-			}
-			if s.settings.onResult != nil {
-				s.settings.onResult(heard)
+			for _, callback := range s.settings.onResult {
+				callback(heard)
 			}
 		})
 	}
@@ -83,7 +77,7 @@ func (s *NonTransactionalSender) call(topic string, callback func()) {
 	}
 }
 
-// settle lets barriers pass r's records, unless the sender has latched. The caller holds mu, and calls wakeAll.
+// settle lets barriers pass r's records, unless the sender has latched. The caller holds mu, and calls wake.
 func (s *NonTransactionalSender) settle(r result) {
 	_, before := s.ledger.Pending()
 	records := uint64(s.ledger.Settle(r.entry)) //nolint:gosec // a count
@@ -93,9 +87,5 @@ func (s *NonTransactionalSender) settle(r result) {
 		s.tally.traffic.Bytes += uint64(r.payload) //nolint:gosec // a length
 		(*latency.Histogram)(&s.tally.traffic.Latency).ObserveMany(max(s.clock-r.entry.Since, time.Duration(0)), records)
 	}
-	if _, running := s.senders[s]; running {
-		s.stopIfDrained()
-	} else if s.ledger.Oldest() == nil {
-		close(s.swept)
-	}
+	s.stopIfDrained()
 }

@@ -32,8 +32,12 @@ func (s *NonTransactionalSender) Room() <-chan struct{} {
 	if s.hasRoom() {
 		return decided
 	}
-	s.waiters[s] = struct{}{}
-	return s.room.wait()
+	select {
+	case <-s.room:
+		s.room = s.when(s.hasRoom)
+	default: // a host that asks again and again adds no waiter
+	}
+	return s.room
 }
 
 // WaitForRoom waits for [NonTransactionalSender.Room], and returns the sender's failure if
@@ -55,14 +59,11 @@ func (s *NonTransactionalSender) WaitForRoom(ctx context.Context) error {
 
 // The caller of each of the following holds mu.
 
-// blocked is a call of Send that waits for room.
-type blocked struct {
-	cost  int
-	woken signal
-}
+// Reading the clock for each record would cost a quarter of the throughput. So while sampleFrom records
+// are pending, it is read for one in sampleEvery, and for each batch, answer and tick.
+const sampleFrom, sampleEvery = 64, 32
 
-// reserve returns nil once the sender can accept a record that takes about cost bytes. It releases
-// mu while it waits. It needs no timer: some pending record is older, and its timeout wakes everyone.
+// reserve returns nil once the sender can accept a record that takes about cost bytes.
 func (s *NonTransactionalSender) reserve(ctx context.Context, topic string, cost int, o *sending) error {
 	if records, _ := s.ledger.Pending(); records < sampleFrom || s.ledger.Accepted()%sampleEvery == 0 {
 		s.readClock()
@@ -80,12 +81,17 @@ func (s *NonTransactionalSender) reserve(ctx context.Context, topic string, cost
 		s.wanted = cost
 		return errNoRoom
 	}
-	b := &blocked{cost: cost}
-	s.blocked = append(s.blocked, b)
-	for !s.ledger.Refuses() && ctx.Err() == nil && (s.blocked[0] != b || !s.fits(cost)) {
-		s.await(ctx, &b.woken)
+	return s.block(ctx, topic, new(cost))
+}
+
+// block waits in line for room. It needs no timer: some pending record is older, and its timeout wakes everyone.
+func (s *NonTransactionalSender) block(ctx context.Context, topic string, cost *int) error {
+	s.blocked = append(s.blocked, cost)
+	turn := func() bool { return s.ledger.Refuses() || s.blocked[0] == cost && s.fits(*cost) }
+	for ctx.Err() == nil && !turn() {
+		s.await(ctx, turn)
 	}
-	s.blocked = slices.DeleteFunc(s.blocked, func(other *blocked) bool { return other == b })
+	s.blocked = slices.DeleteFunc(s.blocked, func(other *int) bool { return other == cost })
 	s.readClock()
 	s.wake() // the next in line looks again once this record is accepted
 	if ctx.Err() != nil {
@@ -94,26 +100,12 @@ func (s *NonTransactionalSender) reserve(ctx context.Context, topic string, cost
 	return turnedAway(topic, s.ledger.Refusal())
 }
 
-// await waits for event or for the end of ctx, and releases mu meanwhile.
-func (s *NonTransactionalSender) await(ctx context.Context, event *signal) {
-	fired := event.wait()
-	s.waiters[s] = struct{}{}
-	s.mu.Unlock()
-	defer s.mu.Lock()
-	select {
-	case <-fired:
-	case <-ctx.Done():
-	}
-}
-
 // giveUp leaves a hole for a Send whose context has ended. Only that call's error matches the context's.
 func (s *NonTransactionalSender) giveUp(ctx context.Context, topic string) error {
 	if err := s.ledger.Refusal(); err != nil {
 		return turnedAway(topic, err)
 	}
-	s.ledger.Hole(fault.SendCancelled(topic, errors.New(ctx.Err().Error())))
-	close(s.failed)
-	s.wake()
+	s.hole(fault.SendCancelled(topic, errors.New(ctx.Err().Error())))
 	return fault.SendCancelled(topic, ctx.Err())
 }
 
@@ -132,37 +124,4 @@ func (s *NonTransactionalSender) pacing() bool { return s.flow != nil && s.clien
 
 func (s *NonTransactionalSender) hasRoom() bool {
 	return s.ledger.Refuses() || !s.unready && len(s.blocked) == 0 && s.fits(s.wanted) && !s.pacing()
-}
-
-// wake frees those whose wait is over.
-func (s *NonTransactionalSender) wake() {
-	if len(s.blocked) > 0 && (s.ledger.Refuses() || s.fits(s.blocked[0].cost)) {
-		s.blocked[0].woken.fire()
-	}
-	if s.paused != nil && (s.ledger.Refuses() || !s.pacing()) {
-		s.paused.fire()
-	}
-	if s.room != nil && s.hasRoom() {
-		s.room.fire()
-	}
-	if len(s.blocked) == 0 && s.paused == nil && s.room == nil {
-		delete(s.waiters, s)
-	}
-}
-
-// signal is a channel that exists only while someone waits for it to close.
-type signal chan struct{}
-
-func (s *signal) wait() <-chan struct{} {
-	if *s == nil {
-		*s = make(signal)
-	}
-	return *s
-}
-
-func (s *signal) fire() {
-	if *s != nil {
-		close(*s)
-		*s = nil
-	}
 }

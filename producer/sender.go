@@ -27,24 +27,22 @@ type NonTransactionalSender struct {
 	flow    *core.Flow
 	wrapped *wrapped
 
-	stopping chan struct{} // closed once it has latched or drained, and writes no more
-	swept    chan struct{} // closed after that, once every record has its result
-	failed   chan struct{} // closed once the ledger has an error
+	failed chan struct{} // closed once the ledger has an error
 
 	routes    sync.Map // of the topics that it has been given, by name
 	lastRoute atomic.Pointer[route]
 
 	// The rest is under mu.
 	ledger   *ledger.Ledger
+	stopped  bool // it has latched or drained, and writes no more
 	tally    tally
 	results  []result // that wait for the callbacks; the first is being reported
 	rejected int      // records in a row that Send has found bad
 
-	blocked []*blocked // served in order
-	paused  signal     // for the calls of Send that wait for a broker to catch up
-	room    signal     // for Room
-	wanted  int        // the cost of the record that TrySend last turned down
-	unready bool       // it did so for want of the topic's settings
+	blocked []*int          // the cost of each Send that waits for room; served in order
+	room    <-chan struct{} // what Room returns, until there is room
+	wanted  int             // the cost of the record that TrySend last turned down
+	unready bool            // it did so for want of the topic's settings
 }
 
 // Sender is a shorter name for the same type.
@@ -80,66 +78,70 @@ type sending struct {
 }
 
 func (s *NonTransactionalSender) send(ctx context.Context, r *Record, o *sending) error {
-	if s.HasInterceptors() {
-		return s.intercept(ctx, r, o)
+	var refused *pawl.Error
+	var err error
+	if s.client != nil && s.client.Intercept != nil {
+		refused, err = s.intercept(ctx, r, o)
+	} else {
+		refused, err = s.offer(ctx, r, o)
 	}
-	refused, err := s.offer(ctx, r, o)
 	if refused != nil {
 		return s.reject(*r, o.at, refused)
 	}
 	return err
 }
 
-// intercept sends what the interceptors make of r.
-func (s *NonTransactionalSender) intercept(ctx context.Context, r *Record, o *sending) error {
+// intercept offers what the interceptors make of r.
+func (s *NonTransactionalSender) intercept(ctx context.Context, r *Record, o *sending) (refused *pawl.Error, err error) {
 	changed, done, err := s.client.Intercept(traceContext(ctx, r), *r)
 	if bad, ok := errors.AsType[unencoded](err); ok {
-		return s.reject(*r, o.at, s.unencodable(r.Topic, bad.error))
+		return s.unencodable(r.Topic, bad.error), nil
 	} else if err != nil {
-		return s.refuse(failure(r.Topic, -1, err))
+		return failure(r.Topic, -1, err), nil
 	}
 	if o.done = done; s.settings.onBadRecord != nil {
 		o.original = new(r.clone())
 	}
-	refused, err := s.offer(ctx, &changed, o)
-	if refused != nil {
+	if refused, err = s.offer(ctx, &changed, o); refused != nil {
 		err = refused
 	}
 	if err != nil && done != nil {
 		s.call(r.Topic, func() { done(-1, -1, err) })
 	}
-	if refused != nil {
-		return s.reject(*r, o.at, refused)
-	}
-	return err
+	return refused, err
 }
+
+// noWait is a context that has ended.
+var noWait = func() context.Context {
+	ctx, end := context.WithCancel(context.Background())
+	end()
+	return ctx
+}()
 
 // offer accepts r, unless it is refused for what it is or there is another error.
 func (s *NonTransactionalSender) offer(ctx context.Context, r *Record, o *sending) (refused *pawl.Error, err error) {
 	patience := ctx
 	if !o.waits {
-		if patience = noWait; s.undecided(r) {
-			s.mu.Lock()
-			s.unready = true
-			s.mu.Unlock()
-			if err := s.refusal(r.Topic); err != nil {
-				return nil, err
-			}
-			return nil, errNoRoom
-		}
+		patience = noWait
 	}
 	route, refused := s.admit(patience, r)
 	if refused != nil {
 		return refused, nil
+	}
+	if s.settings.durableOnly {
+		err = s.awaitDurable(patience, route)
 	}
 	if ctx.Err() != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return nil, s.giveUp(ctx, r.Topic)
 	}
+	if err != nil {
+		return nil, err
+	}
 	if s.settings.traceHeaders != nil {
 		r = new(*r)
-		if err := s.addTraceHeaders(traceContext(ctx, r), r); err != nil {
+		if err := s.addTraceHeaders(traceContext(ctx, r), route, r); err != nil {
 			return nil, err
 		}
 	}

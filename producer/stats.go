@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/latency"
 )
 
 // Stats is a sender at one instant. Accepted is the sum of Acknowledged, Failed,
@@ -32,11 +33,30 @@ type Stats struct {
 	ThrottledTime time.Duration
 }
 
+// Traffic describes the records that Kafka has acknowledged.
+type Traffic struct {
+	// Bytes is the size of their keys and values, before compression.
+	Bytes uint64
+	// Latency has each one's time from Send to its acknowledgement. The records of a batch
+	// all count with the time of its first.
+	Latency Histogram
+}
+
+// Histogram counts durations in buckets from a millisecond to two minutes.
+type Histogram latency.Histogram
+
+// Buckets returns the upper bounds in seconds, and how many durations lie up to each one and
+// above the one before. The last count is of those above every bound.
+func (h Histogram) Buckets() (seconds []float64, counts []uint64) {
+	return (*latency.Histogram)(&h).Buckets()
+}
+
+// Seconds returns the sum of the durations.
+func (h Histogram) Seconds() float64 { return (*latency.Histogram)(&h).Seconds() }
+
 // tally is what the sender counts beside its ledger.
 type tally struct {
-	acknowledged, failed, aborted uint64
-	setAside                      uint64 // those of failed that the handler of bad records took
-
+	Stats           // its four counts of results
 	traffic         Traffic
 	throttledBefore time.Duration // the connections' total when the sender was made
 
@@ -51,21 +71,23 @@ type cause struct {
 	err  *pawl.Error
 }
 
-// Stats never blocks, and works on a failed or closed sender too.
-func (s *NonTransactionalSender) Stats() Stats {
+// Traffic never blocks, and works on a failed or closed sender too.
+func (s *NonTransactionalSender) Traffic() Traffic {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.stats(s.now())
+	return s.tally.traffic
 }
 
 // throttleLingers is how long a quota counts as in force after a pause, since it lets bursts through
 // between them. That is Kafka's default quota window.
 const throttleLingers = 11 * time.Second
 
-// stats needs mu.
-func (s *NonTransactionalSender) stats(now time.Duration) Stats {
-	st := Stats{Accepted: s.ledger.Accepted(), Acknowledged: s.tally.acknowledged, Failed: s.tally.failed, Aborted: s.tally.aborted}
-	st.SetAside = s.tally.setAside
+// Stats never blocks, and works on a failed or closed sender too.
+func (s *NonTransactionalSender) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	st, now := s.tally.Stats, s.now()
+	st.Accepted = s.ledger.Accepted()
 	st.PendingRecords, st.PendingBytes = s.ledger.Pending()
 	oldest := s.ledger.Oldest()
 	if oldest != nil {
@@ -76,8 +98,8 @@ func (s *NonTransactionalSender) stats(now time.Duration) Stats {
 	}
 	until, total := s.client.core.Throttled(now)
 	st.Throttled, st.ThrottledTime = until > 0 && now < until+throttleLingers, total-s.tally.throttledBefore
-	if oldest != nil {
-		if route := s.client.routes[oldest.Topic]; until > 0 && (now < until || until >= oldest.Since && until > route.causeAt) {
+	if route := s.client.routes[st.OldestPendingTopic]; route != nil {
+		if until > 0 && (now < until || until >= oldest.Since && until > route.causeAt) {
 			st.LastCause = errThrottled // a timeout meanwhile is only its effect
 		} else if route.causeAt >= oldest.Since {
 			st.LastCause = route.cause

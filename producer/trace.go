@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -24,7 +25,7 @@ func traceContext(sent context.Context, r *Record) context.Context {
 
 // addTraceHeaders gives r, which has been admitted, a new slice of headers with its trace. If
 // the sender would refuse it with them, r stays as it is: a trace is not worth a record.
-func (s *NonTransactionalSender) addTraceHeaders(ctx context.Context, r *Record) error {
+func (s *NonTransactionalSender) addTraceHeaders(ctx context.Context, route *route, r *Record) error {
 	var trace []Header
 	if err := (usercode.Func{Name: "the trace propagator", FatalAs: "callback_panicked"}).Call(func() error {
 		trace = s.settings.traceHeaders(ctx)
@@ -47,14 +48,12 @@ func (s *NonTransactionalSender) addTraceHeaders(ctx context.Context, r *Record)
 			traced.Headers = append(traced.Headers, h)
 		}
 	}
-	if s.check(&traced) != nil {
-		return nil //nolint:nilerr // the record goes without its trace
+	size, known := roughSize(&traced), &topicSettings{}
+	if route != nil {
+		known = cmp.Or(route.settings.Load(), known)
 	}
-	if s.client != nil {
-		if known := s.route(r.Topic).settings.Load(); known != nil && s.misfit(&traced, known) != nil {
-			return nil //nolint:nilerr // the record goes without its trace
-		}
+	if s.check(&traced, size, true) == nil && s.misfit(&traced, size, known) == nil {
+		r.Headers = traced.Headers
 	}
-	r.Headers = traced.Headers
 	return nil
 }

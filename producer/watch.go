@@ -64,12 +64,12 @@ func (h *hub) tick(all bool) (senders []*NonTransactionalSender) {
 	if h.readClock(); h.client != nil {
 		h.client.core.Tick(h.clock)
 	}
-	for s := range h.senders {
+	for _, s := range h.senders {
 		if s.unready = false; all || s.ledger.Oldest() != nil {
 			senders = append(senders, s)
 		}
 	}
-	h.wakeAll()
+	h.wake()
 	return senders
 }
 

@@ -124,6 +124,11 @@ const lateResults = 400 * time.Millisecond
 // accept queues a copy of r.
 func (w *wrapped) accept(ctx context.Context, r *Record, o *sending) error {
 	s, cost := w.sender, roughSize(r)+messageCost+len(r.Headers)*headerCost
+	if guard := s.settings.guard; guard != nil { // it has no sockets to watch
+		if err := guard(); err != nil {
+			return s.refuse(s.judge(r.Topic, -1, err))
+		}
+	}
 	native := toMessage(r.clone())
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -211,7 +216,7 @@ func (w *wrapped) read() {
 
 func (w *wrapped) succeeded(native *sarama.ProducerMessage) {
 	if m := w.claim(native); m != nil {
-		w.settle(m, result{partition: native.Partition, offset: native.Offset, count: &w.sender.tally.acknowledged})
+		w.settle(m, result{partition: native.Partition, offset: native.Offset, count: &w.sender.tally.Acknowledged})
 	}
 }
 
@@ -233,7 +238,7 @@ func (w *wrapped) failed(f *sarama.ProducerError) {
 		}
 		err := s.judge(m.Topic, partition, s.blame(cause, m.Since, func() bool { return m.ownTime || w.othersHaveOwnTime(m.Topic) }))
 		s.fail(err)
-		w.settle(m, result{partition: partition, offset: -1, err: err, count: &s.tally.failed})
+		w.settle(m, result{partition: partition, offset: -1, err: err, count: &s.tally.Failed})
 	}
 }
 
@@ -258,7 +263,7 @@ func (w *wrapped) aborted(m *message) {
 		s.mu.Lock()
 		latch := s.ledger.Latched()
 		s.mu.Unlock()
-		w.settle(m, result{partition: -1, offset: -1, err: cutOff(m.Topic, latch), count: &s.tally.aborted})
+		w.settle(m, result{partition: -1, offset: -1, err: cutOff(m.Topic, latch), count: &s.tally.Aborted})
 	}
 }
 
@@ -274,7 +279,7 @@ func (w *wrapped) claim(native *sarama.ProducerMessage) *message {
 // settle tells the callbacks of m's result, and only then the ledger.
 func (w *wrapped) settle(m *message, r result) {
 	s := w.sender
-	if r.entry, r.payload = &m.Entry, m.payload; s.settings.listens() {
+	if r.entry, r.payload = &m.Entry, m.payload; s.settings.onResult != nil {
 		r.notes = []core.Note{{Metadata: m.metadata}}
 		s.report(r)
 	}
@@ -304,7 +309,10 @@ func (w *wrapped) stop() {
 	late, cancel := context.WithTimeout(context.Background(), lateResults)
 	defer cancel()
 	if w.standIn != nil {
-		w.standIn.AwaitLateAnswers(w.sender.swept)
+		w.sender.mu.Lock()
+		swept := w.sender.when(w.sender.swept)
+		w.sender.mu.Unlock()
+		w.standIn.AwaitLateAnswers(swept)
 	}
 	w.cut()
 	select {

@@ -3,7 +3,6 @@ package sender
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net"
 	"slices"
 	"strings"
@@ -103,7 +102,7 @@ func TestSenderBelongsToOneCluster(t *testing.T) {
 func TestWeakTopicIsWarnedOfOnce(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		f.createTopic("sound", 1, map[string]string{"min.insync.replicas": "2"})
-		s := f.dial(client{}, producer.WithFailureLogLevel(slog.LevelDebug)) // as the command has it
+		s := f.dial(client{})
 		f.deliver(s, "sound", 0, 10)
 		f.deliver(s, topic, 0, 100)
 		f.eventually("the topic is known", func() bool { return len(s.WeakTopics()) > 0 })

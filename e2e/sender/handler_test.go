@@ -64,11 +64,10 @@ func TestInheritedHandlerIsNeverCalledTwiceAtOnce(t *testing.T) {
 
 func TestShareRefusesOptionsOfTheConnectionsByName(t *testing.T) {
 	f := on(t, franzEngine)
-	root := f.dial(client{}, producer.WithMinLinger(tick), producer.WithWeakTopicHandler(func(producer.WeakTopic) {}))
+	root := f.dial(client{}, producer.WithWeakTopicHandler(func(producer.WeakTopic) {}))
 	f.deliver(f.share(f.share(root)), topic, 0, 1)
 	for name, opt := range map[string]producer.Option{
 		"WithoutIdempotence":   producer.WithoutIdempotence(),
-		"WithMinLinger":        producer.WithMinLinger(time.Second),
 		"WithWeakTopicHandler": producer.WithWeakTopicHandler(func(producer.WeakTopic) {}),
 	} {
 		_, err := root.Share(opt)

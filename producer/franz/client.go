@@ -15,7 +15,6 @@ import (
 
 	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/core"
-	"github.com/pawl/pawl/internal/delivery/topics"
 	"github.com/pawl/pawl/internal/delivery/transport"
 	"github.com/pawl/pawl/internal/fault"
 )
@@ -84,7 +83,7 @@ func (c *client) ProducerID() (batch.Producer, error) {
 	return batch.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}, kerr.ErrorForCode(response.ErrorCode)
 }
 
-func (c *client) Metadata(names []string, create bool) ([]transport.Topic, error) {
+func (c *client) Metadata(names []string, create bool) (map[string]transport.Topic, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.AllowAutoTopicCreation = create
 	for _, name := range names {
@@ -97,36 +96,36 @@ func (c *client) Metadata(names []string, create bool) ([]transport.Topic, error
 	for _, b := range response.Brokers {
 		c.brokers.Store(b.NodeID, kgo.BrokerMetadata{NodeID: b.NodeID, Host: b.Host, Port: b.Port, Rack: b.Rack})
 	}
-	var described []transport.Topic
+	described := map[string]transport.Topic{}
 	for _, t := range response.Topics {
 		if t.Topic != nil {
 			topic := transport.Topic{Name: *t.Topic, ID: t.TopicID, Code: t.ErrorCode}
 			for _, p := range t.Partitions {
 				topic.AddPartition(len(t.Partitions), p.Partition, p.Leader, p.ErrorCode, len(p.Replicas))
 			}
-			described = append(described, topic)
+			described[topic.Name] = topic
 		}
 	}
 	return described, nil
 }
 
-func (c *client) Configs(names []string) (map[string]topics.Description, error) {
+func (c *client) Configs(topics, names []string) (map[string]transport.Configs, error) {
 	request := kmsg.NewPtrDescribeConfigsRequest()
-	for _, name := range names {
+	for _, name := range topics {
 		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: topics.ConfigNames(),
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: names,
 		})
 	}
 	response, err := ask(c, c.kgo, request.RequestWith)
 	if err != nil {
 		return nil, err
 	}
-	described := map[string]topics.Description{}
+	described := map[string]transport.Configs{}
 	for _, r := range response.Resources {
-		d := topics.Description{Configs: map[string]string{}, Err: kerr.ErrorForCode(r.ErrorCode)}
+		d := transport.Configs{Values: map[string]string{}, Err: kerr.ErrorForCode(r.ErrorCode)}
 		for _, config := range r.Configs {
 			if config.Value != nil {
-				d.Configs[config.Name] = *config.Value
+				d.Values[config.Name] = *config.Value
 			}
 		}
 		described[r.ResourceName] = d

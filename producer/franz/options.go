@@ -33,6 +33,9 @@ const (
 	firstWithBatches, firstWithZstd = 3, 7
 )
 
+// defaultPartitioner is franz-go's own default. It has no state but that of each topic.
+var defaultPartitioner = kgo.UniformBytesPartitioner(64<<10, true, true, nil)
+
 func refusal(format string, args ...any) error {
 	return fault.Fatal("kafka_configuration", fmt.Errorf("invalid franz-go options: "+format, args...))
 }
@@ -69,7 +72,7 @@ func open(brokers []string, theirs []kgo.Opt, env transport.Env) (*transport.Tra
 	}
 	c, partitioner := newClient(life, k), setting[kgo.Partitioner](k, kgo.RecordPartitioner)
 	return &transport.Transport[producer.Record]{
-		Client: c, Limits: limits(k), Dialer: d, Intercept: recordHooks(k),
+		Client: c, Limits: limits(k), Dialer: d, Intercept: recordHooks(k), JavaKeys: partitioner == defaultPartitioner,
 		Partitioner: func(topic string) transport.Partitioner[producer.Record] {
 			return newPartitioner(partitioner.ForTopic(topic))
 		},
@@ -82,6 +85,7 @@ func strengthen(brokers []string, theirs []kgo.Opt, env transport.Env) []kgo.Opt
 	oldest.SetMaxKeyVersion(kmsg.Produce.Int16(), firstWithBatches)
 	defaults := []kgo.Opt{
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.RecordPartitioner(defaultPartitioner),
 		kgo.ProducerLinger(env.DefaultLinger()),
 		kgo.ProducerBatchMaxBytes(defaultBatchBytes),
 		kgo.MinVersions(oldest),

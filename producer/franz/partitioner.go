@@ -43,8 +43,8 @@ func (p *partitioner) Partition(r *producer.Record, l *transport.Layout) (int32,
 		k.Headers = append(k.Headers, kgo.RecordHeader(h))
 	}
 	choices := l.All
-	if len(l.Writable) < len(choices) {
-		choices = l.Choices(p.inner.RequiresConsistency(k))
+	if len(l.Writable) < len(choices) && !p.inner.RequiresConsistency(k) {
+		choices = l.Writable
 	}
 	if p.byBackup == nil {
 		return transport.Chosen(choices, p.inner.Partition(k, len(choices)))

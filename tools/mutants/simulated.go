@@ -86,6 +86,11 @@ var _ = add([]mutant{
 		simulator, "Schedules",
 	},
 	{
+		"simulated: a forgotten topic comes back under its old epoch", "internal/delivery/core/core.go",
+		"max(next.Epoch, p.producer.Epoch+1)", "max(next.Epoch, p.producer.Epoch)",
+		simulator, "Schedules",
+	},
+	{
 		"simulated: an old writer is not fenced", "internal/delivery/core/fence.go",
 		"if due == nil || p.fence.refused == s {", "if true {",
 		simulator, "Schedules",

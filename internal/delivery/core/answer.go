@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -151,7 +150,7 @@ func (c *Core) answer(b *Batch, result Result, now Time, events []Event) []Event
 		p.giveUp()
 		p.spent = true
 	case code == CodeTooLarge, code == CodeListTooLarge:
-		p.topic.tooLarge = min(cmp.Or(p.topic.tooLarge, b.Data.Size()), b.Data.Size())
+		p.topic.BatchBytes = min(p.topic.BatchBytes, b.Data.Size()/2)
 		fallthrough
 	case code == codeInvalidRecord, code == codeInvalidTimestamp, keyless:
 		event.Kind = Refused

@@ -44,8 +44,8 @@ type Config struct {
 	// RequestBytes bounds a request, unless its one record is larger. RequestRecords is 0 for no bound.
 	RequestBytes, RequestRecords int
 	// Linger is how long a record waits for others. The wait ends once a broker has LingerBytes or
-	// LingerRecords waiting, if those are not zero. MinLinger lengthens it without widening the window.
-	Linger, MinLinger          time.Duration
+	// LingerRecords waiting, if those are not zero.
+	Linger                     time.Duration
 	LingerBytes, LingerRecords int
 }
 
@@ -53,6 +53,7 @@ type Config struct {
 type Core struct {
 	cfg     Config
 	brokers []*broker
+	linger  time.Duration
 
 	segments uint64 // ever made
 	flushed  uint64 // segments up to this one do not linger
@@ -64,7 +65,10 @@ type Core struct {
 }
 
 // New returns an empty core.
-func New(cfg Config) *Core { return &Core{cfg: cfg} }
+func New(cfg Config) *Core { return &Core{cfg: cfg, linger: cfg.Linger} }
+
+// Gather has records linger for at least d from now on, without widening the window.
+func (c *Core) Gather(d time.Duration) { c.linger = max(c.linger, d) }
 
 // Err returns why the producer id can be used no more, or nil.
 func (c *Core) Err() error { return c.err }
@@ -94,13 +98,12 @@ func (f *Flow) InDoubt() bool { return f.inDoubt || len(f.segments) > 0 }
 type Topic struct {
 	Name string
 	ID   [16]byte // zero if the brokers give none
-	// BatchBytes bounds a batch, unless its one record is larger.
+	// BatchBytes bounds a batch, unless its one record is larger. The core lowers it when one is refused for its size.
 	BatchBytes int
 	// Stale says that its leaders should be looked up.
 	Stale bool
 
 	partitions []*partition
-	tooLarge   int // the smallest batch that was refused for its size, or 0
 }
 
 // partition is the queue of one partition. All its bytes are counted by its broker.
@@ -205,6 +208,22 @@ func (c *Core) SetLeaders(t *Topic, id [16]byte, leaders []int32, now Time) {
 		}
 		c.list(p)
 	}
+}
+
+// Forget reports whether t is idle, in which case its owner must not use it again. A later Topic of that name
+// starts at a higher epoch, or the broker would take its batches for duplicates of t's, and drop them.
+func (c *Core) Forget(t *Topic) bool {
+	if slices.ContainsFunc(t.partitions, func(p *partition) bool {
+		return p.listed || p.batch != nil || len(p.queue) > 0 || p.producer.Epoch >= lastOwnEpoch
+	}) {
+		return false
+	}
+	for _, p := range t.partitions {
+		if next := &c.cfg.Producer; next.ID >= 0 {
+			next.Epoch, next.Sequence = max(next.Epoch, p.producer.Epoch+1), 0
+		}
+	}
+	return true
 }
 
 // Backlog returns how many records are pending for a partition.

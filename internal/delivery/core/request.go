@@ -106,7 +106,7 @@ func (c *Core) dueAt(p *partition) Time {
 		return p.retryAt
 	}
 	if first := p.queue[0]; first.ordinal > c.flushed && !c.worthSending(p.broker) {
-		return first.Since + max(c.cfg.Linger, c.cfg.MinLinger)
+		return first.Since + c.linger
 	}
 	return 0
 }

@@ -145,11 +145,7 @@ func (c *Core) worthSending(b *broker) bool {
 
 // batchLimit keeps a batch within its topic's limit, a request, and what the broker takes in good time.
 func (c *Core) batchLimit(p *partition) int {
-	limit := min(p.topic.BatchBytes, c.cfg.RequestBytes-p.topic.overhead(), p.broker.pacer.Window())
-	if p.topic.tooLarge > 0 {
-		return min(limit, p.topic.tooLarge/2)
-	}
-	return limit
+	return min(p.topic.BatchBytes, c.cfg.RequestBytes-p.topic.overhead(), p.broker.pacer.Window())
 }
 
 // close has f's next record begin a new segment.

@@ -3,14 +3,12 @@ package refusal
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
-	"github.com/pawl/pawl/internal/fault"
 )
 
 // Kind is what a broker refused a batch for.
@@ -63,26 +61,4 @@ func BlamesRecord(v classify.Verdict) bool {
 		return false
 	}
 	return v.Disposition == classify.Fatal || !v.Decided()
-}
-
-// NewPartition explains a choice of partition that a new sender may well accept.
-func NewPartition(cause error) error {
-	return fault.Pin(fmt.Errorf("%w; the topic may have grown since the sender last asked", cause),
-		classify.Verdict{Disposition: classify.Retriable, Code: "stale_partitions"})
-}
-
-// Clock explains the refusal of a timestamp that was this machine's time a moment ago.
-// It is FATAL, since Kafka allows an hour by default, and time services leave so large
-// an error to a person.
-func Clock(cause error) error {
-	return fault.Fatal("clock_skew", fmt.Errorf("%w; the timestamp was this machine's time, so its clock or the broker's is wrong: "+
-		"set the clock, or widen the topic's message.timestamp.before.max.ms and message.timestamp.after.max.ms", cause))
-}
-
-// Stale explains the refusal of a timestamp that was this machine's time before a long
-// wait. The next try gets a new one.
-func Stale(cause error) error {
-	return fault.Pin(fmt.Errorf("%w; the timestamp was this machine's time when the record was sent: "+
-		"either it has waited too long for the topic, or this machine's clock or the broker's is wrong", cause),
-		classify.Verdict{Disposition: classify.Retriable, Code: "stale_timestamp"})
 }

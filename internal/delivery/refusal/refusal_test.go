@@ -24,7 +24,7 @@ func TestKindOfEachCode(t *testing.T) {
 			assert.Equal(t, refusal.None, refusal.Of(fault.Wrap(pawl.CodeSourceFailed, code)), "code %d from a source", code)
 		}
 	}
-	for _, cause := range []error{io.EOF, refusal.Clock(sarama.ErrInvalidTimestamp), fault.Unavailable("delivery_timeout", sarama.ErrUnknown)} {
+	for _, cause := range []error{io.EOF, fault.Fatal("clock_skew", sarama.ErrInvalidTimestamp), fault.Unavailable("delivery_timeout", sarama.ErrUnknown)} {
 		assert.Equal(t, refusal.None, refusal.Of(fault.Wrap(pawl.CodeProduceDataFailed, cause)), cause)
 	}
 }

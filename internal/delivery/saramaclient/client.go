@@ -16,7 +16,6 @@ import (
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/delivery/batch"
-	"github.com/pawl/pawl/internal/delivery/topics"
 	"github.com/pawl/pawl/internal/delivery/transport"
 )
 
@@ -152,7 +151,7 @@ func (c *client) ProducerID() (batch.Producer, error) {
 	return batch.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch}, nil
 }
 
-func (c *client) Metadata(names []string, create bool) ([]transport.Topic, error) {
+func (c *client) Metadata(names []string, create bool) (map[string]transport.Topic, error) {
 	response, err := ask(c, &c.metadata, func(b *sarama.Broker) (*sarama.MetadataResponse, error) {
 		request := sarama.NewMetadataRequest(c.cfg.Version, names)
 		request.Topics, request.AllowAutoTopicCreation = names, create // it takes an empty list for all topics
@@ -171,36 +170,37 @@ func (c *client) Metadata(names []string, create bool) ([]transport.Topic, error
 		c.known[b.ID()] = b
 	}
 	c.mu.Unlock()
-	described := make([]transport.Topic, len(response.Topics))
-	for i, t := range response.Topics {
-		described[i] = transport.Topic{Name: t.Name, ID: t.Uuid, Code: int16(t.Err)}
+	described := map[string]transport.Topic{}
+	for _, t := range response.Topics {
+		topic := transport.Topic{Name: t.Name, ID: t.Uuid, Code: int16(t.Err)}
 		for _, p := range t.Partitions {
-			described[i].AddPartition(len(t.Partitions), p.ID, p.Leader, int16(p.Err), len(p.Replicas))
+			topic.AddPartition(len(t.Partitions), p.ID, p.Leader, int16(p.Err), len(p.Replicas))
 		}
+		described[t.Name] = topic
 	}
 	return described, nil
 }
 
-func (c *client) Configs(names []string) (map[string]topics.Description, error) {
+func (c *client) Configs(topics, names []string) (map[string]transport.Configs, error) {
 	request := &sarama.DescribeConfigsRequest{}
 	if c.cfg.Version.IsAtLeast(sarama.V1_1_0_0) {
 		request.Version = 1 // the oldest that Kafka 4 serves
 	}
-	for _, name := range names {
-		request.Resources = append(request.Resources, &sarama.ConfigResource{Type: sarama.TopicResource, Name: name, ConfigNames: topics.ConfigNames()})
+	for _, name := range topics {
+		request.Resources = append(request.Resources, &sarama.ConfigResource{Type: sarama.TopicResource, Name: name, ConfigNames: names})
 	}
 	response, err := ask(c, &c.configs, func(b *sarama.Broker) (*sarama.DescribeConfigsResponse, error) { return b.DescribeConfigs(request) })
 	if err != nil {
 		return nil, err
 	}
-	described := map[string]topics.Description{}
+	described := map[string]transport.Configs{}
 	for _, r := range response.Resources {
-		d := topics.Description{Configs: map[string]string{}}
+		d := transport.Configs{Values: map[string]string{}}
 		if r.ErrorCode != 0 {
 			d.Err = sarama.KError(r.ErrorCode)
 		}
 		for _, config := range r.Configs {
-			d.Configs[config.Name] = config.Value
+			d.Values[config.Name] = config.Value
 		}
 		described[r.Name] = d
 	}

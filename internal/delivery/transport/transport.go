@@ -4,16 +4,11 @@ package transport
 
 import (
 	"context"
-	"fmt"
 	"time"
-
-	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/internal/connections/dialer"
 	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/core"
-	"github.com/pawl/pawl/internal/delivery/topics"
-	"github.com/pawl/pawl/internal/fault"
 )
 
 // Client is a Kafka client. Its methods are safe for concurrent use. Each ends within a few request
@@ -24,9 +19,9 @@ type Client interface {
 	// ProducerID asks for a new producer id, and returns it with its epoch.
 	ProducerID() (batch.Producer, error)
 	// Metadata describes topics. With create, it asks for those that are missing to be created.
-	Metadata(names []string, create bool) ([]Topic, error)
-	// Configs reads the topics' settings that [topics.ConfigNames] lists.
-	Configs(names []string) (map[string]topics.Description, error)
+	Metadata(names []string, create bool) (map[string]Topic, error)
+	// Configs reads some settings of each of the topics.
+	Configs(topics, names []string) (map[string]Configs, error)
 	// Produce sends r once, with acks=all. After an error, r may have landed or may yet.
 	Produce(r *core.Request) (core.Response, error)
 	// Error returns the client's own error for a Kafka code.
@@ -59,6 +54,12 @@ func (t *Topic) AddPartition(count int, number, leader int32, code int16, replic
 	}
 }
 
+// Configs is a topic's settings by name, or the brokers' reason for showing none.
+type Configs struct {
+	Values map[string]string
+	Err    error
+}
+
 // Env is what a sender gives its client.
 type Env struct {
 	// Life ends when the sender stops. The client then cuts its connections.
@@ -89,6 +90,8 @@ type Transport[R any] struct {
 	Dialer *dialer.Dialer
 	// Partitioner makes the partitioner of a topic.
 	Partitioner func(topic string) Partitioner[R]
+	// JavaKeys says that it places keys as Kafka's Java client does, so that it need not be asked about them.
+	JavaKeys bool
 	// Intercept, if set, returns what the user's hooks make of a record. done, if set, hears its result.
 	Intercept func(ctx context.Context, r R) (changed R, done Done, err error)
 }
@@ -106,42 +109,9 @@ type Limits struct {
 	Batching     core.Config
 	Compresses   bool
 	CreateTopics bool
-	MetadataAge  time.Duration // zero for no refresh without a cause
+	MetadataAge  time.Duration // zero for the default
 }
 
 // SafeRequestBytes fits into the 1,046,528 bytes that Azure Event Hubs allows a request. A broker hangs up
 // on a request above its limit, and few users may read that setting.
 const SafeRequestBytes = 1_040_000
-
-// Partitioner places the records of one topic. Its calls never overlap.
-type Partitioner[R any] interface {
-	// Partition returns one of the layout's partitions.
-	Partition(r *R, l *Layout) (int32, error)
-}
-
-// BatchListener is a Partitioner that is told, and asked again, when its choice would begin a batch.
-type BatchListener interface{ OnNewBatch() }
-
-// Layout is a topic's partitions. It never changes.
-type Layout struct {
-	// Writable are those of All that have a leader, or all if none has.
-	All, Writable []int32
-	// Backlog returns how many records are pending for a partition.
-	Backlog func(partition int32) int
-}
-
-// Choices returns the partitions to choose from. A key keeps its partition, even one without a leader.
-func (l *Layout) Choices(consistent bool) []int32 {
-	if consistent {
-		return l.All
-	}
-	return l.Writable
-}
-
-// Chosen returns choices[i], unless a partitioner has chosen what is not there.
-func Chosen(choices []int32, i int) (int32, error) {
-	if i < 0 || i >= len(choices) {
-		return -1, fault.Fatal("kafka_invalid_partition", fmt.Errorf("%w: it chose partition %d of %d", sarama.ErrInvalidPartition, i, len(choices)))
-	}
-	return choices[i], nil
-}

@@ -112,6 +112,12 @@ func (c *client) lookUp() {
 
 func (c *client) tick() {
 	c.core.Tick(c.p.now())
+	for i, t := range c.topics { // as the shell does after an idle hour
+		if c.p.w.oneIn(4) && c.core.Forget(t) {
+			c.topics[i] = &core.Topic{Name: t.Name, BatchBytes: t.BatchBytes}
+			c.core.SetLeaders(c.topics[i], [16]byte{}, c.p.w.topics[i].leaders[:], c.p.now())
+		}
+	}
 	for _, s := range slices.Clone(c.senders) {
 		if oldest := s.ledger.Oldest(); oldest != nil && c.p.now()-oldest.Since >= deliveryTimeout {
 			s.latch(errTimeout)

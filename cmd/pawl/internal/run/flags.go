@@ -13,6 +13,7 @@ import (
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/pipeline"
 )
 
@@ -71,7 +72,7 @@ func (f *Flags) Check() error {
 func (r *Run) PipelineOptions() []pipeline.Option {
 	f := r.flags
 	opts := []pipeline.Option{
-		pipeline.WithLogger(r.Logger),
+		pipeline.WithLogger(logs.QuietSenders(r.Logger)),
 		pipeline.WithCheckpointInterval(f.checkpointInterval),
 		pipeline.WithGracePeriod(f.gracePeriod),
 		pipeline.WithMaxRestarts(f.maxRestarts),

@@ -3,7 +3,6 @@ package run
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -123,8 +122,6 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 
 func (f *SenderFlags) senderOptions(c *connect.Cluster) []producer.Option {
 	opts := []producer.Option{producer.WithDeliveryTimeout(f.DeliveryTimeout), producer.WithMaxBufferedBytes(f.maxBufferedBytes)}
-	// The stream reports the failure that follows, as a restart or as its end.
-	opts = append(opts, producer.WithFailureLogLevel(slog.LevelDebug))
 	opts = append(opts, producer.WithSettingNames("--max-record-bytes", "--no-idempotence"))
 	if f.noIdempotence {
 		opts = append(opts, producer.WithoutIdempotence())

@@ -1,0 +1,26 @@
+package logs
+
+import (
+	"context"
+	"log/slog"
+)
+
+// QuietSenders returns l with the senders' failures at debug level, since their streams report the
+// restart or the end that follows.
+func QuietSenders(l *slog.Logger) *slog.Logger { return slog.New(quiet{l.Handler()}) }
+
+type quiet struct{ slog.Handler }
+
+func (q quiet) WithAttrs(attrs []slog.Attr) slog.Handler { return quiet{q.Handler.WithAttrs(attrs)} }
+
+func (q quiet) Handle(ctx context.Context, r slog.Record) error {
+	for attr := range r.Attrs {
+		if attr.Key == "latched" {
+			r.Level = slog.LevelDebug
+		}
+	}
+	if !q.Enabled(ctx, r.Level) {
+		return nil
+	}
+	return q.Handler.Handle(ctx, r)
+}
