@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -73,8 +73,11 @@ func TestAStreamTakesItsSlotFromAFrozenHolderAndFromNobodyElse(t *testing.T) {
 		conn, err := pgconn.Connect(t.Context(), s.url+"&replication=database&wal_sender_timeout=0&application_name="+application)
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = conn.Conn().Close() })
-		require.NoError(t, pglogrepl.StartReplication(t.Context(), conn, s.slot, 0,
-			pglogrepl.StartReplicationOptions{PluginArgs: []string{"proto_version '1'", "publication_names '" + s.slot + "'"}}))
+		conn.Frontend().Send(&pgproto3.Query{String: "START_REPLICATION SLOT " + s.slot + " LOGICAL 0/0 (proto_version '1', publication_names '" + s.slot + "')"})
+		require.NoError(t, conn.Frontend().Flush())
+		reply, err := conn.ReceiveMessage(t.Context())
+		require.NoError(t, err)
+		require.IsType(t, &pgproto3.CopyBothResponse{}, reply)
 		return conn
 	}
 	other := holdSlot("other")

@@ -8,11 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"sort"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pawl/pawl/internal/wait"
@@ -57,8 +55,8 @@ type table struct {
 }
 
 type commit struct {
-	last int64         // record
-	end  pglogrepl.LSN // at or a little past the commit
+	last int64  // record
+	end  uint64 // at or a little past the commit
 }
 
 // migrate queues the next migration. It does not wait, since the server may be down.
@@ -104,14 +102,14 @@ func (t *table) write(ctx context.Context, first, last int64) error {
 }
 
 // run commits a statement exactly once, and outlasts an outage of the server.
-func (t *table) run(ctx context.Context, statement string) (end pglogrepl.LSN, err error) {
+func (t *table) run(ctx context.Context, statement string) (end uint64, err error) {
 	const uniqueViolation = "23505"
 	t.steps++
 	for {
 		// Statements that are sent together are one transaction.
 		_, err = t.db.ExecContext(ctx, fmt.Sprintf(`INSERT INTO done VALUES (%d); %s`, t.steps, statement))
 		if refusal, ok := errors.AsType[*pgconn.PgError](err); err == nil || ok && refusal.Code == uniqueViolation {
-			if err = t.db.QueryRowContext(ctx, `SELECT pg_current_wal_lsn()::text`).Scan(&end); err == nil {
+			if err = t.db.QueryRowContext(ctx, `SELECT (pg_current_wal_lsn() - '0/0')::bigint`).Scan(&end); err == nil {
 				return end, nil
 			}
 		}
@@ -123,8 +121,9 @@ func (t *table) run(ctx context.Context, statement string) (end pglogrepl.LSN, e
 
 // covers returns how many records a position is sure to cover.
 func (t *table) covers(position string) (int64, error) {
-	text, _, _ := strings.Cut(position, " ")
-	lsn, err := pglogrepl.ParseLSN(text)
+	var high, low uint64
+	_, err := fmt.Sscanf(position, "%X/%X", &high, &low)
+	lsn := high<<32 | low
 	if err != nil {
 		return 0, fmt.Errorf("position %q: %w", position, err)
 	}

@@ -2,70 +2,79 @@ package pgsource
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-
-	"github.com/jackc/pglogrepl"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
-// describe takes in a message that says something about the changes after it.
-func (f *follower) describe(data []byte) error {
-	parsed, err := pglogrepl.Parse(data)
-	switch m := parsed.(type) {
-	case *pglogrepl.OriginMessage:
-		f.change.Origin, f.change.OriginLSN = m.Name, uint64(m.CommitLSN)
-	case *pglogrepl.RelationMessage:
-		f.relations[m.RelationID] = &relation{message: m}
+// handleChange takes in the event in hand, which is a row, a TRUNCATE or a signal.
+func (f *follower) handleChange(m wal.Message) error {
+	e := &f.event
+	if e.Kind == wal.Emit && !f.log.InTransaction() {
+		return nil // ours are all transactional
+	}
+	f.change.LSN = uint64(m.LSN)
+	sentBefore := true
+	err := f.log.Change(f.change.LSN, func() error {
+		switch sentBefore = false; {
+		case e.Kind == wal.Truncate:
+			return f.handleTruncate(e.Tables)
+		case e.Kind != wal.Emit:
+			return f.handleRow(m.Data)
+		case string(e.Name) == messagePrefix+f.capture.slot:
+			return f.handleSignal(string(e.Content))
+		}
+		return nil
+	})
+	if sentBefore && f.capture.format.Commit != nil && (e.Kind != wal.Truncate || f.capture.truncates) {
+		return f.rehearse()
 	}
 	return err
 }
 
-func (f *follower) handleChange(data []byte) error {
-	switch data[0] {
-	case 'I':
-		return f.handleRow(OpInsert, data)
-	case 'U':
-		return f.handleRow(OpUpdate, data)
-	case 'D':
-		return f.handleRow(OpDelete, data)
-	}
-	parsed, err := pglogrepl.Parse(data)
-	switch m := parsed.(type) {
-	case *pglogrepl.TruncateMessage:
-		return f.handleTruncate(m)
-	case *pglogrepl.LogicalDecodingMessage:
-		if m.Prefix == messagePrefix+f.capture.slot {
-			return f.handleSignal(string(m.Content))
+// rehearse shows the format a change that an earlier attempt has sent. A format that counts
+// a transaction's changes then goes on with the right numbers.
+func (f *follower) rehearse() error {
+	for _, oid := range f.event.Tables {
+		l, err := f.layoutOf(oid)
+		if err == nil && l.table != nil {
+			if _, err = f.decode(l); err == nil {
+				f.change.First, f.encoded = !f.encoded, true
+				err = f.sender.rehearse(&f.change)
+			}
 		}
-		return nil
+		if err != nil {
+			return err
+		}
 	}
-	return fmt.Errorf("%w: type %q: %v", wal.ErrMalformed, data[0], err) //nolint:errorlint // err may be nil
+	return nil
 }
 
-func (f *follower) handleRow(op Op, data []byte) error {
-	if err := f.row.Parse(data); err != nil {
-		return err
-	}
-	oid, c := f.row.Relation, &f.change
+// sendLogged sends the change in hand. table tells apart the tables of one TRUNCATE.
+func (f *follower) sendLogged(table uint32) error {
+	f.change.First, f.encoded = !f.encoded, true
+	return f.sender.sendLogged(&f.change, f.log.At(), table)
+}
+
+func (f *follower) handleRow(data []byte) error {
+	oid, c := f.event.Tables[0], &f.change
 	l, err := f.layoutOf(oid)
 	if err != nil || l.table == nil {
 		return err
 	}
-	incomplete, err := f.decodeRow(l, op)
+	incomplete, err := f.decode(l)
 	if err != nil {
 		return err
 	}
 	s := f.repairs.snapshot
-	c.InSnapshot = s != nil && s.reader.location.oid == oid
-	if incomplete && f.mustFetch(l, op) {
-		if err := f.complete(l, oid, op, data); err != nil {
+	if incomplete && f.mustFetch(l, c.Op) {
+		if err := f.complete(l, oid, data); err != nil {
 			return err
 		}
 	}
-	if (op != OpInsert || l.deferrable) && !f.keepsKeys(l, c) {
+	c.InSnapshot = s != nil && s.reader.location.oid == oid
+	if (c.Op != OpInsert || l.deferrable) && !f.keepsKeys(l, c) {
 		return nil
 	}
 	if c.InSnapshot {
@@ -75,13 +84,17 @@ func (f *follower) handleRow(op Op, data []byte) error {
 	return f.sendLogged(0)
 }
 
-// decodeRow fills the change in hand from f.row, and reports whether its new row lacks a value.
-func (f *follower) decodeRow(l *layout, op Op) (incomplete bool, _ error) {
-	row, c := &f.row, &f.change
-	if width := len(f.relations[row.Relation].message.Columns); row.HasOld && len(row.Old) != width || row.HasNew && len(row.New) != width {
+var operations = [...]Op{wal.Insert: OpInsert, wal.Update: OpUpdate, wal.Delete: OpDelete, wal.Truncate: OpTruncate}
+
+// decode fills the change in hand from the event in hand, and reports whether its new row lacks a value.
+func (f *follower) decode(l *layout) (incomplete bool, _ error) {
+	row, c := &f.event, &f.change
+	if c.Op, c.Table, c.Before, c.After, c.InSnapshot = operations[row.Kind], l.table, nil, nil, false; c.Op == OpTruncate {
+		return false, nil
+	}
+	if width := len(f.relations[row.Tables[0]].message.Columns); row.HasOld && len(row.Old) != width || row.HasNew && len(row.New) != width {
 		return false, wal.ErrMalformed
 	}
-	c.Op, c.Before, c.After = op, nil, nil
 	if row.HasOld {
 		f.before, _ = l.values(f.before, row.Old, row.OldIsKey || l.partialOld)
 		c.Before = f.before
@@ -98,7 +111,7 @@ func (f *follower) decodeRow(l *layout, op Op) (incomplete bool, _ error) {
 		}
 		incomplete = slices.ContainsFunc(c.After, Value.isMissing)
 	}
-	c.Table = l.table
+	c.Table = l.table // which a null may have replaced
 	return incomplete, nil
 }
 
@@ -159,9 +172,9 @@ func (f *follower) keepsKeys(l *layout, c *Change) (send bool) {
 }
 
 // handleTruncate sweeps each topic up to where it ends now. All that the table has from here on is in the log.
-func (f *follower) handleTruncate(m *pglogrepl.TruncateMessage) error {
-	layouts, topics := make([]*layout, len(m.RelationIDs)), []string(nil)
-	for i, oid := range m.RelationIDs {
+func (f *follower) handleTruncate(tables []uint32) error {
+	layouts, topics := make([]*layout, len(tables)), []string(nil)
+	for i, oid := range tables {
 		l, err := f.layoutOf(oid)
 		if err != nil {
 			return err
@@ -183,7 +196,7 @@ func (f *follower) handleTruncate(m *pglogrepl.TruncateMessage) error {
 			f.capture.logger.Warn("sent no event for a TRUNCATE, since a compacted topic refuses a record without a key", "table", l.name)
 		} else if f.capture.truncates {
 			c.Op, c.Table, c.Before, c.After, c.InSnapshot = OpTruncate, l.table, nil, nil, false
-			if err := f.sendLogged(m.RelationIDs[i]); err != nil {
+			if err := f.sendLogged(tables[i]); err != nil {
 				return err
 			}
 		}

@@ -73,7 +73,7 @@ func (f *follower) mustFetch(l *layout, op Op) bool {
 }
 
 // complete fills in the values that the change in hand lacks, as far as its row still has them.
-func (f *follower) complete(l *layout, oid uint32, op Op, data []byte) error {
+func (f *follower) complete(l *layout, oid uint32, data []byte) error {
 	c := &f.change
 	if f.key = l.table.appendKey(f.key[:0], c.After); l.fetched.fill(c, f.key) {
 		return nil
@@ -84,10 +84,10 @@ func (f *follower) complete(l *layout, oid uint32, op Op, data []byte) error {
 		err = f.fetchPatiently(l, oid, keys, asked)
 	}
 	if err == nil {
-		err = f.row.Parse(data)
+		err = f.event.Parse(data)
 	}
 	if err == nil {
-		_, err = f.decodeRow(l, op)
+		_, err = f.decode(l)
 	}
 	if err == nil {
 		l.fetched.fill(c, f.key)
@@ -124,11 +124,13 @@ func (f *follower) keysAhead(l *layout, oid uint32, inHand []byte) (keys [][][]b
 		return nil, nil, serverError("read the replication stream", err)
 	}
 	for i, data := 0, inHand; len(keys) < limit && size < maxAheadBytes; i++ {
-		if len(data) > 0 && data[0] == 'R' {
+		e := &f.event
+		parsed := e.Parse(data) == nil // which a keepalive is not
+		if parsed && e.Kind == wal.Describe {
 			break // the rows after it may have other columns
 		}
-		if len(data) > 0 && (data[0] == 'U' || data[0] == 'I') && f.row.Parse(data) == nil && f.row.Relation == oid {
-			if incomplete, _ := f.decodeRow(l, OpUpdate); incomplete {
+		if parsed && (e.Kind == wal.Update || e.Kind == wal.Insert) && e.Tables[0] == oid {
+			if incomplete, _ := f.decode(l); incomplete {
 				for column, v := range f.after {
 					asked[column] = asked[column] || v.isMissing()
 				}

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pglogrepl"
-
 	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
@@ -56,7 +54,7 @@ type follower struct {
 	counted       bool   // the transaction in hand has something for Kafka
 	encoded       bool   // the format has been given one of its changes
 	change        Change // with the fields of the transaction in hand
-	row           wal.Row
+	event         wal.Event
 	before, after Row
 	key           []byte
 }
@@ -172,7 +170,7 @@ func (f *follower) mark() error {
 	if !f.dirty {
 		return nil
 	}
-	f.pos.LSN, f.pos.Partial, f.pos.secrets = pglogrepl.LSN(f.log.LSN), f.log.Partial, f.attempt.surveyor.latest().secrets
+	f.pos.LSN, f.pos.Partial, f.pos.secrets = wal.LSN(f.log.LSN), f.log.Partial, f.attempt.surveyor.latest().secrets
 	f.pos.Horizon = max(f.pos.Horizon, f.attempt.surveyor.horizon())
 	f.dirty, f.marked, f.markedAt = false, f.log.LSN, time.Now()
 	return f.attempt.out.Mark(f.pos.String())
@@ -192,62 +190,50 @@ func (f *follower) handle(m wal.Message) error {
 		f.log.Keepalive(uint64(m.LSN))
 		return nil
 	}
-	switch m.Data[0] {
-	case 'B':
-		return f.begin(m.Data)
-	case 'C':
-		return f.commit(m.Data)
-	case 'R', 'O':
-		return f.describe(m.Data)
-	case 'Y':
-		return nil // the catalog says more about a type
-	case 'M':
-		if !f.log.InTransaction() {
-			return nil // ours are all transactional
-		}
-	}
-	f.change.LSN = uint64(m.LSN)
-	sentBefore := true
-	err := f.log.Change(f.change.LSN, func() error {
-		sentBefore = false
-		return f.handleChange(m.Data)
-	})
-	if sentBefore && f.capture.format.Commit != nil {
-		return f.rehearse(m.Data)
-	}
-	return err
-}
-
-func (f *follower) begin(data []byte) error {
-	b, err := wal.ParseBegin(data)
-	if err != nil {
+	e := &f.event
+	if err := e.Parse(m.Data); err != nil {
 		return err
 	}
-	f.change, f.encoded = Change{XID: b.XID, Time: b.Time, PreviousLSN: f.log.LSN}, false
-	f.log.Begin(uint64(b.Commit))
-	if s := f.repairs.snapshot; s != nil && !s.begin(b.XID) {
-		f.stopSnapshot()
+	switch e.Kind {
+	case wal.Begin:
+		f.begin()
+	case wal.Commit:
+		return f.commit(uint64(e.LSN))
+	case wal.Origin:
+		f.change.Origin, f.change.OriginLSN = string(e.Name), uint64(e.LSN)
+	case wal.Describe:
+		f.relations[e.Relation.OID] = &relation{message: e.Relation}
+	case wal.DescribeType:
+	default:
+		return f.handleChange(m)
 	}
 	return nil
+}
+
+func (f *follower) begin() {
+	f.change, f.encoded = Change{XID: f.event.XID, Time: f.event.Time, PreviousLSN: f.log.LSN}, false
+	f.log.Begin(uint64(f.event.LSN))
+	if s := f.repairs.snapshot; s != nil && !s.begin(f.event.XID) {
+		f.stopSnapshot()
+	}
 }
 
 // count notes that the transaction in hand moves the position and adds to the lag.
 func (f *follower) count() {
 	if f.dirty = true; !f.counted {
 		f.counted = true
-		f.attempt.progress.begin(pglogrepl.LSN(f.log.At().Commit), f.change.Time)
+		f.attempt.progress.begin(wal.LSN(f.log.At().Commit), f.change.Time)
 	}
 }
 
-func (f *follower) commit(data []byte) error {
-	end, err := wal.ParseCommit(data)
-	if err == nil {
-		err = f.sendCommit(uint64(end))
+func (f *follower) commit(end uint64) error {
+	if f.capture.format.Commit != nil && f.encoded {
+		f.count()
+		if err := f.sender.sendCommit(f.change, f.log.At().Commit, end); err != nil {
+			return err
+		}
 	}
-	if err != nil {
-		return err
-	}
-	f.dirty = f.log.Commit(uint64(end)) || f.dirty || f.counted
+	f.dirty = f.log.Commit(end) || f.dirty || f.counted
 	f.counted = false
 	return f.advance()
 }

@@ -6,9 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pglogrepl"
-
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
 const (
@@ -79,10 +78,10 @@ type progress struct {
 
 type commits struct {
 	first time.Time
-	last  pglogrepl.LSN
+	last  wal.LSN
 }
 
-func (p *progress) begin(commit pglogrepl.LSN, at time.Time) {
+func (p *progress) begin(commit wal.LSN, at time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := len(p.unconfirmed); n > 0 && at.Sub(p.unconfirmed[n-1].first) < time.Second {
@@ -92,7 +91,7 @@ func (p *progress) begin(commit pglogrepl.LSN, at time.Time) {
 	}
 }
 
-func (p *progress) confirm(lsn pglogrepl.LSN) {
+func (p *progress) confirm(lsn wal.LSN) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.unconfirmed = slices.DeleteFunc(p.unconfirmed, func(c commits) bool { return c.last < lsn })

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/stretchr/testify/assert"
@@ -19,6 +18,7 @@ import (
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -106,7 +106,7 @@ func TestTimelineEnd(t *testing.T) {
 	const history = "1\t0/3000158\tno recovery target specified\n\n# note\n11\t1/0\tat restore point\n"
 	lsn, found := timelineEnd(history, 11)
 	assert.True(t, found)
-	assert.Equal(t, pglogrepl.LSN(1<<32), lsn)
+	assert.Equal(t, wal.LSN(1<<32), lsn)
 	_, found = timelineEnd(history, 2)
 	assert.False(t, found)
 }

@@ -9,10 +9,9 @@ import (
 	"io"
 	"strings"
 
-	"github.com/jackc/pglogrepl"
-
 	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
 const positionVersion = 2
@@ -20,8 +19,8 @@ const positionVersion = 2
 // position is what a checkpoint holds. Its text is the LSN, a space, and the rest as JSON.
 type position struct {
 	// LSN and Partial are those of a merge.Progress.
-	LSN     pglogrepl.LSN `json:"-"`
-	Version int           `json:"v"`
+	LSN     wal.LSN `json:"-"`
+	Version int     `json:"v"`
 	// System and Timeline say which history LSN belongs to.
 	System      string      `json:"system"`
 	Timeline    int32       `json:"timeline"`
@@ -66,9 +65,9 @@ type cursor struct {
 }
 
 // end returns the furthest point of the log that the position depends on.
-func (p *position) end() pglogrepl.LSN {
+func (p *position) end() wal.LSN {
 	if p.Partial.Commit != 0 {
-		return pglogrepl.LSN(p.Partial.Commit + 1)
+		return wal.LSN(p.Partial.Commit + 1)
 	}
 	return p.LSN
 }
@@ -102,7 +101,7 @@ func parsePosition(text string) (p position, err error) {
 	bad := fatal("bad_position", errors.New("the checkpoint is not a position of the PostgreSQL source; restore it, or reset the stream to its start"))
 	lsn, rest, _ := strings.Cut(text, " ")
 	var head struct{ V int }
-	if p.LSN, err = pglogrepl.ParseLSN(lsn); err != nil || p.LSN == 0 || json.Unmarshal([]byte(rest), &head) != nil {
+	if p.LSN, err = wal.ParseLSN(lsn); err != nil || p.LSN == 0 || json.Unmarshal([]byte(rest), &head) != nil {
 		return p, bad
 	}
 	switch head.V {

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/merge"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
 const (
@@ -61,7 +61,7 @@ func (r *reader) run() (err error) {
 }
 
 func (r *reader) LogEnd() (uint64, error) {
-	var end pglogrepl.LSN
+	var end wal.LSN
 	err := r.conn.QueryRow(r.ctx, `SELECT pg_current_wal_insert_lsn()::text`).Scan(&end)
 	return uint64(end), serverError("find the end of the log", err)
 }

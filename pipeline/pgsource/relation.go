@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
@@ -15,7 +14,7 @@ import (
 
 // relation is a table as the log describes it.
 type relation struct {
-	message *pglogrepl.RelationMessage
+	message *wal.Relation
 	// layout is made when a change needs it, and again after a survey that may alter it.
 	layout *layout
 }
@@ -55,8 +54,8 @@ func (f *follower) layoutOf(oid uint32) (l *layout, err error) {
 // the log does not describe a table again when its schema is renamed.
 func (f *follower) refreshRelations(s *survey) {
 	for _, c := range s.inventory.tables {
-		if r := f.relations[c.OID]; r != nil && r.message.RelationName == c.Name && r.message.Namespace != c.Schema {
-			r.message.Namespace, r.layout = c.Schema, nil
+		if r := f.relations[c.OID]; r != nil && r.message.Name == c.Name && r.message.Schema != c.Schema {
+			r.message.Schema, r.layout = c.Schema, nil
 		}
 	}
 	for _, r := range f.relations {
@@ -66,13 +65,13 @@ func (f *follower) refreshRelations(s *survey) {
 	}
 }
 
-func (f *follower) newLayout(m *pglogrepl.RelationMessage) (_ *layout, err error) {
-	table := TableName{m.Namespace, m.RelationName}
+func (f *follower) newLayout(m *wal.Relation) (_ *layout, err error) {
+	table := TableName{m.Schema, m.Name}
 	l := &layout{name: table.display()}
 	// Changes from before the last look are a backlog that the stream has taken over, and say nothing new.
 	recent := f.log.At().Commit > f.pos.Looked
 	for name, facts := range f.pos.Tables.byName {
-		if recent && facts.OID == m.RelationID && name != l.name && facts.Gone == 0 {
+		if recent && facts.OID == m.OID && name != l.name && facts.Gone == 0 {
 			f.suspect(name, notice.Need{Read: true, Sweep: true, Why: "it has had another name"})
 		}
 	}
@@ -81,23 +80,23 @@ func (f *follower) newLayout(m *pglogrepl.RelationMessage) (_ *layout, err error
 	}
 	// The rules for a new table are the surveyor's, and a name or a column must not get past them.
 	s := f.attempt.surveyor.latest()
-	if !slices.ContainsFunc(s.inventory.tables, func(c candidate) bool { return c.OID == m.RelationID && c.TableName == table }) {
+	if !slices.ContainsFunc(s.inventory.tables, func(c candidate) bool { return c.OID == m.OID && c.TableName == table }) {
 		if s, err = f.attempt.surveyor.since(f.attempt.work, f.log.At().Commit); err != nil {
 			return nil, err
 		}
 	}
 	now, facts := s.tables[l.name], f.pos.Tables.byName[l.name]
-	if now == nil && !f.wasWanted(s, m.RelationID, table, facts) {
+	if now == nil && !f.wasWanted(s, m.OID, table, facts) {
 		return l, nil
 	}
-	if now != nil && now.OID != m.RelationID {
+	if now != nil && now.OID != m.OID {
 		now = &captured{muted: now.muted && now.OID != 0}
 	}
 	described, whole, err := f.describeLogged(m, s.secrets, facts)
 	if err != nil {
 		return nil, err
 	}
-	described.table.FullIdentity = m.ReplicaIdentity == 'f'
+	described.table.FullIdentity = m.Identity == 'f'
 	if l.route, err = f.capture.format.route(described.table); err != nil && l.route.Events {
 		return nil, err
 	}
@@ -115,7 +114,7 @@ func (f *follower) newLayout(m *pglogrepl.RelationMessage) (_ *layout, err error
 	}
 	l.fill(m, described, now)
 	if facts != nil && facts.Gone == 0 && recent && !l.route.Events {
-		need := facts.Logged(m.RelationID, l.table.loggedColumns(), l.table.keyNames())
+		need := facts.Logged(m.OID, l.table.loggedColumns(), l.table.keyNames())
 		if f.suspect(l.name, need); len(l.table.Columns) > facts.Width {
 			f.book.Note(l.name).Sight(f.log.At().Commit, l.table.loggedColumns())
 			f.bookChanged = true
@@ -143,11 +142,11 @@ func (f *follower) isMuted(name string, now *captured) bool {
 		slices.ContainsFunc(n.Obstacles, func(o notice.Fault) bool { return o.Code == notice.NoKey || o.Code == "shared_topic" })
 }
 
-func (l *layout) fill(m *pglogrepl.RelationMessage, d description, now *captured) {
+func (l *layout) fill(m *wal.Relation, d description, now *captured) {
 	l.table = d.table
 	for _, a := range d.columns {
-		i := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name })
-		l.kept, l.identity = append(l.kept, i), append(l.identity, i >= 0 && m.Columns[i].Flags&1 != 0 && !l.table.FullIdentity)
+		i := m.Index(a.Name)
+		l.kept, l.identity = append(l.kept, i), append(l.identity, i >= 0 && m.Columns[i].IsKey)
 	}
 	l.partialOld = now != nil && now.mixesIdentities()
 	l.deferrable = d.deferrable && l.table.FullIdentity
@@ -155,26 +154,26 @@ func (l *layout) fill(m *pglogrepl.RelationMessage, d description, now *captured
 
 // describeLogged takes names and types from the message, because the catalog may be newer.
 // It reports whether the changes have all their columns.
-func (f *follower) describeLogged(m *pglogrepl.RelationMessage, known secrets, facts *notice.Facts) (_ description, whole bool, _ error) {
-	name := TableName{m.Namespace, m.RelationName}
+func (f *follower) describeLogged(m *wal.Relation, known secrets, facts *notice.Facts) (_ description, whole bool, _ error) {
+	name := TableName{m.Schema, m.Name}
 	var c catalog
 	var loggedTypes []uint32
 	for _, column := range m.Columns {
-		loggedTypes = append(loggedTypes, column.DataType)
+		loggedTypes = append(loggedTypes, column.Type)
 	}
 	if err := f.attempt.db.use(f.attempt.work, "describe table "+name.display(), func(ctx context.Context, conn *pgx.Conn) (err error) {
-		c, err = f.describer.catalog.read(ctx, conn, []uint32{m.RelationID}, loggedTypes)
+		c, err = f.describer.catalog.read(ctx, conn, []uint32{m.OID}, loggedTypes)
 		return err
 	}); err != nil {
 		return description{}, false, err
 	}
-	s := c.shapes[m.RelationID]
+	s := c.shapes[m.OID]
 	var remembered []string
-	if facts != nil && facts.OID == m.RelationID {
+	if facts != nil && facts.OID == m.OID {
 		remembered = facts.Key
 	}
 	logged, key := loggedAttributes(m, s.attributes, remembered)
-	isExcluded, doubtful := known.test(f.capture.settings, m.RelationID, name, s), f.doubtfulColumns(m, s, c.types, logged, known, facts)
+	isExcluded, doubtful := known.test(f.capture.settings, m.OID, name, s), f.doubtfulColumns(m, s, c.types, logged, known, facts)
 	whole = true
 	leftOut := func(a attribute) bool {
 		if isExcluded(a) || f.capture.masks(name, a.Name) || !slices.Contains(doubtful, a.Name) {
@@ -193,12 +192,12 @@ func (f *follower) describeLogged(m *pglogrepl.RelationMessage, known secrets, f
 }
 
 // doubtfulColumns returns the names in m that may be those of excluded columns.
-func (f *follower) doubtfulColumns(m *pglogrepl.RelationMessage, s *shape, ts types, logged []attribute, known secrets, facts *notice.Facts) (names []string) {
+func (f *follower) doubtfulColumns(m *wal.Relation, s *shape, ts types, logged []attribute, known secrets, facts *notice.Facts) (names []string) {
 	if !f.capture.excludes() {
 		return nil
 	}
-	if !known.Seen.has(m.RelationID) && len(known.numbers(m.RelationID)) == 0 { // it has gone
-		unseen := facts == nil || facts.OID != m.RelationID // and it came after the look before
+	if !known.Seen.has(m.OID) && len(known.numbers(m.OID)) == 0 { // it has gone
+		unseen := facts == nil || facts.OID != m.OID // and it came after the look before
 		for _, a := range logged {
 			named := slices.ContainsFunc(f.capture.excluded, func(name sqlname.Name) bool { return name.EndsWith(a.Name) })
 			if named || known.hasHad(a.Name) || unseen && ts.holdsAnything(a.TypeOID) {
@@ -208,14 +207,14 @@ func (f *follower) doubtfulColumns(m *pglogrepl.RelationMessage, s *shape, ts ty
 		return names
 	}
 	// A column that a look has found dropped, before this change was logged, cannot be in it.
-	numbers := slices.DeleteFunc(known.numbers(m.RelationID), func(number int16) bool {
-		return facts != nil && facts.OID == m.RelationID && f.log.At().Commit > f.pos.Looked && slices.Contains(facts.Dropped, number)
+	numbers := slices.DeleteFunc(known.numbers(m.OID), func(number int16) bool {
+		return facts != nil && facts.OID == m.OID && f.log.At().Commit > f.pos.Looked && slices.Contains(facts.Dropped, number)
 	})
 	if len(s.attributes) == 0 { // a table that is gone has only its names to go by
 		numbers = slices.DeleteFunc(numbers, func(number int16) bool {
 			return slices.ContainsFunc(f.capture.excluded, func(name sqlname.Name) bool {
 				named := slices.IndexFunc(logged, func(a attribute) bool { return name.EndsWith(a.Name) })
-				return known.Excluded[name.String()][number].has(m.RelationID) && named >= 0 && named < int(number)
+				return known.Excluded[name.String()][number].has(m.OID) && named >= 0 && named < int(number)
 			})
 		})
 	}
@@ -227,26 +226,24 @@ func (f *follower) doubtfulColumns(m *pglogrepl.RelationMessage, s *shape, ts ty
 
 // loggedAttributes returns the columns and the key of m, with what the catalog knows of them. The key that
 // the last look before m found goes before the catalog's, which may be newer.
-func loggedAttributes(m *pglogrepl.RelationMessage, current []attribute, remembered []string) (logged, key []attribute) {
-	inMessage := func(a attribute) bool {
-		return slices.ContainsFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name })
-	}
+func loggedAttributes(m *wal.Relation, current []attribute, remembered []string) (logged, key []attribute) {
+	inMessage := func(a attribute) bool { return m.Index(a.Name) >= 0 }
 	stored := slices.DeleteFunc(slices.Clone(current), func(a attribute) bool { return !a.Logged && !inMessage(a) })
 	var flagged []attribute
 	for i, c := range m.Columns {
 		var a attribute
 		if at := slices.IndexFunc(stored, func(a attribute) bool { return a.Name == c.Name }); at >= 0 {
 			a = stored[at]
-		} else if i < len(stored) && !inMessage(stored[i]) && stored[i].TypeOID == c.DataType {
+		} else if i < len(stored) && !inMessage(stored[i]) && stored[i].TypeOID == c.Type {
 			a = stored[i] // it has been renamed since
 		}
-		a.Name, a.TypeOID, a.Modifier = c.Name, c.DataType, c.TypeModifier
-		if logged = append(logged, a); c.Flags&1 != 0 && m.ReplicaIdentity != 'f' {
+		a.Name, a.TypeOID, a.Modifier = c.Name, c.Type, c.Modifier
+		if logged = append(logged, a); c.IsKey {
 			flagged = append(flagged, a)
 		}
 	}
 	fits := func(key []attribute) bool {
-		return len(key) > 0 && (len(flagged) == 0 || indexesOf(flagged, key) != nil && (m.ReplicaIdentity == 'i' || len(key) == len(flagged)))
+		return len(key) > 0 && (len(flagged) == 0 || indexesOf(flagged, key) != nil && (m.Identity == 'i' || len(key) == len(flagged)))
 	}
 	key = slices.DeleteFunc(slices.Clone(logged), func(a attribute) bool { return !slices.Contains(remembered, a.Name) })
 	slices.SortFunc(key, func(a, b attribute) int { return slices.Index(remembered, a.Name) - slices.Index(remembered, b.Name) })

@@ -60,6 +60,17 @@ func (s *sender) sendLogged(c *Change, at merge.Place, table uint32) error {
 	return s.call(c, s.format.Encode)
 }
 
+// sendCommit tells the format that the transaction of last is whole.
+func (s *sender) sendCommit(last Change, commit, end uint64) error {
+	s.id = appendID(s.id[:0], commit)
+	return s.call(&Change{LSN: end, PreviousLSN: last.PreviousLSN, XID: last.XID, Time: last.Time, Table: last.Table}, s.format.Commit)
+}
+
+// rehearse has a change encoded, and drops its records.
+func (s *sender) rehearse(c *Change) error {
+	return s.format.locked(func() error { return s.format.Encode(s.ctx, c, func(producer.Record) error { return nil }) })
+}
+
 // sendRead sends a snapshot's row. Reading it again may give other values, which must
 // then not pass for a repeat, so its id depends on them. identity is the row's key or,
 // without one, its place in the table. prefix comes from readPrefix.

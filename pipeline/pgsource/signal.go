@@ -6,11 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/jackc/pglogrepl"
-
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
 // Signals travel through the log as logical messages, under messagePrefix and the slot's name.
@@ -31,7 +30,7 @@ const (
 )
 
 // signal returns where its message ends.
-func signal(ctx context.Context, db *sharedConn, slot, verb, argument string) (lsn pglogrepl.LSN, _ error) {
+func signal(ctx context.Context, db *sharedConn, slot, verb, argument string) (lsn wal.LSN, _ error) {
 	err := db.scan(ctx, "write a signal to the log", `SELECT pg_logical_emit_message(true, $1::text, $2::text)::text`,
 		[]any{messagePrefix + slot, verb + " " + argument}, &lsn)
 	return lsn, err

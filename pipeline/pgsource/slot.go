@@ -1,6 +1,7 @@
 package pgsource
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -11,11 +12,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
 // serverFacts are the settings that capture depends on.
@@ -89,7 +90,7 @@ type slotState struct {
 	exists           bool
 	database, plugin string
 	activePID        uint32
-	confirmed        pglogrepl.LSN
+	confirmed        wal.LSN
 	invalid          string // why it is, or ""
 	failover         bool
 }
@@ -109,10 +110,10 @@ func loadSlot(ctx context.Context, db *sharedConn, name string) (s slotState, _ 
 // Records start at multiples of 8, and so do the positions that PostgreSQL gives a slot. The source confirms
 // the byte before a position, which lets the server forget the same changes. That signs the slot:
 // if it is ahead of the checkpoint and signed, then the store has lost a write, and no change is missing.
-func signed(lsn pglogrepl.LSN) pglogrepl.LSN { return lsn - 1 }
-func isSigned(lsn pglogrepl.LSN) bool        { return lsn%8 == 7 }
+func signed(lsn wal.LSN) wal.LSN { return lsn - 1 }
+func isSigned(lsn wal.LSN) bool  { return lsn%8 == 7 }
 
-func unsigned(lsn pglogrepl.LSN) pglogrepl.LSN {
+func unsigned(lsn wal.LSN) wal.LSN {
 	if isSigned(lsn) {
 		return lsn + 1
 	}
@@ -187,46 +188,71 @@ func createSlot(ctx context.Context, conn *pgconn.PgConn, name string, s slotSta
 	return serverError("create the slot", err)
 }
 
+// history says which log a server has, and where that ends.
+type history struct {
+	id       string
+	timeline int32
+	end      wal.LSN
+}
+
+// ask runs a command of the replication protocol, which gives one row of two columns or more.
+func ask(ctx context.Context, conn *pgconn.PgConn, command string) (row [][]byte, _ error) {
+	results, err := conn.Exec(ctx, command).ReadAll()
+	if err == nil && (len(results) == 0 || len(results[0].Rows) == 0 || len(results[0].Rows[0]) < 2) {
+		err = wal.ErrMalformed
+	}
+	if err != nil {
+		return nil, err
+	}
+	return results[0].Rows[0], nil
+}
+
 // checkHistory refuses a server whose log does not lead through from.
-func checkHistory(ctx context.Context, conn *pgconn.PgConn, from position) (pglogrepl.IdentifySystemResult, error) {
+func checkHistory(ctx context.Context, conn *pgconn.PgConn, from position) (system history, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	system, err := pglogrepl.IdentifySystem(ctx, conn)
+	row, err := ask(ctx, conn, "IDENTIFY_SYSTEM")
+	if err == nil {
+		var end string
+		_, err = fmt.Sscan(string(bytes.Join(row, []byte(" "))), &system.id, &system.timeline, &end)
+		err = cmp.Or(err, system.end.Scan(end))
+	}
 	switch {
 	case sqlState(err) == stateSyntax:
 		return system, poolerError(err) // it has dropped the request for replication
 	case err != nil || from.LSN == 0:
 		return system, serverError("identify the server", err)
-	case system.SystemID != from.System:
+	case system.id != from.System:
 		return system, gapErrorf("this server is system %s, and the checkpoint belongs to system %s; correct the address, "+
-			"unless the database was restored from a dump or upgraded", system.SystemID, from.System)
-	case system.Timeline == from.Timeline && system.XLogPos < from.end():
-		return system, gapErrorf("the server's log ends at %s, before the checkpoint at %s; it was restored from a backup", system.XLogPos, from.end())
-	case system.Timeline == from.Timeline:
+			"unless the database was restored from a dump or upgraded", system.id, from.System)
+	case system.timeline == from.Timeline && system.end < from.end():
+		return system, gapErrorf("the server's log ends at %s, before the checkpoint at %s; it was restored from a backup", system.end, from.end())
+	case system.timeline == from.Timeline:
 		return system, nil
 	}
-	var history pglogrepl.TimelineHistoryResult
-	if system.Timeline > from.Timeline {
-		if history, err = pglogrepl.TimelineHistory(ctx, conn, system.Timeline); err != nil {
+	var forks string
+	if system.timeline > from.Timeline {
+		if row, err = ask(ctx, conn, fmt.Sprint("TIMELINE_HISTORY ", system.timeline)); err != nil {
 			return system, serverError("read the timeline's history", err)
 		}
+		forks = string(row[1])
 	}
-	switch fork, found := timelineEnd(string(history.Content), from.Timeline); {
+	switch fork, found := timelineEnd(forks, from.Timeline); {
 	case !found:
 		return system, gapErrorf("the server is on timeline %d, which does not descend from the checkpoint's timeline %d; "+
-			"correct the address if this is a former primary", system.Timeline, from.Timeline)
+			"correct the address if this is a former primary", system.timeline, from.Timeline)
 	case fork < from.end():
 		return system, gapErrorf("timeline %d forked at %s, before the checkpoint at %s, so Kafka may hold changes that the database has lost",
-			system.Timeline, fork, from.end())
+			system.timeline, fork, from.end())
 	}
 	return system, nil
 }
 
 // timelineEnd finds where a timeline was left in a history file, whose lines are "TIMELINE LSN REASON".
-func timelineEnd(history string, timeline int32) (_ pglogrepl.LSN, found bool) {
+func timelineEnd(history string, timeline int32) (_ wal.LSN, found bool) {
 	for line := range strings.Lines(history) {
 		if fields := strings.Fields(line); len(fields) >= 2 && fields[0] == strconv.Itoa(int(timeline)) {
-			lsn, err := pglogrepl.ParseLSN(fields[1])
+			lsn, err := wal.ParseLSN(fields[1])
 			return lsn, err == nil
 		}
 	}

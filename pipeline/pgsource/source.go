@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -97,7 +96,7 @@ type attempt struct {
 	db       *sharedConn
 	facts    serverFacts
 	stream   *wal.Stream
-	slotAt   pglogrepl.LSN // as the attempt began
+	slotAt   wal.LSN // as the attempt began
 	surveyor *surveyor
 	progress progress
 
@@ -190,7 +189,7 @@ func (a *attempt) open(ctx context.Context, pos *position) (err error) {
 	if err := a.surveyor.start(ctx, pos.LSN == 0); err != nil {
 		return err
 	}
-	pos.Version, pos.System, pos.Timeline, pos.Publication = positionVersion, system.SystemID, system.Timeline, p.state.oid
+	pos.Version, pos.System, pos.Timeline, pos.Publication = positionVersion, system.id, system.timeline, p.state.oid
 	return a.start(ctx, conn, p.names(), pos, slot)
 }
 
@@ -232,7 +231,7 @@ func (a *attempt) start(ctx context.Context, conn *pgconn.PgConn, publications [
 }
 
 // confirm never moves the slot back, which a standby's copy of it would refuse.
-func (a *attempt) confirm(lsn pglogrepl.LSN) error {
+func (a *attempt) confirm(lsn wal.LSN) error {
 	return a.stream.Confirm(max(signed(lsn), a.slotAt))
 }
 
@@ -240,7 +239,7 @@ func (a *attempt) confirm(lsn pglogrepl.LSN) error {
 // attempt does so.
 func (s *source) confirm(_ context.Context, text string) error {
 	head, _, _ := strings.Cut(text, " ")
-	lsn, err := pglogrepl.ParseLSN(head)
+	lsn, err := wal.ParseLSN(head)
 	if a := s.current.Load(); a != nil && err == nil && lsn != 0 {
 		a.progress.confirm(lsn)
 		_ = a.confirm(lsn) // keepAlive reports a broken connection

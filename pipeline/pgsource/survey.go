@@ -9,11 +9,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
 // survey is what one look at the catalog and the topics has found. It is not modified once it is shared.
@@ -71,7 +71,7 @@ func (d *describer) readSurvey(ctx context.Context, p *publisher, last *survey) 
 	s := &survey{tables: map[string]*captured{}}
 	var c catalog
 	err := p.db.use(ctx, "list the tables", func(ctx context.Context, conn *pgx.Conn) error {
-		var began pglogrepl.LSN
+		var began wal.LSN
 		if err := conn.QueryRow(ctx, `SELECT pg_current_wal_insert_lsn()::text`).Scan(&began); err != nil {
 			return err
 		}

@@ -3,7 +3,7 @@ package pgsource
 import (
 	"slices"
 
-	"github.com/jackc/pglogrepl"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
 // suspects returns the indexes of the columns of m that may be excluded ones under another name.
@@ -15,7 +15,7 @@ import (
 //
 // Names count for nothing without trustNames: once an excluded column has been dropped, another may
 // have the name under which it was logged.
-func suspects(m *pglogrepl.RelationMessage, current []attribute, excluded []int16, trustNames bool) (indexes []int) {
+func suspects(m *wal.Relation, current []attribute, excluded []int16, trustNames bool) (indexes []int) {
 	if len(excluded) == 0 {
 		return nil
 	}
@@ -28,7 +28,7 @@ func suspects(m *pglogrepl.RelationMessage, current []attribute, excluded []int1
 	var named []placement
 	var published []int16 // the log has each of these if it has a later column, unless it was published only since
 	for _, a := range current {
-		if i := slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == a.Name }); i >= 0 {
+		if i := m.Index(a.Name); i >= 0 {
 			named = append(named, placement{i, a.Number})
 		}
 		if !a.Generated && a.Logged {
@@ -54,11 +54,10 @@ func suspects(m *pglogrepl.RelationMessage, current []attribute, excluded []int1
 			unnamed := !slices.ContainsFunc(named, func(p placement) bool { return p.number == number })
 			return !conflict(start, placement{i, number}) || nameIsGone && unnamed && i < int(number)
 		}
-		isKey := c.Flags&1 != 0 && m.ReplicaIdentity != 'f'
 		identified := trustNames && slices.ContainsFunc(named, func(p placement) bool {
 			return p.index == i && !conflict(start, p) && !slices.ContainsFunc(named, func(q placement) bool { return conflict(p, q) })
 		})
-		if !isKey && !identified && slices.ContainsFunc(excluded, couldBe) {
+		if !c.IsKey && !identified && slices.ContainsFunc(excluded, couldBe) {
 			indexes = append(indexes, i)
 		}
 	}

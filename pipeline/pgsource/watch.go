@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/jackc/pglogrepl"
 
 	"github.com/pawl/pawl/pipeline"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/wal"
 )
 
 // measurement is the slot and the server's log at one moment.
 type measurement struct {
-	end, confirmed, restart pglogrepl.LSN
+	end, confirmed, restart wal.LSN
 	now                     time.Time // by the server's clock
 	standbys                standbyNames
 }

@@ -1,8 +1,10 @@
 package wal
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -11,31 +13,54 @@ var ErrMalformed = errors.New("the server sent a malformed replication message")
 
 var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// Begin opens a transaction.
-type Begin struct {
-	Commit LSN // where its commit record starts
-	Time   time.Time
-	XID    uint32
+// The kinds of an Event.
+const (
+	Begin, Commit, Origin            = 'B', 'C', 'O'
+	Describe, DescribeType           = 'R', 'Y'
+	Insert, Update, Delete, Truncate = 'I', 'U', 'D', 'T'
+	Emit                             = 'M' // by pg_logical_emit_message
+)
+
+// Event is a parsed message of pgoutput. Only the fields of its kind are valid, and its bytes point
+// into the message. Parsing into the same Event again reuses its memory.
+type Event struct {
+	Kind byte
+	// LSN is where a Begin's commit record starts, where a Commit's ends, or the commit's position at an Origin.
+	LSN  LSN
+	Time time.Time
+	XID  uint32
+	// Name is an Origin's, or the prefix of an Emit's Content.
+	Name, Content []byte
+	Relation      *Relation
+
+	// Tables has the table of a row, or those of a Truncate.
+	Tables         []uint32
+	HasOld, HasNew bool
+	// OldIsKey says that Old has only the columns of the replica identity, and nulls for the rest.
+	OldIsKey bool
+	Old, New []Field
 }
 
-// ParseBegin parses a message of the type 'B'.
-func ParseBegin(data []byte) (Begin, error) {
-	if len(data) != 21 {
-		return Begin{}, ErrMalformed
-	}
-	return Begin{
-		Commit: LSN(binary.BigEndian.Uint64(data[1:])),
-		Time:   time.UnixMicro(epoch.UnixMicro() + int64(binary.BigEndian.Uint64(data[9:]))),
-		XID:    binary.BigEndian.Uint32(data[17:]),
-	}, nil
+// Relation is a table as it was for the changes that follow.
+type Relation struct {
+	OID          uint32
+	Schema, Name string
+	Identity     byte // as in pg_class.relreplident
+	Columns      []Column
 }
 
-// ParseCommit returns the end of the commit record from a message of the type 'C'.
-func ParseCommit(data []byte) (end LSN, err error) {
-	if len(data) != 26 {
-		return 0, ErrMalformed
-	}
-	return LSN(binary.BigEndian.Uint64(data[10:])), nil
+// Column is one of a Relation's.
+type Column struct {
+	// IsKey says that it is in the replica identity's index.
+	IsKey    bool
+	Name     string
+	Type     uint32
+	Modifier int32
+}
+
+// Index returns where a column is, or -1.
+func (r *Relation) Index(name string) int {
+	return slices.IndexFunc(r.Columns, func(c Column) bool { return c.Name == name })
 }
 
 // The kinds of a Field.
@@ -45,63 +70,101 @@ const (
 	Text      = 't'
 )
 
-// Field is one column of a tuple. Text points into the message.
+// Field is one column of a row.
 type Field struct {
 	Kind byte
 	Text []byte
 }
 
-// Row is an insert, update or delete. Parsing into the same Row again reuses its memory.
-type Row struct {
-	Relation       uint32
-	HasOld, HasNew bool
-	// OldIsKey says that Old has only the columns of the replica identity, and nulls for the rest.
-	OldIsKey bool
-	Old, New []Field
-}
-
-// Parse parses a message of the type 'I', 'U' or 'D'.
-func (r *Row) Parse(data []byte) (err error) {
-	if len(data) < 6 {
+// Parse parses a message.
+func (e *Event) Parse(data []byte) error {
+	in := input{rest: data}
+	switch e.Kind, e.Tables = in.byte(), e.Tables[:0]; e.Kind {
+	case Begin:
+		e.LSN, e.Time, e.XID = LSN(in.uint64()), time.UnixMicro(epoch.UnixMicro()+int64(in.uint64())), in.uint32()
+	case Commit:
+		_, e.LSN, _ = in.take(9), LSN(in.uint64()), in.take(8) // between its flags and start, and its time
+	case Origin:
+		e.LSN, e.Name = LSN(in.uint64()), in.name()
+	case Describe:
+		e.Relation = in.relation()
+	case DescribeType:
+		return nil // the catalog says more
+	case Insert, Update, Delete:
+		e.Tables, e.OldIsKey = append(e.Tables, in.uint32()), in.skip('K')
+		if e.HasOld = e.OldIsKey || in.skip('O'); e.HasOld {
+			e.Old = in.tuple(e.Old[:0])
+		}
+		if e.HasNew = e.Kind != Delete && in.skip('N'); e.HasNew {
+			e.New = in.tuple(e.New[:0])
+		}
+		in.bad = in.bad || e.Kind == Delete && !e.HasOld || e.Kind != Delete && !e.HasNew
+	case Truncate:
+		for count, _ := in.uint32(), in.byte(); count > 0 && !in.bad; count-- {
+			e.Tables = append(e.Tables, in.uint32())
+		}
+	case Emit:
+		_, e.Name, e.Content = in.take(9), in.name(), in.take(in.uint32()) // after its flags and LSN
+	default:
 		return ErrMalformed
 	}
-	r.Relation, data = binary.BigEndian.Uint32(data[1:]), data[5:]
-	r.OldIsKey = data[0] == 'K'
-	if r.HasOld = r.OldIsKey || data[0] == 'O'; r.HasOld {
-		if r.Old, data, err = parseTuple(r.Old[:0], data[1:]); err != nil {
-			return err
-		}
-	}
-	if r.HasNew = len(data) > 0 && data[0] == 'N'; r.HasNew {
-		if r.New, data, err = parseTuple(r.New[:0], data[1:]); err != nil {
-			return err
-		}
-	}
-	if len(data) > 0 {
+	if in.bad || len(in.rest) > 0 {
 		return ErrMalformed
 	}
 	return nil
 }
 
-func parseTuple(fields []Field, data []byte) (_ []Field, rest []byte, err error) {
-	if len(data) < 2 {
-		return nil, nil, ErrMalformed
+// input is the rest of a message. Past its end it gives zeros, and is bad.
+type input struct {
+	rest []byte
+	bad  bool
+}
+
+var zeros [8]byte
+
+func (in *input) take(n uint32) (taken []byte) {
+	if uint64(n) > uint64(len(in.rest)) {
+		in.rest, in.bad = nil, true
+		return zeros[:]
 	}
-	count := binary.BigEndian.Uint16(data)
-	data = data[2:]
-	for range count {
-		switch {
-		case len(data) >= 5 && data[0] == Text:
-			end := 5 + uint64(binary.BigEndian.Uint32(data[1:]))
-			if end > uint64(len(data)) {
-				return nil, nil, ErrMalformed
-			}
-			fields, data = append(fields, Field{Text, data[5:end:end]}), data[end:]
-		case len(data) > 0 && (data[0] == Null || data[0] == Unchanged):
-			fields, data = append(fields, Field{Kind: data[0]}), data[1:]
-		default:
-			return nil, nil, ErrMalformed
+	taken, in.rest = in.rest[:n:n], in.rest[n:]
+	return taken
+}
+
+func (in *input) byte() byte     { return in.take(1)[0] }
+func (in *input) uint16() uint16 { return binary.BigEndian.Uint16(in.take(2)) }
+func (in *input) uint32() uint32 { return binary.BigEndian.Uint32(in.take(4)) }
+func (in *input) uint64() uint64 { return binary.BigEndian.Uint64(in.take(8)) }
+
+func (in *input) skip(b byte) (found bool) {
+	in.rest, found = bytes.CutPrefix(in.rest, []byte{b})
+	return found
+}
+
+func (in *input) name() []byte {
+	name, rest, found := bytes.Cut(in.rest, []byte{0})
+	in.rest, in.bad = rest, in.bad || !found
+	return name
+}
+
+func (in *input) relation() *Relation {
+	r := &Relation{OID: in.uint32(), Schema: string(in.name()), Name: string(in.name()), Identity: in.byte()}
+	for count := in.uint16(); count > 0 && !in.bad; count-- {
+		isKey := in.byte()&1 != 0 && r.Identity != 'f' // which flags every column
+		r.Columns = append(r.Columns, Column{IsKey: isKey, Name: string(in.name()), Type: in.uint32(), Modifier: int32(in.uint32())})
+	}
+	return r
+}
+
+func (in *input) tuple(fields []Field) []Field {
+	for count := in.uint16(); count > 0 && !in.bad; count-- {
+		field := Field{Kind: in.byte()}
+		if field.Kind == Text {
+			field.Text = in.take(in.uint32())
+		} else if field.Kind != Null && field.Kind != Unchanged {
+			in.bad = true
 		}
+		fields = append(fields, field)
 	}
-	return fields, data, nil
+	return fields
 }
