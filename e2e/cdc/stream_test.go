@@ -66,8 +66,10 @@ func TestAProgramSeesTheTablesBeforeAnythingIsCreated(t *testing.T) {
 		}
 		return ctx.Err()
 	}))
-	names, err := pgsource.Tables(t.Context(), s.config(), s.options...)
+	found, err := pgsource.Inspect(t.Context(), s.config(), s.format, s.options...)
 	require.NoError(t, err)
+	names := found.Tables
+	require.Equal(t, pgsource.Inspection{Tables: names}, found)
 	require.Equal(t, pgsource.TableName{Schema: "public", Name: "wanted"}, names[0].TableName)
 
 	s.start()

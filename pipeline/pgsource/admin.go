@@ -83,19 +83,17 @@ func quiet(opts []Option) []Option {
 	return append(slices.Clip(opts), WithLogger(slog.New(slog.DiscardHandler)))
 }
 
-// Tables returns the tables that a new source with these options would capture now. It changes nothing.
-func Tables(ctx context.Context, config *pgx.ConnConfig, opts ...Option) ([]*Table, error) {
-	return look(ctx, config, Format{}, opts, func(*publisher, slotState, *survey) error { return nil })
+// Inspection is what a source would find as it starts.
+type Inspection struct {
+	Tables                  []*Table // that it would capture
+	HasSlot, HasPublication bool
+	// Refusal is what the slot, the tables or the format would stop a first start for, or nil.
+	Refusal error
 }
 
-// Check is [Tables], and also returns what the server, the tables or the format would stop a first start for.
-func Check(ctx context.Context, config *pgx.ConnConfig, format Format, opts ...Option) ([]*Table, error) {
-	return look(ctx, config, format, opts, func(p *publisher, slot slotState, s *survey) error {
-		return cmp.Or(slot.check(p.slot, position{}, p.facts), p.check(position{}, slot), (&surveyor{publisher: p}).refuse(s, &survey{}, true))
-	})
-}
-
-func look(ctx context.Context, config *pgx.ConnConfig, format Format, opts []Option, judge func(*publisher, slotState, *survey) error) (tables []*Table, _ error) {
+// Inspect looks at the database as a source with this format and these options would. It changes
+// nothing. With the zero Format, no table is judged by its records.
+func Inspect(ctx context.Context, config *pgx.ConnConfig, format Format, opts ...Option) (found Inspection, _ error) {
 	err := administer(ctx, config, quiet(opts), func(c *capture, p *publisher, slot slotState) (err error) {
 		c.format.Format = format
 		if p.facts, err = loadServerFacts(ctx, p.db); err != nil {
@@ -107,17 +105,19 @@ func look(ctx context.Context, config *pgx.ConnConfig, format Format, opts []Opt
 			known.Excluded[name.String()] = columnSet{}
 		}
 		s, err := (&describer{capture: c, facts: p.facts}).readSurvey(ctx, p, &survey{secrets: known})
-		for i := 0; err == nil && i < len(s.plan.tables); i++ {
-			if t := s.tables[s.plan.tables[i].display()].table; t != nil {
-				tables = append(tables, t)
-			}
-		}
 		if err != nil {
 			return err
 		}
-		return judge(p, slot, s)
+		for _, w := range s.plan.tables {
+			if t := s.tables[w.String()].table; t != nil {
+				found.Tables = append(found.Tables, t)
+			}
+		}
+		found.HasSlot, found.HasPublication = slot.exists, p.state.oid != 0
+		found.Refusal = cmp.Or(slot.check(p.slot, position{}, p.facts), p.check(position{}, slot), s.refusal(nil, p.facts.database, true))
+		return nil
 	})
-	return tables, err
+	return found, err
 }
 
 // RequestSnapshot asks a stream to send the rows of some tables again, named as for [WithTables], or of all. For a table that is
@@ -166,7 +166,7 @@ func request(ctx context.Context, config *pgx.ConnConfig, verb string, tables []
 			switch c, found := inv.find(name); {
 			case err != nil:
 			case verb == signalAccept && found:
-				arguments = append(arguments, c.display())
+				arguments = append(arguments, c.String())
 			case verb == signalAccept: // a name that has lost its table can be out of sync too
 				arguments = append(arguments, name.String())
 			case members[c.OID].ID == 0:

@@ -183,7 +183,7 @@ func (f *follower) handleTruncate(tables []uint32) error {
 			topics = append(topics, l.route.Topic)
 		}
 	}
-	ends, err := f.ends(topics...)
+	ends, err := f.flushTopics(topics...)
 	if err != nil {
 		return err
 	}

@@ -159,7 +159,7 @@ func (known secrets) filter(s *settings, inv inventory, c catalog) (set columnSe
 	set.addAll(known.Excluded[byFilter])
 	matching, released := columnSet{}, columnSet{}
 	eachColumn(inv, c, func(t candidate, a attribute) {
-		sum := func() uint32 { return crc32.ChecksumIEEE(fmt.Append(nil, t.OID, a.Number, t.display(), " ", a.Name)) }
+		sum := func() uint32 { return crc32.ChecksumIEEE(fmt.Append(nil, t.OID, a.Number, t.String(), " ", a.Name)) }
 		switch {
 		case (!t.Partition || s.partitionsAsTables) && (s.filters(t.TableName, a.Name) || s.masks(t.TableName, a.Name)):
 			matching.add(a)

@@ -67,7 +67,7 @@ func (p *publisher) plan(inv inventory, members map[uint32]member, known map[str
 	}
 	for _, c := range inv.tables {
 		m, isMember := members[c.OID]
-		wasCaptured := known[c.display()] != nil && known[c.display()].Gone == 0 && !c.Partition
+		wasCaptured := known[c.String()] != nil && known[c.String()].Gone == 0 && !c.Partition
 		isUnit := !c.Partition
 		if p.partitionsAsTables {
 			isUnit = !c.Partitioned
@@ -106,20 +106,20 @@ func (p *publisher) planTable(plan *plan, inv inventory, w wanted, named bool) {
 	}
 	switch since, failing := p.failing[c.OID]; {
 	case c.OfStore:
-		plan.refusals = append(plan.refusals, fmt.Sprintf("table %s holds pawl's checkpoints, and is never captured;", c.display()))
+		plan.refusals = append(plan.refusals, fmt.Sprintf("table %s holds pawl's checkpoints, and is never captured;", c.String()))
 		return
 	case !c.Logged:
 		w.obstacle = c.unlogged()
 	case moving && !c.Owned && p.state.oid != 0:
-		w.obstacle = unpublished("only its owner can publish table %s; leave it out with --exclude-tables, or have a superuser run: %s", c.display(), p.move(w))
+		w.obstacle = unpublished("only its owner can publish table %s; leave it out with --exclude-tables, or have a superuser run: %s", c.String(), p.move(w))
 	case moving && !c.Owned:
 		w.obstacle = unpublished("only its owner can publish table %s; leave it out with --exclude-tables or --exclude-schemas, "+
-			"or have its owner create a publication, and name that with --publication;", c.display())
+			"or have its owner create a publication, and name that with --publication;", c.String())
 	case !isMember && !p.managed():
-		w.obstacle = unpublished("table %s is not in the publication; run: ALTER PUBLICATION %s ADD TABLE %s;", c.display(), sqlname.Quote(p.publication), c.quoted())
+		w.obstacle = unpublished("table %s is not in the publication; run: ALTER PUBLICATION %s ADD TABLE %s;", c.String(), sqlname.Quote(p.publication), c.quoted())
 	case moving:
 		if plan.edits = append(plan.edits, edit{c.location(), p.move(w), true}); failing && time.Since(since) > publishPatience {
-			w.obstacle = unpublished("table %s cannot be published while other transactions hold locks on it; end them", c.display())
+			w.obstacle = unpublished("table %s cannot be published while other transactions hold locks on it; end them", c.String())
 		}
 	}
 	switch unreadable := c.unreadable(p.facts.role); {
@@ -128,13 +128,13 @@ func (p *publisher) planTable(plan *plan, inv inventory, w wanted, named bool) {
 	case unreadable.Code != "" && !p.noSnapshot:
 		plan.refusals = append(plan.refusals, unreadable.Reason)
 	case insertsOnly && named && !isMember:
-		plan.refusals = append(plan.refusals, fmt.Sprintf("table %s has no replica identity, so publishing it would make its updates fail; %s", c.display(), identityAdvice(w.lacking)))
+		plan.refusals = append(plan.refusals, fmt.Sprintf("table %s has no replica identity, so publishing it would make its updates fail; %s", c.String(), identityAdvice(w.lacking)))
 	}
 	switch {
 	case insertsOnly && p.managed():
-		p.warn("a table has no replica identity, so an update or a delete would put it out of sync", "table", c.display(), "advice", identityAdvice(w.lacking))
+		p.warn("a table has no replica identity, so an update or a delete would put it out of sync", "table", c.String(), "advice", identityAdvice(w.lacking))
 	case insertsOnly && p.state.complete:
-		p.warn("a published table has no replica identity, so PostgreSQL refuses its updates and deletes", "table", c.display(), "advice", identityAdvice(w.lacking))
+		p.warn("a published table has no replica identity, so PostgreSQL refuses its updates and deletes", "table", c.String(), "advice", identityAdvice(w.lacking))
 	}
 	plan.tables = append(plan.tables, w)
 }

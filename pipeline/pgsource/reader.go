@@ -106,19 +106,19 @@ func (r *reader) Chunk(lsn uint64) (last bool, err error) {
 		moved := errors.Is(failed, errMoved) || errors.Is(failed, errKeyLeftOut) || metDDL(failed) || sqlState(failed) == stateNoPrivilege
 		switch {
 		case sqlState(failed) == stateLockTimeout:
-			r.waitFor("the snapshot waits for a lock on table " + r.location.display())
+			r.waitFor("the snapshot waits for a lock on table " + r.location.String())
 		case moved && r.hasty:
 			return false, errMoved
 		case sqlState(failed) == stateNoPrivilege:
-			r.waitFor(fmt.Sprintf("the snapshot waits for the right to read table %s: %v", r.location.display(), failed))
+			r.waitFor(fmt.Sprintf("the snapshot waits for the right to read table %s: %v", r.location.String(), failed))
 		case refusesParameter(failed) && r.from.After != nil: // as when an enum's label is renamed
-			r.describer.capture.logger.Warn("the key's type has changed, so the snapshot starts again", "table", r.location.display())
+			r.describer.capture.logger.Warn("the key's type has changed, so the snapshot starts again", "table", r.location.String())
 			r.from = cursor{Member: r.from.Member}
 		case refusesValue(failed):
 			return false, setupErrorf("the publication's row filter fails on a row of table %s (SQLSTATE %s); correct the filter or the row",
-				r.location.display(), sqlState(failed))
+				r.location.String(), sqlState(failed))
 		case failed != nil && !moved:
-			return false, serverError("read table "+r.location.display(), failed)
+			return false, serverError("read table "+r.location.String(), failed)
 		}
 		if r.conn, err = r.describer.capture.server.reconnect(r.ctx, r.conn); err != nil {
 			return false, err

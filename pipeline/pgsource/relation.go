@@ -67,7 +67,7 @@ func (f *follower) refreshRelations(s *survey) {
 
 func (f *follower) newLayout(m *wal.Relation) (_ *layout, err error) {
 	table := TableName{m.Schema, m.Name}
-	l := &layout{name: table.display()}
+	l := &layout{name: table.String()}
 	// Changes from before the last look are a backlog that the stream has taken over, and say nothing new.
 	recent := f.log.At().Commit > f.pos.Looked
 	for name, facts := range f.pos.Tables.byName {
@@ -81,7 +81,7 @@ func (f *follower) newLayout(m *wal.Relation) (_ *layout, err error) {
 	// The rules for a new table are the surveyor's, and a name or a column must not get past them.
 	s := f.attempt.surveyor.latest()
 	if !slices.ContainsFunc(s.inventory.tables, func(c candidate) bool { return c.OID == m.OID && c.TableName == table }) {
-		if s, err = f.attempt.surveyor.since(f.attempt.work, f.log.At().Commit); err != nil {
+		if s, err = f.attempt.surveyor.awaitAfter(f.attempt.work, f.log.At().Commit); err != nil {
 			return nil, err
 		}
 	}
@@ -161,7 +161,7 @@ func (f *follower) describeLogged(m *wal.Relation, known secrets, facts *notice.
 	for _, column := range m.Columns {
 		loggedTypes = append(loggedTypes, column.Type)
 	}
-	if err := f.attempt.db.use(f.attempt.work, "describe table "+name.display(), func(ctx context.Context, conn *pgx.Conn) (err error) {
+	if err := f.attempt.db.use(f.attempt.work, "describe table "+name.String(), func(ctx context.Context, conn *pgx.Conn) (err error) {
 		c, err = f.describer.catalog.read(ctx, conn, []uint32{m.OID}, loggedTypes)
 		return err
 	}); err != nil {

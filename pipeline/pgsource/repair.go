@@ -42,7 +42,7 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 			topics = append(topics, c.route.Topic)
 		}
 	}
-	ends, err := f.ends(topics...) // nothing below can fail, so no position has half of a survey
+	ends, err := f.flushTopics(topics...) // nothing below can fail, so no position has half of a survey
 	if err != nil {
 		return err
 	}
@@ -164,8 +164,8 @@ func (f *follower) raiseFindings(name string, c *captured, starting bool) {
 	}
 }
 
-// ends returns the state of some topics, once they have all that has been sent.
-func (f *follower) ends(topics ...string) (map[string]Topic, error) {
+// flushTopics returns the state of some topics, once they have all that has been sent.
+func (f *follower) flushTopics(topics ...string) (map[string]Topic, error) {
 	if len(topics) > 0 && f.sender.unflushed {
 		if err := f.store(); err != nil {
 			return nil, err

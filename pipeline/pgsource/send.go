@@ -122,7 +122,7 @@ func (s *sender) call(c *Change, encode Encoder) error {
 		c.rejected = cmp.Or(checkUTF8(c.Table, c.Before), checkUTF8(c.Table, c.After))
 	}
 	if err := encode(s.ctx, c, s.send); err != nil && s.err == nil {
-		return fmt.Errorf("table %s: %w", c.Table.display(), err)
+		return fmt.Errorf("table %s: %w", c.Table.String(), err)
 	}
 	return s.err
 }

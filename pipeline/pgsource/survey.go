@@ -97,7 +97,7 @@ func (d *describer) readSurvey(ctx context.Context, p *publisher, last *survey) 
 	}
 	for i := 0; i < len(s.plan.tables) && err == nil; i++ {
 		w := s.plan.tables[i]
-		s.tables[w.display()], err = d.inspect(s, c, w, last.tables[w.display()])
+		s.tables[w.String()], err = d.inspect(s, c, w, last.tables[w.String()])
 	}
 	if err == nil {
 		s.refuseSharedTopics(last.facts)
@@ -144,7 +144,7 @@ func (d *describer) inspect(s *survey, cat catalog, w wanted, last *captured) (c
 	}
 	if i := slices.IndexFunc(c.leaves, lacksKey); i >= 0 && w.Partitioned && !w.member.InsertsOnly {
 		c.obstruct("partition_identity", false, "the replica identity of partition %s lacks the table's key; run: ALTER TABLE %s REPLICA IDENTITY FULL;",
-			c.leaves[i].display(), c.leaves[i].quoted())
+			c.leaves[i].String(), c.leaves[i].quoted())
 	}
 	var doubted []string
 	for _, a := range c.shape.attributes {
@@ -163,7 +163,7 @@ func (d *describer) inspect(s *survey, cat catalog, w wanted, last *captured) (c
 func (s *survey) refuseSharedTopics(known map[string]*notice.Facts) {
 	byTopic := map[string][]*captured{}
 	for _, w := range s.plan.tables {
-		if c := s.tables[w.display()]; c.route.Topic != "" {
+		if c := s.tables[w.String()]; c.route.Topic != "" {
 			byTopic[c.route.Topic] = append(byTopic[c.route.Topic], c)
 		}
 	}
@@ -175,12 +175,12 @@ func (s *survey) refuseSharedTopics(known map[string]*notice.Facts) {
 			continue
 		}
 		owners := slices.DeleteFunc(slices.Clone(tables), func(c *captured) bool {
-			return known[c.display()] == nil || known[c.display()].Member == 0 || known[c.display()].Gone != 0
+			return known[c.String()] == nil || known[c.String()].Member == 0 || known[c.String()].Gone != 0
 		})
 		for _, c := range tables {
 			if len(tables) > 1 && (len(owners) != 1 || owners[0] != c) {
 				c.obstruct("shared_topic", true, "tables %s would share topic %s, where their keys would collide; rename all but one, or leave them out with --exclude-tables",
-					firstFew(tables, (*captured).display), topic)
+					firstFew(tables, (*captured).String), topic)
 			}
 		}
 	}

@@ -73,8 +73,8 @@ func (v *surveyor) hurry() {
 	}
 }
 
-// since returns a survey that began after lsn, and waits for one if need be.
-func (v *surveyor) since(ctx context.Context, lsn uint64) (*survey, error) {
+// awaitAfter returns a survey that began after lsn, and waits for one if need be.
+func (v *surveyor) awaitAfter(ctx context.Context, lsn uint64) (*survey, error) {
 	for {
 		v.mu.Lock()
 		s, changed := v.newest, v.changed
@@ -133,7 +133,7 @@ func (v *surveyor) start(ctx context.Context, firstStart bool) error {
 	p, last := v.publisher, v.newest
 	s, err := v.describer.readSurvey(ctx, p, last)
 	if err == nil {
-		err = v.refuse(s, last, firstStart)
+		err = s.refusal(last.facts, p.facts.database, firstStart)
 	}
 	if err == nil {
 		err = v.prepareTopics(ctx, s, true, firstStart)
@@ -155,18 +155,18 @@ func (v *surveyor) start(ctx context.Context, firstStart bool) error {
 	return nil
 }
 
-// refuse returns what keeps a stream from starting. Once it has run, only a name that never had a table does.
-func (v *surveyor) refuse(s, last *survey, firstStart bool) error {
+// refusal returns what keeps a stream from starting. Once it has run, only a name that never had a table does.
+func (s *survey) refusal(known map[string]*notice.Facts, database string, firstStart bool) error {
 	var refusals []string
 	for _, name := range s.plan.missing {
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(last.facts)), name.Displayed) {
-			refusals = append(refusals, fmt.Sprintf("table %s does not exist in database %s; create it, or correct its name;", name, v.publisher.facts.database))
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(known)), name.Displayed) {
+			refusals = append(refusals, fmt.Sprintf("table %s does not exist in database %s; create it, or correct its name;", name, database))
 		}
 	}
 	if firstStart {
 		refusals = append(refusals, s.plan.refusals...)
 		for _, w := range s.plan.tables {
-			if c := s.tables[w.display()]; c.muted {
+			if c := s.tables[w.String()]; c.muted {
 				refusals = append(refusals, strings.TrimPrefix(c.obstacles[len(c.obstacles)-1].Reason, ErrSetup.Error()+": "))
 			}
 		}
@@ -284,7 +284,7 @@ func (v *surveyor) keepGone(s, last *survey) {
 		for _, named := range s.plan.missing {
 			if i := slices.IndexFunc(s.inventory.tables, func(c candidate) bool { return c.OID == f.OID }); i >= 0 && named.Displayed(name) {
 				s.tables[name] = new(captured)
-				s.tables[name].obstruct("renamed", true, "it has been renamed to %s, and no table has its name; correct --tables", s.inventory.tables[i].display())
+				s.tables[name].obstruct("renamed", true, "it has been renamed to %s, and no table has its name; correct --tables", s.inventory.tables[i].String())
 			}
 		}
 	}

@@ -160,7 +160,7 @@ func (f *follower) resumeSweep(signal string) error {
 	if w == nil || w.signal != signal {
 		return nil
 	}
-	ends, err := f.ends(w.repair.Topic)
+	ends, err := f.flushTopics(w.repair.Topic)
 	if err == nil {
 		f.sender.written = &writtenKeys{topic: w.repair.Topic, seed: maphash.MakeSeed(), hashes: map[uint64]struct{}{}}
 		w.ends <- ends[w.repair.Topic]

@@ -73,10 +73,11 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('r', 'p') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
 ORDER BY nspname, relname`
 
-func (n TableName) display() string { return sqlname.Display(n.Schema, n.Name) }
-func (n TableName) quoted() string  { return sqlname.Quote(n.Schema, n.Name) }
+// String returns the name as [WithTables] takes it, with quotes only where they are needed.
+func (n TableName) String() string { return sqlname.Display(n.Schema, n.Name) }
+func (n TableName) quoted() string { return sqlname.Quote(n.Schema, n.Name) }
 
-// parseDisplayed is the reverse of display.
+// parseDisplayed is the reverse of String.
 func parseDisplayed(text string) TableName {
 	schema, name := sqlname.Split(text)
 	return TableName{schema, name}
@@ -186,7 +187,7 @@ func firstFew[T any](items []T, text func(T) string) string {
 }
 
 func (c candidate) unlogged() notice.Fault {
-	return notice.Fault{Code: "unlogged", Reason: fmt.Sprintf("table %s is unlogged; run: ALTER TABLE %s SET LOGGED;", c.display(), c.quoted())}
+	return notice.Fault{Code: "unlogged", Reason: fmt.Sprintf("table %s is unlogged; run: ALTER TABLE %s SET LOGGED;", c.String(), c.quoted())}
 }
 
 // unreadable returns why role cannot read c's rows, if it cannot.
@@ -194,10 +195,10 @@ func (c candidate) unreadable(role string) notice.Fault {
 	switch {
 	case !c.Readable:
 		return notice.Fault{Code: "not_readable", Reason: fmt.Sprintf("table %s cannot be read; run: GRANT USAGE ON SCHEMA %s TO %[3]s; GRANT SELECT ON %[4]s TO %[3]s;",
-			c.display(), sqlname.Quote(c.Schema), sqlname.Quote(role), c.quoted())}
+			c.String(), sqlname.Quote(c.Schema), sqlname.Quote(role), c.quoted())}
 	case c.RowSecurity:
 		return notice.Fault{Code: "not_readable", Reason: fmt.Sprintf("row security would hide rows of table %s from its snapshot; run: ALTER ROLE %s BYPASSRLS;",
-			c.display(), sqlname.Quote(role))}
+			c.String(), sqlname.Quote(role))}
 	}
 	return notice.Fault{}
 }

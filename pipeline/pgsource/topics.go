@@ -19,7 +19,7 @@ func (v *surveyor) prepareTopics(ctx context.Context, s *survey, starting, first
 	var tables []*Table
 	var topics []string
 	for _, w := range s.plan.tables {
-		c := s.tables[w.display()]
+		c := s.tables[w.String()]
 		_, exists := v.topics[c.route.Topic]
 		if !c.muted && (starting || described == nil && !exists && c.route.Topic != "" && time.Since(v.missing[c.route.Topic].at) > topicRetry) {
 			tables, topics = append(tables, c.table), append(topics, c.route.Topic)

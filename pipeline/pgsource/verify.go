@@ -53,7 +53,7 @@ func Verify(ctx context.Context, config *pgx.ConnConfig, format Format, topics T
 		all, err = v.run(ctx)
 		return err
 	})
-	slices.SortFunc(all, func(a, b Comparison) int { return strings.Compare(a.Table.display(), b.Table.display()) })
+	slices.SortFunc(all, func(a, b Comparison) int { return strings.Compare(a.Table.String(), b.Table.String()) })
 	return all, err
 }
 
@@ -89,7 +89,7 @@ func (v *verifier) run(ctx context.Context) (all []Comparison, _ error) {
 			return nil, err
 		}
 		last = s
-		left := slices.DeleteFunc(slices.Clone(s.plan.tables), func(w wanted) bool { return tries[w.display()] > verifyTries })
+		left := slices.DeleteFunc(slices.Clone(s.plan.tables), func(w wanted) bool { return tries[w.String()] > verifyTries })
 		if len(left) == 0 {
 			return append(all, v.withoutTable(s)...), nil
 		}
@@ -98,7 +98,7 @@ func (v *verifier) run(ctx context.Context) (all []Comparison, _ error) {
 			return nil, err
 		}
 		for _, result := range done {
-			all, tries[result.Table.display()] = append(all, result), verifyTries+1
+			all, tries[result.Table.String()] = append(all, result), verifyTries+1
 		}
 	}
 }
@@ -123,7 +123,7 @@ func (v *verifier) outOfSync(name string) string {
 
 // repairing reports whether the stream is at work on a table.
 func (v *verifier) repairing(c *captured) bool {
-	name := c.display()
+	name := c.String()
 	r, n, facts := v.pos.Pending.byName[name], v.pos.Notes.byName[name], v.pos.Tables.byName[name]
 	return !v.stopped && facts != nil && facts.Member != 0 && (r != nil && r.Stuck.Code == "" || n != nil && n.Due.Any())
 }
@@ -150,9 +150,9 @@ func (v *verifier) compareSome(ctx context.Context, s *survey, tables []wanted, 
 	var ready []*captured
 	var topics []string
 	for _, w := range tables {
-		c := s.tables[w.display()]
-		if why := v.whyNot(c, tries[w.display()]); why != "" {
-			done = append(done, Comparison{Table: c.TableName, Topic: c.route.Topic, OutOfSync: v.outOfSync(c.display()), Notes: []string{"not compared: " + why}})
+		c := s.tables[w.String()]
+		if why := v.whyNot(c, tries[w.String()]); why != "" {
+			done = append(done, Comparison{Table: c.TableName, Topic: c.route.Topic, OutOfSync: v.outOfSync(c.String()), Notes: []string{"not compared: " + why}})
 		} else if !v.repairing(c) && len(ready) < batchTables {
 			ready, topics = append(ready, c), append(topics, c.route.Topic)
 		}
@@ -172,7 +172,7 @@ func (v *verifier) compareSome(ctx context.Context, s *survey, tables []wanted, 
 		defer func() { c.keys.Close() }()
 		r := &reader{ctx: ctx, describer: v.describer, conn: v.conn, location: t.location(), hasty: true, secrets: func() secrets { return s.secrets }, waitFor: func(string) {}}
 		err := c.readTable(r)
-		if v.conn, tries[t.display()] = r.conn, tries[t.display()]+1; err == nil {
+		if v.conn, tries[t.String()] = r.conn, tries[t.String()]+1; err == nil {
 			batch, rows = append(batch, c), rows+c.rows
 		} else if !errors.Is(err, errMoved) {
 			return nil, err
@@ -184,7 +184,7 @@ func (v *verifier) compareSome(ctx context.Context, s *survey, tables []wanted, 
 	after, err := v.capture.describeTopics(ctx, topics, true)
 	for i := 0; i < len(batch) && err == nil; i++ {
 		c := batch[i]
-		facts := v.pos.Tables.byName[c.table.display()]
+		facts := v.pos.Tables.byName[c.table.String()]
 		if moved := !v.stopped && facts != nil && (facts.Gone != 0 || facts.OID != c.table.OID); !moved && !v.repairing(c.table) && before[c.topic].ID == after[c.topic].ID {
 			var result Comparison
 			result, err = v.conclude(ctx, c, after[c.topic])
@@ -205,7 +205,7 @@ func (v *verifier) conclude(ctx context.Context, c *comparison, topic Topic) (r 
 	if err != nil {
 		return r, fmt.Errorf("read topic %s: %w", c.topic, err)
 	}
-	name := c.table.display()
+	name := c.table.String()
 	r = Comparison{Table: c.table.TableName, Topic: c.topic, Rows: c.rows, Missing: c.missing, Stale: c.stale, Extra: c.extra.Len(), Changing: c.changing, OutOfSync: v.outOfSync(name)}
 	excuse := func(count *int64, why string) {
 		if *count > 0 {
@@ -242,7 +242,7 @@ func (v *verifier) retained(ctx context.Context, c *comparison) (count int64, er
 	if v.conn, err = v.capture.server.reconnect(ctx, v.conn); err != nil {
 		return 0, err
 	}
-	facts := v.pos.Tables.byName[c.table.display()]
+	facts := v.pos.Tables.byName[c.table.String()]
 	departed := facts == nil || len(facts.Departed) > 0
 	err = c.eachExtra(ctx, func(batch []producer.Record) error {
 		homes, err := c.homes(ctx, v.conn, batch)

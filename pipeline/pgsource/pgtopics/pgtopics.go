@@ -104,6 +104,9 @@ func (c *cluster) metadata(ctx context.Context, names ...string) (map[string]kms
 		if topic.Topic == nil || topic.ErrorCode == kerr.UnknownTopicOrPartition.Code || topic.ErrorCode == kerr.InvalidTopicException.Code {
 			continue
 		}
+		if topic.ErrorCode == kerr.TopicAuthorizationFailed.Code { // which any right on it would have prevented
+			return nil, fmt.Errorf("topic %s: %w", *topic.Topic, kerr.TopicAuthorizationFailed)
+		}
 		if err := kafkaError(*topic.Topic, topic.ErrorCode); err != nil {
 			return nil, err
 		}

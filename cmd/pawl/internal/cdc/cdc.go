@@ -140,7 +140,8 @@ func (f *flags) capture(cmd *cobra.Command) (err error) {
 		return err
 	}
 	defer closeTopics()
-	if job.Source, err = f.newSource(topics, readBack); err != nil {
+	topics.reader = readBack
+	if job.Source, err = f.newSource(topics); err != nil {
 		return err
 	}
 	job.Store, job.Destination = store, r.Destination(topics.cluster, "")
@@ -152,7 +153,7 @@ func (f *flags) capture(cmd *cobra.Command) (err error) {
 	return err
 }
 
-func (f *flags) newSource(topics *topics, readBack pgsource.Topics) (pipeline.Source, error) {
+func (f *flags) newSource(topics *topics) (pipeline.Source, error) {
 	format, err := f.newFormat(topics.logger)
 	if err != nil {
 		return pipeline.Source{}, err
@@ -167,7 +168,7 @@ func (f *flags) newSource(topics *topics, readBack pgsource.Topics) (pipeline.So
 		warnOnce()
 		return topics.ensureFor(ctx, tables, format.Route)
 	})
-	return pgsource.NewWithRepair(f.config, format, readBack, append(f.sourceOptions(topics.logger), hook)...)
+	return pgsource.NewWithRepair(f.config, format, topics.reader, append(f.sourceOptions(topics.logger), hook)...)
 }
 
 // checkTables keeps a process that could not deliver from taking the stream from one that can.
@@ -176,14 +177,12 @@ func (f *flags) checkTables(ctx context.Context, cluster *connect.Cluster) error
 	if err != nil {
 		return err
 	}
-	tables, err := pgsource.Tables(ctx, f.config, f.sourceOptions(quiet)...)
+	found, err := pgsource.Inspect(ctx, f.config, pgsource.Format{}, f.sourceOptions(quiet)...)
+	if err == nil && f.connector != nil {
+		err = f.startConnector(ctx, found)
+	}
 	if err != nil {
 		return fault.WithCode(pawl.CodeSourceFailed, err)
-	}
-	if f.connector != nil {
-		if err := f.startConnector(ctx); err != nil {
-			return fault.WithCode(pawl.CodeSourceFailed, err)
-		}
 	}
 	all, err := cluster.DescribeAll(ctx)
 	if err != nil {
@@ -191,7 +190,7 @@ func (f *flags) checkTables(ctx context.Context, cluster *connect.Cluster) error
 	}
 	var existing []string // the source's start sees to the others
 	hasOutbox := false
-	for _, table := range tables {
+	for _, table := range found.Tables {
 		route, _ := format.Route(table) // and it reports a table that the format refuses
 		if hasOutbox = hasOutbox || route.Events; all.Partitions[route.Topic] > 0 {
 			existing = append(existing, route.Topic)

@@ -18,14 +18,13 @@ func (f *sourceFlags) report(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	slot, publication, err := f.existing(ctx)
+	found, err := pgsource.Inspect(ctx, f.config, format, f.sourceOptions(quiet)...)
 	if err != nil {
 		return err
 	}
-	tables, refusal := pgsource.Check(ctx, f.config, format, f.sourceOptions(quiet)...)
 	state := map[bool]string{true: "exists", false: "is missing"}
-	fmt.Fprintf(out, "slot %s %s\npublication %s %s\n", f.slot, state[slot], cmp.Or(f.publication, f.slot), state[publication])
-	for _, t := range tables {
+	fmt.Fprintf(out, "slot %s %s\npublication %s %s\n", f.slot, state[found.HasSlot], cmp.Or(f.publication, f.slot), state[found.HasPublication])
+	for _, t := range found.Tables {
 		fmt.Fprintf(out, "\n%s.%s\n", t.Schema, t.Name)
 		d, err := f.describe(format, t)
 		line := func(label string, items ...string) {
@@ -47,16 +46,16 @@ func (f *sourceFlags) report(ctx context.Context, out io.Writer) error {
 			line("differs", difference)
 		}
 	}
-	if len(tables) == 0 {
+	if len(found.Tables) == 0 {
 		fmt.Fprintln(out, "\nno table would be captured")
 	}
 	if c := f.connector; c != nil {
 		if len(c.NoEffect) > 0 {
 			fmt.Fprintf(out, "\nno effect: %s\n", strings.Join(c.NoEffect, ", "))
 		}
-		fmt.Fprintf(out, "\nunlike Debezium:\n  %s\n", strings.Join(append(f.differences(slot), c.Differences...), "\n  "))
+		fmt.Fprintf(out, "\nunlike Debezium:\n  %s\n", strings.Join(append(f.differences(found.HasSlot), c.Differences...), "\n  "))
 	}
-	return cmp.Or(f.checkPublication(publication), refusal)
+	return cmp.Or(f.checkPublication(found.HasPublication), found.Refusal)
 }
 
 func (f *sourceFlags) describe(format pgsource.Format, t *pgsource.Table) (d pgformat.Description, err error) {

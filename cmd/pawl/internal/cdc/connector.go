@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/pawl/pawl/cmd/pawl/internal/connector"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/internal/fault"
@@ -88,18 +86,6 @@ func (f *sourceFlags) logConnector(logger *slog.Logger) {
 	}
 }
 
-// existing says whether the database has the stream's slot and publication.
-func (f *streamFlags) existing(ctx context.Context) (slot, publication bool, err error) {
-	conn, err := pgx.ConnectConfig(ctx, f.config)
-	if err != nil {
-		return false, false, fault.JudgeEOF(nil, err)
-	}
-	defer conn.Close(ctx)
-	err = conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1), EXISTS (SELECT FROM pg_publication WHERE pubname = $2)`,
-		f.slot, cmp.Or(f.publication, f.slot)).Scan(&slot, &publication)
-	return slot, publication, fault.JudgeEOF(nil, err)
-}
-
 func (f *sourceFlags) checkPublication(exists bool) error {
 	if c := f.connector; c != nil && !exists && (c.PublicationMode == "disabled" || c.PublicationMode == "no_tables") {
 		return fault.Fatal("postgres_setup", fmt.Errorf("%w: publication %s does not exist, and publication.autocreate.mode is %s; create it",
@@ -109,12 +95,11 @@ func (f *sourceFlags) checkPublication(exists bool) error {
 }
 
 // startConnector does what the file asks of a start.
-func (f *sourceFlags) startConnector(ctx context.Context) error {
-	slot, publication, err := f.existing(ctx)
-	if err = cmp.Or(err, f.checkPublication(publication)); err != nil || !f.connector.AlwaysSnapshot {
+func (f *sourceFlags) startConnector(ctx context.Context, found pgsource.Inspection) (err error) {
+	if err = f.checkPublication(found.HasPublication); err != nil || !f.connector.AlwaysSnapshot {
 		return err
 	}
-	if slot {
+	if found.HasSlot {
 		err = pgsource.RequestSnapshot(ctx, f.config, nil, f.options()...)
 	}
 	f.connector.AlwaysSnapshot = err != nil

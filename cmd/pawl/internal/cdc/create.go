@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -161,55 +160,50 @@ func (f *creationFlags) plan(d clusterDefaults, compact bool) (replicas int16, c
 	return replicas, configs
 }
 
-func (t *topics) createAll(ctx context.Context, admin *kadm.Client, names []string, compact map[string]bool) error {
-	if t.ofFile != nil {
-		return t.createAsInFile(ctx, admin, names)
-	}
-	defaults, err := t.askDefaults(ctx, admin, names[0])
+// createAll creates together the topics that are to have the same settings.
+func (t *topics) createAll(ctx context.Context, names []string, compact map[string]bool) error {
+	client, err := t.cluster.Client()
 	if err != nil {
-		return fmt.Errorf("create the topics: %w", err)
+		return err
 	}
-	for _, compacted := range []bool{true, false} {
-		group := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return compact[name] != compacted })
-		if len(group) == 0 {
-			continue
-		}
-		replicas, configs := t.plan(defaults, compacted)
-		if err := t.createAlike(ctx, admin, group, cmp.Or(t.partitions, -1), replicas, configs); err != nil {
-			return err
-		}
-		if configs[cleanupPolicy] == "" {
-			t.logger.Warn("the topics are not compacted, since pawl may not learn how long the cluster keeps records; " +
-				"grant DescribeConfigs on them, or pass --topic-config retention.ms=MILLISECONDS")
+	defer client.Close()
+	admin := kadm.NewClient(client)
+	var defaults clusterDefaults
+	if t.ofFile == nil {
+		if defaults, err = t.askDefaults(ctx, admin, names[0]); err != nil {
+			return fmt.Errorf("create the topics: %w", err)
 		}
 	}
-	return nil
-}
-
-func (t *topics) createAsInFile(ctx context.Context, admin *kadm.Client, names []string) error {
-	for len(names) > 0 {
-		settings, group := t.ofFile(names[0]), []string(nil)
-		names = slices.DeleteFunc(slices.Clone(names), func(name string) (alike bool) {
-			if alike = reflect.DeepEqual(t.ofFile(name), settings); alike {
-				group = append(group, name)
-			}
-			return alike
-		})
-		configs := maps.Clone(settings.Configs)
-		maps.Copy(configs, t.configs)
-		if err := t.createAlike(ctx, admin, group, cmp.Or(t.partitions, settings.Partitions), cmp.Or(t.replicas, settings.Replicas), configs); err != nil {
+	groups := map[string][]string{}
+	for _, name := range names {
+		alike := fmt.Sprintf("%#v", t.settingsOf(name, defaults, compact[name]))
+		groups[alike] = append(groups[alike], name)
+	}
+	for _, group := range groups {
+		if err := t.createAlike(ctx, admin, group, t.settingsOf(group[0], defaults, compact[group[0]])); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t *topics) createAlike(ctx context.Context, admin *kadm.Client, names []string, partitions int32, replicas int16, configs map[string]string) error {
+func (f *creationFlags) settingsOf(name string, d clusterDefaults, compact bool) connector.TopicSettings {
+	if f.ofFile == nil {
+		replicas, configs := f.plan(d, compact)
+		return connector.TopicSettings{Partitions: cmp.Or(f.partitions, -1), Replicas: replicas, Configs: configs}
+	}
+	s := f.ofFile(name)
+	s.Partitions, s.Replicas, s.Configs = cmp.Or(f.partitions, s.Partitions), cmp.Or(f.replicas, s.Replicas), maps.Clone(s.Configs)
+	maps.Copy(s.Configs, f.configs)
+	return s
+}
+
+func (t *topics) createAlike(ctx context.Context, admin *kadm.Client, names []string, s connector.TopicSettings) error {
 	pointers := map[string]*string{}
-	for name, value := range configs {
+	for name, value := range s.Configs {
 		pointers[name] = &value
 	}
-	replies, err := admin.CreateTopics(ctx, partitions, replicas, pointers, names...)
+	replies, err := admin.CreateTopics(ctx, s.Partitions, s.Replicas, pointers, names...)
 	if err != nil {
 		return fmt.Errorf("create the topics: %w", err)
 	}
@@ -218,7 +212,11 @@ func (t *topics) createAlike(ctx context.Context, admin *kadm.Client, names []st
 			return err
 		}
 	}
-	t.logger.Info("created topics", "count", len(names), "first", names[0], "replicas", replicas, "policy", configs[cleanupPolicy])
+	t.logger.Info("created topics", "count", len(names), "first", names[0], "replicas", s.Replicas, "policy", s.Configs[cleanupPolicy])
+	if s.Configs[cleanupPolicy] == "" && t.ofFile == nil {
+		t.logger.Warn("the topics are not compacted, since pawl may not learn how long the cluster keeps records; " +
+			"grant DescribeConfigs on them, or pass --topic-config retention.ms=MILLISECONDS")
+	}
 	return nil
 }
 

@@ -8,9 +8,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/pipeline/pgsource"
+	"github.com/pawl/pawl/pipeline/pgsource/pgtopics"
 )
 
 func TestANewTopicIsDurableAndLosesNoHistorySooner(t *testing.T) {
@@ -47,7 +49,10 @@ func TestOnlyACopyOfAKeyedTableIsCompacted(t *testing.T) {
 	kafka, err := kfake.NewCluster(kfake.NumBrokers(4))
 	require.NoError(t, err)
 	defer kafka.Close()
-	topics := &topics{creationFlags: creationFlags{create: true, partitions: 2}, known: map[string]bool{},
+	reader, closeReader, err := pgtopics.New(kgo.SeedBrokers(kafka.ListenAddrs()...))
+	require.NoError(t, err)
+	defer closeReader()
+	topics := &topics{creationFlags: creationFlags{create: true, partitions: 2}, reader: reader, known: map[string]bool{},
 		cluster: &connect.Cluster{Brokers: kafka.ListenAddrs()}, logger: slog.New(slog.DiscardHandler)}
 	ensure := func(names ...string) {
 		var tables []*pgsource.Table

@@ -1,7 +1,6 @@
 package cdc
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -127,17 +126,4 @@ func (f *filter) unmatched() (texts []string) {
 		}
 	}
 	return texts
-}
-
-var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
-
-// showTable returns a table's name as the flags take it.
-func showTable(t pgsource.TableName) string {
-	show := func(name string) string {
-		if plainName.MatchString(name) {
-			return name
-		}
-		return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
-	}
-	return fmt.Sprintf("%s.%s", show(t.Schema), show(t.Name))
 }

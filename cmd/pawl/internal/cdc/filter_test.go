@@ -28,7 +28,7 @@ func TestFiltersChooseTables(t *testing.T) {
 		var got []string
 		for _, table := range tables {
 			if filter.admits(table) {
-				got = append(got, showTable(table))
+				got = append(got, table.String())
 			}
 		}
 		assert.Equal(t, want, strings.Join(got, " "))
@@ -55,7 +55,7 @@ func FuzzATablesShownNameMatchesIt(f *testing.F) {
 	f.Fuzz(func(t *testing.T, schema, name string) {
 		_, _ = parsePatterns("--include-tables", []string{schema}) // it must not panic
 		table := pgsource.TableName{Schema: strings.ToValidUTF8("s"+schema, ""), Name: strings.ToValidUTF8("t"+name, "")}
-		patterns, err := parsePatterns("--exclude-tables", []string{showTable(table)})
+		patterns, err := parsePatterns("--exclude-tables", []string{table.String()})
 		require.NoError(t, err)
 		assert.True(t, matchAny(patterns, table))
 	})

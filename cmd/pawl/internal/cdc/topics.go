@@ -2,17 +2,11 @@ package cdc
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/internal/fault"
@@ -34,6 +28,7 @@ type topics struct {
 	creationFlags
 	keepAll bool // no topic is compacted
 	cluster *connect.Cluster
+	reader  pgsource.Topics
 	logger  *slog.Logger
 	known   map[string]bool // only guard trusts it
 }
@@ -76,16 +71,8 @@ func (t *topics) guard(encode pgsource.Encoder) pgsource.Encoder {
 // the sender refuses their records as bad ones.
 func (t *topics) ensure(ctx context.Context, compact map[string]bool) error {
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(compact)), func(name string) bool { return connect.CheckTopic("", name) != nil })
-	if len(names) == 0 {
-		return nil
-	}
-	client, err := t.cluster.Client()
-	if err != nil {
-		return err
-	}
-	defer client.Close()
 	for batch := range slices.Chunk(names, topicsPerBatch) {
-		if err := t.ensureBatch(ctx, client, batch, compact); err != nil {
+		if err := t.ensureBatch(ctx, batch, compact); err != nil {
 			return fault.JudgeEOF(nil, err)
 		}
 		for _, name := range batch {
@@ -95,16 +82,17 @@ func (t *topics) ensure(ctx context.Context, compact map[string]bool) error {
 	return nil
 }
 
-func (t *topics) ensureBatch(ctx context.Context, client *kgo.Client, names []string, compact map[string]bool) error {
+func (t *topics) ensureBatch(ctx context.Context, names []string, compact map[string]bool) error {
 	ctx, cancel := context.WithTimeout(ctx, topicsTimeout)
 	defer cancel()
 	for began, created := time.Now(), false; ; {
-		missing, err := findMissing(ctx, client, names)
+		found, err := t.reader.Describe(ctx, names, false)
+		missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return found[name].Partitions > 0 })
 		switch {
 		case err != nil || len(missing) == 0:
 			return err
 		case t.create && !created:
-			if created, err = true, t.createAll(ctx, kadm.NewClient(client), missing, compact); err != nil {
+			if created, err = true, t.createAll(ctx, missing, compact); err != nil {
 				return err
 			}
 			continue
@@ -122,26 +110,4 @@ func andMore(missing []string) string {
 		return ""
 	}
 	return fmt.Sprintf(", nor do at least %d more", len(missing)-1)
-}
-
-func findMissing(ctx context.Context, client kmsg.Requestor, names []string) (missing []string, _ error) {
-	request := kmsg.NewPtrMetadataRequest()
-	for _, name := range names {
-		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
-	}
-	reply, err := request.RequestWith(ctx, client)
-	if err != nil {
-		return nil, fmt.Errorf("look for the topics: %w", err)
-	}
-	for _, topic := range reply.Topics {
-		switch err := kerr.ErrorForCode(topic.ErrorCode); {
-		case err == nil || topic.Topic == nil:
-		case errors.Is(err, kerr.UnknownTopicOrPartition):
-			missing = append(missing, *topic.Topic)
-		case !kerr.IsRetriable(err):
-			return nil, fmt.Errorf("topic %s: %w", *topic.Topic, err)
-		}
-	}
-	slices.Sort(missing)
-	return missing, nil
 }

@@ -137,7 +137,7 @@ func printComparisons(w io.Writer, comparisons []pgsource.Comparison) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "TABLE\tROWS\tMISSING\tSTALE\tEXTRA\tCHANGING\tUNKNOWN\tRESULT")
 	for _, c := range comparisons {
-		name, result := showTable(c.Table), "ok"
+		name, result := c.Table.String(), "ok"
 		switch {
 		case c.OutOfSync != "":
 			result = "out of sync"
