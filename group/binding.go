@@ -29,55 +29,64 @@ var errContested = errors.New("another destination was being bound to the group"
 // maxDestinationBytes keeps an offset's metadata within the 4,096 bytes that a broker allows by default.
 const maxDestinationBytes = 512
 
-// noOffset, when committed, reads back as if the partition had no offset.
-const noOffset = -1
-
-// storedOffset is a partition's committed offset, with its metadata.
-type storedOffset struct {
-	next int64
-	offsetmeta.Binding
-}
-
-// lookUpBindings finds the id and the destination of each of the session's topics. It returns all
-// their partitions, including those of other members.
-func (s *session) lookUpBindings() (map[string][]int32, error) {
-	topics, err := s.coordinator.describe(s.readCtx, s.topics)
-	if err != nil {
-		return nil, err
-	}
-	bindings, partitions := map[string]offsetmeta.Binding{}, map[string][]int32{}
+// bind works out the metadata that the session commits with each topic's offsets, and returns the
+// group's offsets for all the topics' partitions.
+//
+// A member notes its sender there before it reads, and withdraws it when it has drained. So the next owner
+// of a partition finds a sender only if that may have left a request in the network, and fences it.
+func (s *session) bind(topics layout) (_ map[partition]storedOffset, err error) {
+	s.bindings = map[string]offsetmeta.Binding{}
 	for name, topic := range topics {
 		b := offsetmeta.Binding{Format: offsetmeta.Format, TopicID: topic.id}
 		if b.Destination, err = s.destinationOf(name); err != nil {
 			return nil, fmt.Errorf("naming the destination of topic %q: %w", name, err)
 		}
-		if s.start == Newest {
-			b.FirstPartitions = len(topic.partitions)
-		}
-		bindings[name], partitions[name] = b, topic.partitions
+		s.bindings[name] = b
 	}
-	s.bindings = bindings
-	return partitions, nil
-}
-
-// keepFirstPartitions carries each topic's first number of partitions over from its stored offsets.
-// Where those do not note it, the topic is taken to have ended with the last partition that has one.
-func (s *session) keepFirstPartitions(stored map[partition]storedOffset) {
-	first := map[string]int{}
+	stored, err := s.fetchOffsets(s.readCtx, topics)
+	if err != nil {
+		return nil, err
+	}
+	// Where the stored offsets do not note a topic's first number of partitions, it is taken to have
+	// ended with the last partition that has one.
+	first, notes := map[string]int{}, []string(nil)
 	for p, o := range stored {
 		if offsetmeta.SameTopic(o.TopicID, s.bindingOf(p).TopicID) {
 			first[p.topic] = max(first[p.topic], cmp.Or(o.FirstPartitions, int(p.number)+1))
 		}
 	}
-	for topic, n := range first {
-		b := s.bindings[topic]
-		b.FirstPartitions = min(b.FirstPartitions, n)
-		s.bindings[topic] = b
+	for _, p := range s.assignment.partitions {
+		notes = append(notes, stored[p].Senders)
 	}
+	if s.senders, err = s.out.FenceSenders(slices.Compact(notes)...); err != nil {
+		return nil, err
+	}
+	for name, b := range s.bindings {
+		if count := len(topics[name].leaders); s.start == Newest {
+			b.FirstPartitions = min(count, cmp.Or(first[name], count))
+			s.bindings[name] = b
+		}
+	}
+	return stored, nil
 }
 
 // bindingOf returns the metadata that the session commits with an offset of p.
-func (s *session) bindingOf(p partition) offsetmeta.Binding { return s.bindings[p.topic] }
+func (s *session) bindingOf(p partition) offsetmeta.Binding {
+	b := s.bindings[p.topic]
+	b.Senders = s.senders
+	return b
+}
+
+// withdrawSender commits the offsets of a session that has drained again, without its sender.
+func (s *session) withdrawSender() {
+	s.committed.mu.Lock()
+	defer s.committed.mu.Unlock()
+	if closing := s.out.ClosingNote(s.senders); closing != s.senders {
+		s.senders = closing
+		// If this fails, the next owner writes a few duplicates, and this member may need a new sender.
+		_ = s.coordinator.commit(s.commitCtx, s.assignment.membership, s.offsets(), s.bindingOf)
+	}
+}
 
 func (s *session) destinationOf(topic string) (string, error) {
 	if s.destination == nil {
@@ -93,8 +102,8 @@ func (s *session) destinationOf(topic string) (string, error) {
 
 // fetchOffsets returns the group's offsets, unless one is bound to another destination. It is given
 // other members' partitions too, so that the check does not depend on which ones this member got.
-func (s *session) fetchOffsets(ctx context.Context, partitions map[string][]int32) (map[partition]storedOffset, error) {
-	stored, err := s.coordinator.fetch(ctx, partitions)
+func (s *session) fetchOffsets(ctx context.Context, topics layout) (map[partition]storedOffset, error) {
+	stored, err := s.coordinator.fetch(ctx, topics)
 	if err != nil {
 		return nil, fmt.Errorf("reading its offsets: %w", err)
 	}
@@ -115,24 +124,24 @@ func (s *session) fetchOffsets(ctx context.Context, partitions map[string][]int3
 // destinations may do so at once, so each commits and then reads all the offsets again: at least one
 // sees the other. That one puts back what it replaced, and returns errContested. Offsets left under
 // both names would refuse both members for good.
-func (s *session) bindOffsets(starts []offset, before map[partition]storedOffset, everyPartition map[string][]int32) error {
+func (s *session) bindOffsets(starts []offset, before map[partition]storedOffset, topics layout) error {
 	// A rebalance must not come between the steps, and the other member's start often causes one.
-	ctx, cancel := context.WithTimeout(s.connCtx, s.drainTimeout())
+	ctx, cancel := context.WithTimeout(s.drainCtx, s.drainTimeout())
 	defer cancel()
-	if err := s.coordinator.commit(ctx, s.membership, starts, s.bindingOf); err != nil || s.destination == nil {
+	if err := s.coordinator.commit(ctx, s.assignment.membership, starts, s.bindingOf); err != nil || s.destination == nil || len(starts) == 0 {
 		return err
 	}
-	if _, err := s.fetchOffsets(ctx, everyPartition); !errors.Is(err, ErrOtherDestination) {
+	if _, err := s.fetchOffsets(ctx, topics); !errors.Is(err, ErrOtherDestination) {
 		return err
 	}
 	replaced := slices.Clone(starts)
 	for i, o := range replaced {
-		replaced[i].next = noOffset
+		replaced[i].next = unknown // which reads back as if the partition had no offset
 		if old, ok := before[o.partition]; ok {
 			replaced[i].next = old.next
 		}
 	}
-	return cmp.Or(s.coordinator.commit(ctx, s.membership, replaced, func(p partition) offsetmeta.Binding { return before[p].Binding }), errContested)
+	return cmp.Or(s.coordinator.commit(ctx, s.assignment.membership, replaced, func(p partition) offsetmeta.Binding { return before[p].Binding }), errContested)
 }
 
 func describeDestination(name string) string {
@@ -140,38 +149,4 @@ func describeDestination(name string) string {
 		return "one without a name"
 	}
 	return strconv.Quote(name)
-}
-
-// recreatedPartitions returns the session's partitions whose offset is of an earlier topic
-// with the same name. Unless a reset is allowed, any such partition is a failure.
-func (s *session) recreatedPartitions(stored map[partition]storedOffset) (recreated []partition, _ error) {
-	var forgotten []offset
-	// Kafka drops a deleted topic's offsets, and then only this process knows the topic's old id.
-	lastSeen := func(p partition) offsetmeta.Binding {
-		b := s.bindingOf(p)
-		b.TopicID = s.topicIDs[p.topic]
-		return b
-	}
-	for _, p := range s.partitions {
-		o, ok := stored[p]
-		if !ok {
-			o.Binding = lastSeen(p)
-		}
-		if !offsetmeta.SameTopic(o.TopicID, s.bindingOf(p).TopicID) {
-			recreated = append(recreated, p)
-			if !ok {
-				forgotten = append(forgotten, offset{p, 0})
-			}
-		}
-	}
-	if len(recreated) == 0 || s.reset != nil {
-		return recreated, nil
-	}
-	// Without these, the next process would take the group for a new one, and might start at the newest record.
-	if err := s.coordinator.commit(s.readCtx, s.membership, forgotten, lastSeen); err != nil {
-		return nil, fmt.Errorf("noting that a topic was created again: %w", err)
-	}
-	return nil, fault.Fatal("topic_recreated", fmt.Errorf(
-		"%s: %w, and records that the group had not read from the old one are gone; allow a reset to the oldest record to read the new one",
-		recreated[0], ErrTopicRecreated))
 }

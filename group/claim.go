@@ -4,9 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/internal/ordered"
 	"github.com/pawl/pawl/internal/usercode"
@@ -14,123 +19,177 @@ import (
 	"github.com/pawl/pawl/producer"
 )
 
-// idleCheck is how long a partition is quiet before we look for markers at its end.
-const idleCheck = time.Second
+var theTransform = usercode.Func{Name: "the transform"}
 
-// transformName is what an error calls the transform when it has panicked.
-const transformName = "the transform"
+// claim is one of a session's partitions. The session's fetch gives its records to its reader.
+type claim struct {
+	partition
+	locator   string       // the Name of its messages' pipeline.Locator
+	next      atomic.Int64 // every send for the messages below this offset has returned
+	committed int64        // under the session's commits.mu
 
-// message is an input message on its way through the transform.
-type message struct {
-	*sarama.ConsumerMessage
-	// The transform may write to the ConsumerMessage, so its place is kept apart.
-	from    partition
-	at      pipeline.Locator
-	records []producer.Record
+	// While withReader is set, blocks holds an answer or the reader is decoding it, and fetchFrom is the reader's.
+	withReader atomic.Bool
+	blocks     chan *kmsg.FetchResponseTopicPartition
+	fetchFrom  int64
+
+	// The rest belongs to fetch.
+	asked                           bool // a request for it is under way
+	epoch, replica                  int32
+	handedAt, retryAt, replicaUntil time.Time
 }
 
-// ConsumeClaim implements sarama.ConsumerGroupHandler. Failures stop the member:
-// sarama would only log them, and rejoin.
-func (s *session) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
-	s.claims.RLock()
-	defer s.claims.RUnlock()
-	if claim.InitialOffset() < 0 {
-		return nil // without a leader it got no first offset. Returning ends the session, and the next one tries again.
-	}
-	select {
-	case <-s.firstHeartbeat:
-	case <-s.readCtx.Done():
-		return nil
-	}
+func newClaim(p partition) *claim {
+	c := &claim{partition: p, locator: p.String() + " offset", committed: unknown, fetchFrom: unknown, blocks: make(chan *kmsg.FetchResponseTopicPartition, 1)}
+	c.next.Store(unknown)
+	return c
+}
+
+// read transforms and sends a partition's messages, until the session or the member ends.
+func (s *session) read(c *claim) {
+	// A failure stops the member, and the only other error is the end of the session.
 	if s.pool == nil {
-		s.receive(claim, s.handle)
-		return nil
+		_ = s.receive(c, nil)
+	} else {
+		_ = s.pool.Run(s.readCtx, func(_ context.Context, queue *ordered.Queue) error { return s.receive(c, queue) })
 	}
-	// send reports its own failures, and the only other error is the end of the session.
-	_ = s.pool.Run(s.readCtx, func(_ context.Context, queue *ordered.Queue) error {
-		s.receive(claim, func(m message) error { return s.submit(queue, m) })
-		return nil
-	})
-	return nil
 }
 
-// receive passes the claim's messages to handle, until that fails or the session ends.
-func (s *session) receive(claim sarama.ConsumerGroupClaim, handle func(message) error) {
-	p := partition{claim.Topic(), claim.Partition()}
-	next, inProgress, name := s.next[p], s.inProgress[p], p.String()+" offset"
-	s.advance(next, claim.InitialOffset())
-
-	idle := time.NewTicker(idleCheck)
-	defer idle.Stop()
-	for before := int64(unknown); s.readCtx.Err() == nil; {
+// receive uses no workers if queue is nil.
+func (s *session) receive(c *claim, queue *ordered.Queue) (err error) {
+	for err == nil {
 		select {
-		case m, open := <-claim.Messages():
-			if !open {
-				return
-			}
-			inProgress.Add(1)
-			if handle(message{ConsumerMessage: m, from: p, at: pipeline.Locator{Name: name, Number: m.Offset}}) != nil {
-				return
-			}
-		case <-idle.C:
-			quiet := inProgress.Load() == 0 && len(claim.Messages()) == 0
-			at := next.Load()
-			if quiet && at == before && at < claim.HighWaterMarkOffset() {
-				if after := s.skipMarkers(p, at); after > at {
-					s.advance(next, after)
-				}
-			}
-			before = at
+		case block := <-c.blocks:
+			err = s.receiveBlock(c, queue, block)
 		case <-s.readCtx.Done():
+			err = s.readCtx.Err()
 		}
 	}
+	return err
 }
 
-// handle transforms and sends m on the claim's goroutine.
-func (s *session) handle(m message) error {
-	err := usercode.Func{Name: transformName}.Call(func() (err error) {
-		m.records, err = s.transform(s.readCtx, m.ConsumerMessage)
-		return err
-	})
+var decompressor = sync.OnceValue(func() kgo.Decompressor { return kgo.DefaultDecompressor() })
+
+func (s *session) receiveBlock(c *claim, queue *ordered.Queue, block *kmsg.FetchResponseTopicPartition) error {
+	scratch, _ := scratchRecords.Get().(*recordSpace)
+	defer scratch.release()
+	decoded, end := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
+		Topic: c.topic, Partition: c.number, Offset: c.fetchFrom, IsolationLevel: kgo.ReadCommitted(), Pools: []kgo.Pool{scratch},
+	}, block, decompressor(), nil)
+	if decoded.Err != nil {
+		s.fail(c.partition, fmt.Errorf("decoding the records from offset %d: %w", c.fetchFrom, decoded.Err))
+		return decoded.Err
+	}
+	c.fetchFrom = end
+	c.withReader.Store(false)
+	s.needsFetch.raise()
+
+	for records := range slices.Chunk(decoded.Records, 64) {
+		messages := make([]sarama.ConsumerMessage, len(records)) // one allocation for many
+		for i, r := range records {
+			if err := s.handle(c, queue, toMessage(&messages[i], r)); err != nil {
+				return err
+			}
+		}
+	}
+	// A transaction's marker and its aborted records take offsets, and are no messages. If the group's
+	// offset stayed before them, its lag would never reach zero, and once retention had deleted them it
+	// would be out of range although nothing was lost.
+	if queue == nil {
+		s.advance(c, end)
+		return nil
+	}
+	return queue.Submit(nil, func(context.Context) error { return nil }, func(error) error { s.advance(c, end); return nil })
+}
+
+// recordSpace is where one answer is decoded. Its records are copied into messages, so it can be used again.
+type recordSpace struct{ records []kgo.Record }
+
+var scratchRecords = sync.Pool{New: func() any { return new(recordSpace) }}
+
+// GetRecords and PutRecords implement kgo.PoolRecords.
+func (r *recordSpace) GetRecords(n int) []kgo.Record {
+	used := len(r.records)
+	r.records = slices.Grow(r.records, n)[:used+n]
+	return r.records[used : used+n : used+n]
+}
+
+func (*recordSpace) PutRecords([]kgo.Record) {}
+
+func (r *recordSpace) release() {
+	clear(r.records)
+	r.records = r.records[:0]
+	scratchRecords.Put(r)
+}
+
+func toMessage(m *sarama.ConsumerMessage, r *kgo.Record) *sarama.ConsumerMessage {
+	m.Topic, m.Partition, m.Offset, m.Key, m.Value = r.Topic, r.Partition, r.Offset, r.Key, r.Value
+	if r.Timestamp.Unix() >= 0 { // Kafka's -1 means that it has none
+		m.Timestamp = r.Timestamp
+	}
+	if len(r.Headers) > 0 {
+		headers := make([]sarama.RecordHeader, len(r.Headers))
+		m.Headers = make([]*sarama.RecordHeader, len(r.Headers))
+		for i, h := range r.Headers {
+			headers[i], m.Headers[i] = sarama.RecordHeader{Key: []byte(h.Key), Value: h.Value}, &headers[i]
+		}
+	}
+	return m
+}
+
+// handle transforms m, on a worker if there is a queue, and sends its records after those of the messages before it.
+func (s *session) handle(c *claim, queue *ordered.Queue, m *sarama.ConsumerMessage) error {
+	at := m.Offset // the transform may write to m
+	if queue != nil {
+		var records []producer.Record
+		return queue.Submit(m.Key, func(ctx context.Context) (err error) {
+			records, err = s.callTransform(ctx, m)
+			return err
+		}, func(err error) error { return s.send(c, at, m, records, err) })
+	}
+	records, err := s.callTransform(s.readCtx, m)
 	if s.readCtx.Err() != nil {
 		return s.readCtx.Err()
 	}
-	return s.send(m, err)
+	return s.send(c, at, m, records, err)
 }
 
-// submit has m transformed on a worker, and sent after the messages before it.
-func (s *session) submit(queue *ordered.Queue, m message) error {
-	return queue.Submit(m.Key, func(ctx context.Context) (err error) {
-		m.records, err = s.transform(ctx, m.ConsumerMessage)
-		return err
-	}, func(err error) error { return s.send(m, err) })
+func (s *settings) callTransform(ctx context.Context, m *sarama.ConsumerMessage) (_ []producer.Record, err error) {
+	defer theTransform.Catch(&err)
+	for _, interceptor := range s.cfg.Consumer.Interceptors {
+		interceptor.OnConsume(m)
+	}
+	return s.transform(ctx, m)
 }
 
 // send acts on the transform's result. If all of m's records are sent, or m is a dead
 // letter, it moves the partition's offset past m. Otherwise it stops the member.
-func (s *session) send(m message, err error) error {
+func (s *session) send(c *claim, offset int64, m *sarama.ConsumerMessage, records []producer.Record, err error) error {
 	// A send that is cancelled ends the attempt, and half a message would be sent
 	// twice. So sends go on through a rebalance or a stop.
-	switch {
+	switch at := (pipeline.Locator{Name: c.locator, Number: offset}); {
 	case err == nil:
-		for i := 0; i < len(m.records) && err == nil; i++ {
-			if err = s.out.SendAt(s.drainCtx, m.records[i], m.at); err != nil && i > 0 {
+		for i := 0; i < len(records) && err == nil; i++ {
+			if err = s.out.SendAt(s.drainCtx, records[i], at); err != nil && i > 0 {
 				s.ownership.noteHalfSent()
 			}
 		}
 	case errors.Is(err, ErrBadMessage):
 		_ = s.mark() // if this stops the stream, the group's offset points at m
-		err = s.out.Reject(s.drainCtx, Copy(m.ConsumerMessage, m.from.topic), m.at, err)
+		err = s.out.Reject(s.drainCtx, Copy(m, c.topic), at, err)
 	default:
-		failure := s.failure(fmt.Errorf("transforming the message at offset %d: %w", m.at.Number, err))
-		failure.Topic, failure.Partition = m.from.topic, m.from.number
-		err = failure
+		s.fail(c.partition, fmt.Errorf("transforming the message at offset %d: %w", offset, err))
 	}
 	if err != nil {
 		s.stop(err)
 		return err
 	}
-	s.advance(s.next[m.from], m.at.Number+1)
-	s.inProgress[m.from].Add(-1)
+	s.advance(c, offset+1)
 	return nil
+}
+
+// advance notes that every send for the messages below next has returned.
+func (s *session) advance(c *claim, next int64) {
+	c.next.Store(next)
+	s.needsMark.raise()
 }

@@ -1,115 +1,125 @@
 package group
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"net"
 	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/connections/dialer"
-	"github.com/pawl/pawl/internal/wait"
+	"github.com/pawl/pawl/internal/fault"
 )
 
-// client is a sarama client that can be interrupted. sarama's calls take no
-// context, and would wait minutes for a frozen broker.
-type client struct {
-	sarama.Client
-	disconnect context.CancelFunc // ends every call, present and future
-	ports      *dialer.Dialer     // finds out why a first connection failed
+// The member speaks the group's protocol itself. The clients' own consumers retry in silence and do not
+// tell how their heartbeats fare, so a member could know neither that it is stalled nor that it still
+// owns its partitions. franz-go carries the single requests, because they take contexts and its records
+// cost half as much to decode. sarama logs each connection in, because the settings are sarama's.
+
+// newClient connects to nothing yet. Its connections are cut when life ends.
+func (s *settings) newClient(life context.Context) (*kgo.Client, error) {
+	// Later requests name topics by id, which brokers that were upgraded may not have. A static
+	// member learns that it leads the group only from version 9 of JoinGroup.
+	versions := kversion.V2_8_0()
+	versions.SetMaxKeyVersion(kmsg.JoinGroup.Int16(), 9)
+	seeds, shared := slices.Clone(s.brokers), &dialer.Dialer{Life: life, Timeout: s.cfg.Net.DialTimeout}
+	rand.Shuffle(len(seeds), func(i, j int) { seeds[i], seeds[j] = seeds[j], seeds[i] })
+	return kgo.NewClient(
+		kgo.SeedBrokers(seeds...), kgo.ClientID(s.cfg.ClientID), kgo.MaxVersions(versions), kgo.DisableClientMetrics(),
+		kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) { return s.dial(ctx, shared, address) }),
+		kgo.RequestTimeoutOverhead(min(max(s.cfg.Net.ReadTimeout, time.Second), 15*time.Minute)), // the range that franz-go allows
+		kgo.BrokerMaxReadBytes(1<<30),
+		// The client repeats only what fails at once, as on a connection that was idle or whose login has expired.
+		kgo.RequestRetries(len(seeds)+1), kgo.RetryTimeout(2*time.Second), kgo.RetryBackoffFn(func(int) time.Duration { return retryPause / 10 }),
+	)
 }
 
-// newClient connects to nothing yet. The client is disconnected when connCtx ends.
-func (s *source) newClient(connCtx context.Context) (*client, error) {
+// tether returns the config with today's credentials, and its dialer.
+func (s *settings) tether(life context.Context) (*sarama.Config, *dialer.Dialer, error) {
 	cfg := *s.cfg
 	if s.credentials != nil {
 		updated := cfg
 		if err := dialer.UserCode.Call(func() error { s.credentials(&updated); return nil }); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		cfg.Net.TLS, cfg.Net.SASL = updated.Net.TLS, safeConfig(updated).Net.SASL
+		cfg.Net.TLS, cfg.Net.SASL = updated.Net.TLS, updated.Net.SASL
 	}
-	connCtx, disconnect := context.WithCancel(connCtx)
-	ports := dialer.Tether(connCtx, &cfg)
+	return &cfg, dialer.Tether(life, &cfg), nil
+}
 
-	// sarama's own sleep between two lookups cannot be cancelled.
-	theirs := s.cfg.Metadata.Retry
-	cfg.Metadata.Retry.BackoffFunc = func(retries, limit int) time.Duration {
-		pause := theirs.Backoff
-		if theirs.BackoffFunc != nil {
-			pause = theirs.BackoffFunc(retries, limit)
-		}
-		wait.Sleep(connCtx, pause)
-		return 0
+// dial returns a connection that has logged in. All of a client's connections get their tokens
+// through client, which spares a token service that is failing.
+func (s *settings) dial(ctx context.Context, client *dialer.Dialer, address string) (_ net.Conn, err error) {
+	life, cut := context.WithCancel(client.Life)
+	defer context.AfterFunc(ctx, cut)()
+	c := &connection{cut: cut, login: sarama.NewBroker(address)}
+	cfg, own, err := s.tether(life)
+	if err == nil {
+		c.Conn, err = own.Dial("tcp", address)
 	}
-	inner, err := sarama.NewClient(s.brokers, &cfg)
+	if err == nil && cfg.Net.SASL.Enable {
+		if theirs := cfg.Net.SASL.TokenProvider; theirs != nil {
+			cfg.Net.SASL.TokenProvider = tokenFunc(func() (*sarama.AccessToken, error) { return dialer.Credentials(client, theirs.Token) })
+		}
+		cfg.Net.Proxy.Dialer = c
+		if err = c.login.Open(cfg); err == nil {
+			_, err = c.login.Connected() // it waits for the login
+		}
+	}
 	if err != nil {
-		disconnect()
-		return nil, err
+		cut()
+		return nil, fmt.Errorf("broker %s: %w", address, err)
 	}
-	return &client{inner, disconnect, ports}, nil
+	return c, nil
 }
 
-func (c *client) close() {
-	c.disconnect()
-	_ = c.Close() // it buffers no records
+type tokenFunc func() (*sarama.AccessToken, error)
+
+func (f tokenFunc) Token() (*sarama.AccessToken, error) { return f() }
+
+// connection is lent to sarama for the login. sarama reads only while it waits for an answer of its
+// own, so franz-go has the connection to itself afterwards.
+type connection struct {
+	net.Conn
+	cut   context.CancelFunc
+	login *sarama.Broker
 }
 
-// RefreshMetadata does not fail for a partition without a leader. sarama reports that
-// for the whole topic, and would then neither join the group nor fetch the others.
-func (c *client) RefreshMetadata(topics ...string) error {
-	if err := c.Client.RefreshMetadata(topics...); err != nil && !onlyLeaderless(err) {
-		return err
-	}
+// Dial is the dialer of c.login.
+func (c *connection) Dial(_, _ string) (net.Conn, error) { return c.Conn, nil }
+
+func (c *connection) Close() error {
+	c.cut()
+	_ = c.login.Close() // it fails if there was no login
 	return nil
 }
 
-func onlyLeaderless(err error) bool {
-	if topics, ok := err.(interface{ Unwrap() []error }); ok {
-		return !slices.ContainsFunc(topics.Unwrap(), func(err error) bool { return !onlyLeaderless(err) })
+// ask sends one request. Kafka's error codes come back as sarama's, whichever client has met them.
+func ask[Response kmsg.Response](ctx context.Context, send func(context.Context, kmsg.Request) (kmsg.Response, error), request kmsg.Request) (Response, error) {
+	answer, err := send(ctx, request)
+	response, _ := answer.(Response)
+	if code, ok := errors.AsType[*kerr.Error](err); ok {
+		return response, sarama.KError(code.Code)
 	}
-	return errors.Is(err, sarama.ErrLeaderNotAvailable)
+	if err != nil && !fault.IsHangUp(err) && !classify.Classify(err).Decided() { // such as a broker that has left the cluster
+		err = fault.Unavailable("kafka_not_connected", err)
+	}
+	return response, err
 }
 
-// partitionEpoch is a partition with the epoch of its leader.
-type partitionEpoch struct {
-	partition
-	epoch int32
-}
-
-// leaders groups partitions by their leader, and says why the rest have none. It
-// looks a topic up once, where sarama would for each partition that has no leader.
-func (c *client) leaders(partitions []partition) (map[*sarama.Broker][]partitionEpoch, map[partition]error) {
-	leaders, failed := map[*sarama.Broker][]partitionEpoch{}, map[partition]error{}
-	lookups := map[string]error{}
-	for _, p := range partitions {
-		if _, done := lookups[p.topic]; !done && c.PartitionNotReadable(p.topic, p.number) {
-			lookups[p.topic] = c.RefreshMetadata(p.topic)
-		}
-		if c.PartitionNotReadable(p.topic, p.number) {
-			failed[p] = cmp.Or(lookups[p.topic], error(sarama.ErrLeaderNotAvailable))
-		} else if leader, epoch, err := c.LeaderAndEpoch(p.topic, p.number); err != nil {
-			failed[p] = err
-		} else {
-			leaders[leader] = append(leaders[leader], partitionEpoch{p, epoch})
-		}
+// codeError returns nil for the code 0.
+func codeError(code int16) error {
+	if code == 0 {
+		return nil
 	}
-	return leaders, failed
-}
-
-// withCause finds the broker's answer behind a bare ErrOutOfBrokers. A lookup drops
-// most Kafka error codes, such as the one for a SASL mechanism that is off.
-func (c *client) withCause(err error) error {
-	if !errors.Is(err, sarama.ErrOutOfBrokers) || err.Error() != sarama.ErrOutOfBrokers.Error() {
-		return err
-	}
-	if b := c.LeastLoadedBroker(); b != nil {
-		if _, cause := b.Connected(); cause != nil {
-			return fmt.Errorf("broker %s: %w", b.Addr(), cause)
-		}
-	}
-	return err
+	return sarama.KError(code)
 }

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/IBM/sarama"
-
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline"
@@ -21,7 +19,6 @@ var errNoAnswer = fault.Unavailable("commit_timeout", errors.New("the coordinato
 type commits struct {
 	mu      sync.Mutex // held over a commit
 	text    string     // the last position
-	offsets map[partition]int64
 	failing outage
 }
 
@@ -39,19 +36,13 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 	c := &s.committed
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	changed := slices.DeleteFunc(p.offsets, func(o offset) bool {
-		next, ok := c.offsets[o.partition]
-		return ok && next == o.next
-	})
+	changed := slices.DeleteFunc(p.offsets, func(o offset) bool { return s.claims[o.partition].committed == o.next })
 	began := time.Now()
 	err := s.commitWithRetries(ctx, p.membership, changed)
 	switch {
 	case err == nil:
-		if c.offsets == nil {
-			c.offsets = map[partition]int64{}
-		}
 		for _, o := range changed {
-			c.offsets[o.partition] = o.next
+			s.claims[o.partition].committed = o.next
 		}
 		c.text, c.failing = text, outage{}
 		return nil
@@ -71,7 +62,7 @@ func (s *session) commit(ctx context.Context, p position, text string) error {
 	if err := c.failing.add(err, s.outage); err != nil {
 		return err
 	}
-	s.requestMark() // for another mark, even if no message comes
+	s.needsMark.raise() // for another mark, even if no message comes
 	return pipeline.ErrSkipPosition
 }
 
@@ -93,7 +84,7 @@ func (s *session) commitWithRetries(ctx context.Context, as membership, offsets 
 		case err == nil:
 			s.retrying.commit.Store(nil)
 			return nil
-		case isEviction(err) || errors.Is(err, sarama.ErrRebalanceInProgress):
+		case isRebalance(err):
 			s.evicted(err)
 			return err
 		case ctx.Err() != nil:

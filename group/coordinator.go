@@ -1,62 +1,68 @@
 package group
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/internal/offsetmeta"
 )
 
-// coordinator reads and writes the group's offsets. sarama's own Commit reports no
-// error, so it sends the requests itself. It has a client of its own, so that a
-// commit never queues behind a fetch, and can be interrupted without harm to the consumer.
+// coordinator sends the requests that go to the group's coordinator. It has a client of its own,
+// so that they never queue behind a partition's leader.
 type coordinator struct {
-	source  *source
+	*settings
 	connCtx context.Context
 
-	mu     sync.Mutex // held over a request
-	client *client    // nil before the first request, and after one that failed
+	mu     sync.Mutex  // held over a request
+	client *kgo.Client // nil before the first request, and after one that got no answer
 }
 
-// request runs one request, and returns as soon as ctx ends.
-func (c *coordinator) request(ctx context.Context, send func(*sarama.Broker) error) (err error) {
+func (c *coordinator) send(ctx context.Context, request kmsg.Request) (_ kmsg.Response, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := errors.Join(ctx.Err(), c.connCtx.Err()); err != nil {
-		return err
-	}
 	if c.client == nil {
-		if c.client, err = c.source.newClient(c.connCtx); err != nil {
-			return err
+		if c.client, err = c.newClient(c.connCtx); err != nil {
+			return nil, err
 		}
 	}
-	stopWatching := context.AfterFunc(ctx, c.client.disconnect)
-	broker, err := c.client.Coordinator(c.source.group)
-	if err == nil {
-		err = send(broker)
+	response, err := c.client.Request(ctx, request)
+	if err != nil { // franz-go would go on asking a coordinator that is frozen
+		c.client.Close()
+		c.client = nil
 	}
-	err = c.client.withCause(err)
-	if !stopWatching() || err != nil {
-		c.closeClient() // the next request looks the coordinator up again
-	}
-	return err
+	return response, err
 }
 
 func (c *coordinator) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.closeClient()
+	if c.client != nil {
+		c.client.Close()
+	}
 }
 
-func (c *coordinator) closeClient() {
-	if c.client != nil {
-		c.client.close()
-		c.client = nil
+// instanceID is nil unless the member is static.
+func (s *settings) instanceID() *string {
+	if id := s.cfg.Consumer.Group.InstanceId; id != "" {
+		return &id
 	}
+	return nil
+}
+
+// heartbeat returns nil if the member is still in this generation.
+func (c *coordinator) heartbeat(ctx context.Context, as membership) error {
+	response, err := ask[*kmsg.HeartbeatResponse](ctx, c.send,
+		&kmsg.HeartbeatRequest{Group: c.group, MemberID: as.memberID, Generation: as.generation, InstanceID: c.instanceID()})
+	if err != nil {
+		return err
+	}
+	return codeError(response.ErrorCode)
 }
 
 // commit returns nil only if the broker has confirmed every offset.
@@ -64,85 +70,74 @@ func (c *coordinator) commit(ctx context.Context, as membership, offsets []offse
 	if len(offsets) == 0 {
 		return nil
 	}
-	request := sarama.NewOffsetCommitRequest(c.source.cfg, c.source.group)
-	request.ConsumerID, request.ConsumerGroupGeneration = as.memberID, as.generation
-	if id := c.source.cfg.Consumer.Group.InstanceId; id != "" {
-		request.GroupInstanceId = &id
-	}
-	for _, o := range offsets {
-		request.AddBlockWithLeaderEpoch(o.topic, o.number, o.next, noEpoch, 0, metadata(o.partition).String())
-	}
-	return c.request(ctx, func(b *sarama.Broker) error {
-		response, err := b.CommitOffset(request)
-		if err != nil {
-			return err
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group, request.MemberID, request.Generation, request.InstanceID = c.group, as.memberID, as.generation, c.instanceID()
+	for topic, offsets := range byTopic(offsets) {
+		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
+		for _, o := range offsets {
+			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
+				Partition: o.number, Offset: o.next, LeaderEpoch: unknown, Metadata: new(metadata(o.partition).String()),
+			})
 		}
-		return commitError(response, offsets)
-	})
-}
-
-// heartbeat returns nil if the member is still in this generation.
-func (c *coordinator) heartbeat(ctx context.Context, as membership) error {
-	request := &sarama.HeartbeatRequest{Version: 1, GroupId: c.source.group, MemberId: as.memberID, GenerationId: as.generation}
-	if id := c.source.cfg.Consumer.Group.InstanceId; id != "" {
-		request.Version, request.GroupInstanceId = 3, &id
+		request.Topics = append(request.Topics, t)
 	}
-	return c.request(ctx, func(b *sarama.Broker) error {
-		response, err := b.Heartbeat(request)
-		if err == nil && response.Err != sarama.ErrNoError {
-			return response.Err
-		}
+	response, err := ask[*kmsg.OffsetCommitResponse](ctx, c.send, request)
+	if err != nil {
 		return err
-	})
+	}
+	return commitError(response, offsets)
 }
-
-const noEpoch = -1
 
 // commitError returns why one of offsets was not committed. It prefers a permanent error to a
 // transient one, since retrying the transient one would only delay the failure.
-func commitError(response *sarama.OffsetCommitResponse, offsets []offset) (first error) {
+func commitError(response *kmsg.OffsetCommitResponse, offsets []offset) (first error) {
+	answers := map[partition]error{}
+	for _, t := range response.Topics {
+		for _, p := range t.Partitions {
+			answers[partition{t.Topic, p.Partition}] = codeError(p.ErrorCode)
+		}
+	}
 	for _, o := range offsets {
-		code, answered := response.Errors[o.topic][o.number]
-		if answered && code == sarama.ErrNoError {
+		err, answered := answers[o.partition]
+		if answered && err == nil {
 			continue
 		}
-		err := error(code)
-		if !answered {
-			err = sarama.ErrIncompleteResponse
-		}
-		if err = fmt.Errorf("offset %d of %s: %w", o.next, o.partition, err); !isTransient(err) {
+		if err = fmt.Errorf("offset %d of %s: %w", o.next, o.partition, cmp.Or(err, sarama.ErrIncompleteResponse)); !isTransient(err) {
 			return err
 		}
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
 	return first
 }
 
+// storedOffset is a partition's committed offset, with its metadata.
+type storedOffset struct {
+	next int64
+	offsetmeta.Binding
+}
+
 // fetch returns the committed offsets of those partitions that have one.
-func (c *coordinator) fetch(ctx context.Context, partitions map[string][]int32) (map[partition]storedOffset, error) {
-	committed := map[partition]storedOffset{}
-	return committed, c.request(ctx, func(b *sarama.Broker) error {
-		response, err := b.FetchOffset(sarama.NewOffsetFetchRequest(c.source.cfg.Version, c.source.group, partitions))
-		if err != nil {
-			return err
-		}
-		if code := response.GroupError(); code != sarama.ErrNoError {
-			return code
-		}
-		for topic, numbers := range partitions {
-			for _, number := range numbers {
-				switch block := response.GetBlock(topic, number); {
-				case block == nil:
-					return sarama.ErrIncompleteResponse
-				case block.Err != sarama.ErrNoError:
-					return block.Err
-				case block.Offset >= 0:
-					committed[partition{topic, number}] = storedOffset{block.Offset, offsetmeta.Parse(block.Metadata)}
-				}
+func (c *coordinator) fetch(ctx context.Context, topics layout) (map[partition]storedOffset, error) {
+	request, unanswered := &kmsg.OffsetFetchRequest{Group: c.group}, 0
+	for name, topic := range topics {
+		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: name, Partitions: topic.numbers()})
+		unanswered += len(topic.leaders)
+	}
+	response, err := ask[*kmsg.OffsetFetchResponse](ctx, c.send, request)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := map[partition]storedOffset{}, codeError(response.ErrorCode)
+	for _, t := range response.Topics {
+		for _, p := range t.Partitions {
+			unanswered--
+			if err = cmp.Or(err, codeError(p.ErrorCode)); p.Offset >= 0 {
+				stored[partition{t.Topic, p.Partition}] = storedOffset{p.Offset, offsetmeta.Parse(*cmp.Or(p.Metadata, new("")))}
 			}
 		}
-		return nil
-	})
+	}
+	if err == nil && unanswered != 0 {
+		err = sarama.ErrIncompleteResponse
+	}
+	return stored, err
 }

@@ -25,21 +25,22 @@ func isTransient(err error) bool {
 	}
 }
 
-// isEviction reports whether err says that the member is no longer in its generation.
-func isEviction(err error) bool {
-	return errors.Is(err, sarama.ErrUnknownMemberId) || errors.Is(err, sarama.ErrIllegalGeneration)
+// isRebalance reports whether err says that the member has to join again.
+func isRebalance(err error) bool {
+	return errors.Is(err, sarama.ErrUnknownMemberId) || errors.Is(err, sarama.ErrIllegalGeneration) || errors.Is(err, sarama.ErrRebalanceInProgress)
 }
 
 // outage measures how long a series of transient errors has lasted.
 type outage struct {
 	since, last time.Time
+	cause       error // the last
 	missing     kafkaconn.MissingTopic
 }
 
 // add notes an error. It returns a failure once the series has lasted for limit, and until then nil.
 // A missing topic gets less time.
 func (o *outage) add(err error, limit time.Duration) error {
-	o.last = time.Now()
+	o.last, o.cause = time.Now(), err
 	if o.since.IsZero() {
 		o.since = o.last
 	}
@@ -50,34 +51,4 @@ func (o *outage) add(err error, limit time.Duration) error {
 		return nil
 	}
 	return fault.JudgeEOF(nil, fmt.Errorf("%w; this has lasted for %v", err, limit))
-}
-
-// watchErrors handles the errors that sarama only reports on its channel while it keeps
-// retrying. It returns when the channel is closed.
-func (m *member) watchErrors(errs <-chan error) {
-	for err := range errs {
-		if m.runCtx.Err() != nil {
-			continue // caused by our own disconnecting
-		}
-		fetch, ok := errors.AsType[*sarama.ConsumerError](err)
-		if !ok { // a failed heartbeat ends the session, and consume limits the tries to join again
-			if err = m.client.withCause(err); !isTransient(err) {
-				m.fail(fmt.Errorf("staying in group %q: %w", m.group, err))
-			}
-			continue
-		}
-		m.handleFetchError(partition{fetch.Topic, fetch.Partition}, m.client.withCause(fetch.Err))
-	}
-}
-
-func (m *member) handleFetchError(p partition, err error) {
-	switch outOfRange := errors.Is(err, sarama.ErrOffsetOutOfRange); {
-	case outOfRange && m.reset == nil:
-		m.failAt(p, fmt.Errorf("%w; records were deleted before group %q read them, or the topic was recreated: "+
-			"move the group's offset, or allow a reset", err, m.group))
-	case outOfRange || isTransient(err): // with a reset, the session ends and the next one mends it
-		m.stalled(p, err)
-	default:
-		m.failAt(p, fmt.Errorf("fetching: %w", err))
-	}
 }

@@ -108,8 +108,7 @@ func (s *session) evicted(cause error) {
 	s.stopReading()
 }
 
-// sendHeartbeats renews the session's ownership until it has drained. sarama does not tell how its
-// own heartbeats fare, and waits several read timeouts for an answer.
+// sendHeartbeats renews the session's ownership until it has drained.
 //
 // If none is accepted, reading stops after four fifths of the session timeout, which leaves the
 // rest for the last writes. Commits go on: Kafka refuses them if the member is out, and if the
@@ -120,7 +119,7 @@ func (s *session) sendHeartbeats() {
 	silence := time.AfterFunc(readTimeout, func() {
 		if s.readCtx.Err() == nil {
 			s.stopReading()
-			s.log.Warn("stopped reading: the coordinator has accepted no heartbeat, and the session is about to time out", "generation", s.generation)
+			s.log.Warn("stopped reading: the coordinator has accepted no heartbeat, and the session is about to time out", "generation", s.assignment.generation)
 		}
 	})
 	defer silence.Stop()
@@ -147,10 +146,13 @@ func (s *session) sendHeartbeats() {
 		case errors.Is(err, sarama.ErrRebalanceInProgress): // it keeps the session alive too
 			s.ownership.renew(sent.Add(g.Session.Timeout))
 			s.stopReading()
-		case isEviction(err):
+		case isRebalance(err):
 			s.evicted(err)
-		case s.commitCtx.Err() == nil: // a permanent error also reaches sarama's heartbeats, which report it
-			s.retrying.heartbeat.Store(new(fmt.Errorf("staying in group %q: %w", s.group, err)))
+		case s.commitCtx.Err() == nil:
+			if err = fmt.Errorf("staying in group %q: %w", s.group, err); !isTransient(err) {
+				s.fail(noPartition, err)
+			}
+			s.retrying.heartbeat.Store(&err)
 			pause = min(interval, retryPause)
 		}
 	}
@@ -159,7 +161,7 @@ func (s *session) sendHeartbeats() {
 func (s *session) sendHeartbeat(timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(s.commitCtx, timeout)
 	defer cancel()
-	err := s.heartbeats.heartbeat(ctx, s.membership)
+	err := s.heartbeats.heartbeat(ctx, s.assignment.membership)
 	if err != nil && ctx.Err() != nil {
 		return errHeartbeatTimeout
 	}
@@ -168,14 +170,12 @@ func (s *session) sendHeartbeat(timeout time.Duration) error {
 
 // settleWrites returns when no record of the session can be written any more, so that the next
 // session's ownership does not cover them. If one still needs a write, the attempt fails.
-func (s *session) settleWrites() error {
-	if !s.allCommitted() {
-		s.ownership.endBy(time.Now())
-		// The position cannot be committed. Its barrier tells when Kafka has answered.
-		if err := cmp.Or(s.out.Mark(s.lastMark()), s.out.Flush(s.runCtx)); err != nil {
-			return err
-		}
+func (s *session) settleWrites() {
+	s.ownership.endBy(time.Now())
+	// The position cannot be committed. Its barrier tells when Kafka has answered.
+	if err := cmp.Or(s.out.Mark(s.marked), s.out.Flush(s.runCtx)); err != nil {
+		s.stop(err)
+		return
 	}
 	s.ownership.release()
-	return nil
 }

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/ordered"
 )
 
@@ -25,7 +27,13 @@ const (
 // Option adjusts a source.
 type Option func(*settings)
 
+// settings never change once NewSource has returned.
 type settings struct {
+	brokers     []string
+	group       string
+	givenTopics []string
+	transform   Transform
+
 	cfg    *sarama.Config
 	log    *slog.Logger
 	start  Edge
@@ -41,19 +49,18 @@ type settings struct {
 	pool    *ordered.Pool // nil if workers is
 }
 
-// WithConfig sets the consumer's TLS, SASL, timeouts, fetch sizes and balance
-// strategy. The source works on a copy, in which it turns off automatic commits and
-// topic creation, and reads committed. Consumer.Offsets.Initial and
-// Consumer.Group.ResetInvalidOffsets have no effect, because sarama's defaults for
-// them skip records: see [WithStart] and [WithReset].
+// WithConfig sets the consumer's dialer, TLS, SASL, timeouts, fetch sizes, rack, interceptors, static
+// membership and balance strategy. The source works on a copy. It always reads committed, commits
+// and retries by its own rules, and creates no topics. Consumer.Offsets.Initial and
+// Consumer.Group.ResetInvalidOffsets have no effect, because sarama's defaults for them skip
+// records: see [WithStart] and [WithReset].
 //
-// Retry backoffs that are left at sarama's 2 s become 250 ms. A cooperative balance strategy
-// is refused, and so is Consumer.Fetch.Max, because sarama skips a batch that is larger.
+// A cooperative balance strategy is refused, and so is Consumer.Fetch.Max, because a batch that is
+// larger would have to be skipped.
 func WithConfig(cfg *sarama.Config) Option { return func(s *settings) { s.cfg = cfg } }
 
-// WithCredentials has update called whenever the source makes a client, which it does at least once
-// for each attempt. It gets a copy of the config, in which it may replace Net.TLS and Net.SASL.
-// sarama keeps those for a client's life, so this lets a restart use a new PLAIN password.
+// WithCredentials has update called for each new connection, so that it can use a new password or
+// certificate. It gets a copy of the config, in which it may replace Net.TLS and Net.SASL. Calls may be concurrent.
 func WithCredentials(update func(*sarama.Config)) Option {
 	return func(s *settings) { s.credentials = update }
 }
@@ -106,67 +113,47 @@ func WithDiscovery(interval time.Duration, list func(context.Context) ([]string,
 	return func(s *settings) { s.discoveryInterval, s.discover = interval, list }
 }
 
-func newSettings(opts []Option) (*settings, error) {
-	s := &settings{log: slog.Default(), start: Oldest, outage: 2 * time.Minute}
+// apply applies the options, and checks the result.
+func (s *settings) apply(opts []Option) error {
 	for _, opt := range opts {
 		opt(s)
 	}
 	switch {
+	case s.group == "":
+		return errors.New("the group has no name")
+	case len(s.givenTopics) == 0 && s.discover == nil:
+		return errors.New("no topic to read was given")
+	case s.transform == nil:
+		return errors.New("the transform is nil")
 	case s.log == nil:
-		return nil, errors.New("WithLogger: the logger is nil")
+		return errors.New("WithLogger: the logger is nil")
 	case s.start != Oldest && s.start != Newest:
-		return nil, errors.New("WithStart: the edge is neither Oldest nor Newest")
+		return errors.New("WithStart: the edge is neither Oldest nor Newest")
 	case s.reset != nil && *s.reset != Oldest && *s.reset != Newest:
-		return nil, errors.New("WithReset: the edge is neither Oldest nor Newest")
+		return errors.New("WithReset: the edge is neither Oldest nor Newest")
 	case s.outage <= 0:
-		return nil, errors.New("WithOutageTimeout: the timeout is not positive")
+		return errors.New("WithOutageTimeout: the timeout is not positive")
 	case s.discover != nil && s.discoveryInterval <= 0:
-		return nil, errors.New("WithDiscovery: the interval is not positive")
+		return errors.New("WithDiscovery: the interval is not positive")
 	case s.workers != nil && (*s.workers < 1 || *s.workers > ordered.MaxWorkers):
-		return nil, fmt.Errorf("WithWorkers: the number must be between 1 and %d", ordered.MaxWorkers)
-	case s.cfg == nil:
-		s.cfg = sarama.NewConfig()
+		return fmt.Errorf("WithWorkers: the number must be between 1 and %d", ordered.MaxWorkers)
+	case s.workers != nil:
+		s.pool = ordered.NewPool(*s.workers, theTransform.Name)
 	}
-	if s.workers != nil {
-		s.pool = ordered.NewPool(*s.workers, transformName)
-	}
-	s.cfg = safeConfig(*s.cfg)
-	return s, checkConfig(s.cfg)
+	s.log, s.cfg = s.log.With("group", s.group), new(*cmp.Or(s.cfg, sarama.NewConfig()))
+	return cmp.Or(checkTopics(s.givenTopics), kafkaconn.CheckBrokers(s.brokers), adjustConfig(s.cfg))
 }
 
-const (
-	// retryPause replaces sarama's backoff of two seconds, which every leader move would cost.
-	retryPause    = 250 * time.Millisecond
-	saramaBackoff = 2 * time.Second
+// retryPause is the pause before a request that has failed is tried again.
+const retryPause = 250 * time.Millisecond
 
-	// sarama drops the errors that its channel has no room for.
-	minChannelBuffer = 16
-)
-
-func safeConfig(cfg sarama.Config) *sarama.Config {
-	c := &cfg.Consumer
-	c.Return.Errors = true
-	c.IsolationLevel = sarama.ReadCommitted
-	c.Offsets.AutoCommit.Enable = false
-	c.Offsets.Initial = sarama.OffsetOldest
-	c.Group.ResetInvalidOffsets = false
-	for _, backoff := range []*time.Duration{&c.Retry.Backoff, &c.Group.Rebalance.Retry.Backoff} {
-		if *backoff == saramaBackoff {
-			*backoff = retryPause
-		}
-	}
-	cfg.ChannelBufferSize = max(cfg.ChannelBufferSize, minChannelBuffer)
-	cfg.Metadata.AllowAutoTopicCreation = false
-	cfg.Metadata.Full = false
-	if cfg.Net.SASL.Mechanism == sarama.SASLTypeOAuth {
-		cfg.Net.SASL.Version = sarama.SASLHandshakeV1 // or each connection writes this, in a race
-	}
-	return &cfg
-}
-
-func checkConfig(cfg *sarama.Config) error {
+func adjustConfig(cfg *sarama.Config) error {
+	cfg.Consumer.IsolationLevel = sarama.ReadCommitted
 	rebalance := &cfg.Consumer.Group.Rebalance
-	for _, strategy := range append([]sarama.BalanceStrategy{rebalance.Strategy}, rebalance.GroupStrategies...) { //nolint:staticcheck // sarama still obeys the old field
+	if only := rebalance.Strategy; only != nil { //nolint:staticcheck // sarama still obeys the old field
+		rebalance.GroupStrategies = []sarama.BalanceStrategy{only}
+	}
+	for _, strategy := range rebalance.GroupStrategies {
 		// Kafka checks a commit's generation and not who owns the partition, and under
 		// these a member carries on into a generation in which it may have lost it.
 		if s, ok := strategy.(sarama.RebalanceProtocolBalanceStrategy); ok && slices.Contains(s.SupportedProtocols(), sarama.RebalanceProtocolCooperative) {
@@ -175,7 +162,7 @@ func checkConfig(cfg *sarama.Config) error {
 	}
 	switch {
 	case cfg.Consumer.Fetch.Max != 0:
-		return sarama.ConfigurationError("Consumer.Fetch.Max must be 0: sarama skips a batch that is larger")
+		return sarama.ConfigurationError("Consumer.Fetch.Max must be 0: a batch that is larger would have to be skipped")
 	case cfg.Net.Proxy.Enable && cfg.Net.Proxy.Dialer == nil:
 		return sarama.ConfigurationError("Net.Proxy.Dialer must be set when Net.Proxy.Enable is")
 	}

@@ -3,6 +3,7 @@ package group
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"strconv"
 	"strings"
 )
@@ -11,6 +12,28 @@ import (
 type partition struct {
 	topic  string
 	number int32
+}
+
+// unknown stands for an offset or an epoch that is not known.
+const unknown = -1
+
+// noPartition is the place of a failure that concerns none.
+var noPartition = partition{number: unknown}
+
+func (p partition) topicName() string { return p.topic }
+
+// byTopic yields each run of items that belong to one topic.
+func byTopic[T interface{ topicName() string }](items []T) iter.Seq2[string, []T] {
+	return func(yield func(string, []T) bool) {
+		for first, end := 0, 1; end <= len(items); end++ {
+			if topic := items[first].topicName(); end == len(items) || items[end].topicName() != topic {
+				if !yield(topic, items[first:end]) {
+					return
+				}
+				first = end
+			}
+		}
+	}
 }
 
 func (p partition) String() string { return fmt.Sprintf("%s/%d", p.topic, p.number) }
@@ -40,19 +63,15 @@ type position struct {
 
 func (p position) String() string {
 	var text []byte
-	for i, o := range p.offsets {
-		switch {
-		case i == 0:
-			text = append(append(text, o.topic...), ':')
-		case o.topic != p.offsets[i-1].topic:
-			text = append(append(append(text, ' '), o.topic...), ':')
-		default:
-			text = append(text, ',')
+	for topic, offsets := range byTopic(p.offsets) {
+		text = append(append(text, topic...), ':')
+		for _, o := range offsets {
+			text = append(strconv.AppendInt(text, int64(o.number), 10), '=')
+			text = append(strconv.AppendInt(text, o.next, 10), ',')
 		}
-		text = append(strconv.AppendInt(text, int64(o.number), 10), '=')
-		text = strconv.AppendInt(text, o.next, 10)
+		text[len(text)-1] = ' '
 	}
-	return fmt.Sprintf("%s (session %d, generation %d, member %s)", text, p.session, p.generation, p.memberID)
+	return fmt.Sprintf("%s(session %d, generation %d, member %s)", text, p.session, p.generation, p.memberID)
 }
 
 var errPosition = errors.New("the position was not marked by a group source")

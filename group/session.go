@@ -4,24 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/internal/offsetmeta"
 	"github.com/pawl/pawl/internal/wait"
 )
 
 // markPause is the least time between two marks. A position lists every partition, which is
-// too costly for each message. So a message only stores its offset, and a goroutine marks them.
+// too costly for each message. So a message only stores its offset, and the session marks them.
 const markPause = 10 * time.Millisecond
-
-// unknown is the offset of a partition of which nothing has been read.
-const unknown = -1
 
 // The reasons why a session's commitCtx ends, besides the broker's own errors.
 var (
@@ -29,94 +22,78 @@ var (
 	errSessionOver  = errors.New("its session is over")
 )
 
-// session is the sarama handler for one generation. It ends in two steps. readCtx
-// ends with a rebalance or a stop. commitCtx ends when what was read is committed, or
-// can no longer be.
+// signal wakes a goroutine, now or when it next looks.
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// session is the member's part in one generation. It ends in two steps. readCtx ends with a
+// rebalance or a stop. commitCtx ends when what was read is committed, or can no longer be.
 type session struct {
 	*member
-	membership
-	stopReading context.CancelFunc // ends readCtx
-
-	readCtx    context.Context
-	commitCtx  context.Context
-	endCommits context.CancelCauseFunc
-	drained    chan struct{} // closed when commitCtx has ended and no claim is running
-
-	topics     []string
+	assignment assignment
+	claims     map[partition]*claim
 	bindings   map[string]offsetmeta.Binding // by topic; set before anything is read
-	starts     []offset                      // what Setup has committed; under claims
-	partitions []partition
-	// next has, for each partition, an offset below which every send has returned.
-	next       map[partition]*atomic.Int64
-	inProgress map[partition]*atomic.Int64 // messages that were received and are not yet sent
-	claims     sync.RWMutex                // each running claim holds it for reading
-	needsMark  chan struct{}               // has a value when there is progress to mark
+	senders    string                        // the note in each of those; under committed.mu once reading has begun
+	layout     atomic.Pointer[layout]
+
+	readCtx     context.Context
+	stopReading context.CancelFunc
+	commitCtx   context.Context
+	endCommits  context.CancelCauseFunc
+
+	needsMark, needsFetch, needsLayout signal
+	firstHeartbeat                     chan struct{} // closed when one is accepted; nothing is read before that
 
 	marking sync.Mutex // keeps marks in the order of their offsets
 	marked  string
 
-	discovering sync.Mutex // held over a call of the function of WithDiscovery
-
-	committed      commits
-	ownership      ownership
-	firstHeartbeat chan struct{} // closed when one is accepted; nothing is read before that
+	committed commits
+	ownership ownership
 }
 
-func newSession(m *member, stopReading context.CancelFunc) *session {
-	return &session{
-		member: m, topics: *m.nextTopics.Load(), stopReading: stopReading, drained: make(chan struct{}), firstHeartbeat: make(chan struct{}),
-		next: map[partition]*atomic.Int64{}, inProgress: map[partition]*atomic.Int64{}, needsMark: make(chan struct{}, 1),
+func newSession(m *member, a assignment) *session {
+	s := &session{
+		member: m, assignment: a, claims: map[partition]*claim{}, firstHeartbeat: make(chan struct{}),
+		needsMark: make(signal, 1), needsFetch: make(signal, 1), needsLayout: make(signal, 1),
 	}
+	s.readCtx, s.stopReading = context.WithCancel(m.runCtx)
+	s.commitCtx, s.endCommits = context.WithCancelCause(m.drainCtx)
+	for _, p := range a.partitions {
+		s.claims[p] = newClaim(p)
+	}
+	return s
 }
 
-// Setup implements sarama.ConsumerGroupHandler.
-func (s *session) Setup(native sarama.ConsumerGroupSession) error {
-	s.membership = membership{session: s.sessions.Add(1), generation: native.GenerationID(), memberID: native.MemberID()}
-	s.readCtx = native.Context()
-	s.commitCtx, s.endCommits = context.WithCancelCause(s.connCtx)
-	claims := native.Claims()
-	for _, topic := range slices.Sorted(maps.Keys(claims)) {
-		for _, number := range claims[topic] {
-			p := partition{topic, number}
-			s.partitions, s.next[p] = append(s.partitions, p), new(atomic.Int64)
-			s.next[p].Store(unknown)
-			s.inProgress[p] = new(atomic.Int64)
-		}
-	}
-	s.claims.RLock() // the drain must see what this commits
-	defer s.claims.RUnlock()
-	s.latest.Store(s)
-	s.stalls.endOld()
-	go s.markAndDrain()
-	s.monitors.Go(s.sendHeartbeats)
-	s.monitors.Go(s.probeQuietPartitions)
-	s.log.Info("joined the group", "generation", s.generation, "partitions", fmt.Sprint(s.partitions))
-	err := s.chooseStartOffsets(native)
-	if err == nil {
-		s.retrying.join.Store(nil)
-		s.retrying.commit.Store(nil)
-		s.monitors.Go(s.measureLag)
-		s.monitors.Go(s.watchTopics)
-		s.monitors.Go(s.watchDiscovery)
-	}
-	if s.readCtx.Err() != nil {
-		err = nil // a rebalance or a stop cut it short, and no claim will be read
-	}
-	return err
-}
-
-// Cleanup implements sarama.ConsumerGroupHandler. Heartbeats go on until it returns.
-func (s *session) Cleanup(sarama.ConsumerGroupSession) error {
-	<-s.drained
-	return nil
-}
-
-// markAndDrain marks the session's progress, and then drains it. That cannot be left to
-// Cleanup, which sarama calls only after every fetch has returned: a frozen broker
-// would hold back the commits of all partitions.
-func (s *session) markAndDrain() {
-	defer close(s.drained)
+// run reads until the session ends, and drains it. It returns an error only if reading could not begin.
+func (s *session) run() error {
+	var monitors, readers sync.WaitGroup
+	defer monitors.Wait()
 	defer s.endCommits(errSessionOver)
+	defer s.stopReading()
+	s.latest.Store(s)
+	monitors.Go(s.sendHeartbeats)
+	s.log.Info("joined the group", "generation", s.assignment.generation, "partitions", fmt.Sprint(s.assignment.partitions))
+	if err := s.commitStarts(); err != nil {
+		s.ownership.release() // it has sent nothing
+		if s.readCtx.Err() != nil {
+			return nil //nolint:nilerr // a rebalance or a stop cut it short
+		}
+		return err
+	}
+	s.retrying.join.Store(nil)
+	s.retrying.commit.Store(nil)
+	for _, monitor := range []func(){s.fetch, s.watchLayout, s.watchDiscovery, s.measureLag} {
+		monitors.Go(monitor)
+	}
+	for _, c := range s.claims {
+		readers.Go(func() { s.read(c) })
+	}
 	for s.readCtx.Err() == nil {
 		select {
 		case <-s.needsMark:
@@ -125,67 +102,56 @@ func (s *session) markAndDrain() {
 		case <-s.readCtx.Done():
 		}
 	}
-	if cause := context.Cause(s.readCtx); isEviction(cause) {
-		s.evicted(cause)
-	}
+
 	s.ownership.endBy(time.Now().Add(s.drainTimeout()))
 	defer time.AfterFunc(s.drainTimeout(), func() { s.endCommits(errDrainTimeout) }).Stop()
-
-	_ = s.mark() // one slow claim should not cost the others their progress
-	s.claims.Lock()
-	defer s.claims.Unlock()
-	s.drain()
-	s.withdrawSender()
+	_ = s.mark() // one slow reader should not cost the others their progress
+	readers.Wait()
+	if s.drain() {
+		s.ownership.release()
+		s.withdrawSender()
+	} else if s.runCtx.Err() == nil {
+		s.endCommits(errSessionOver)
+		s.settleWrites()
+	}
+	return nil
 }
 
-// drain returns when the session's last position is committed, or cannot be.
-func (s *session) drain() {
+// drain commits the session's last position, and reports whether it could.
+func (s *session) drain() bool {
 	_ = s.mark() // notes the final position, even if that can no longer be committed
-	s.ownership.setFinalPosition(s.lastMark())
+	final := s.marked
+	s.ownership.setFinalPosition(final)
 	for s.commitCtx.Err() == nil {
 		refused := s.mark() // earlier marks may pass even so
-		if err := s.out.Flush(s.commitCtx); s.commitCtx.Err() == nil && (err != nil || refused != nil || s.allCommitted()) {
-			return
+		if err := s.out.Flush(s.commitCtx); s.commitCtx.Err() == nil && (err != nil || refused != nil || s.committed.position() == final) {
+			return s.committed.position() == final
 		}
 	}
-	if !s.allCommitted() && s.connCtx.Err() == nil {
+	committed := s.committed.position() == final
+	if !committed && s.drainCtx.Err() == nil {
 		s.log.Warn("gave up partitions without a last commit; what was read since the one before will be read again",
-			"generation", s.generation, "reason", context.Cause(s.commitCtx).Error())
+			"generation", s.assignment.generation, "reason", context.Cause(s.commitCtx).Error())
 	}
+	return committed
 }
 
-func (s *session) allCommitted() bool { return s.lastMark() == s.committed.position() }
-
-func (s *session) lastMark() string {
-	s.marking.Lock()
-	defer s.marking.Unlock()
-	return s.marked
-}
-
-// advance notes that every send for the messages below next has returned.
-func (s *session) advance(offset *atomic.Int64, next int64) {
-	offset.Store(next)
-	s.requestMark()
-}
-
-func (s *session) requestMark() {
-	select {
-	case s.needsMark <- struct{}{}:
-	default:
+// offsets returns how far the partitions have been sent, except those whose start is still unknown.
+func (s *session) offsets() []offset {
+	offsets := make([]offset, 0, len(s.claims))
+	for _, p := range s.assignment.partitions {
+		if next := s.claims[p].next.Load(); next != unknown {
+			offsets = append(offsets, offset{p, next})
+		}
 	}
+	return offsets
 }
 
-// mark reads the offsets before the pipeline takes its barrier, so the barrier
-// covers all their records.
+// mark reads the offsets before the pipeline takes its barrier, so the barrier covers all their records.
 func (s *session) mark() error {
 	s.marking.Lock()
 	defer s.marking.Unlock()
-	p := position{membership: s.membership, offsets: make([]offset, 0, len(s.partitions))}
-	for _, part := range s.partitions {
-		if next := s.next[part].Load(); next != unknown {
-			p.offsets = append(p.offsets, offset{part, next})
-		}
-	}
+	p := position{s.assignment.membership, s.offsets()}
 	if len(p.offsets) == 0 {
 		return nil
 	}
@@ -194,17 +160,4 @@ func (s *session) mark() error {
 		return nil //nolint:nilerr // it could never be committed
 	}
 	return s.out.Mark(s.marked)
-}
-
-// nextOffset returns the next offset of p, if the session has it.
-func (s *session) nextOffset(p partition) int64 {
-	if next := s.next[p]; next != nil {
-		return next.Load()
-	}
-	return unknown
-}
-
-// claimFailed reports whether the session ended because a partition could not be read.
-func (s *session) claimFailed() bool {
-	return errors.Is(context.Cause(s.readCtx), sarama.ErrSessionConsumeClaimExited)
 }

@@ -1,10 +1,10 @@
 package group
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -12,7 +12,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
@@ -60,18 +59,14 @@ func Copy(m *sarama.ConsumerMessage, topic string) producer.Record {
 // source holds what all of a stream's attempts share.
 type source struct {
 	*settings
-	brokers     []string
-	group       string
-	givenTopics []string
-	transform   Transform
 
 	busy     atomic.Bool            // Read is running
 	sessions atomic.Uint64          // how many have begun
 	current  atomic.Pointer[member] // the member of the last Read
-	// firstTopics are the topics that the first attempt found.
-	firstTopics atomic.Pointer[[]string]
-	// topicIDs has the id of each topic when a session last began to read it. Only Setup uses it.
-	topicIDs map[string]string
+
+	// The rest belongs to the Read that is running.
+	firstTopics []string          // those that the first attempt found
+	topicIDs    map[string]string // each topic's id when a session last began to read it
 }
 
 // NewSource returns a source that reads topics as a member of the named group. It
@@ -81,34 +76,17 @@ type source struct {
 // Input is read committed. A new group starts from the oldest record, and an offset
 // that is out of range stops the stream for good, unless options say otherwise.
 func NewSource(brokers []string, group string, topics []string, transform Transform, opts ...Option) (pipeline.Source, error) {
-	s := &source{
-		brokers: slices.Clone(brokers), group: group, transform: transform,
-		givenTopics: slices.Clone(topics), topicIDs: map[string]string{},
-	}
-	var err error
-	if s.settings, err = newSettings(opts); err == nil {
-		err = s.check()
-	}
-	if err != nil {
+	s := &source{topicIDs: map[string]string{}, settings: &settings{
+		brokers: slices.Clone(brokers), group: group, givenTopics: slices.Clone(topics), transform: transform,
+		log: slog.Default(), start: Oldest, outage: 2 * time.Minute,
+	}}
+	if err := s.apply(opts); err != nil {
 		return pipeline.Source{}, fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("invalid_option", err))
 	}
-	s.log = s.log.With("group", group)
 	return pipeline.Source{
 		Kind: "kafka", Identity: fmt.Sprintf("group %q", group),
 		Read: s.read, Confirm: s.confirm,
 	}, nil
-}
-
-func (s *source) check() error {
-	switch {
-	case s.group == "":
-		return errors.New("the group has no name")
-	case len(s.givenTopics) == 0 && s.discover == nil:
-		return errors.New("no topic to read was given")
-	case s.transform == nil:
-		return errors.New("the transform is nil")
-	}
-	return cmp.Or(checkTopics(s.givenTopics), kafkaconn.CheckBrokers(s.brokers))
 }
 
 // read ignores the position that it is given: the group knows where to resume.
@@ -128,7 +106,7 @@ func (s *source) confirm(ctx context.Context, text string) error {
 		return fault.Fatal("invalid_position", err)
 	}
 	if m := s.current.Load(); m != nil {
-		if latest := m.latest.Load(); latest != nil && latest.membership == p.membership {
+		if latest := m.latest.Load(); latest != nil && latest.assignment.membership == p.membership {
 			return latest.commit(ctx, p, text)
 		}
 	}

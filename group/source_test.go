@@ -2,12 +2,14 @@ package group
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
 	"github.com/pawl/pawl/classify"
@@ -61,14 +63,12 @@ func TestNewSourceNamesWhatItRefuses(t *testing.T) {
 	}
 }
 
-func TestConfigIsStrengthenedOnACopy(t *testing.T) {
+func TestConfigIsChangedOnACopy(t *testing.T) {
 	theirs := sarama.NewConfig()
-	theirs.Consumer.Retry.Backoff = time.Minute
-	s, err := newSettings([]Option{WithConfig(theirs)})
-	require.NoError(t, err)
-	assert.False(t, s.cfg.Consumer.Offsets.AutoCommit.Enable)
-	assert.Equal(t, time.Minute, s.cfg.Consumer.Retry.Backoff)
-	assert.True(t, theirs.Consumer.Offsets.AutoCommit.Enable)
+	s := &settings{brokers: someBrokers, group: "g", givenTopics: someTopics, transform: drop, log: slog.Default(), start: Oldest, outage: time.Minute}
+	require.NoError(t, s.apply([]Option{WithConfig(theirs)}))
+	assert.Equal(t, sarama.ReadCommitted, s.cfg.Consumer.IsolationLevel)
+	assert.Equal(t, sarama.ReadUncommitted, theirs.Consumer.IsolationLevel)
 	assert.Less(t, s.drainTimeout(), theirs.Consumer.Group.Rebalance.Timeout)
 }
 
@@ -77,7 +77,7 @@ func TestConfigIsStrengthenedOnACopy(t *testing.T) {
 func TestOnlyTheLatestSessionCommits(t *testing.T) {
 	now := membership{session: 2, generation: 7, memberID: "m"}
 	s, m := &source{}, &member{}
-	m.latest.Store(&session{member: m, membership: now})
+	m.latest.Store(&session{member: m, assignment: assignment{membership: now}})
 	earlier := position{now, []offset{{partition{"orders", 0}, 5}}}
 	earlier.session--
 	assert.ErrorIs(t, s.confirm(t.Context(), earlier.String()), pipeline.ErrSkipPosition)
@@ -93,16 +93,19 @@ func TestASourceIsOneMember(t *testing.T) {
 
 func TestCommitNeedsAnAnswerForEveryPartition(t *testing.T) {
 	offsets := []offset{{partition{"a", 0}, 1}, {partition{"a", 1}, 1}, {partition{"b", 0}, 1}}
-	var response sarama.OffsetCommitResponse
-	response.AddError("a", 0, sarama.ErrNoError)
-	response.AddError("a", 1, sarama.ErrNoError)
-	assert.ErrorIs(t, commitError(&response, offsets), sarama.ErrIncompleteResponse)
-	response.AddError("b", 0, sarama.ErrNoError)
-	assert.NoError(t, commitError(&response, offsets))
-	response.AddError("a", 1, sarama.ErrRequestTimedOut)
-	assert.ErrorIs(t, commitError(&response, offsets), sarama.ErrRequestTimedOut)
-	response.AddError("b", 0, sarama.ErrTopicAuthorizationFailed)
-	assert.ErrorIs(t, commitError(&response, offsets), sarama.ErrTopicAuthorizationFailed)
+	answer := func(codes ...sarama.KError) error {
+		var response kmsg.OffsetCommitResponse
+		for i, code := range codes {
+			response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{
+				Topic: offsets[i].topic, Partitions: []kmsg.OffsetCommitResponseTopicPartition{{Partition: offsets[i].number, ErrorCode: int16(code)}},
+			})
+		}
+		return commitError(&response, offsets)
+	}
+	assert.ErrorIs(t, answer(0, 0), sarama.ErrIncompleteResponse)
+	assert.NoError(t, answer(0, 0, 0))
+	assert.ErrorIs(t, answer(0, sarama.ErrRequestTimedOut, 0), sarama.ErrRequestTimedOut)
+	assert.ErrorIs(t, answer(0, sarama.ErrRequestTimedOut, sarama.ErrTopicAuthorizationFailed), sarama.ErrTopicAuthorizationFailed)
 }
 
 func TestCopyOfAMessageWithoutATimestamp(t *testing.T) {
@@ -111,18 +114,13 @@ func TestCopyOfAMessageWithoutATimestamp(t *testing.T) {
 	assert.Equal(t, time.Unix(0, 0), Copy(&sarama.ConsumerMessage{Timestamp: time.Unix(0, 0)}, "out").Timestamp)
 }
 
-func TestEachClientGetsCurrentCredentialsAndNoOtherChange(t *testing.T) {
+func TestEachConnectionGetsCurrentCredentialsAndNoOtherChange(t *testing.T) {
 	password := ""
-	settings, err := newSettings([]Option{WithCredentials(func(cfg *sarama.Config) {
-		cfg.Net.SASL.Password, cfg.Consumer.Offsets.AutoCommit.Enable = password, true
-	})})
-	require.NoError(t, err)
-	s := &source{settings: settings, brokers: someBrokers}
+	s := &settings{cfg: sarama.NewConfig(), credentials: func(cfg *sarama.Config) { cfg.Net.SASL.Password, cfg.ClientID = password, "other" }}
 	for _, password = range []string{"old", "new"} {
-		c, err := s.newClient(t.Context())
+		cfg, _, err := s.tether(t.Context())
 		require.NoError(t, err)
-		assert.Equal(t, password, c.Config().Net.SASL.Password)
-		assert.False(t, c.Config().Consumer.Offsets.AutoCommit.Enable)
-		c.close()
+		assert.Equal(t, password, cfg.Net.SASL.Password)
+		assert.Equal(t, s.cfg.ClientID, cfg.ClientID)
 	}
 }

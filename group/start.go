@@ -8,127 +8,94 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/pawl/pawl/internal/connections/dialer"
-	"github.com/pawl/pawl/internal/usercode"
+	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/offsetmeta"
 	"github.com/pawl/pawl/internal/wait"
 )
 
-// chooseStartOffsets commits an offset for each partition that has none, or is to be reset
-// or adopted, before anything is read. sarama would keep its choice in memory: after a
-// failure before the first commit it would choose again, and skip what it had read
-// and not delivered, if that end of the partition had moved.
+// commitStarts commits each partition's first offset before anything is read. If the choice were
+// kept in memory, a failure before the first commit would choose again, and would skip what had been
+// read and not delivered if that end of the partition had moved.
 //
-// A partition without a leader is left for a later session: see ConsumeClaim.
-func (s *session) chooseStartOffsets(native sarama.ConsumerGroupSession) error {
+// A partition that has neither an offset nor a leader is left for a later session.
+func (s *session) commitStarts() error {
 	for {
 		// The pause is random, so that one of two members that contest the group comes back first.
-		if err := s.commitStartOffsets(native); !errors.Is(err, errContested) || !wait.Sleep(s.readCtx, rand.N(retryPause)) { //nolint:gosec // no secret
+		if err := s.tryStarts(); !errors.Is(err, errContested) || !wait.Sleep(s.readCtx, rand.N(retryPause)) { //nolint:gosec // no secret
 			return err
 		}
 	}
 }
 
-func (s *session) commitStartOffsets(native sarama.ConsumerGroupSession) error {
-	everyPartition, err := s.lookUpBindings()
+func (s *session) tryStarts() error {
+	topics, err := s.describeAll(s.readCtx, s.assignment.topics)
 	if err != nil {
 		return err
 	}
-	for _, p := range s.partitions {
+	for p := range s.claims {
 		// The broker that was asked may be behind the one that the group's leader asked.
-		if !slices.Contains(everyPartition[p.topic], p.number) {
+		if _, known := topics[p.topic].leaders[p.number]; !known {
 			return fmt.Errorf("%s: %w", p, sarama.ErrUnknownTopicOrPartition)
 		}
 	}
-	stored, err := s.fetchOffsets(s.readCtx, everyPartition)
+	stored, err := s.bind(topics)
 	if err != nil {
 		return err
 	}
-	s.keepFirstPartitions(stored)
-	if err := s.fenceSenders(stored); err != nil {
+	starts, resets, err := s.chooseStarts(topics, stored)
+	if err != nil {
 		return err
 	}
-	starts, resets, err := s.chooseStarts(stored)
-	if err == nil && len(starts) > 0 {
-		if err = s.bindOffsets(starts, stored, everyPartition); err != nil {
-			err = fmt.Errorf("committing its first offsets: %w", err)
-		}
-	}
-	switch {
-	case isEviction(err) || errors.Is(err, sarama.ErrRebalanceInProgress):
-		s.stopReading()
-		return nil
-	case err != nil:
-		return err
-	}
-	s.starts = starts
-	for _, r := range resets {
-		s.log.Warn("reset an offset that "+r.reason, "partition", r.String(), "from", stored[r.partition].next, "to", r.next)
+	if err := s.bindOffsets(starts, stored, topics); err != nil {
+		return fmt.Errorf("committing its first offsets: %w", err)
 	}
 	for _, o := range starts {
-		// These only tell sarama where to begin. One moves forward, the other back.
-		native.MarkOffset(o.topic, o.number, o.next, "")
-		native.ResetOffset(o.topic, o.number, o.next, "")
+		if reason := resets[o.partition]; reason != "" {
+			s.log.Warn("reset an offset that "+reason, "partition", o.String(), "from", stored[o.partition].next, "to", o.next)
+		}
+		s.claims[o.partition].fetchFrom = o.next
+		s.advance(s.claims[o.partition], o.next)
 	}
-	for topic, b := range s.bindings {
-		s.topicIDs[topic] = b.TopicID
+	for name, topic := range topics {
+		s.source.topicIDs[name] = topic.id
 	}
+	s.layout.Store(&topics)
 	return nil
 }
 
-// offsetReset is a new offset for a partition whose committed one cannot be used.
-type offsetReset struct {
-	offset
-	reason string // completes "an offset that"
-}
-
-// chooseStarts returns the offsets to commit before reading, and which of them are resets.
-func (s *session) chooseStarts(stored map[partition]storedOffset) (starts []offset, resets []offsetReset, _ error) {
+// chooseStarts returns the offsets to begin at, and the reason for each that is a reset.
+func (s *session) chooseStarts(topics layout, stored map[partition]storedOffset) (starts []offset, resets map[partition]string, _ error) {
 	recreated, err := s.recreatedPartitions(stored)
 	if err != nil {
 		return nil, nil, err
 	}
-	var known []partition
-	fresh := map[Edge][]partition{}
-	for _, p := range s.partitions {
-		switch _, ok := stored[p]; {
-		case slices.Contains(recreated, p):
-		case ok:
-			known = append(known, p)
-		default:
-			edge := s.startOf(p)
-			fresh[edge] = append(fresh[edge], p)
-		}
-	}
-	for edge, partitions := range fresh {
-		ends, err := s.listOffsets(partitions, edge, sarama.ReadCommitted)
-		if err != nil {
+	undecided := slices.DeleteFunc(slices.Clone(s.assignment.partitions), func(p partition) bool {
+		_, known := stored[p]
+		return known && s.reset == nil
+	})
+	ends := map[bound]map[partition]int64{}
+	for _, which := range []bound{bounds[Oldest], bounds[Newest], highWaterMark} {
+		if ends[which], err = s.listOffsets(s.readCtx, topics, undecided, which); err != nil {
 			return nil, nil, err
 		}
-		starts = append(starts, ends...)
 	}
-	outside, err := s.outOfRange(known, stored)
-	if err != nil {
-		return nil, nil, err
-	}
-	for reason, partitions := range map[string][]partition{"was out of range": outside, "belonged to a deleted topic": recreated} {
-		if len(partitions) == 0 {
+	resets = map[partition]string{}
+	for _, p := range s.assignment.partitions {
+		old, known := stored[p]
+		oldest, listed := ends[bounds[Oldest]][p]
+		switch gone := slices.Contains(recreated, p); {
+		case gone && !listed:
+			return nil, nil, sarama.ErrLeaderNotAvailable // it must not be read from its old offset
+		case gone:
+			old.next, resets[p] = ends[bounds[*s.reset]][p], "belonged to a deleted topic"
+		case !known && !listed:
 			continue
+		case !known:
+			old.next = ends[bounds[s.startOf(p)]][p]
+		case listed && (old.next < oldest || old.next > ends[highWaterMark][p]): // one within an open transaction is in range
+			old.next, resets[p] = ends[bounds[*s.reset]][p], "was out of range"
 		}
-		moved, err := s.listOffsets(partitions, *s.reset, sarama.ReadCommitted)
-		if err == nil && len(moved) < len(partitions) {
-			err = sarama.ErrLeaderNotAvailable // it must not be read from its old offset
-		}
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, o := range moved {
-			starts, resets = append(starts, o), append(resets, offsetReset{o, reason})
-		}
-	}
-	for _, p := range known {
-		if ours := s.bindingOf(p); (stored[p].Destination != ours.Destination || ours.Senders != "") && !slices.Contains(outside, p) {
-			starts = append(starts, offset{p, stored[p].next}) // the same offset, now under our destination and our sender
-		}
+		starts = append(starts, offset{p, old.next})
 	}
 	return starts, resets, nil
 }
@@ -136,75 +103,42 @@ func (s *session) chooseStarts(stored map[partition]storedOffset) (starts []offs
 // startOf returns where a partition without an offset is first read. One that has appeared since the
 // group began is read whole: its newest offset would skip what it received before it was noticed.
 func (s *session) startOf(p partition) Edge {
-	if int(p.number) >= s.bindingOf(p).FirstPartitions || !slices.Contains(*s.firstTopics.Load(), p.topic) {
+	if int(p.number) >= s.bindingOf(p).FirstPartitions || !slices.Contains(s.source.firstTopics, p.topic) {
 		return Oldest
 	}
 	return s.start
 }
 
-// outOfRange returns the partitions whose offset is to be reset because it is out of range.
-func (s *session) outOfRange(known []partition, stored map[partition]storedOffset) ([]partition, error) {
-	if s.reset == nil {
-		return nil, nil
+// recreatedPartitions returns the session's partitions whose offset is of an earlier topic
+// with the same name. Unless a reset is allowed, any such partition is a failure.
+func (s *session) recreatedPartitions(stored map[partition]storedOffset) (recreated []partition, _ error) {
+	var forgotten []offset
+	// Kafka drops a deleted topic's offsets, and then only this process knows the topic's old id.
+	lastSeen := func(p partition) offsetmeta.Binding {
+		b := s.bindingOf(p)
+		b.TopicID = s.source.topicIDs[p.topic]
+		return b
 	}
-	var outside []partition
-	for _, edge := range []Edge{Oldest, Newest} {
-		// An offset within an open transaction is in range.
-		ends, err := s.listOffsets(known, edge, sarama.ReadUncommitted)
-		if err != nil {
-			return nil, err
+	for _, p := range s.assignment.partitions {
+		o, known := stored[p]
+		if !known {
+			o.Binding = lastSeen(p)
 		}
-		for _, end := range ends {
-			if at := stored[end.partition].next; edge == Oldest && at < end.next || edge == Newest && at > end.next {
-				outside = append(outside, end.partition)
+		if !offsetmeta.SameTopic(o.TopicID, s.bindingOf(p).TopicID) {
+			recreated = append(recreated, p)
+			if !known {
+				forgotten = append(forgotten, offset{p, 0})
 			}
 		}
 	}
-	return outside, nil
-}
-
-// listOffsets asks the brokers for one end of each partition. It returns early when the
-// session ends, since a silent leader would hold up the whole group's rebalance.
-func (s *session) listOffsets(partitions []partition, edge Edge, isolation sarama.IsolationLevel) ([]offset, error) {
-	return usercode.Await(s.readCtx, dialer.UserCode, func() ([]offset, error) { return s.client.listOffsets(partitions, edge, isolation) }, nil)
-}
-
-// listOffsets returns one end of each of the partitions that have a leader. Read committed,
-// the newest is where the first open transaction begins.
-func (c *client) listOffsets(partitions []partition, edge Edge, isolation sarama.IsolationLevel) ([]offset, error) {
-	const failure = "finding the ends of %s: %w"
-	leaders, failed := c.leaders(partitions)
-	for p, err := range failed {
-		if !errors.Is(err, sarama.ErrLeaderNotAvailable) {
-			return nil, fmt.Errorf(failure, p, err)
-		}
+	if len(recreated) == 0 || s.reset != nil {
+		return recreated, nil
 	}
-	which := sarama.OffsetOldest
-	if edge == Newest {
-		which = sarama.OffsetNewest
+	// Without these, the next process would take the group for a new one, and might start at the newest record.
+	if err := s.coordinator.commit(s.readCtx, s.assignment.membership, forgotten, lastSeen); err != nil {
+		return nil, fmt.Errorf("noting that a topic was created again: %w", err)
 	}
-	var ends []offset
-	for leader, led := range leaders {
-		request := sarama.NewOffsetRequest(c.Config().Version)
-		request.IsolationLevel = isolation
-		for _, p := range led {
-			request.AddBlock(p.topic, p.number, which, 1)
-		}
-		response, err := leader.GetAvailableOffsets(request)
-		if err != nil {
-			_ = leader.Close() // so that the next try connects again
-			return nil, fmt.Errorf(failure, led[0].partition, err)
-		}
-		for _, p := range led {
-			switch block := response.GetBlock(p.topic, p.number); {
-			case block != nil && block.Err != sarama.ErrNoError:
-				return nil, fmt.Errorf(failure, p.partition, block.Err)
-			case block == nil || block.Offset < 0:
-				return nil, fmt.Errorf(failure, p.partition, sarama.ErrIncompleteResponse)
-			default:
-				ends = append(ends, offset{p.partition, block.Offset})
-			}
-		}
-	}
-	return ends, nil
+	return nil, fault.Fatal("topic_recreated", fmt.Errorf(
+		"%s: %w, and records that the group had not read from the old one are gone; allow a reset to the oldest record to read the new one",
+		recreated[0], ErrTopicRecreated))
 }

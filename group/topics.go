@@ -2,14 +2,12 @@ package group
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/IBM/sarama"
 
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
@@ -18,86 +16,71 @@ import (
 	"github.com/pawl/pawl/internal/wait"
 )
 
-// topicInfo is what the brokers say about a topic.
-type topicInfo struct {
-	id         string // as Kafka's tools print it, or empty before Kafka 2.8
-	partitions []int32
-}
+// lookPause is the pause between two looks at the topics.
+func (s *settings) lookPause() time.Duration { return max(min(5*time.Second, s.outage/4), retryPause) }
 
-// describe looks topics up.
-func (c *coordinator) describe(ctx context.Context, names []string) (map[string]topicInfo, error) {
-	topics := map[string]topicInfo{}
-	return topics, c.request(ctx, func(b *sarama.Broker) error {
-		response, err := b.GetMetadata(sarama.NewMetadataRequest(c.source.cfg.Version, names))
-		if err != nil {
-			return err
-		}
-		for _, topic := range response.Topics {
-			if topic.Err != sarama.ErrNoError {
-				return fmt.Errorf("topic %q: %w", topic.Name, topic.Err)
-			}
-			var info topicInfo
-			if topic.Uuid != (sarama.Uuid{}) {
-				info.id = base64.RawURLEncoding.EncodeToString(topic.Uuid[:])
-			}
-			for _, p := range topic.Partitions {
-				info.partitions = append(info.partitions, p.ID)
-			}
-			topics[topic.Name] = info
-		}
-		if len(topics) != len(names) {
-			return sarama.ErrIncompleteResponse
-		}
-		return nil
-	})
-}
-
-// watchTopics ends the session if one of its topics has changed.
+// watchLayout follows the partitions' leaders, and ends the session if a topic has changed.
 //
-// If a topic is deleted and created again, sarama would go on at the old offset, since it fetches by
-// name. The session's commits carry the old id, so the next session finds out in any case. Added
-// partitions sarama would notice by itself, but only after ten minutes.
-func (s *session) watchTopics() {
-	assigned := map[string]int{}
-	for _, name := range s.topics {
-		if partitions, err := s.client.Partitions(name); err == nil { // from the cache that the assignment used
-			assigned[name] = len(partitions)
+// Fetches go by a topic's name, so they go on at the old offset if it is created again. The session's
+// commits carry the old id, so the next session finds out in any case. Added partitions are for the
+// group's leader to notice: only its joining again starts a rebalance.
+func (s *session) watchLayout() {
+	names := slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(s.assignment.topics), maps.Keys(s.assignment.planned)))))
+	for wait.Sleep(s.readCtx, retryPause/2) {
+		select {
+		case <-s.needsLayout:
+		case <-time.After(s.lookPause()):
+		case <-s.readCtx.Done():
 		}
-	}
-	for wait.Sleep(s.readCtx, s.probePause()) {
-		topics, err := s.coordinator.describe(s.readCtx, s.topics)
-		if errors.Is(err, sarama.ErrUnknownTopicOrPartition) && s.discover != nil {
-			s.rediscover() // a deleted topic may no longer be wanted
-		}
+		topics, err := s.describe(s.readCtx, names)
 		if err != nil {
 			continue // fetches and heartbeats report an outage
 		}
 		for name, topic := range topics {
-			if !offsetmeta.SameTopic(topic.id, s.bindings[name].TopicID) || len(topic.partitions) > assigned[name] {
+			planned, leads := s.assignment.planned[name]
+			if !offsetmeta.SameTopic(topic.id, s.bindings[name].TopicID) || leads && len(topic.leaders) > len(planned.leaders) {
 				s.stopReading()
 			}
 		}
+		s.layout.Store(&topics)
+	}
+}
+
+// measureLag counts the offsets that the session has yet to read. It asks for the partitions' ends,
+// since a stalled sender stops the fetches that would tell.
+func (s *session) measureLag() {
+	for wait.Sleep(s.readCtx, s.lookPause()) {
+		ends, err := s.listOffsets(s.readCtx, *s.layout.Load(), s.assignment.partitions, bounds[Newest])
+		if err != nil {
+			continue // the last figure stays, and the fetches report the error
+		}
+		var lag int64
+		for _, o := range s.offsets() {
+			lag += max(0, ends[o.partition]-o.next)
+		}
+		s.lag.Store(lag)
 	}
 }
 
 // findTopics decides which topics the member's next session reads.
-func (m *member) findTopics(ctx context.Context) ([]string, error) {
+func (m *member) findTopics(ctx context.Context) error {
 	topics := slices.Clone(m.givenTopics)
 	if m.discover != nil {
 		found, err := m.discoverTopics(ctx)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		topics = append(topics, found...)
 	}
 	if len(topics) == 0 {
-		return nil, fault.Unavailable("no_topics", errors.New("there is no topic to read"))
+		return fault.Unavailable("no_topics", errors.New("there is no topic to read"))
 	}
 	slices.Sort(topics)
-	topics = slices.Compact(topics)
-	m.nextTopics.Store(&topics)
-	m.firstTopics.CompareAndSwap(nil, &topics)
-	return topics, nil
+	m.topics = slices.Compact(topics)
+	if m.source.firstTopics == nil {
+		m.source.firstTopics = m.topics
+	}
+	return nil
 }
 
 // discoverTopics calls the user's function, and keeps its error for the status.
@@ -121,34 +104,23 @@ func (m *member) discoverTopics(ctx context.Context) ([]string, error) {
 	return found, checkTopics(found)
 }
 
-// discoveryRetry is the longest pause after an error, so that the status soon shows when it has passed.
-const discoveryRetry = 5 * time.Second
-
+// watchDiscovery ends the session if there are other topics to read. It asks early after an error, so
+// that the status soon shows when that has passed, and when a topic is gone, which may no longer be wanted.
 func (s *session) watchDiscovery() {
-	for s.discover != nil {
-		pause := s.discoveryInterval
-		if s.retrying.discovery.Load() != nil {
-			pause = min(pause, discoveryRetry)
+	for due := time.Now().Add(s.discoveryInterval); s.discover != nil && wait.Sleep(s.readCtx, min(s.lookPause(), time.Until(due))); {
+		if time.Now().Before(due) && s.retrying.discovery.Load() == nil && s.layout.Load().check(s.assignment.topics) == nil {
+			continue
 		}
-		if !wait.Sleep(s.readCtx, pause) {
-			return
+		switch err := s.findTopics(s.readCtx); {
+		case s.readCtx.Err() != nil:
+		case err != nil && classify.Classify(err).Disposition == classify.Fatal:
+			s.fail(noPartition, err)
+		case err != nil:
+			s.log.Warn("cannot look for new topics; reading the same ones", "error", err.Error())
+		case !slices.Equal(s.topics, s.assignment.topics):
+			s.stopReading()
 		}
-		s.rediscover()
-	}
-}
-
-// rediscover ends the session if there are other topics to read.
-func (s *session) rediscover() {
-	s.discovering.Lock()
-	defer s.discovering.Unlock()
-	switch topics, err := s.findTopics(s.readCtx); {
-	case s.readCtx.Err() != nil:
-	case err != nil && classify.Classify(err).Disposition == classify.Fatal:
-		s.fail(err)
-	case err != nil:
-		s.log.Warn("cannot look for new topics; reading the same ones", "error", err.Error())
-	case !slices.Equal(topics, s.topics):
-		s.stopReading()
+		due = time.Now().Add(s.discoveryInterval)
 	}
 }
 

@@ -66,7 +66,7 @@ func TestSilentLeaderIsAnOutage(t *testing.T) {
 	assert.Equal(t, classify.Retriable, classify.Classify(m.err).Disposition)
 }
 
-func TestFetchThatSaramaRetriesForEverIsAnOutage(t *testing.T) {
+func TestFetchThatKeepsFailingIsAnOutage(t *testing.T) {
 	w := newWorld(t)
 	w.write(2)
 	m := w.join(spec{source: outageTimeout(2 * time.Second)})
@@ -83,24 +83,22 @@ func TestDropsOnIdlePartitionsDoNotAddUp(t *testing.T) {
 	w.write(2)
 	m := w.join(spec{source: outageTimeout(timeout)})
 	m.untilCommitted(all(2))
-	var drop atomic.Bool
-	var probes atomic.Int32
-	w.ControlKey(kmsg.Fetch.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+	var drops atomic.Int32
+	var served atomic.Int32
+	w.ControlKey(kmsg.Fetch.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		w.KeepControl()
-		if fetch := r.(*kmsg.FetchRequest); fetch.MaxBytes == 1 {
-			if len(fetch.Topics[0].Partitions) == partitions { // one probe serves them all
-				probes.Add(1)
-			}
-		} else if drop.Swap(false) {
+		if drops.Add(-1) < 0 {
+			served.Add(1)
+		} else {
 			return nil, errors.New("dropped"), true
 		}
 		return nil, nil, false
 	})
 	for began := time.Now(); time.Since(began) < 2*timeout; {
-		drop.Store(true)
-		m.until("a fetch was dropped", func() bool { return !drop.Load() })
-		seen := probes.Load()
-		m.until("the partitions were probed", func() bool { return probes.Load() >= seen+2 })
+		drops.Store(5) // more than the client repeats by itself
+		m.until("a fetch was dropped", func() bool { return drops.Load() <= 0 })
+		seen := served.Load()
+		m.until("the partitions were fetched", func() bool { return served.Load() >= seen+2 })
 	}
 	m.stop()
 }
@@ -204,9 +202,9 @@ func TestOneSilentConnectionDoesNotCostTheSession(t *testing.T) {
 	w.write(1)
 	m.untilCommitted(all(1))
 	var own atomic.Int32
-	w.ControlKey(kmsg.Heartbeat.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+	w.ControlKey(kmsg.Heartbeat.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		w.KeepControl()
-		return nil, nil, r.GetVersion() == 1 && own.Add(1) == 1 // sarama's heartbeats have a later version
+		return nil, nil, own.Add(1) == 1
 	})
 	m.until("its heartbeats went on", func() bool { return own.Load() > 2 })
 	m.stop()
