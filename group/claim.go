@@ -84,13 +84,8 @@ func (s *session) receiveBlock(c *claim, queue *ordered.Queue, block *kmsg.Fetch
 	c.withReader.Store(false)
 	s.needsFetch.raise()
 
-	for records := range slices.Chunk(decoded.Records, 64) {
-		messages := make([]sarama.ConsumerMessage, len(records)) // one allocation for many
-		for i, r := range records {
-			if err := s.handle(c, queue, toMessage(&messages[i], r)); err != nil {
-				return err
-			}
-		}
+	if err := s.handleAll(c, queue, decoded.Records); err != nil {
+		return err
 	}
 	// A transaction's marker and its aborted records take offsets, and are no messages. If the group's
 	// offset stayed before them, its lag would never reach zero, and once retention had deleted them it
@@ -100,6 +95,49 @@ func (s *session) receiveBlock(c *claim, queue *ordered.Queue, block *kmsg.Fetch
 		return nil
 	}
 	return queue.Submit(nil, func(context.Context) error { return nil }, func(error) error { s.advance(c, end); return nil })
+}
+
+func (s *session) handleAll(c *claim, queue *ordered.Queue, records []*kgo.Record) error {
+	if s.outputOf != nil && queue == nil && len(s.cfg.Consumer.Interceptors) == 0 {
+		return s.copyAll(c, records)
+	}
+	for some := range slices.Chunk(records, 64) {
+		messages := make([]sarama.ConsumerMessage, len(some)) // one allocation for many
+		for i, r := range some {
+			if err := s.handle(c, queue, toMessage(&messages[i], r)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// copyAll does what a mirror's transform would, where nobody needs to see a message.
+func (s *session) copyAll(c *claim, records []*kgo.Record) error {
+	copied := [1]producer.Record{{Partition: c.number}}
+	out := &copied[0]
+	err := theTransform.Call(func() error { out.Topic = s.outputOf(c.topic); return nil })
+	for _, r := range records {
+		out.Key, out.Value, out.Timestamp, out.Headers = r.Key, r.Value, timestampOf(r), out.Headers[:0]
+		for _, h := range r.Headers {
+			out.Headers = append(out.Headers, producer.Header(h))
+		}
+		if s.readCtx.Err() != nil {
+			return s.readCtx.Err()
+		}
+		if err := s.send(c, r.Offset, nil, copied[:], err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// timestampOf returns the zero time for Kafka's -1, which means that r has none.
+func timestampOf(r *kgo.Record) time.Time {
+	if r.Timestamp.Unix() < 0 {
+		return time.Time{}
+	}
+	return r.Timestamp
 }
 
 // recordSpace is where one answer is decoded. Its records are copied into messages, so it can be used again.
@@ -123,10 +161,7 @@ func (r *recordSpace) release() {
 }
 
 func toMessage(m *sarama.ConsumerMessage, r *kgo.Record) *sarama.ConsumerMessage {
-	m.Topic, m.Partition, m.Offset, m.Key, m.Value = r.Topic, r.Partition, r.Offset, r.Key, r.Value
-	if r.Timestamp.Unix() >= 0 { // Kafka's -1 means that it has none
-		m.Timestamp = r.Timestamp
-	}
+	m.Topic, m.Partition, m.Offset, m.Key, m.Value, m.Timestamp = r.Topic, r.Partition, r.Offset, r.Key, r.Value, timestampOf(r)
 	if len(r.Headers) > 0 {
 		headers := make([]sarama.RecordHeader, len(r.Headers))
 		m.Headers = make([]*sarama.RecordHeader, len(r.Headers))

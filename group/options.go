@@ -33,6 +33,7 @@ type settings struct {
 	group       string
 	givenTopics []string
 	transform   Transform
+	outputOf    func(string) string // nil unless the transform only copies
 
 	cfg    *sarama.Config
 	log    *slog.Logger
@@ -115,6 +116,7 @@ func WithDiscovery(interval time.Duration, list func(context.Context) ([]string,
 
 // apply applies the options, and checks the result.
 func (s *settings) apply(opts []Option) error {
+	s.log, s.start, s.outage = slog.Default(), Oldest, 2*time.Minute
 	for _, opt := range opts {
 		opt(s)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -76,15 +75,28 @@ type source struct {
 // Input is read committed. A new group starts from the oldest record, and an offset
 // that is out of range stops the stream for good, unless options say otherwise.
 func NewSource(brokers []string, group string, topics []string, transform Transform, opts ...Option) (pipeline.Source, error) {
-	s := &source{topicIDs: map[string]string{}, settings: &settings{
-		brokers: slices.Clone(brokers), group: group, givenTopics: slices.Clone(topics), transform: transform,
-		log: slog.Default(), start: Oldest, outage: 2 * time.Minute,
-	}}
+	return newSource(&settings{brokers: slices.Clone(brokers), group: group, givenTopics: slices.Clone(topics), transform: transform}, opts)
+}
+
+// NewMirror is [NewSource] with a transform that returns the [Copy] of each message, for the topic
+// that outputOf names for its input. It is faster, since it allocates nothing for a message.
+func NewMirror(brokers []string, group string, topics []string, outputOf func(input string) string, opts ...Option) (pipeline.Source, error) {
+	s := &settings{brokers: slices.Clone(brokers), group: group, givenTopics: slices.Clone(topics), outputOf: outputOf}
+	if outputOf != nil {
+		s.transform = func(_ context.Context, m *sarama.ConsumerMessage) ([]producer.Record, error) {
+			return []producer.Record{Copy(m, outputOf(m.Topic))}, nil
+		}
+	}
+	return newSource(s, opts)
+}
+
+func newSource(given *settings, opts []Option) (pipeline.Source, error) {
+	s := &source{settings: given, topicIDs: map[string]string{}}
 	if err := s.apply(opts); err != nil {
 		return pipeline.Source{}, fault.Wrap(pawl.CodeSourceFailed, fault.Fatal("invalid_option", err))
 	}
 	return pipeline.Source{
-		Kind: "kafka", Identity: fmt.Sprintf("group %q", group),
+		Kind: "kafka", Identity: fmt.Sprintf("group %q", s.group),
 		Read: s.read, Confirm: s.confirm,
 	}, nil
 }

@@ -2,7 +2,6 @@ package group
 
 import (
 	"context"
-	"log/slog"
 	"testing"
 	"time"
 
@@ -65,7 +64,7 @@ func TestNewSourceNamesWhatItRefuses(t *testing.T) {
 
 func TestConfigIsChangedOnACopy(t *testing.T) {
 	theirs := sarama.NewConfig()
-	s := &settings{brokers: someBrokers, group: "g", givenTopics: someTopics, transform: drop, log: slog.Default(), start: Oldest, outage: time.Minute}
+	s := &settings{brokers: someBrokers, group: "g", givenTopics: someTopics, transform: drop}
 	require.NoError(t, s.apply([]Option{WithConfig(theirs)}))
 	assert.Equal(t, sarama.ReadCommitted, s.cfg.Consumer.IsolationLevel)
 	assert.Equal(t, sarama.ReadUncommitted, theirs.Consumer.IsolationLevel)

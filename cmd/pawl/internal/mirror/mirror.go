@@ -15,7 +15,6 @@ import (
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/group"
-	"github.com/pawl/pawl/producer"
 )
 
 const (
@@ -25,6 +24,9 @@ const (
 	heartbeatsPerSession = 10
 	leastGroupTimeout    = time.Second
 	mostGroupTimeout     = 24 * time.Hour
+
+	// linger makes the batches of a backlog large enough to compress quickly, and on several cores.
+	linger = 15 * time.Millisecond
 )
 
 var edges = map[string]group.Edge{"oldest": group.Oldest, "newest": group.Newest}
@@ -78,6 +80,7 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 	flags.DurationVar(&f.rebalanceTimeout, "rebalance-timeout", time.Minute, "how long the group waits for a member to drain and commit")
 	f.run.DefaultCompression = "zstd" // a record may have fitted the input only because it was compressed
 	f.run.TopicsLimitRecords, f.run.KeepKeylessOrder, f.run.RestartForever = true, true, true
+	f.run.Linger = linger
 	f.run.Register(cmd)
 	flags.Lookup("standby").Hidden = true // the group does the same for a mirror
 	f.registerClusters(cmd)
@@ -122,7 +125,7 @@ func (f *options) mirror(cmd *cobra.Command) error {
 		group.WithDestination(func(ctx context.Context, topic string) (string, error) {
 			return target.NameOf(ctx, f.topics.outputOf(topic))
 		}))
-	source, err := group.NewSource(from.Brokers, f.group, nil, f.copy, opts...)
+	source, err := group.NewMirror(from.Brokers, f.group, nil, f.topics.outputOf, opts...)
 	if err != nil {
 		return err
 	}
@@ -134,10 +137,6 @@ func (f *options) mirror(cmd *cobra.Command) error {
 		return fmt.Errorf("%w\nTo copy the input to this destination as well, give another --group", err)
 	}
 	return err
-}
-
-func (f *options) copy(_ context.Context, m *sarama.ConsumerMessage) ([]producer.Record, error) {
-	return []producer.Record{group.Copy(m, f.topics.outputOf(m.Topic))}, nil
 }
 
 func (f *options) groupOptions(from *connect.Cluster, logger *slog.Logger) []group.Option {

@@ -42,6 +42,8 @@ type SenderFlags struct {
 	KeepKeylessOrder bool
 	// FullBatches has franz-go give up a little latency for full batches, which cost it and the brokers less.
 	FullBatches bool
+	// Linger, unless it is zero, is how long a batch may fill. The sender's window grows with it.
+	Linger time.Duration
 
 	DeliveryTimeout time.Duration
 	MaxRecordBytes  int
@@ -93,10 +95,14 @@ func (f *SenderFlags) Check() error {
 // Dialer returns the chosen engine's way to c.
 func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 	codec := connect.Codecs[cmp.Or(f.compression, c.Compression, f.DefaultCompression)]
+	linger := min(f.Linger, f.DeliveryTimeout/2)
 	return func(ctx context.Context, opts ...producer.Option) (*producer.NonTransactionalSender, error) {
 		opts = slices.Concat(opts, f.senderOptions(c))
 		if f.engine == engineFranz {
 			clientOpts := append(c.FranzOptions(), kgo.ProducerBatchMaxBytes(int32(f.MaxRecordBytes)), kgo.ProducerBatchCompression(codec.Franz))
+			if linger > 0 {
+				clientOpts = append(clientOpts, kgo.ProducerLinger(linger))
+			}
 			if f.FullBatches {
 				clientOpts = append(clientOpts, kgo.ProducerLinger(min(fullBatchLinger, f.DeliveryTimeout/2)), kgo.RecordPartitioner(stickyPartitioner{}))
 			}
@@ -110,6 +116,7 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 		}
 		config := c.SaramaConfig()
 		config.Producer.MaxMessageBytes, config.Producer.Compression = f.MaxRecordBytes, codec.Sarama
+		config.Producer.Flush.Frequency = cmp.Or(linger, config.Producer.Flush.Frequency)
 		if f.KeepKeylessOrder {
 			config.Producer.Partitioner = newSaramaByOrigin
 		}
