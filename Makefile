@@ -15,7 +15,7 @@ NESTED := classify/sdktest tools/bench
 PACKAGES := internal/delivery/... internal/positions/... internal/stream/... pipeline checkpoint \
 	pipeline/filesource/internal/tail pipeline/pgsource/internal/merge pipeline/pgsource/internal/notice
 
-.PHONY: test test-nested test-newest e2e chaos chaos-short sim mutants mutation bench bench-kcat bench-cdc bench-streams chaos-cdc build lint api api-record dist check-install
+.PHONY: test test-nested test-newest e2e chaos chaos-short sim mutants mutation bench bench-kcat bench-mirror bench-cdc bench-streams chaos-cdc build lint api api-record dist check-install
 
 test:
 	go test -race ./...
@@ -56,6 +56,10 @@ bench:
 
 bench-kcat:
 	go run -C tools/bench ./kcat
+
+bench-mirror:
+	go run -C tools/bench ./mirror
+	go run -C tools/bench ./mirror -features
 
 # These two need Linux.
 bench-cdc:

@@ -25,7 +25,7 @@ var errHeartbeatTimeout = fault.Unavailable("heartbeat_timeout", errors.New("the
 // commits of a member that it has evicted, but not its writes, so the member has to stop those itself.
 type ownership struct {
 	mu sync.Mutex
-	// until is a session timeout after the last accepted heartbeat was sent. It is zero before the first.
+	// until is one lease after the last accepted heartbeat was sent. It is zero before the first.
 	until time.Time
 	// limit, unless it is zero, ends the ownership whatever the heartbeats say.
 	limit time.Time
@@ -110,12 +110,14 @@ func (s *session) evicted(cause error) {
 
 // sendHeartbeats renews the session's ownership until it has drained.
 //
-// If none is accepted, reading stops after four fifths of the session timeout, which leaves the
+// If none is accepted, reading stops after four fifths of the lease, which leaves the
 // rest for the last writes. Commits go on: Kafka refuses them if the member is out, and if the
 // coordinator was only moving, they save the duplicates.
 func (s *session) sendHeartbeats() {
 	g := &s.cfg.Consumer.Group
-	readTimeout := g.Session.Timeout * 4 / 5
+	// A rebalance drops a silent member too.
+	lease := min(g.Session.Timeout, g.Rebalance.Timeout)
+	readTimeout := lease * 4 / 5
 	silence := time.AfterFunc(readTimeout, func() {
 		if s.readCtx.Err() == nil {
 			s.stopReading()
@@ -124,13 +126,13 @@ func (s *session) sendHeartbeats() {
 	})
 	defer silence.Stop()
 
-	interval := min(g.Heartbeat.Interval, g.Session.Timeout/3)
+	interval := min(g.Heartbeat.Interval, lease/3)
 	startReading := sync.OnceFunc(func() { close(s.firstHeartbeat) })
 	connected := false
 	for pause := time.Duration(0); wait.Sleep(s.commitCtx, pause); {
 		// A connection that has gone silent is replaced while the session can still be saved.
 		// Making a new one may take longer, with its handshakes and login.
-		timeout := g.Session.Timeout
+		timeout := lease
 		if connected {
 			timeout /= 3
 		}
@@ -139,12 +141,12 @@ func (s *session) sendHeartbeats() {
 		pause, connected = interval, err == nil
 		switch {
 		case err == nil:
-			s.ownership.renew(sent.Add(g.Session.Timeout))
+			s.ownership.renew(sent.Add(lease))
 			silence.Reset(readTimeout - time.Since(sent))
 			s.retrying.heartbeat.Store(nil)
 			startReading()
 		case errors.Is(err, sarama.ErrRebalanceInProgress): // it keeps the session alive too
-			s.ownership.renew(sent.Add(g.Session.Timeout))
+			s.ownership.renew(sent.Add(lease))
 			s.stopReading()
 		case isRebalance(err):
 			s.evicted(err)

@@ -154,7 +154,8 @@ func TestEvictionIsNoFailureAndNoProgress(t *testing.T) {
 			w.write(5)
 			w.begin()
 			refusal := w.fail(kmsg.OffsetCommit, input, code)
-			m := w.join(spec{})
+			// With a record still on its way, the member would rightly restart with partitions_lost.
+			m := w.join(spec{transform: func(context.Context, *sarama.ConsumerMessage) ([]producer.Record, error) { return nil, nil }})
 			m.untilLogged("joined the group", 2)
 			assert.Empty(t, m.status().Position)
 			assert.Zero(t, m.status().UpdatedAt)

@@ -163,16 +163,22 @@ func TestLeaderlessPartitionIsAnOutage(t *testing.T) {
 	assert.EqualValues(t, 1, m.failure.Partition)
 }
 
+// A rebalance, too, can drop a silent member, so the shorter timeout counts.
 func TestMemberStartsNoWriteAfterItsSessionTimeout(t *testing.T) {
-	w := newWorld(t)
-	w.stall(output)
-	w.write(1)
-	m := w.join(spec{tune: func(c *sarama.Config) {
-		c.Consumer.Group.Session.Timeout, c.Consumer.Group.Rebalance.Timeout, c.Net.ReadTimeout = 2*time.Second, time.Hour, time.Hour
-	}})
-	m.untilAccepted(partitions)
-	w.silence(kmsg.Heartbeat)
-	m.fails(pawl.CodeProduceDataFailed, "partitions_lost", classify.Retriable)
+	t.Parallel()
+	for name, timeouts := range map[string][2]time.Duration{"session": {2 * time.Second, time.Hour}, "rebalance": {4 * time.Minute, 2 * time.Second}} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.stall(output)
+			w.write(1)
+			m := w.join(spec{tune: func(c *sarama.Config) {
+				c.Consumer.Group.Session.Timeout, c.Consumer.Group.Rebalance.Timeout, c.Net.ReadTimeout = timeouts[0], timeouts[1], time.Hour
+			}})
+			m.untilAccepted(partitions)
+			w.silence(kmsg.Heartbeat)
+			m.fails(pawl.CodeProduceDataFailed, "partitions_lost", classify.Retriable)
+		})
+	}
 }
 
 func TestMemberWithNothingToWriteLosesItsSessionWithoutARestart(t *testing.T) {
