@@ -51,11 +51,11 @@ func Open(ctx context.Context, store Store, stream Stream, sender *producer.NonT
 		return nil, err
 	}
 	senders.Inherit(replaced.Senders)
-	lease.Senders().Apply(sender.Fence)
+	lease.Info().Senders.Apply(sender.Fence)
 	c := commit.Start(commit.Config{
 		Interval: s.interval,
 		Store:    func(ctx context.Context, m commit.Mark) error { return lease.Save(ctx, m.Position) },
-		Check:    commit.Fence(lease),
+		Check:    lease.Check,
 	})
 	uncounted := func() uint64 { return 0 }
 	mark := func(position string, _ uint64) error { return c.Mark(position, 0, sender.Barrier()) }
@@ -67,7 +67,7 @@ func misuse(why string) error {
 }
 
 // Position returns the stored position, which is empty for a new stream.
-func (w *Writer) Position() string { return w.lease.Position() }
+func (w *Writer) Position() string { return w.lease.Info().Position }
 
 // Mark says that every Send for the input up to position has returned. The
 // position is stored after Kafka has acknowledged those records, even if the
@@ -104,7 +104,7 @@ func (w *Writer) Close(ctx context.Context) error {
 	err := w.committer.Close(ctx)
 	senders := w.senders
 	senders.Ended(w.sender.InDoubt())
-	if stored := w.lease.Senders(); !stored.Close(senders, false).Equal(stored) {
+	if stored := w.lease.Info().Senders; !stored.Close(senders, false).Equal(stored) {
 		_ = w.lease.Release(ctx, senders, false) // without this, the next sender only writes a few duplicates
 	}
 	return err

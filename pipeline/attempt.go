@@ -32,7 +32,7 @@ type attempt struct {
 	shared *connection      // that it has joined, or nil
 	out    *Output          // nil until Read
 
-	senders fence.Senders             // the runner's, at Read
+	senders fence.Senders             // the machine's, at Read
 	fenced  atomic.Pointer[fence.Log] // whose writers its senders fence
 	doubted atomic.Bool               // a search, or an earlier sender with its id, may have left a request in the network
 
@@ -54,11 +54,16 @@ func newAttempt(ctx context.Context, r *runner, do lifecycle.Dial) *attempt {
 	a := &attempt{runner: r, guard: &writeGuard{wallClock: time.Now}, streamCtx: ctx, stopReading: func() {}, commitDone: make(chan error, 1)}
 	a.drainCtx, a.abort = context.WithCancel(context.WithoutCancel(ctx))
 	a.fenced.Store(&fence.Log{})
-	a.start(func() lifecycle.Event { return lifecycle.Dialled{Err: a.dial(do.Standby)} })
+	a.start(func() lifecycle.Event {
+		if err := a.dial(do.Standby); err != nil {
+			return lifecycle.Dialled{Err: err}
+		}
+		return lifecycle.Dialled{Cluster: a.sender.ClusterID(), ProducerID: a.sender.ProducerID(), At: time.Now()}
+	})
 	return a
 }
 
-func (a *attempt) post(e lifecycle.Event) { a.runner.mailbox.post(a, e) }
+func (a *attempt) post(e lifecycle.Event) { a.runner.post(a, e) }
 
 // start runs task on a goroutine of its own, and posts its event.
 func (a *attempt) start(task func() lifecycle.Event) { a.tasks.Go(func() { a.post(task()) }) }
@@ -96,8 +101,8 @@ func (a *attempt) read(do lifecycle.Read) {
 	ctx, stop := context.WithCancel(a.streamCtx)
 	a.stopReading = stop
 	out := newOutput(a, do)
-	a.out, a.senders = out, a.runner.senders
-	a.fence(a.runner.stored)
+	a.out, a.senders = out, do.Senders
+	a.fence(do.Fence)
 	if out.search != nil {
 		a.start(func() lifecycle.Event { return lifecycle.Failed{Err: out.search.run()} })
 	}

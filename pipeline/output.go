@@ -48,7 +48,7 @@ type Output struct {
 func newOutput(a *attempt, do lifecycle.Read) *Output {
 	o := &Output{attempt: a, runner: a.runner, sender: a.sender, drainCtx: a.drainCtx, position: do.From}
 	o.prefix = commit.NewPrefix(o.handled.Load, o.mark)
-	o.committer = commit.Start(commit.Config{Interval: a.runner.settings.interval, Store: o.store})
+	o.committer = commit.Start(commit.Config{Interval: a.runner.settings.interval, Store: o.store, Check: a.fenceCheck()})
 	if do.Unconfirmed {
 		o.start = &do.From
 	}
@@ -190,6 +190,21 @@ func (o *Output) mark(position string, records uint64) error {
 func (o *Output) offerStart() {
 	if o.start != nil {
 		o.firstCommit.Do(func() { _ = o.committer.Mark(*o.start, 0, commit.Passed) }) // a flush follows
+	}
+}
+
+// fenceCheck returns the committer's check, which tells the machine what it finds.
+func (a *attempt) fenceCheck() func(context.Context) error {
+	check := a.runner.keeper.Check()
+	if check == nil {
+		return nil
+	}
+	return func(ctx context.Context) error {
+		err := check(ctx)
+		if err != nil && ctx.Err() == nil {
+			a.post(lifecycle.Lost{Err: err})
+		}
+		return err
 	}
 }
 

@@ -6,16 +6,13 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/keeper"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
-	"github.com/pawl/pawl/producer"
 )
 
 // runner runs one stream. It decides nothing: its one goroutine feeds events to a lifecycle
@@ -26,7 +23,8 @@ type runner struct {
 	settings *settings
 	log      *slog.Logger
 	status   statusHolder
-	mailbox  mailbox
+	mailbox  chan letter
+	ended    chan struct{} // closed when nobody reads the mailbox any more
 
 	// handlerTurn is full while the dead-letter handler runs.
 	handlerTurn chan struct{}
@@ -44,8 +42,6 @@ type runner struct {
 	born        time.Time // zero of the machine's clock
 	keeper      *keeper.Keeper
 	identity    registry.Stream
-	senders     fence.Senders // this process's
-	stored      fence.Log     // as the store has it, or for want of a store the only copy
 	cancelStore context.CancelFunc
 	storeAsked  time.Time
 	attempt     *attempt // nil between attempts
@@ -56,7 +52,7 @@ type runner struct {
 func newRunner(stream Stream, s *settings) *runner {
 	r := &runner{
 		stream: stream, settings: s, log: s.logger.With("stream", stream.ID), identity: stream.identity(),
-		mailbox: mailbox{filled: make(chan struct{}, 1)}, handlerTurn: make(chan struct{}, 1),
+		mailbox: make(chan letter, 4), ended: make(chan struct{}), handlerTurn: make(chan struct{}, 1),
 	}
 	cfg := lifecycle.Config{
 		HasStore: stream.Store != nil, HasConfirm: stream.Source.Confirm != nil, OneShot: stream.Source.OneShot,
@@ -91,10 +87,8 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 			r.step(ctx, r.attempt.tick())
 		case <-r.attempt.senderFailed():
 			r.step(ctx, r.attempt.senderFailure())
-		case <-r.mailbox.filled:
-			for _, l := range r.mailbox.take() {
-				r.receive(ctx, l)
-			}
+		case l := <-r.mailbox:
+			r.receive(ctx, l)
 		}
 		if wake := r.machine.Wake(); wake == lifecycle.Never {
 			timer.Stop()
@@ -102,6 +96,7 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 			timer.Reset(wake - time.Since(r.born))
 		}
 	}
+	close(r.ended)
 	r.dialContexts.end()
 	if r.end.Failure != nil {
 		r.logFailure(ctx, r.end.Failure)
@@ -121,29 +116,12 @@ func (r *runner) receive(ctx context.Context, l letter) {
 	switch e := l.event.(type) {
 	case lifecycle.Dialled:
 		if e.Err == nil {
-			r.dialled(r.attempt.sender)
-		}
-	case lifecycle.StoreAnswered:
-		if e.Err == nil && e.Entry.Epoch > 0 {
-			r.stored = e.Senders
-		}
-		if e.Err == nil && e.Entry.Epoch > 0 && !e.Mine {
-			r.senders.Inherit(e.Seen.Senders)
+			r.identity.Destination = r.destination.name
 		}
 	case lifecycle.Disposed:
-		if r.attempt.out != nil || r.machine.Status().Holding { // a standby's sender can vouch for no earlier one with its id
-			r.senders.Ended(e.InDoubt)
-		}
 		r.attempt = nil
 	}
 	r.step(ctx, l.event)
-}
-
-func (r *runner) dialled(s *producer.Sender) {
-	r.identity.Destination = r.destination.name
-	if r.senders.Dialled(s.ClusterID(), s.ProducerID()); r.stream.Store == nil {
-		r.stored, _ = r.stored.Open(r.senders, time.Now()) // the dial has checked the cluster
-	}
 }
 
 // stopCause returns why the stream is being stopped, or nil. A context ends a moment before those
@@ -178,7 +156,7 @@ func (r *runner) perform(ctx context.Context, action lifecycle.Action) {
 	case lifecycle.CancelStore:
 		r.cancelStore()
 	case lifecycle.Judge:
-		go func() { r.mailbox.post(nil, r.judge(ctx, do.Err)) }()
+		go func() { r.post(nil, r.judge(ctx, do.Err)) }()
 	case lifecycle.CountFailure:
 		r.status.countFailure(do.Failure)
 	case lifecycle.Log:
@@ -193,19 +171,10 @@ func (r *runner) perform(ctx context.Context, action lifecycle.Action) {
 func (r *runner) useStore(ctx context.Context, u lifecycle.UseStore) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	r.cancelStore, r.storeAsked = cancel, time.Now()
-	go func(stream registry.Stream, senders fence.Senders) {
+	go func(stream registry.Stream) {
 		defer cancel()
-		r.mailbox.post(nil, r.keeper.Do(ctx, stream, senders, u))
-	}(r.identity, r.senders)
-}
-
-// mailbox takes events for the runner without ever blocking. It stays short, since nearly every
-// event answers an action.
-type mailbox struct {
-	filled chan struct{}
-
-	mu      sync.Mutex
-	letters []letter
+		r.post(nil, r.keeper.Do(ctx, stream, u))
+	}(r.identity)
 }
 
 // letter is an event, with the attempt that it belongs to if it belongs to one.
@@ -214,20 +183,10 @@ type letter struct {
 	event lifecycle.Event
 }
 
-func (m *mailbox) post(from *attempt, e lifecycle.Event) {
-	m.mu.Lock()
-	m.letters = append(m.letters, letter{from, e})
-	m.mu.Unlock()
+// post must not be called on the runner's goroutine. That waits for nothing else, so neither does post.
+func (r *runner) post(from *attempt, e lifecycle.Event) {
 	select {
-	case m.filled <- struct{}{}:
-	default:
+	case r.mailbox <- letter{from, e}:
+	case <-r.ended:
 	}
-}
-
-func (m *mailbox) take() []letter {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	letters := m.letters
-	m.letters = nil
-	return letters
 }

@@ -122,8 +122,8 @@ func TestUnreadableFile(t *testing.T) {
 			require.NoError(t, r.Remove(ctx, "orders"), "the way out works")
 			next, err := r.Acquire(ctx, orders)
 			require.NoError(t, err)
-			require.Empty(t, next.Position())
-			require.Greater(t, next.Epoch(), old.Epoch())
+			require.Empty(t, next.Info().Position)
+			require.Greater(t, next.Info().Epoch, old.Info().Epoch)
 			require.ErrorIs(t, old.Commit(ctx, "200"), checkpoint.ErrFenced)
 		})
 	}
@@ -170,7 +170,7 @@ func TestDeletingTheFolderFencesItsWriter(t *testing.T) {
 
 	next, err := r.Acquire(t.Context(), orders)
 	require.NoError(t, err)
-	require.Equal(t, old.Epoch(), next.Epoch(), "only the token tells these two apart")
+	require.Equal(t, old.Info().Epoch, next.Info().Epoch, "only the token tells these two apart")
 	require.ErrorIs(t, old.Commit(t.Context(), "late"), checkpoint.ErrFenced)
 	require.NoError(t, next.Commit(t.Context(), "1"))
 }

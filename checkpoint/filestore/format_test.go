@@ -28,7 +28,7 @@ func TestFormat1StaysReadable(t *testing.T) {
 
 	revived, err := registry.New(s, time.Minute).Acquire(t.Context(), registry.Stream{ID: "gone", Source: "s", Destination: "d"})
 	require.NoError(t, err)
-	require.EqualValues(t, 8, revived.Epoch(), "the tombstone holds epoch 7")
+	require.EqualValues(t, 8, revived.Info().Epoch, "the tombstone holds epoch 7")
 }
 
 func TestFormat1IsWhatIsWritten(t *testing.T) {

@@ -87,7 +87,7 @@ func New(db *sql.DB, opts ...Option) (*Store, error) {
 	}
 	schema := `"` + s.schema + `"`
 	named := strings.NewReplacer("{table}", schema+".checkpoints").Replace
-	reads := reader{db, named(selectOne), named(selectMany)}
+	reads := reader{db, named(selectMany)}
 	inserts, updates := writer{db, named(insertOne), named(insertMany)}, writer{db, named(updateOne), named(updateMany)}
 	return &Store{
 		db: db, schema: schema,
@@ -108,16 +108,20 @@ func (s *Store) prepare(ctx context.Context) error {
 	return nil
 }
 
+// prepareFor also refuses a key that JSON might alter, or for which the server might refuse a shared statement.
+func (s *Store) prepareFor(ctx context.Context, key string) error {
+	if err := registry.CheckID(key); err != nil {
+		return err
+	}
+	return s.prepare(ctx)
+}
+
 // Get implements checkpoint.Store.
 func (s *Store) Get(ctx context.Context, key string) (value []byte, version string, err error) {
-	if err := s.prepare(ctx); err != nil {
+	if err := s.prepareFor(ctx, key); err != nil {
 		return nil, "", err
 	}
-	read := s.reads.do
-	if !registry.ValidID(key) { // JSON might alter it, or the server refuse it
-		read = s.reads.alone
-	}
-	switch found, err := read(ctx, key); {
+	switch found, err := s.reads.do(ctx, key); {
 	case err != nil:
 		return nil, "", failure(err)
 	case found.version == "":
@@ -129,7 +133,7 @@ func (s *Store) Get(ctx context.Context, key string) (value []byte, version stri
 
 // Put implements checkpoint.Store.
 func (s *Store) Put(ctx context.Context, key string, value []byte, version string) (next string, err error) {
-	if err := s.prepare(ctx); err != nil {
+	if err := s.prepareFor(ctx, key); err != nil {
 		return "", err
 	}
 	writes := s.updates
@@ -137,7 +141,7 @@ func (s *Store) Put(ctx context.Context, key string, value []byte, version strin
 		writes = s.inserts
 	}
 	write := writes.do
-	if !registry.ValidID(key) || len(value) > maxSharedBytes {
+	if len(value) > maxSharedBytes {
 		write = writes.alone
 	}
 	c := change{Key: key, Value: append([]byte{}, value...), Old: version, Next: rand.Text()} // a copy, and never NULL
@@ -157,27 +161,13 @@ func (s *Store) Keys(ctx context.Context) (keys []string, err error) {
 		return nil, err
 	}
 	err = untilNoRace(func() error {
-		keys, err = s.selectKeys(ctx)
-		return err
+		keys = nil
+		return eachRow(ctx, s.db, func(rows *sql.Rows) error {
+			keys = append(keys, "")
+			return rows.Scan(&keys[len(keys)-1])
+		}, `SELECT key FROM `+s.schema+`.checkpoints`)
 	})
-	return keys, err
-}
-
-func (s *Store) selectKeys(ctx context.Context) ([]string, error) {
-	rows, err := s.db.QueryContext(ctx, `SELECT key FROM `+s.schema+`.checkpoints`)
 	if err != nil {
-		return nil, failure(err)
-	}
-	defer rows.Close()
-	var keys []string
-	for rows.Next() {
-		var key string
-		if err := rows.Scan(&key); err != nil {
-			return nil, failure(err)
-		}
-		keys = append(keys, key)
-	}
-	if err := rows.Err(); err != nil {
 		return nil, failure(err)
 	}
 	return keys, nil

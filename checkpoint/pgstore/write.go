@@ -96,10 +96,15 @@ func (w writer) together(ctx context.Context, all []change) (map[int]bool, error
 	if err != nil {
 		return nil, err
 	}
-	var versions map[string]bool
-	err = onPrimary(ctx, w.db, func(conn *sql.Conn) (err error) {
-		versions, err = storedVersions(ctx, conn, w.many, string(list))
-		return err
+	versions := map[string]bool{}
+	err = onPrimary(ctx, w.db, func(conn *sql.Conn) error {
+		clear(versions) // a try that failed may have sent rows
+		return eachRow(ctx, conn, func(rows *sql.Rows) error {
+			var version string
+			err := rows.Scan(&version, new(sql.RawBytes))
+			versions[version] = true
+			return err
+		}, w.many, string(list))
 	})
 	switch {
 	case slices.ContainsFunc(rolledBack, func(state string) bool { return hasState(err, state) }):
@@ -114,24 +119,6 @@ func (w writer) together(ctx context.Context, all []change) (map[int]bool, error
 		}
 	}
 	return stored, nil
-}
-
-// storedVersions reads the answer to its end, because the rows are sent before the commit.
-func storedVersions(ctx context.Context, conn *sql.Conn, statement, list string) (map[string]bool, error) {
-	rows, err := conn.QueryContext(ctx, statement, list)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	versions := map[string]bool{}
-	for rows.Next() {
-		var version string
-		if err := rows.Scan(&version, new(sql.RawBytes)); err != nil {
-			return nil, err
-		}
-		versions[version] = true
-	}
-	return versions, rows.Err()
 }
 
 // exec runs a statement on the primary, and returns the number of rows that it changed.

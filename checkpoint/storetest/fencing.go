@@ -38,7 +38,7 @@ func streamsKeepTheirOwnPositions(t *testing.T, s checkpoint.Store) {
 	for turn := range 3 {
 		for stream, own := range positions {
 			lease := acquire(t, r, stream)
-			require.Equal(t, own[turn], lease.Position(), "stream %s must resume from its own position", stream.ID)
+			require.Equal(t, own[turn], lease.Info().Position, "stream %s must resume from its own position", stream.ID)
 			if turn+1 < len(own) {
 				require.NoError(t, lease.Commit(t.Context(), own[turn+1]))
 			}
@@ -70,15 +70,15 @@ func everyNewEpochFences(t *testing.T, s checkpoint.Store) {
 		{"removing", func() error { return r.Remove(ctx, orders.ID) }, ""},
 	} {
 		old := acquire(t, r, orders)
-		require.Greater(t, old.Epoch(), epoch, "an epoch must never be used again")
+		require.Greater(t, old.Info().Epoch, epoch, "an epoch must never be used again")
 		require.NoError(t, old.Commit(ctx, "mine"))
 		require.NoError(t, rival.act())
 		require.ErrorIs(t, old.Commit(ctx, "late"), checkpoint.ErrFenced, "%s a stream must fence its writer", rival.name)
 
 		next := acquire(t, r, orders)
-		require.Equal(t, rival.position, next.Position(), "after %s, the fenced commit must have changed nothing", rival.name)
-		require.Greater(t, next.Epoch(), old.Epoch(), "an epoch must never be used again")
-		epoch = next.Epoch()
+		require.Equal(t, rival.position, next.Info().Position, "after %s, the fenced commit must have changed nothing", rival.name)
+		require.Greater(t, next.Info().Epoch, old.Info().Epoch, "an epoch must never be used again")
+		epoch = next.Info().Epoch
 	}
 }
 
@@ -107,5 +107,5 @@ func busyWriterIsFenced(t *testing.T, s checkpoint.Store) {
 	require.NoError(t, r.Reset(ctx, orders, "reset"), "a reset must get in between a writer's commits")
 	writer.Wait()
 	require.ErrorIs(t, stopped, checkpoint.ErrFenced)
-	require.Equal(t, "reset", acquire(t, r, orders).Position(), "no commit may land after the reset")
+	require.Equal(t, "reset", acquire(t, r, orders).Info().Position, "no commit may land after the reset")
 }

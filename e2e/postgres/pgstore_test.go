@@ -95,8 +95,8 @@ func TestFormat1StaysUsable(t *testing.T) {
 	execSQL(t, pgtest.Connect(t, database), string(fixture))
 
 	lease := acquire(t, open(t, database))
-	require.Equal(t, "orders,0:10,1:10", lease.Position())
-	require.EqualValues(t, 4, lease.Epoch())
+	require.Equal(t, "orders,0:10,1:10", lease.Info().Position)
+	require.EqualValues(t, 4, lease.Info().Epoch)
 	require.NoError(t, lease.Commit(t.Context(), "orders,0:11,1:10"))
 }
 
@@ -140,7 +140,7 @@ func TestRowDeletedByHandFencesItsWriter(t *testing.T) {
 	store := open(t, database)
 	old := acquire(t, store)
 	execSQL(t, pgtest.Connect(t, database), `DELETE FROM pawl.checkpoints`)
-	require.Equal(t, old.Epoch(), acquire(t, store).Epoch())
+	require.Equal(t, old.Info().Epoch, acquire(t, store).Info().Epoch)
 	require.ErrorIs(t, old.Commit(t.Context(), "late"), checkpoint.ErrFenced)
 }
 
@@ -227,7 +227,7 @@ func TestLostReplyIsRecognised(t *testing.T) {
 	armed.Store(true)
 	lease := acquire(t, store)
 	require.False(t, armed.Load(), "the reply was lost")
-	require.EqualValues(t, 1, lease.Epoch())
+	require.EqualValues(t, 1, lease.Info().Epoch)
 
 	armed.Store(true)
 	err = lease.Commit(ctx, "10")

@@ -16,8 +16,8 @@ var _ = add([]mutant{
 		simulator, "Schedules",
 	},
 	{
-		"simulated: a write in doubt is not settled before the replay", "internal/stream/lifecycle/checkpoint.go",
-		"Op: OpSettle,", "Op: OpCheck,",
+		"simulated: a write in doubt is not settled before the replay", "internal/stream/keeper/keeper.go",
+		"k.lease.Settle(ctx)", "k.lease.Refresh(ctx)",
 		simulator, "Schedules",
 	},
 	{

@@ -32,8 +32,8 @@ var _ = add([]mutant{
 		"-tags e2e ./e2e/postgres", "LoseNoUpdate/read",
 	},
 	{
-		"store: a shared write counts before its commit", "checkpoint/pgstore/write.go",
-		"return versions, rows.Err()", "return versions, nil",
+		"store: a shared write counts before its commit", "checkpoint/pgstore/read.go",
+		"return rows.Err()", "return nil",
 		"-tags e2e ./e2e/postgres", "FailsAtItsCommit",
 	},
 	{
@@ -88,7 +88,7 @@ var _ = add([]mutant{
 	},
 	{
 		"the runner accepts an old attempt's events", "pipeline/runner.go",
-		"l.from != nil && l.from != r.attempt || ", "",
+		"l.from != nil && l.from != r.attempt", "false",
 		"./pipeline", "OutlivesItsAttempt",
 	},
 })

@@ -21,7 +21,8 @@ type Config struct {
 	Interval time.Duration
 	// Store gets marks whose barriers have passed, in order, one at a time.
 	Store func(context.Context, Mark) error
-	// Check, if set, runs every few seconds, between commits. An error is final.
+	// Check, if set, looks whether the stream has been fenced. It runs between commits, when no new
+	// position has been stored for a few seconds. An error is final.
 	Check func(context.Context) error
 }
 

@@ -28,7 +28,7 @@ func (c *Committer) loop(ctx context.Context) error {
 	interval, check := time.NewTimer(c.cfg.Interval), time.NewTimer(checkEvery)
 	defer interval.Stop()
 	defer check.Stop()
-	for due := false; ; {
+	for due, stored := false, ""; ; {
 		next := c.next(due)
 		if next.Err != nil {
 			return next.Err
@@ -37,9 +37,12 @@ func (c *Committer) loop(ctx context.Context) error {
 			if err := c.store(ctx, *next.Store); err != nil {
 				return err
 			}
-			due = false
+			if next.Store.Position != stored { // otherwise the store has not been asked
+				check.Reset(checkEvery)
+			}
+			due, stored = false, next.Store.Position
 			interval.Reset(c.pause())
-			continue
+			c.wake() // by way of the select, so that a steady flow of marks does not starve the check
 		}
 		select {
 		case <-next.Barrier:

@@ -34,7 +34,6 @@ type Sighting struct {
 	Lease   time.Duration // the holder's, or zero if it promised nothing
 	Free    bool          // nobody can be writing: the stream is new, or was released
 	Removed bool
-	Senders fence.Log
 	// Alive says that the holder wrote a moment ago. That compares two clocks, so it
 	// serves for a warning and never for a decision.
 	Alive bool
@@ -44,7 +43,7 @@ type Sighting struct {
 
 func (r *Registry) sighting(s stored) Sighting {
 	seen := Sighting{
-		Info: s.info(), Version: s.version, Removed: s.event == eventRemoved, Senders: s.senders, term: s.term(),
+		Info: s.info(), Version: s.version, Removed: s.event == eventRemoved, term: s.term(),
 		Free: s.epoch == 0 || s.epoch == 1 && s.event == eventAdded || s.holder.Released,
 	}
 	if h := s.holder; h.Name != "" && !h.Released {

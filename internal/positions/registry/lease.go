@@ -38,22 +38,10 @@ func (l *Lease) state() (*stored, error) {
 	return l.held, l.fenced
 }
 
-// Position returns the position as last stored or read.
-func (l *Lease) Position() string {
+// Info returns the stream as last stored or read. Its epoch never changes.
+func (l *Lease) Info() Info {
 	held, _ := l.state()
-	return held.position
-}
-
-// Epoch returns the lease's epoch, which never changes.
-func (l *Lease) Epoch() uint64 {
-	held, _ := l.state()
-	return held.epoch
-}
-
-// UpdatedAt returns when Position was stored, or the stream added.
-func (l *Lease) UpdatedAt() time.Time {
-	held, _ := l.state()
-	return held.updatedAt
+	return held.info()
 }
 
 // Holds reports whether seen is of this lease's term.
@@ -74,7 +62,7 @@ func (l *Lease) Commit(ctx context.Context, position string) error {
 
 // Save is Commit with a few quick retries. It does nothing if position is stored already.
 func (l *Lease) Save(ctx context.Context, position string) error {
-	if position == l.Position() {
+	if position == l.Info().Position {
 		return nil
 	}
 	host := l.registry.host
@@ -107,12 +95,6 @@ func (l *Lease) Settle(ctx context.Context) error {
 // write that succeeds, it settles those before it.
 func (l *Lease) Renew(ctx context.Context) error {
 	return streamFailure("renew", l.id, l.write(ctx, func(*entry) {}))
-}
-
-// Senders returns the log of senders as last stored or read.
-func (l *Lease) Senders() fence.Log {
-	held, _ := l.state()
-	return held.senders
 }
 
 // Announce stores that the holder's present sender is about to write.
@@ -173,6 +155,15 @@ func (l *Lease) write(ctx context.Context, change func(*entry)) error {
 			return err
 		}
 	}
+}
+
+// Check fails once the lease can never commit again. A store that is merely down does not disturb a
+// stream with nothing to store.
+func (l *Lease) Check(ctx context.Context) error {
+	if err := l.Refresh(ctx); classify.Classify(err).Disposition == classify.Fatal {
+		return err
+	}
+	return nil
 }
 
 // Refresh reads the stream again. It returns ErrFenced if the stream was

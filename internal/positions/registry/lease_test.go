@@ -94,10 +94,10 @@ func TestOpeningKeepsThePositionAndItsAge(t *testing.T) {
 		time.Sleep(time.Hour)
 
 		second := acquire(t, r)
-		assert.Equal(t, first.Epoch()+1, second.Epoch())
+		assert.Equal(t, first.Info().Epoch+1, second.Info().Epoch)
 		for _, lease := range []*registry.Lease{first, second} {
-			assert.Equal(t, "10", lease.Position())
-			assert.WithinDuration(t, committed, lease.UpdatedAt(), 0)
+			assert.Equal(t, "10", lease.Info().Position)
+			assert.WithinDuration(t, committed, lease.Info().UpdatedAt, 0)
 		}
 	})
 }
@@ -172,7 +172,7 @@ func TestNewTermSurvivesALostReply(t *testing.T) {
 
 		store.LoseNextReply(lost)
 		lease := acquire(t, r)
-		require.EqualValues(t, 2, lease.Epoch())
+		require.EqualValues(t, 2, lease.Info().Epoch)
 		require.NoError(t, lease.Commit(ctx, "10"))
 
 		store.LoseNextReply(lost)
@@ -249,7 +249,7 @@ func TestSlowRefreshDoesNotUndoACommit(t *testing.T) {
 	lease := acquire(t, r)
 	store.afterGet = func() { assert.NoError(t, lease.Commit(t.Context(), "10")) }
 	require.NoError(t, lease.Refresh(t.Context()))
-	require.Equal(t, "10", lease.Position())
+	require.Equal(t, "10", lease.Info().Position)
 }
 
 func TestOpeningSeesACommitThatGotInFirst(t *testing.T) {
@@ -259,7 +259,7 @@ func TestOpeningSeesACommitThatGotInFirst(t *testing.T) {
 		assert.NoError(t, old.Commit(t.Context(), "10"))
 		return put()
 	})
-	require.Equal(t, "10", acquire(t, r).Position())
+	require.Equal(t, "10", acquire(t, r).Info().Position)
 }
 
 func TestEndlessConflictsEnd(t *testing.T) {
@@ -302,8 +302,8 @@ func TestOnlyTheNewestLeaseCommits(t *testing.T) {
 			switch random.IntN(10) {
 			case 0, 1:
 				owner = acquire(t, r)
-				require.Greater(t, owner.Epoch(), leases[len(leases)-1].Epoch(), "seed %d", seed)
-				require.Equal(t, position, owner.Position(), "seed %d", seed)
+				require.Greater(t, owner.Info().Epoch, leases[len(leases)-1].Info().Epoch, "seed %d", seed)
+				require.Equal(t, position, owner.Info().Position, "seed %d", seed)
 				leases = append(leases, owner)
 			case 2:
 				require.NoError(t, r.Reset(ctx, orders, next), "seed %d", seed)

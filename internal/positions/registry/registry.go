@@ -10,6 +10,7 @@ import (
 
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/positions/fence"
 )
 
 // DefaultTimeout bounds a store call when New is given no timeout.
@@ -42,11 +43,12 @@ type Info struct {
 	Position  string
 	Epoch     uint64
 	UpdatedAt time.Time
+	Senders   fence.Log
 	Err       error
 }
 
 func (e *entry) info() Info {
-	return Info{Stream: e.stream, Position: e.position, Epoch: e.epoch, UpdatedAt: e.updatedAt}
+	return Info{Stream: e.stream, Position: e.position, Epoch: e.epoch, UpdatedAt: e.updatedAt, Senders: e.senders}
 }
 
 // Add registers a stream at a position.

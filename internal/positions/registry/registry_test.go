@@ -34,7 +34,7 @@ func TestOpeningForAnotherSourceOrDestinationNamesBoth(t *testing.T) {
 		require.NoError(t, r.Remove(ctx, "orders"))
 		lease, err = r.Acquire(ctx, other)
 		require.NoError(t, err, "the way out works")
-		require.Empty(t, lease.Position())
+		require.Empty(t, lease.Info().Position)
 	}
 }
 

@@ -16,7 +16,7 @@ func TestWriterIsFencedByAnotherWithTheSameEpoch(t *testing.T) {
 
 	store.Store = mocks.NewStore() // as if the entry had been deleted by hand
 	second := acquire(t, r)
-	require.Equal(t, first.Epoch(), second.Epoch())
+	require.Equal(t, first.Info().Epoch, second.Info().Epoch)
 	require.NoError(t, second.Commit(t.Context(), "1"))
 
 	seen, err := r.Observe(t.Context(), orders)

@@ -6,12 +6,11 @@ import (
 	"context"
 	"time"
 
-	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 )
 
-// Keeper holds one stream's lease. Calls of Do must not overlap.
+// Keeper holds one stream's lease. Calls of Do must not overlap each other.
 type Keeper struct {
 	Registry *registry.Registry
 	Holder   string        // this process's name
@@ -21,45 +20,42 @@ type Keeper struct {
 }
 
 // Do runs one operation on stream, and returns the machine's answer.
-func (k *Keeper) Do(ctx context.Context, stream registry.Stream, senders fence.Senders, u lifecycle.UseStore) (answer lifecycle.StoreAnswered) {
+func (k *Keeper) Do(ctx context.Context, stream registry.Stream, u lifecycle.UseStore) (answer lifecycle.StoreAnswered) {
 	switch u.Op {
 	case lifecycle.OpWatch:
-		k.watch(ctx, stream, &answer)
+		answer.Seen, answer.Err = k.Registry.Observe(ctx, stream)
+		answer.Mine = k.held(answer.Seen)
 		return answer
 	case lifecycle.OpAcquire:
-		if k.acquire(ctx, stream, registry.Claim{Holder: k.Holder, Senders: senders, Lease: k.Lease, Version: u.Version}, &answer); answer.Err != nil {
-			return answer
+		lease, replaced, err := k.Registry.Claim(ctx, stream, registry.Claim{Holder: k.Holder, Senders: u.Senders, Lease: k.Lease, Version: u.Version})
+		if err != nil {
+			return lifecycle.StoreAnswered{Err: err}
 		}
+		answer.Seen, answer.Mine = replaced, k.held(replaced)
+		k.lease = lease
 	case lifecycle.OpSave:
 		answer.Err = k.lease.Save(ctx, u.Position)
-	case lifecycle.OpCheck:
-		answer.Err = k.lease.Refresh(ctx)
 	case lifecycle.OpSettle:
 		answer.Err = k.lease.Settle(ctx)
 	case lifecycle.OpRenew:
 		answer.Err = k.lease.Renew(ctx)
 	case lifecycle.OpRelease:
-		answer.Err = k.lease.Release(ctx, senders, u.Finished)
+		answer.Err = k.lease.Release(ctx, u.Senders, u.Finished)
 	}
 	if u.Opens && u.Op != lifecycle.OpAcquire && answer.Err == nil {
-		answer.Err = k.lease.Announce(ctx, senders)
+		answer.Err = k.lease.Announce(ctx, u.Senders)
 	}
-	answer.Senders = k.lease.Senders()
-	answer.Entry = registry.Info{Position: k.lease.Position(), Epoch: k.lease.Epoch(), UpdatedAt: k.lease.UpdatedAt()}
+	answer.Entry = k.lease.Info()
 	return answer
 }
 
-func (k *Keeper) watch(ctx context.Context, stream registry.Stream, answer *lifecycle.StoreAnswered) {
-	answer.Seen, answer.Err = k.Registry.Observe(ctx, stream)
-	answer.Mine = k.held(answer.Seen)
-}
-
-func (k *Keeper) acquire(ctx context.Context, stream registry.Stream, claim registry.Claim, answer *lifecycle.StoreAnswered) {
-	lease, replaced, err := k.Registry.Claim(ctx, stream, claim)
-	if answer.Err = err; err == nil {
-		answer.Seen, answer.Mine = replaced, k.held(replaced)
-		k.lease = lease
+// Check returns what an attempt's committer is to call to see whether it has been fenced. That is nil
+// if there is no store, or if renewals show it.
+func (k *Keeper) Check() func(context.Context) error {
+	if k.lease == nil || k.Lease > 0 {
+		return nil
 	}
+	return k.lease.Check
 }
 
 func (k *Keeper) held(seen registry.Sighting) bool { return k.lease != nil && k.lease.Holds(seen) }

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/positions/fence"
 )
 
 // Action is something for the machine's owner to do. None may make it wait: what takes
@@ -23,7 +24,8 @@ type (
 		Position string // for OpSave
 		Version  string // for a standby's OpAcquire: the entry must still have it
 		// Opens says that the attempt's sender writes next, so the store must learn of it.
-		Opens bool
+		Opens   bool
+		Senders fence.Senders
 		// Finished tells OpRelease that the input has ended.
 		Finished bool
 	}
@@ -34,6 +36,9 @@ type (
 	// Read starts the source and the committer.
 	Read struct {
 		From string
+		// Senders is this process's, and Fence has those that the attempt's must fence.
+		Senders fence.Senders
+		Fence   fence.Log
 		// Unconfirmed says that the source has yet to hear that From is stored. If it flushes
 		// or finishes before its first mark, From is offered as a Commit.
 		Unconfirmed bool
@@ -89,15 +94,14 @@ type Op uint8
 const (
 	OpAcquire Op = iota + 1 // take the stream, and fence its writer
 	OpSave                  // store a position
-	OpCheck                 // look whether the stream is still ours
-	OpSettle                // the same, and leave no write in doubt
+	OpSettle                // see that the stream is still ours, and leave no write in doubt
 	OpRenew                 // show standbys that we are alive
 	OpRelease               // let a standby take over at once
 	OpWatch                 // read the entry of a stream that is not ours
 )
 
 func (o Op) String() string {
-	return [...]string{"none", "acquire", "save", "check", "settle", "renew", "release", "watch"}[o]
+	return [...]string{"none", "acquire", "save", "settle", "renew", "release", "watch"}[o]
 }
 
 func (Dial) action()         {}

@@ -50,11 +50,16 @@ func (m *Machine) beginAttempt() {
 }
 
 func (e Dialled) applyTo(m *Machine) {
+	c := &m.checkpoint
+	if m.phase == dialling && e.Err == nil {
+		c.senders.Dialled(e.Cluster, e.ProducerID)
+	}
 	switch {
 	case m.phase != dialling || m.cancelled:
 	case e.Err != nil:
 		m.fail(fault.WithCode(pawl.CodeProduceDataFailed, e.Err))
 	case !m.cfg.HasStore:
+		c.fence, _ = c.fence.Open(c.senders, e.At) // the dial has checked the cluster
 		m.read()
 	case m.standingBy() && !m.probed():
 		m.dispose()
@@ -82,11 +87,11 @@ func (m *Machine) read() {
 	}
 	m.status.State = Running
 	m.enter(reading, Never)
-	m.do(Read{From: m.status.Position, Unconfirmed: m.beginCommits()})
+	m.do(Read{From: m.status.Position, Senders: m.checkpoint.senders, Fence: m.checkpoint.fence, Unconfirmed: m.beginCommits()})
 }
 
 func (e Failed) applyTo(m *Machine) {
-	if m.phase >= reading && m.phase <= closing {
+	if m.running() {
 		m.fail(e.Err)
 	}
 }
@@ -219,6 +224,9 @@ func (m *Machine) dispose() {
 
 func (e Disposed) applyTo(m *Machine) {
 	a := &m.attempt
+	if a.read || m.status.Holding { // a standby's sender can vouch for no earlier one with its id
+		m.checkpoint.senders.Ended(e.InDoubt)
+	}
 	if a.finished && a.failure == nil && !m.cfg.OneShot && e.Unmarked > 0 {
 		m.log(slog.LevelWarn, "the source sent records after its last mark; call Mark after Send, or they may be sent again or lost",
 			slog.Uint64("records", e.Unmarked))

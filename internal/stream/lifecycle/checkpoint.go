@@ -6,12 +6,11 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 )
 
 const (
-	// checkEvery is how often a holder without a lease looks whether it has been fenced.
-	checkEvery = 2 * time.Second
 	// A source is reminded of a stored position after firstReminder, and then at doubling
 	// pauses of up to lastReminder.
 	firstReminder, lastReminder = time.Second, 30 * time.Second
@@ -23,7 +22,10 @@ type checkpoint struct {
 	opens     bool // its answer ends the phase opening
 	cancelled bool
 	began     Time
-	nextUse   Time // when the next check, renewal or watch is due
+	nextUse   Time // when the next renewal or watch is due
+
+	senders fence.Senders // this process's
+	fence   fence.Log     // as the store has it, or for want of a store the only copy
 
 	// saving is the position of the last OpSave, and progress says that it covers a new record.
 	// The write may land after it has failed, so both are kept until the position is seen.
@@ -55,8 +57,6 @@ func (m *Machine) advanceStore() {
 		m.useStore(UseStore{Op: OpWatch})
 	case m.status.Holding && m.cfg.Lease > 0 && m.due(c.nextUse):
 		m.useStore(UseStore{Op: OpRenew})
-	case m.status.Holding && m.phase >= reading && m.phase <= closing && m.due(c.nextUse):
-		m.useStore(UseStore{Op: OpCheck})
 	}
 }
 
@@ -79,6 +79,7 @@ func (m *Machine) open() {
 func (m *Machine) useStore(u UseStore) {
 	c := &m.checkpoint
 	c.op, c.opens, c.cancelled, c.began = u.Op, u.Opens, false, m.now
+	u.Senders = c.senders
 	m.do(u)
 }
 
@@ -97,7 +98,7 @@ func (m *Machine) release() {
 func (e StoreAnswered) applyTo(m *Machine) {
 	c := &m.checkpoint
 	op, opens := c.op, c.opens && !c.cancelled && m.phase == opening
-	c.op, c.nextUse = 0, m.after(checkEvery)
+	c.op, c.nextUse = 0, m.after(m.pollEvery())
 	switch {
 	case op == OpRelease:
 		c.nextUse = m.now
@@ -115,6 +116,7 @@ func (e StoreAnswered) applyTo(m *Machine) {
 		m.renewed()
 	}
 	m.status.Position, m.status.UpdatedAt = e.Entry.Position, e.Entry.UpdatedAt
+	c.fence = e.Entry.Senders
 	if c.progress && e.Entry.Position == c.saving {
 		c.progress = false
 		m.progressed()
@@ -130,7 +132,10 @@ func (e StoreAnswered) applyTo(m *Machine) {
 func (m *Machine) acquired(e StoreAnswered) {
 	m.status.Holding, m.status.Holder, m.status.Epoch = true, "", e.Entry.Epoch
 	m.checkpoint.confirmed = e.Entry.Position // Read is told
-	m.checkpoint.progress = m.checkpoint.progress && e.Mine
+	if !e.Mine {
+		m.checkpoint.progress = false
+		m.checkpoint.senders.Inherit(e.Seen.Senders)
+	}
 	switch {
 	case m.cfg.Lease > 0:
 		m.tookOver(e)
@@ -142,9 +147,6 @@ func (m *Machine) acquired(e StoreAnswered) {
 
 func (m *Machine) storeFailed(op Op, opens bool, err error) {
 	c := &m.checkpoint
-	if m.cfg.Lease > 0 {
-		c.nextUse = m.after(m.pollEvery())
-	}
 	switch {
 	case errors.Is(err, registry.ErrFenced):
 		m.lose(err)
@@ -161,6 +163,16 @@ func (m *Machine) storeFailed(op Op, opens bool, err error) {
 	} // A store that is merely down does not disturb a stream with nothing to store.
 }
 
+func (e Lost) applyTo(m *Machine) {
+	if m.status.Holding {
+		m.checkpoint.broken = e.Err
+		m.failAttempt(e.Err)
+	}
+	if m.status.Holding && errors.Is(e.Err, registry.ErrFenced) {
+		m.lose(e.Err)
+	}
+}
+
 // lose ends the hold on the stream. It may have a new writer, whose records ours must not follow.
 func (m *Machine) lose(err error) {
 	m.status.Holding, m.standby.givingWay, m.standby.known = false, false, false
@@ -169,7 +181,7 @@ func (m *Machine) lose(err error) {
 	if m.checkpoint.nextUse = m.now; m.cfg.Lease == 0 {
 		m.checkpoint.broken = err
 	}
-	if m.phase >= reading && m.phase <= closing {
+	if m.running() {
 		m.do(CutSender{err})
 	}
 	m.failAttempt(err)
@@ -201,7 +213,7 @@ func (m *Machine) endCommits() {
 }
 
 func (e Commit) applyTo(m *Machine) {
-	if m.phase >= reading && m.phase <= closing {
+	if m.running() {
 		m.checkpoint.commit = &e
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 )
 
@@ -24,23 +23,30 @@ type (
 	Cancelled struct{}
 
 	// Dialled answers Dial.
-	Dialled struct{ Err error }
+	Dialled struct {
+		Err        error
+		Cluster    string
+		ProducerID int64
+		At         time.Time
+	}
 
 	// StoreAnswered answers UseStore. After Err, a write is in doubt.
 	StoreAnswered struct {
 		Err error
 		// Entry is the stream as it is now stored.
-		Entry   registry.Info
-		Senders fence.Log
+		Entry registry.Info
 		// Seen is what OpWatch saw, or what OpAcquire replaced. Mine says that it is of the
 		// term that this process held last.
 		Seen registry.Sighting
 		Mine bool
 	}
 
-	// Failed reports a failure of the attempt's sender, search or committer, or a record
+	// Failed reports a failure of the attempt's sender or search, or a record
 	// that the source could not hand over.
 	Failed struct{ Err error }
+
+	// Lost says that the committer has looked at the store, and found that it can never commit again.
+	Lost struct{ Err error }
 
 	// SourceReturned says that Read has returned.
 	SourceReturned struct {
@@ -79,7 +85,7 @@ type (
 	// Disposed answers Dispose.
 	Disposed struct {
 		Unmarked     uint64 // records that the source sent after its last mark
-		InDoubt      bool   // a request may yet land; this is for the machine's owner
+		InDoubt      bool   // a request may yet land
 		HandlerStuck bool   // the dead-letter handler is still running
 	}
 

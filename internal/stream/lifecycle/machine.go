@@ -158,6 +158,9 @@ func (m *Machine) after(d time.Duration) Time { return m.now + min(d, Never-m.no
 
 func (m *Machine) enter(p phase, deadline Time) { m.phase, m.deadline = p, deadline }
 
+// running reports whether the attempt has a source, and has yet to be disposed of.
+func (m *Machine) running() bool { return m.phase >= reading && m.phase <= closing }
+
 // advancePhase does what the clock or a cancellation calls for in the present phase.
 func (m *Machine) advancePhase() {
 	switch m.phase {

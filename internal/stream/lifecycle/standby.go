@@ -86,7 +86,6 @@ func (m *Machine) tookOver(e StoreAnswered) {
 
 func (m *Machine) watched(e StoreAnswered) {
 	s, seen := &m.standby, e.Seen
-	m.checkpoint.nextUse = m.after(m.pollEvery())
 	if e.Err == nil && s.existed && (seen.Removed || seen.Epoch == 0) {
 		e.Err = fault.Wrap(pawl.CodeCheckpointFailed, fault.Fatal("fenced", fmt.Errorf("%w: the stream has been removed from the store", registry.ErrFenced)))
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/internal/usercode"
 )
@@ -17,6 +18,7 @@ import (
 var (
 	errClosed      = errors.New("the Output was used after Read had returned")
 	errConfirm     = fault.Unavailable("confirm", errors.New("the source could not confirm"))
+	errFenced      = fault.Wrap(pawl.CodeCheckpointFailed, fault.Fatal("fenced", registry.ErrFenced))
 	errStoppedWait = fault.Wrap(pawl.CodeCheckpointFailed, fmt.Errorf("stopped waiting: %w", context.Canceled))
 )
 
@@ -48,7 +50,13 @@ type attempt struct {
 
 func newAttempt(r *runner) *attempt {
 	a := &attempt{runner: r}
-	a.dial(func(err error) { a.report(lifecycle.Dialled{Err: err}) })
+	a.dial(func(err error) {
+		e := lifecycle.Dialled{Err: err}
+		if err == nil {
+			e.Cluster, e.ProducerID = "cluster", a.client.id
+		}
+		a.report(e)
+	})
 	return a
 }
 
@@ -90,7 +98,6 @@ func (a *attempt) connect() {
 		a.p.shared = a.client
 	}
 	a.sender = a.client.newSender(a)
-	a.senders.Dialled("cluster", a.client.id)
 }
 
 func (a *attempt) perform(action lifecycle.Action) {
@@ -123,13 +130,30 @@ func (a *attempt) read(do lifecycle.Read) {
 		a.w.violate("a stream is read by an attempt whose dial has not succeeded")
 		return
 	}
-	a.stored.Apply(a.sender.fence)
+	do.Fence.Apply(a.sender.fence)
 	a.epoch = int(a.machine.Status().Epoch)
 	if do.Unconfirmed {
 		a.start = &do.From
 	}
 	a.source = newSource(a, do.From)
 	a.startInterval()
+	if !a.w.standby {
+		a.checkFence()
+	}
+}
+
+// checkFence stands for the committer's look at the store.
+func (a *attempt) checkFence() {
+	a.p.after(2*time.Second, func() {
+		switch {
+		case a.aborted:
+		case a.stream.entry.epoch != a.epoch && a.w.now >= a.p.storeDownUntil:
+			a.committer.Fail(errFenced)
+			a.report(lifecycle.Lost{Err: errFenced})
+		default:
+			a.checkFence()
+		}
+	})
 }
 
 func (a *attempt) tick() lifecycle.Tick {
@@ -246,7 +270,7 @@ func (a *attempt) dispose() {
 	disposed := lifecycle.Disposed{Unmarked: a.handled - a.marked}
 	if a.sender != nil {
 		_ = a.sender.cut()
-		a.senders.Ended(a.sender.flow.InDoubt())
+		disposed.InDoubt = a.sender.flow.InDoubt()
 		if a.client.users--; a.client.users == 0 {
 			a.client.closed = true
 		}

@@ -8,7 +8,6 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/keeper"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
@@ -26,8 +25,6 @@ type runner struct {
 	keeper  *keeper.Keeper
 	store   *storeClient
 	attempt *attempt
-	senders fence.Senders
-	stored  fence.Log
 	mailbox []letter
 	wake    lifecycle.Time // when the next timer is due; one for another time is ignored
 	ended   bool
@@ -80,9 +77,6 @@ func (r *runner) postFrom(from *attempt, e lifecycle.Event) {
 }
 
 func (r *runner) step(e lifecycle.Event) {
-	if answer, ok := e.(lifecycle.StoreAnswered); ok && answer.Err == nil && answer.Entry.Epoch > 0 {
-		r.stored = answer.Senders
-	}
 	r.trace("<-", e)
 	for _, action := range r.machine.Step(r.p.now(), e) {
 		r.trace("    ->", action)

@@ -53,7 +53,7 @@ func (c *storeClient) do(u lifecycle.UseStore) {
 // serve is the coroutine. It runs one operation each time that do resumes it.
 func (c *storeClient) serve(suspend func(struct{}) bool) {
 	for c.suspend = suspend; ; {
-		c.post(c.keeper.Do(context.Background(), registry.Stream{ID: c.stream.id, Source: "input", Destination: "topic"}, c.senders, c.operation))
+		c.post(c.keeper.Do(context.Background(), registry.Stream{ID: c.stream.id, Source: "input", Destination: "topic"}, c.operation))
 		if !suspend(struct{}{}) {
 			return
 		}
