@@ -185,29 +185,38 @@ func (s *search) run() error {
 	defer cancel()
 	defer context.AfterFunc(s.attempt.streamCtx, cancel)()
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	defer s.changed.Broadcast()
-	for s.err == nil && (len(s.held) > 0 || s.needed()) {
-		if len(s.held) == 0 && ctx.Err() == nil {
-			s.wait(ctx)
-			continue
+	var err error
+	for err == nil {
+		batch, more := s.next(ctx)
+		if !more {
+			break
 		}
-		batch := slices.Clone(s.held)
-		s.fresh = 0
-		s.changed.Broadcast()
-		s.mu.Unlock()
-		err := s.deliver(ctx, batch)
-		s.mu.Lock()
-		s.err = err
+		err = s.deliver(ctx, batch)
 	}
 	s.closeProbe()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, h := range s.held {
-		h.err = s.err
+		h.err = err
 		close(h.done)
 	}
-	s.over.Store(s.err == nil)
-	return s.err
+	s.err = err
+	s.over.Store(err == nil)
+	s.changed.Broadcast()
+	return err
+}
+
+// next waits for records, and returns all that are held. Once ctx has ended, that may be none.
+func (s *search) next(ctx context.Context) (batch []*heldRecord, more bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.held) == 0 && s.needed() && ctx.Err() == nil {
+		s.wait(ctx)
+	}
+	s.fresh = 0
+	s.changed.Broadcast()
+	return slices.Clone(s.held), len(s.held) > 0 || s.needed()
 }
 
 // settle lets go of the n oldest records, which are delivered or, if dead, one dead letter.
