@@ -10,7 +10,9 @@ ALTER TABLE accounts REPLICA IDENTITY FULL;
 ALTER TABLE uniques REPLICA IDENTITY FULL;
 CREATE TABLE shard_1 (id int PRIMARY KEY, n int);
 CREATE TABLE shard_2 (id int PRIMARY KEY, n int);
-CREATE TABLE events (event_id bigint PRIMARY KEY, kind text NOT NULL, owner int NOT NULL, body jsonb, raw bytea, at timestamp NOT NULL, trace text);
+CREATE TABLE events (event_id bigint PRIMARY KEY, kind text NOT NULL, owner int NOT NULL, body jsonb, raw bytea, at timestamp NOT NULL, trace text DEFAULT 'none',
+	place int, revision int);
+CREATE TABLE nulls (id int PRIMARY KEY, n int DEFAULT 5, s text DEFAULT 'it''s', d numeric(5,2) DEFAULT 1.5, at timestamptz DEFAULT now(), plain int);
 CREATE TABLE zz_last (id int PRIMARY KEY);
 `
 
@@ -21,14 +23,19 @@ INSERT INTO accounts VALUES (BASE, 'tBASE', 1), (BASE + 1, 'uBASE', 1);
 INSERT INTO uniques VALUES (BASE, 'a', 1);
 INSERT INTO shard_1 VALUES (BASE, 1);
 INSERT INTO shard_2 VALUES (BASE, 2);
-INSERT INTO events VALUES (BASE, 'Paid', BASE, '{"a": {"b": [1, 2], "gone": null}, "none": [], "s": "é\"", "f": 1.5}', '\x4869', '2026-02-01 10:00:00.123456', 'abc'),
-	(BASE + 1, 'Sent', BASE + 1, NULL, NULL, '2026-02-01 10:00:00', NULL), (BASE + 2, 'Sent', BASE + 2, '[1]', '\x', '2026-02-01 10:00:00', '');
+INSERT INTO events VALUES (BASE, 'Paid', BASE, '{"a": {"b": [1, 2], "gone": null}, "none": [], "s": "é\"", "f": 1.5}', '\x4869', '2026-02-01 10:00:00.123456', 'abc', 3, 1),
+	(BASE + 1, 'Sent', BASE + 1, NULL, NULL, '2026-02-01 10:00:00', NULL, 0, 2), (BASE + 2, 'Sent', BASE + 2, '[1]', '\x', '2026-02-01 10:00:00', '', NULL, NULL);
+INSERT INTO events SELECT BASE + 10 + i, 'Shape' || i, BASE + 10 + i, body::jsonb, NULL, '2026-02-01', 't', i % 4, 10 + i FROM unnest(ARRAY[
+	'{"big": 5000000000, "yes": true, "deep": {"er": {}}, "lists": [[1], [2, null]]}', '{"items": [{"a": 1}, {"a": 2, "b": "x"}], "same": [{"a": 1}, null]}',
+	'{"mixed": [1, "a"]}', '{"numbers": [1, 2.5]}', '{"nulls": [null]}', '{"huge": 100000000000000000000}', '{}']) WITH ORDINALITY bodies(body, i);
+INSERT INTO nulls VALUES (BASE, NULL, NULL, NULL, NULL, NULL), (BASE + 1, 1, 'a', 1, '2026-02-01', 1);
 `
 
 var connectorChanges = []string{
 	`UPDATE people SET email = 'b@example.com' WHERE id = 100; UPDATE people SET id = 102 WHERE id = 101; DELETE FROM people WHERE id = 100`,
 	`UPDATE accounts SET n = 2 WHERE id = 100; UPDATE accounts SET tenant = 'v' WHERE id = 100; UPDATE accounts SET id = 7 WHERE id = 101; DELETE FROM accounts WHERE id = 7`,
 	`UPDATE uniques SET n = 2 WHERE b = 100; UPDATE uniques SET a = 'b' WHERE b = 100; DELETE FROM uniques WHERE b = 100`,
+	`UPDATE nulls SET n = NULL WHERE id = 101; DELETE FROM nulls WHERE id = 100`,
 	`DELETE FROM shard_2 WHERE id = 100; UPDATE events SET trace = 'x'; DELETE FROM events`,
 }
 
@@ -45,9 +52,9 @@ const connectorDefaults = `
 
 const (
 	typedTables = `
-	table.include.list=public\.t_(decimal|whole|numeric|money|date|time.*|interval|bytea|hstore|composite|lsn),public.keys,public.defaults,public.zz_last`
+	table.include.list=public\.t_(decimal|whole|numeric|money|date|time.*|interval|bytea|hstore|composite|lsn),public.keys,public.defaults,public.nulls,public.zz_last`
 	flatTables = `
-	table.include.list=public.(orders|people|keyless|evolving|zz_last)
+	table.include.list=public.(orders|people|keyless|evolving|nulls|zz_last)
 	transforms=flat
 	transforms.flat.type=io.debezium.transforms.ExtractNewRecordState`
 	// The table that ends the test keeps its topic.
@@ -79,7 +86,32 @@ var connectorFiles = map[string]string{
 	"strings": typedTables + `
 	decimal.handling.mode=string
 	time.precision.mode=isostring
-	binary.handling.mode=base64-url-safe`,
+	binary.handling.mode=base64-url-safe
+	extended.headers.enabled=false
+	value.converter.replace.null.with.default=false`,
+
+	"structured": `
+	table.include.list=public\.t_(date|time.*|interval),public.keys,public.defaults,public.nulls,public.zz_last
+	time.precision.mode=structured`,
+
+	"rewrittennulls": flatTables + `
+	table.include.list=public.(nulls|zz_last)
+	transforms.flat.delete.tombstone.handling.mode=rewrite
+	value.converter.replace.null.with.default=false`,
+
+	"keptnulls": flatTables + `
+	table.include.list=public.(nulls|zz_last)
+	transforms.flat.delete.tombstone.handling.mode=rewrite
+	transforms.flat.replace.null.with.default=false
+	value.converter.replace.null.with.default=false`,
+
+	"column": exceptLast + `
+	table.include.list=public.(nulls|zz_last)
+	skipped.operations=d
+	transforms.step.type=org.apache.kafka.connect.transforms.ExtractField$Value
+	transforms.step.field.syntax.version=V2
+	transforms.step.field=after.s
+	value.converter.replace.null.with.default=false`,
 
 	"nanos": typedTables + `
 	time.precision.mode=nanoseconds
@@ -182,6 +214,21 @@ var connectorFiles = map[string]string{
 	transforms.step.route.topic.replacement=enveloped.${routedByValue}.$1
 	transforms.step.table.fields.additional.placement=trace:envelope,at:envelope:when`,
 
+	"inferred": eventRouter + `
+	transforms.step.route.topic.replacement=inferred.${routedByValue}
+	transforms.step.table.expand.json.payload=true
+	transforms.step.table.json.payload.null.behavior=optional_bytes
+	transforms.step.table.json.payload.empty.array.behavior=optional_string
+	transforms.step.table.fields.additional.placement=place:partition
+	topic.creation.default.partitions=4`,
+
+	"avroversioned": eventRouter + `
+	transforms.step.route.topic.replacement=avroversioned.${routedByValue}
+	transforms.step.table.expand.json.payload=true
+	transforms.step.table.field.event.schema.version=revision
+	transforms.step.table.fields.additional.placement=trace:envelope
+	snapshot.mode=no_data`,
+
 	"binary": eventRouter + `
 	transforms.step.table.field.event.payload=raw
 	transforms.step.route.topic.replacement=binary.public.${routedByValue}
@@ -190,11 +237,15 @@ var connectorFiles = map[string]string{
 
 	// The registry cannot serve a schema of Debezium's that has the default "{}".
 	"avro": `
-	table.include.list=public.(t_(bool|int2|float.|decimal|numeric|money|text|bytea|bits|date|timestamptz|uuid|point|polygon|enum|hstore|xml|multirange)|orders|defaults|evolving|zz_last),Odd.*
+	table.include.list=public.(t_(bool|int2|float.|decimal|numeric|money|text|bytea|bits|date|timestamptz|uuid|point|polygon|enum|hstore|xml|multirange)|orders|defaults|nulls|evolving|zz_last),Odd.*
 	column.exclude.list=public.defaults.j
 	hstore.handling.mode=map
 	schema.name.adjustment.mode=avro
 	field.name.adjustment.mode=avro`,
+
+	"avrostructured": `
+	table.include.list=public.(t_date|t_interval|t_timestamptz|zz_last)
+	time.precision.mode=structured`,
 
 	"avroflat": flatTables + `
 	table.include.list=public.(orders|keys|t_time3|t_timestamp3|zz_last)

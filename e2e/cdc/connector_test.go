@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/avro"
@@ -35,13 +36,15 @@ var smallJVM = []string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}
 // connectorDifferences match the lines "TOPIC KEY OP PATH: DEBEZIUM / PAWL" that may differ, beyond
 // those of the default settings. docs/connector.md lists each, and each must occur.
 var connectorDifferences = map[string]string{
-	"the source block is as with the defaults":      `(source\.|__)(version|sequence): | #0 \S*(source\.|__)(source_)?(snapshot|lsn|txId|ts_.s): |^byrow.public.zz_last .* payload: `,
-	"a null is never replaced by the default":       `\.defaults .*\.optional: 5 / null`,
-	"arrays that Debezium nulls are sent":           `\.t_\w+ .* (payload.after.list: null / \[|schema.*list.items.optional: false / true)`,
-	"an hstore keeps PostgreSQL's order":            `\.t_hstore {"id":(10)?3} `,
-	"an outbox's schema is named for its own event": `^enveloped.* schema.name: "enveloped.public.events.Paid.Value" / `,
-	"Debezium fails at these deletes":               `^nanos.public.t_timestamp\d? {"id":101} #[12] event: absent / `,
-	"logical messages make no transaction":          `^transactions.boundaries .*LogicalDecodingMessage.* / absent`,
+	"the source block is as with the defaults":            `(source\.|__)(version|sequence): | #0 \S*(source\.|__)(source_)?(snapshot|lsn|txId|ts_.s): |^byrow.public.zz_last .* payload: `,
+	"arrays that Debezium nulls are sent":                 `\.t_\w+ .* (payload.after.list: null / \[|schema.*list.items.optional: false / true)`,
+	"an hstore keeps PostgreSQL's order":                  `\.t_hstore {"id":(10)?3} `,
+	"an outbox's schema is named for its own event":       `^enveloped.* schema.name: "enveloped.public.events.Paid.Value" / `,
+	"source.snapshot is never null":                       `^strings.* payload.source.snapshot: null / "false"`,
+	"an array's objects are optional even if they differ": `^(inferred|avroversioned).Shape2 .* schema.*items`,
+	"Debezium fails at the time 24:00":                    `^structured.public.t_time3? .* #0 event: absent / `,
+	"Debezium fails at these deletes":                     `^nanos.public.t_timestamp\d? {"id":101} #[12] event: absent / `,
+	"logical messages make no transaction":                `^transactions.boundaries .*LogicalDecodingMessage.* / absent`,
 }
 
 // javaPatience allows for several JVMs that start at once.
@@ -114,7 +117,7 @@ func TestAConnectorFileMeansWhatItDoesToDebezium(t *testing.T) {
 		processes = append(processes, pawl.Start([]string{"SIDE=pawl"}, "cdc", "--connector-config", file.File(t), "--brokers", ours[0],
 			"--dead-letter", filepath.Join(t.TempDir(), "dead")))
 	}
-	pawl.Until("the snapshots are complete", func() bool { return pawl.Count("the snapshot is complete") >= len(processes)-1 })
+	pawl.Until("the snapshots are complete", func() bool { return pawl.Count("the snapshot is complete") >= len(processes)-2 })
 	providers := debeziumtest.Properties{"config.providers": "env", "config.providers.env.class": "org.apache.kafka.common.config.provider.EnvVarConfigProvider"}
 	startProgram(t, append([]string{"env", "SIDE=debezium"}, debeziumtest.Command(t, theirs, smallJVM, providers, connectors...)...))
 
@@ -125,7 +128,7 @@ func TestAConnectorFileMeansWhatItDoesToDebezium(t *testing.T) {
 	})
 	db.exec(insertWorkload(100), strings.ReplaceAll(connectorRows, "BASE", "100"))
 	db.exec(append(changeWorkload(), connectorChanges...)...)
-	db.exec(`INSERT INTO zz_last VALUES (1); INSERT INTO events VALUES (9, 'zz_last', 9, '{}', '', now())`)
+	db.exec(`INSERT INTO zz_last VALUES (1); INSERT INTO events VALUES (9, 'zz_last', 9, '{}', '', now(), 't', 0, 99)`)
 
 	tails := [2]*tail{tailTopics(t, theirs, "."), tailTopics(t, ours, ".")}
 	for _, tl := range tails {
@@ -180,9 +183,14 @@ func (tl *tail) everything(t *testing.T, registry *sr.Client) map[string]any {
 				slices.SortFunc(tables, func(a, b any) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 			}
 			for name, value := range headersOf(r) {
-				if name != pgsource.HeaderID && !strings.HasPrefix(name, "__debezium.context.") {
+				if name == "__debezium.context.runId" {
+					event["header "+name] = uuid.Validate(value) == nil
+				} else if name != pgsource.HeaderID {
 					event["header "+name] = value
 				}
+			}
+			if strings.HasPrefix(topic, "inferred.Shape") { // which the row chooses
+				assert.EqualValues(t, (topic[len(topic)-1]-'0')%4, r.Partition, topic)
 			}
 			if _, stamped := event["header stamped"]; stamped {
 				event["time"] = r.Timestamp.UnixMilli()

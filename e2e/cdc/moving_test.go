@@ -283,3 +283,31 @@ func TestDebeziumsSinkRebuildsADatabaseFromAvro(t *testing.T) {
 	pawl.Start(nil, append([]string{"verify"}, args...)...).Exits(0)
 	process.Stop()
 }
+
+func TestASnapshotAloneIsDebeziumsAndLeavesNoSlot(t *testing.T) {
+	db := newDatabase(t, `CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items SELECT i, i FROM generate_series(1, 50) i`,
+		`SELECT pg_create_logical_replication_slot('once', 'pgoutput')`)
+	clusters := [2]*kafkatest.Cluster{startKafka(t, kafkatest.Config{Brokers: 1}), startKafka(t, kafkatest.Config{Brokers: 1})}
+	theirs, ours, pawl := clusters[0].Addrs(kafkatest.Plaintext), clusters[1].Addrs(kafkatest.Plaintext), buildBesideJava(t)
+	connector := debeziumtest.Connector(t, "once", db.url, settings("snapshot.mode=initial_only\ntransforms=flat\ntransforms.flat.type=io.debezium.transforms.ExtractNewRecordState"))
+	startProgram(t, debeziumtest.Command(t, theirs, smallJVM, nil, connector))
+	run := func(args ...string) {
+		pawl.Start(nil, append(args, "--connector-config", connector.File(t))...).Exits(0)
+	}
+	run("cdc", "--brokers", ours[0])
+	assert.Equal(t, "once", db.text(`SELECT string_agg(slot_name, ',') FROM pg_replication_slots WHERE database = current_database()`), "the file's slot is not pawl's")
+	assert.True(t, db.holds(`NOT EXISTS (SELECT FROM pg_publication WHERE pubname LIKE 'pawl%')`))
+	tails := [2]*tail{tailTopics(t, theirs, `^once\.public`), tailTopics(t, ours, `^once\.public`)}
+	pawl.Until("Debezium's snapshot has come", func() bool { return tails[0].poll() && len(tails[0].records["once.public.items"]) == 50 })
+
+	db.exec(`INSERT INTO items VALUES (51)`)
+	run("cdc", "--brokers", ours[0])
+	tails[0].drain()
+	tails[1].drain()
+	assert.Equal(t, tails[0].everything(t, nil), tails[1].everything(t, nil))
+
+	run("cdc", "drop")
+	run("cdc", "--brokers", ours[0])
+	tails[1].drain()
+	assert.Len(t, tails[1].records["once.public.items"], 50+51)
+}

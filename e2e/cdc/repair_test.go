@@ -351,7 +351,7 @@ func TestWhatCannotBeDeletedIsSaidAndCanBeAccepted(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, createT)
 	own, denied := newStream(db), newStream(db)
-	own.encoder = pgformat.Plain("p")
+	own.encoder = pgformat.PlainFormat("p").Encode
 	denied.readErr.Store(new(classify.WithVerdict(errors.New("no Read"), classify.Verdict{Category: classify.Auth, Disposition: classify.Fatal})))
 	own.start().settle()
 	denied.start().settle()

@@ -30,8 +30,8 @@ var _ = add([]mutant{
 		"./pipeline/pgsource/pgformat", "RepairWorksThroughAChain",
 	},
 	{
-		"an event has the commit of the one before", "pipeline/pgsource/pgformat/node.go",
-		"p.cachedFor != e.commits", "p.cachedFor == 0",
+		"an event has the commit of the one before", "pipeline/pgsource/pgformat/event.go",
+		"t == s.at && s.millis != nil", "s.millis != nil",
 		"./pipeline/pgsource/pgformat", "OwnCommit",
 	},
 	{

@@ -15,11 +15,13 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"sync"
 
 	"github.com/twmb/avro"
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
 	"github.com/pawl/pawl/pipeline/pgsource/pgformat"
 )
 
@@ -30,23 +32,24 @@ type Option func(*codec)
 // registry lacks stops the stream.
 func WithoutRegistering() Option { return func(c *codec) { c.lookUp = true } }
 
-// Converter returns the converter for a registry. It keeps state, and serves the keys and values of one format.
+// Converter returns the converter for a registry. Any number of formats may share it.
 func Converter(registry *sr.Client, opts ...Option) pgformat.Converter {
-	c := &codec{registry: registry, ids: map[[2]string]int{}, plans: map[uint32]*plan{}}
+	c := &codec{registry: registry, plans: map[uint32]*plan{}}
 	for _, opt := range opts {
 		opt(c)
 	}
-	return pgformat.FromCodec(pgformat.Codec{Name: "avro", Prepare: c.prepare, Read: c.read, Check: func(schema []byte) error {
+	return pgformat.Converter{Name: "avro", Prepare: c.prepare, Read: c.read, Check: func(schema []byte) error {
 		_, _, err := translate(schema)
 		return err
-	}})
+	}}
 }
 
 type codec struct {
 	registry *sr.Client
 	lookUp   bool
-	ids      map[[2]string]int // by subject and schema
-	plans    map[uint32]*plan  // by id
+
+	mu    sync.Mutex
+	plans map[uint32]*plan // by id; nil for a schema that pawl could not have registered
 }
 
 const (
@@ -56,8 +59,8 @@ const (
 	maxCached = 1 << 12
 )
 
-func (c *codec) prepare(ctx context.Context, s pgformat.Subject) (func(to, value []byte) ([]byte, error), error) {
-	text, schema, err := translate(s.Schema)
+func (c *codec) prepare(ctx context.Context, topic string, isKey bool, connect []byte) (pgformat.Convert, error) {
+	text, schema, err := translate(connect)
 	if err != nil {
 		return nil, fatal("avro_schema", err)
 	}
@@ -65,27 +68,17 @@ func (c *codec) prepare(ctx context.Context, s pgformat.Subject) (func(to, value
 	if err != nil {
 		return nil, fatal("avro_schema", err)
 	}
-	subject := s.Topic + "-value"
-	if s.IsKey {
-		subject = s.Topic + "-key"
-	}
-	id, known := c.ids[[2]string{subject, text}]
-	if !known {
-		if id, err = c.register(ctx, subject, s.IsKey, text, schema); err != nil {
-			return nil, err
-		}
-		if len(c.ids) >= maxCached {
-			clear(c.ids)
-		}
-		c.ids[[2]string{subject, text}] = id
-	}
+	id, err := c.register(ctx, topic, isKey, text, schema)
 	return func(to, value []byte) ([]byte, error) {
+		if jsonscan.IsNull(value) {
+			return nil, nil
+		}
 		to, rest := p.toAvro(binary.BigEndian.AppendUint32(append(to, 0), uint32(id)), value)
 		if rest == nil || len(rest) > 0 {
 			return to, errMisfit
 		}
 		return to, nil
-	}, nil
+	}, err
 }
 
 func status(err error) int {
@@ -103,8 +96,10 @@ func isMissing(err error) bool {
 
 const latest = -1
 
-func (c *codec) register(ctx context.Context, subject string, isKey bool, text string, schema *avro.Schema) (id int, err error) {
+func (c *codec) register(ctx context.Context, topic string, isKey bool, text string, schema *avro.Schema) (id int, err error) {
+	subject := topic + "-value"
 	if isKey {
+		subject = topic + "-key"
 		// The id is a part of the key, so another id would move each key to another partition.
 		last, err := c.registry.SchemaByVersion(ctx, subject, latest)
 		if err == nil && alike(last.Schema.Schema, text) {
@@ -200,7 +195,9 @@ func (c *codec) read(ctx context.Context, to, data []byte) ([]byte, error) {
 		return to, pgformat.ErrForeignRecord
 	}
 	id := binary.BigEndian.Uint32(data[1:])
+	c.mu.Lock()
 	p, known := c.plans[id]
+	c.mu.Unlock()
 	if !known {
 		schema, err := c.registry.SchemaByID(ctx, int(id))
 		if err == nil && schema.Schema == "" {
@@ -214,10 +211,12 @@ func (c *codec) read(ctx context.Context, to, data []byte) ([]byte, error) {
 				p = &made
 			}
 		}
+		c.mu.Lock()
 		if len(c.plans) >= maxCached {
 			clear(c.plans)
 		}
 		c.plans[id] = p
+		c.mu.Unlock()
 	}
 	if p == nil {
 		return to, pgformat.ErrForeignRecord

@@ -3,6 +3,7 @@ package pgavro
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"math"
 	"math/big"
 	"net/http"
@@ -219,4 +220,28 @@ func BenchmarkEncode(b *testing.B) {
 	for b.Loop() {
 		_ = f.Encode(b.Context(), c, func(producer.Record) error { return nil })
 	}
+}
+
+func TestAnExpandedPayloadRegistersItsOwnSchema(t *testing.T) {
+	_, client := newRegistry(t)
+	f, err := pgformat.New(pgformat.Config{Prefix: "p", Value: Converter(client), Steps: []pgformat.Step{pgformat.EventRouter{Expand: true}.Step()}})
+	require.NoError(t, err)
+	event := func(payload string) []byte {
+		records, err := encode(t, f, insert(id, [3]string{"aggregatetype", "text", "a"}, [3]string{"aggregateid", "text", "1"}, [3]string{"payload", "jsonb", payload}))
+		require.NoError(t, err)
+		return records[0].Value
+	}
+	for _, payload := range []string{`{}`, `{"o":{"e":{}},"l":[[1],[2,null]],"s":"\"}"}`, `{"l":[{"a":1.5},null]}`} {
+		data := event(payload)
+		stored, err := client.SchemaByID(t.Context(), int(binary.BigEndian.Uint32(data[1:])))
+		require.NoError(t, err)
+		var value any
+		rest, err := avro.MustParse(stored.Schema).Decode(data[5:], &value)
+		require.NoError(t, err)
+		assert.Empty(t, rest)
+		text, err := json.Marshal(value)
+		require.NoError(t, err)
+		assert.JSONEq(t, payload, string(text))
+	}
+	assert.Equal(t, `{"a-b":1}`, string(event(`{"a-b":1}`)), "it stays JSON, as a bad record does")
 }

@@ -15,16 +15,15 @@ import (
 
 // connectSchema is a schema as Connect's JsonConverter writes it.
 type connectSchema struct {
-	Type, Name, Doc, Field string
-	Optional               bool
-	Version                int
-	Parameters, Default    json.RawMessage
-	Fields                 []*connectSchema
-	Items, Values          *connectSchema
+	Type, Name, Doc, Field       string
+	Optional                     bool
+	Version, Parameters, Default json.RawMessage
+	Fields                       []*connectSchema
+	Items, Values                *connectSchema
 }
 
 var (
-	primitives   = map[string]string{"int16": "int", "int32": "int", "int64": "long"}
+	primitives   = map[string]string{"int8": "int", "int16": "int", "int32": "int", "int64": "long"}
 	logicalTypes = map[string]string{
 		"org.apache.kafka.connect.data.Date":      "date",
 		"org.apache.kafka.connect.data.Time":      "time-millis",
@@ -102,7 +101,7 @@ func (t *translator) base(s *connectSchema, enclosing string) string {
 			n, _ := strconv.Atoi(string(jsonscan.AppendText(nil, jsonscan.Member(s.Parameters, label)))) // 0 if it is missing
 			return n
 		}
-		scale, precision := number(`"scale":`), cmp.Or(number(`"connect.decimal.precision":`), defaultPrecision)
+		scale, precision := number(`"scale"`), cmp.Or(number(`"connect.decimal.precision"`), defaultPrecision)
 		if text += fmt.Sprintf(`,"scale":%d,"precision":%d`, scale, precision); scale >= 0 && scale <= precision {
 			logical = "decimal"
 		}
@@ -114,11 +113,11 @@ func (t *translator) base(s *connectSchema, enclosing string) string {
 		}
 	}
 	add(s.Doc != "", "connect.doc", quote(s.Doc))
-	add(s.Version != 0, "connect.version", strconv.Itoa(s.Version))
+	add(s.Version != nil, "connect.version", string(s.Version))
 	add(s.Parameters != nil, "connect.parameters", string(s.Parameters))
 	add(s.Default != nil, "connect.default", defaultOf(s))
 	add(s.Name != "", "connect.name", quote(s.Name))
-	add(s.Type == "int16", "connect.type", `"int16"`)
+	add(s.Type == "int8" || s.Type == "int16", "connect.type", quote(s.Type))
 	add(logical != "", "logicalType", quote(logical))
 	if properties == "" && s.Items == nil && s.Values == nil && s.Type != "struct" {
 		return text[len(`{"type":`):]

@@ -21,7 +21,7 @@ type plan struct {
 	kind kind
 	// null and value are the branches of a union, as Avro writes their numbers. Both are 0 without one.
 	null, value byte
-	// label is what comes before a record's field in JSON: a brace or a comma, and "name":.
+	// label is what comes before a record's field in JSON, as in "name":.
 	label string
 	// parts has a record's fields, or the item of an array or a map.
 	parts []plan
@@ -75,7 +75,7 @@ func newPlan(n *avro.SchemaNode, records map[string]plan) (p plan, err error) {
 		if err != nil {
 			return p, err
 		}
-		field.label = string("{,"[min(i, 1)]) + quote(n.Fields[i].Name) + ":"
+		field.label = quote(n.Fields[i].Name) + ":"
 		p.parts = append(p.parts, field)
 	}
 	if p.kind == kindRecord {
@@ -87,11 +87,9 @@ func newPlan(n *avro.SchemaNode, records map[string]plan) (p plan, err error) {
 // toAvro appends the value that data starts with, and returns what follows it, or nil if it does not fit.
 func (p *plan) toAvro(to, data []byte) (_, rest []byte) {
 	switch optional := p.null != p.value; {
-	case len(data) == 0:
-		return to, nil
 	case jsonscan.IsNull(data) && optional:
 		return append(to, p.null), data[len("null"):]
-	case jsonscan.IsNull(data):
+	case jsonscan.IsNull(data) || len(data) == 0:
 		return to, nil
 	case optional:
 		to = append(to, p.value)
@@ -99,14 +97,8 @@ func (p *plan) toAvro(to, data []byte) (_, rest []byte) {
 	switch p.kind {
 	case kindInteger:
 		return appendInteger(to, data)
-	case kindRecord:
-		for i := range p.parts {
-			field := &p.parts[i]
-			if to, data = field.toAvro(to, data[min(len(field.label), len(data)):]); data == nil {
-				return to, nil
-			}
-		}
-		return to, data[jsonscan.End(data)+min(1, len(data)):]
+	case kindRecord, kindArray, kindMap:
+		return p.partsToAvro(to, data[1:])
 	case kindString:
 		if end := bytes.IndexByte(data[1:], '"'); end >= 0 && data[0] == '"' && bytes.IndexByte(data[:end+1], '\\') < 0 {
 			return append(binary.AppendVarint(to, int64(end)), data[1:end+1]...), data[end+2:]
@@ -118,6 +110,30 @@ func (p *plan) toAvro(to, data []byte) (_, rest []byte) {
 		return to, nil
 	}
 	return to, data[end:]
+}
+
+// partsToAvro takes what follows the opening bracket of a record, an array or a map.
+func (p *plan) partsToAvro(to, data []byte) (_, rest []byte) {
+	start, count := len(to), 0
+	for ; len(data) > 0 && len(p.parts) > 0 && data[0] != ']' && data[0] != '}'; count++ {
+		part := &p.parts[min(count, len(p.parts)-1)]
+		skipped := len(part.label) + min(count, 1) // with the comma
+		if p.kind == kindMap {
+			name := data[min(count, 1):]
+			name = name[:jsonscan.End(name)]
+			to, skipped = appendText(to, name), skipped+len(name)+len(":")
+		}
+		to, data = part.toAvro(to, data[min(skipped, len(data)):])
+	}
+	switch {
+	case len(data) == 0 || p.kind == kindRecord && count != len(p.parts):
+		return to, nil
+	case p.kind == kindRecord:
+		return to, data[1:]
+	case count > 0:
+		to = counted(to, start, count)
+	}
+	return append(to, 0), data[1:]
 }
 
 func appendInteger(to, data []byte) (_, rest []byte) {
@@ -148,44 +164,23 @@ func appendText(to, value []byte) []byte {
 }
 
 func (p *plan) appendOther(to, value []byte) (_ []byte, fits bool) {
-	start, count := len(to), 0
-	var rest []byte
 	switch p.kind {
 	case kindString:
 		return appendText(to, value), bytes.HasPrefix(value, []byte(`"`))
 	case kindBytes:
-		to, err := base64.StdEncoding.AppendDecode(to, bytes.Trim(value, `"`))
-		return counted(to, start, len(to)-start), err == nil
-	case kindBoolean:
-		if string(value) == "true" {
-			return append(to, 1), true
-		}
-		return append(to, 0), string(value) == "false"
+		data, err := base64.StdEncoding.AppendDecode(to, bytes.Trim(value, `"`))
+		return counted(data, len(to), len(data)-len(to)), err == nil
 	case kindFloat:
 		f, err := strconv.ParseFloat(string(bytes.Trim(value, `"`)), 32)
 		return binary.LittleEndian.AppendUint32(to, math.Float32bits(float32(f))), err == nil
 	case kindDouble:
 		f, err := strconv.ParseFloat(string(bytes.Trim(value, `"`)), 64)
 		return binary.LittleEndian.AppendUint64(to, math.Float64bits(f)), err == nil
-	case kindArray:
-		for element := range jsonscan.Elements(value) {
-			if to, rest = p.parts[0].toAvro(to, element); rest == nil {
-				return to, false
-			}
-			count++
-		}
-	default:
-		for label, member := range jsonscan.Members(value) {
-			if to, rest = p.parts[0].toAvro(appendText(to, label[:len(label)-1]), member); rest == nil {
-				return to, false
-			}
-			count++
-		}
 	}
-	if count > 0 {
-		to = counted(to, start, count)
+	if string(value) == "true" {
+		return append(to, 1), true
 	}
-	return append(to, 0), true
+	return append(to, 0), string(value) == "false"
 }
 
 // input is Avro that is being read. Once it has run short, it gives zeros.
@@ -235,13 +230,11 @@ func (p *plan) toJSON(to []byte, in *input) []byte {
 	case kindDouble:
 		return appendFloat(to, math.Float64frombits(binary.LittleEndian.Uint64(in.take(8))), 64)
 	case kindRecord:
-		if len(p.parts) == 0 {
-			to = append(to, '{')
-		}
+		to = append(to, '{')
 		for i := range p.parts {
-			to = p.parts[i].toJSON(append(to, p.parts[i].label...), in)
+			to = append(p.parts[i].toJSON(append(to, p.parts[i].label...), in), ',')
 		}
-		return append(to, '}')
+		return jsonscan.Close(to, '}')
 	}
 	return p.itemsToJSON(to, in)
 }
@@ -253,19 +246,16 @@ func (p *plan) itemsToJSON(to []byte, in *input) []byte {
 		brackets = "{}"
 	}
 	to = append(to, brackets[0])
-	for start, count := len(to), in.integer(); count != 0 && !in.short; count = in.integer() {
+	for count := in.integer(); count != 0 && !in.short; count = in.integer() {
 		if count < 0 { // the block's size follows
 			count, _ = -count, in.integer()
 		}
 		for in.short = in.short || count > int64(len(in.data)); count > 0 && !in.short; count-- {
-			if len(to) > start {
-				to = append(to, ',')
-			}
 			if p.kind == kindMap {
 				to = append(jsonscan.AppendString(to, in.take(in.integer())), ':')
 			}
-			to = p.parts[0].toJSON(to, in)
+			to = append(p.parts[0].toJSON(to, in), ',')
 		}
 	}
-	return append(to, brackets[1])
+	return jsonscan.Close(to, brackets[1])
 }

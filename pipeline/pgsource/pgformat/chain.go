@@ -2,42 +2,54 @@ package pgformat
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
-	"time"
 
 	"github.com/pawl/pawl/pipeline/pgsource"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
 	"github.com/pawl/pawl/producer"
 )
 
-// maxCached keeps tables and topics that come and go from filling memory.
-const maxCached = 1 << 14
+// remember adds to a cache, which may be nil. It keeps tables, topics and schemas that come and go from filling memory.
+func remember[K comparable, V any](cache map[K]V, key K, value V) map[K]V {
+	if cache == nil || len(cache) >= 1<<14 {
+		cache = map[K]V{}
+	}
+	cache[key] = value
+	return cache
+}
 
 // chain is a format: it writes the records that its layouts describe.
 type chain struct {
-	config Config
-	last   *layout
-	byName map[pgsource.TableName]*layout
+	config     Config
+	key, value converting
+	last       *layout
+	byName     map[pgsource.TableName]*layout
 	// usual is how to read the first table's records, and unusual has the topics that differ.
 	usual   *reading
 	unusual map[string]*reading
-
 	// boundary is nil without a transaction topic.
 	boundary *record
-	event    event
-	// flaw is why the change in hand is a bad one.
-	flaw error
+	// unplaced is the Partition of a record that no step has placed.
+	unplaced int32
 
-	key, value          buffers
-	scratch, headerText []byte
-	headers             []producer.Header
-	row                 []byte
+	event event
+	// flaw is why the change in hand is a bad one.
+	flaw                     error
+	out                      producer.Record
+	scratch, headerText, row []byte
 }
 
 func newChain(c Config) *chain {
-	return &chain{config: c.withDefaults(), byName: map[pgsource.TableName]*layout{}, unusual: map[string]*reading{}}
+	c.Logger, c.name = cmp.Or(c.Logger, slog.Default()), cmp.Or(c.name, "debezium")
+	ch := &chain{config: c, key: converting{Converter: c.Key, isKey: true}, value: converting{Converter: c.Value}, unusual: map[string]*reading{}}
+	if slices.ContainsFunc(c.Steps, func(s Step) bool { return s.places }) {
+		ch.unplaced = -1
+	}
+	return ch
 }
 
 func (ch *chain) format() pgsource.Format {
@@ -52,11 +64,8 @@ func (ch *chain) layout(t *pgsource.Table) (l *layout, err error) {
 		if l, err = ch.config.layout(t); err != nil {
 			return l, err
 		}
-		if len(ch.byName) >= maxCached {
-			clear(ch.byName)
-		}
-		ch.byName[t.TableName] = l
-		ch.remember(l)
+		ch.byName = remember(ch.byName, t.TableName, l)
+		ch.noteReading(l)
 	}
 	ch.last = l
 	return l, nil
@@ -114,6 +123,7 @@ func (ch *chain) emit(ctx context.Context, l *layout, c *pgsource.Change, op pgs
 	}
 	if ch.flaw != nil {
 		c.Reject(ch.flaw)
+		ch.event.rejected = true
 	}
 	if err := ch.send(ctx, l.record(op), key, send); err != nil || op != pgsource.OpDelete {
 		return err
@@ -121,95 +131,104 @@ func (ch *chain) emit(ctx context.Context, l *layout, c *pgsource.Change, op pgs
 	return ch.send(ctx, l.record(opTombstone), key, send)
 }
 
+// output has a record's writers, which are made when they are first needed.
+type output struct {
+	key, value part
+	topic      writer
+	topics     map[string]string // by what topic writes
+	headers    []header
+}
+
+// header has a Value that never changes, or else a writer.
+type header struct {
+	producer.Header
+	write writer
+	*node
+}
+
+func (r *record) compile() *output {
+	o := &output{key: newPart(r.key), value: newPart(r.value)}
+	if r.topicFrom != nil {
+		o.topic = r.topicFrom.compile()
+	}
+	for _, n := range r.headers {
+		h := header{Header: producer.Header{Key: n.field}, node: n}
+		if n.constant == "" {
+			h.write = n.compile()
+		} else if n.constant != "null" {
+			h.Value = textOf([]byte(n.constant))
+		}
+		o.headers = append(o.headers, h)
+	}
+	return o
+}
+
 func (ch *chain) send(ctx context.Context, r *record, key []byte, send func(producer.Record) error) (err error) {
 	if r.dropped {
 		return nil
 	}
-	if !r.compiled {
-		r.compile()
+	if r.output == nil {
+		r.output = r.compile()
 	}
-	e, d := &ch.event, ch.destination(r)
-	bad := ch.flaw != nil && r.op != opBoundary || d.topic == ""
-	out := producer.Record{Topic: d.topic, Key: key, Timestamp: e.now.at, Headers: ch.makeHeaders(r)}
+	e, out := &ch.event, &ch.out
+	out.Topic, out.Key, out.Value, out.Timestamp, out.Partition = ch.topic(r), key, nil, e.now.at, ch.unplaced
+	ch.makeHeaders(r.output.headers)
 	if key == nil {
-		if out.Key, err = d.key.make(ctx, &ch.key, e, bad); err != nil {
+		if out.Key, err = ch.key.make(ctx, &r.output.key, out.Topic, e); err != nil {
 			return err
 		}
 	}
-	if r.isTombstone == nil || !r.isTombstone(e) {
-		if out.Value, err = d.value.make(ctx, &ch.value, e, bad); err != nil {
+	if r.fill == nil || r.fill(out, e) {
+		if out.Value, err = ch.value.make(ctx, &r.output.value, out.Topic, e); err != nil {
 			return err
 		}
 	}
-	if r.timestamp != nil {
-		if v := e.rows[after][r.timestamp.column.index]; v.Kind == pgsource.Present && !isInfinite(v.Text) {
-			out.Timestamp = time.UnixMilli(countTimestamp(1000)(v.Text))
-		}
-	}
-	return send(out)
+	return send(*out)
 }
 
-func (r *record) compile() {
-	if r.compiled = true; r.topicFrom != nil {
-		r.writeTopic, r.byRow = r.topicFrom.compile(), map[string]*destination{}
+// topic returns "" for a row that chooses none, which makes it a bad record.
+func (ch *chain) topic(r *record) string {
+	o := r.output
+	if o.topic == nil {
+		return r.topic
 	}
-	for _, h := range r.headers {
-		r.writeHeaders = append(r.writeHeaders, h.compile())
+	ch.scratch = o.topic(reusable(ch.scratch), &ch.event)
+	topic, known := o.topics[string(ch.scratch)]
+	if known {
+		return topic
 	}
-}
-
-func (ch *chain) destination(r *record) *destination {
-	var chosenBy []byte
-	if r.writeTopic != nil {
-		ch.scratch = r.writeTopic(reusable(ch.scratch), &ch.event)
-		chosenBy = ch.scratch
-	}
-	if r.last != nil && r.last.chosenBy == string(chosenBy) {
-		return r.last
-	}
-	if r.last = r.byRow[string(chosenBy)]; r.last != nil {
-		return r.last
-	}
-	d := &destination{chosenBy: string(chosenBy), topic: r.topic}
-	if text := bytes.TrimSpace(textOf(chosenBy)); len(text) > 0 && !jsonscan.IsNull(chosenBy) {
-		d.topic = string(textOf(chosenBy))
+	if topic = string(textOf(ch.scratch)); len(bytes.TrimSpace([]byte(topic))) == 0 || jsonscan.IsNull(ch.scratch) {
+		topic = r.topic
 	}
 	for _, rename := range r.renames {
-		if d.topic != "" { // which makes it a bad record
-			d.topic = rename(d.topic)
+		if topic != "" {
+			topic, _ = rename(topic)
 		}
 	}
-	d.key, d.value = ch.config.Key.part(r.key, d, true), ch.config.Value.part(r.value, d, false)
-	if r.last = d; r.byRow != nil {
-		if len(r.byRow) >= maxCached {
-			clear(r.byRow)
-		}
-		r.byRow[d.chosenBy] = d
-	}
-	return d
+	o.topics = remember(o.topics, string(ch.scratch), topic)
+	return topic
 }
 
 // makeHeaders writes them as Connect's SimpleHeaderConverter does.
-func (ch *chain) makeHeaders(r *record) []producer.Header {
-	if len(r.headers) == 0 || len(r.headers) == 1 && r.headers[0].side == otherKey && ch.event.rows[otherKey] == nil {
-		return nil
-	}
-	ch.headers, ch.headerText = ch.headers[:0], reusable(ch.headerText)
-	for i, h := range r.headers {
+func (ch *chain) makeHeaders(headers []header) {
+	ch.out.Headers, ch.headerText = ch.out.Headers[:0], reusable(ch.headerText)
+	for i := range headers {
+		h := &headers[i]
 		if h.side == otherKey && ch.event.rows[otherKey] == nil {
 			continue
 		}
-		header := producer.Header{Key: h.field}
-		if ch.scratch = r.writeHeaders[i](reusable(ch.scratch), &ch.event); !jsonscan.IsNull(ch.scratch) {
+		value := h.Value
+		if h.write != nil {
 			start := len(ch.headerText)
-			if h.kind == "bytes" && ch.config.mapping != nil {
-				ch.headerText = append(ch.headerText, bytesOf(ch.scratch)...)
-			} else {
+			switch ch.scratch = h.write(reusable(ch.scratch), &ch.event); {
+			case jsonscan.IsNull(ch.scratch):
+			case h.kind == "bytes" && ch.config.mapping != nil:
+				value = append([]byte{}, bytesOf(ch.scratch)...)
+			default:
 				ch.headerText = jsonscan.AppendText(slices.Grow(ch.headerText, 1), ch.scratch)
+				value = ch.headerText[start:]
 			}
-			header.Value = ch.headerText[start:]
 		}
-		ch.headers = append(ch.headers, header)
+		ch.out.Headers = append(ch.out.Headers, producer.Header{Key: h.Key, Value: value})
 	}
-	return ch.headers
 }

@@ -1,7 +1,6 @@
 package pgformat
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,7 +16,7 @@ type Config struct {
 	// Key and Value turn the two into bytes. The default is [JSON].
 	Key, Value Converter
 	Types      Types
-	// Masks hide columns in values, but not in keys. A column gets the first that matches it. They go by
+	// Masks hide columns in values. A column gets the first that matches it. They go by
 	// names, so also give the source [pgsource.WithMaskedColumns], or a column that is renamed is sent in the clear.
 	Masks []Mask
 	// KeyColumns chooses a table's key, as indexes in its Columns. The default is the table's Key;
@@ -31,6 +30,8 @@ type Config struct {
 	// Transactions, if set, has the start and end of each transaction sent to the topic PREFIX.Transactions,
 	// and each event numbered within its transaction. Debezium's name for it is "transaction".
 	Transactions string
+	// ContextHeaders adds the headers __debezium.context.*, as Debezium's extended.headers.enabled does.
+	ContextHeaders bool
 	// Steps are applied in their order, as Connect's transforms are.
 	Steps []Step
 	// Logger gets the warnings of steps. The default is slog.Default.
@@ -39,6 +40,7 @@ type Config struct {
 	// mapping, if set, takes the place of Types. A column that is Unknown is then left out.
 	mapping func(pgsource.Type) mapping
 	name    string
+	context []*node
 }
 
 // Types says how columns are written. Its zero value has Debezium's defaults, except for Unknown.
@@ -74,6 +76,7 @@ const (
 	TimesISO                  Times = "isostring"
 	TimesMicroseconds         Times = "microseconds"
 	TimesNanoseconds          Times = "nanoseconds"
+	TimesStructured           Times = "structured" // also for interval, timetz and timestamptz
 )
 
 // Binary is Debezium's binary.handling.mode.
@@ -108,7 +111,7 @@ func oneOf[T ~string](value T, allowed ...T) error {
 func New(c Config) (pgsource.Format, error) {
 	err := errors.Join(
 		oneOf(c.Types.Decimals, DecimalsDouble, DecimalsString),
-		oneOf(c.Types.Times, TimesAdaptiveMicroseconds, TimesConnect, TimesISO, TimesMicroseconds, TimesNanoseconds),
+		oneOf(c.Types.Times, TimesAdaptiveMicroseconds, TimesConnect, TimesISO, TimesMicroseconds, TimesNanoseconds, TimesStructured),
 		oneOf(c.Types.Binary, BinaryBase64, BinaryURLSafe, BinaryHex),
 		oneOf(c.Types.Unknown, UnknownLeftOut, UnknownAsBinary),
 		oneOf(c.SchemaNames, NamesAvro, NamesAvroUnicode), oneOf(c.FieldNames, NamesAvro, NamesAvroUnicode))
@@ -117,6 +120,9 @@ func New(c Config) (pgsource.Format, error) {
 	}
 	if err != nil {
 		return pgsource.Format{}, err
+	}
+	if c.ContextHeaders {
+		c.context = contextHeaders(c.Prefix)
 	}
 	ch := newChain(c)
 	f := ch.format()
@@ -127,22 +133,12 @@ func New(c Config) (pgsource.Format, error) {
 	return f, err
 }
 
-// Debezium returns an encoder for the events of Debezium's PostgreSQL connector, as Kafka
+// DebeziumFormat returns the format for the events of Debezium's PostgreSQL connector, as Kafka
 // Connect writes them in JSON without schemas. prefix is its topic.prefix.
-func Debezium(prefix string) pgsource.Encoder { return DebeziumFormat(prefix).Encode }
-
-// DebeziumWithSchema is [Debezium] with Connect's schema around each key and value.
-func DebeziumWithSchema(prefix string) pgsource.Encoder {
-	return DebeziumWithSchemaFormat(prefix).Encode
-}
-
-// DebeziumFormat is [Debezium], with what the source needs to repair and verify its topics.
 func DebeziumFormat(prefix string) pgsource.Format { return newChain(Config{Prefix: prefix}).format() }
 
-// DebeziumWithSchemaFormat is the same for [DebeziumWithSchema].
-func DebeziumWithSchemaFormat(prefix string) pgsource.Format {
-	return newChain(Config{Prefix: prefix, Key: JSON(true), Value: JSON(true)}).format()
-}
+// Debezium returns the encoder of [DebeziumFormat], for a source that does not read its topics back.
+func Debezium(prefix string) pgsource.Encoder { return DebeziumFormat(prefix).Encode }
 
 // DebeziumKey is a [Config.KeyColumns] that chooses as Debezium does: the primary key, or
 // else the first unique index, whatever the replica identity.
@@ -153,9 +149,4 @@ func DebeziumKey(t *pgsource.Table) ([]int, error) {
 		}
 	}
 	return t.Key, nil
-}
-
-func (c Config) withDefaults() Config {
-	c.Logger, c.name = cmp.Or(c.Logger, slog.Default()), cmp.Or(c.name, "debezium")
-	return c
 }

@@ -1,197 +1,98 @@
 package pgformat
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
-	"strings"
+	"slices"
 
-	"github.com/pawl/pawl/pipeline/pgsource"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
 )
 
-// Converter turns keys or values into bytes, as a converter of Kafka Connect does. Its zero
-// value is JSON without schemas.
+// Converter turns keys or values into bytes, as a converter of Kafka Connect does. Its zero value is
+// JSON without schemas. Every other starts from that JSON, and from a schema as Connect's JsonConverter writes it.
 type Converter struct {
-	form           form
-	name           string
-	decimalNumbers bool
-	codec          Codec
+	// DefaultForNull writes a column's default in the place of a null, as Connect's converters do
+	// unless they are told not to. A consumer then cannot tell the two apart.
+	DefaultForNull bool
+	// DecimalNumbers is the JSON converter's decimal.format=NUMERIC: a decimal with a fixed scale is a number.
+	DecimalNumbers bool
+
+	// Name changes when the bytes would.
+	Name string
+	// Check, if set, refuses a schema that cannot be written. It does no I/O.
+	Check func(schema []byte) error
+	// Prepare is called before the first record of a schema in a topic, and its error stops the stream.
+	Prepare func(ctx context.Context, topic string, isKey bool, schema []byte) (Convert, error)
+	// Read is the reverse of a Convert, for a record under any schema.
+	Read func(ctx context.Context, to, data []byte) ([]byte, error)
+
+	// refuses is set for the converters that write no schema, and cannot be read back as JSON.
+	refuses func(n *node) bool
 }
 
-type form byte
+// Convert appends the bytes for a value's JSON, or returns nil for no bytes at all. Its error makes a bad record.
+type Convert func(to, value []byte) ([]byte, error)
 
-const (
-	formJSON form = iota
-	formJSONWithSchema
-	formText
-	formBytes
-	formCodec
-)
+// ErrForeignRecord is what Read and Parse return for a record that their format could not have made.
+var ErrForeignRecord = errors.New("the record is not in the stream's format")
 
 // JSON is Connect's JsonConverter, with or without schemas.enable.
 func JSON(schemas bool) Converter {
-	if schemas {
-		return Converter{form: formJSONWithSchema, name: " schema"}
+	if !schemas {
+		return Converter{}
 	}
-	return Converter{}
+	return Converter{
+		Name: "schema",
+		Prepare: func(_ context.Context, _ string, _ bool, schema []byte) (Convert, error) {
+			head := `{"schema":` + string(schema) + `,"payload":`
+			return func(to, value []byte) ([]byte, error) { return append(append(append(to, head...), value...), '}'), nil }, nil
+		},
+		Read: func(_ context.Context, to, data []byte) ([]byte, error) {
+			if schema, payload := unwrap(data); schema != nil {
+				return append(to, payload...), nil
+			}
+			return to, ErrForeignRecord
+		},
+	}
 }
 
-// JSONWithNumbers is [JSON] with decimal.format=NUMERIC: a decimal with a fixed scale is a number.
-func JSONWithNumbers(schemas bool) Converter {
-	c := JSON(schemas)
-	c.name, c.decimalNumbers = c.name+" numbers", true
-	return c
+// unwrap splits what Connect writes with schemas. Other JSON is all payload.
+func unwrap(data []byte) (schema, payload []byte) {
+	// No string has a bare quote, and a schema has no member of this name.
+	head, payload, found := bytes.Cut(data, []byte(`},"payload":`))
+	if !found || !bytes.HasPrefix(head, []byte(`{"schema":{"type":`)) || !bytes.HasSuffix(payload, []byte("}")) {
+		return nil, data
+	}
+	return data[len(`{"schema":`) : len(head)+1], payload[:len(payload)-1]
 }
 
 // String is Connect's StringConverter. It writes a struct as Struct{id=1}. A table is refused
 // if that needs bytes, an array, a decimal or one of Connect's times, whose text is Java's own.
-func String() Converter { return Converter{form: formText, name: " string"} }
+func String() Converter {
+	return Converter{Name: "string", Prepare: prepareText, refuses: func(n *node) bool {
+		return n.kind == "bytes" || n.kind == "array" || n.kind == "map" || n.column != nil && n.fields != nil || n.ofConnect()
+	}}
+}
 
 // Bytes writes a bytea's bytes, or a string's. It is for an outbox.
-func Bytes() Converter { return Converter{form: formBytes, name: " bytes"} }
-
-// Codec is a converter that starts from Connect's JSON. Package pgavro has one.
-type Codec struct {
-	// Name changes when the bytes would.
-	Name string
-	// Check refuses a schema that the codec cannot write. It does no I/O.
-	Check func(schema []byte) error
-	// Prepare is called before the first record of a schema in a topic, and its error stops the
-	// stream. convert appends the bytes for a value that is not null. Its error makes a bad record.
-	Prepare func(ctx context.Context, s Subject) (convert func(to, value []byte) ([]byte, error), err error)
-	// Read is the reverse of convert, for a record under any schema.
-	Read func(ctx context.Context, to, data []byte) ([]byte, error)
+func Bytes() Converter {
+	return Converter{Name: "bytes", Prepare: prepareText, refuses: func(n *node) bool { return n.kind != "bytes" && n.kind != "string" || n.ofConnect() }}
 }
 
-// Subject is a topic's keys or values, under one schema.
-type Subject struct {
-	Topic string
-	IsKey bool
-	// Schema is Connect's, as its JsonConverter writes it.
-	Schema []byte
-}
-
-// FromCodec returns the converter for a codec.
-func FromCodec(c Codec) Converter { return Converter{form: formCodec, name: " " + c.Name, codec: c} }
-
-func (c Converter) hasSchemas() bool { return c.form == formJSONWithSchema || c.form == formCodec }
-
-// check refuses what c cannot write as Connect would.
-func (c Converter) check(root *node) (err error) {
-	if root != nil && c.form == formCodec {
-		return c.codec.Check([]byte(root.schemaJSON("")))
-	}
-	root.walk(func(n *node) {
-		switch {
-		case c.form == formText && (n.kind == "bytes" || n.inner != "" || n.ofConnect()):
-			err = cmp.Or(err, fmt.Errorf("the string converter cannot write the field %s as Connect would; use JSON", n.field))
-		case c.form == formBytes && (n.kind != "bytes" && n.kind != "string" || n.ofConnect()):
-			err = cmp.Or(err, fmt.Errorf("the bytes converter takes a bytea or a string, and not a %s", n.kind))
+func prepareText(_ context.Context, _ string, _ bool, schema []byte) (Convert, error) {
+	binary := bytes.HasPrefix(schema, []byte(`{"type":"bytes"`))
+	return func(to, value []byte) ([]byte, error) {
+		switch to = slices.Grow(to, 1); { // so that an empty value is not nil
+		case jsonscan.IsNull(value):
+			return nil, nil
+		case binary:
+			return base64.StdEncoding.AppendDecode(to, value[1:len(value)-1])
 		}
-	})
-	return err
-}
-
-func (l *layout) checkOutput(r *record) error {
-	for _, h := range r.headers {
-		if h.ofConnect() || h.inner != "" {
-			return fmt.Errorf("the header %s cannot be written as Connect would, because of its type", h.field)
-		}
-	}
-	if r.op != pgsource.OpRead && (l.config.Value.form == formCodec || l.config.Key.form == formCodec) {
-		return nil // the others have no other fields, and a codec's check is costly
-	}
-	return cmp.Or(l.config.Key.check(r.key), l.config.Value.check(r.value))
-}
-
-// output has a record's writers, which are made when they are first needed.
-type output struct {
-	compiled     bool
-	writeTopic   writer
-	writeHeaders []writer
-	// last is the destination of the latest record, and byRow has all, if the row chooses.
-	last  *destination
-	byRow map[string]*destination
-}
-
-// destination is a topic, and how keys and values are written for it.
-type destination struct {
-	chosenBy, topic string
-	key, value      part
-}
-
-// part writes a key or a value.
-type part struct {
-	form    form
-	write   writer // nil for a null
-	binary  bool
-	head    string
-	subject Subject
-	prepare func(context.Context, Subject) (func(to, value []byte) ([]byte, error), error)
-	convert func(to, value []byte) ([]byte, error)
-}
-
-// routedMark stands in a schema's name for the value by which a row chooses its topic.
-const routedMark = "\x00"
-
-func (c Converter) part(n *node, d *destination, isKey bool) part {
-	if n == nil {
-		return part{}
-	}
-	p := part{form: c.form, write: n.compile(), binary: n.kind == "bytes", prepare: c.codec.Prepare}
-	if c.hasSchemas() {
-		schema := strings.ReplaceAll(n.schemaJSON(""), strings.Trim(quote(routedMark), `"`), strings.Trim(d.chosenBy, `"`))
-		if c.form == formCodec {
-			p.subject = Subject{Topic: d.topic, IsKey: isKey, Schema: []byte(schema)}
-		} else {
-			p.head = `{"schema":` + schema + `,"payload":`
-		}
-	}
-	return p
-}
-
-// buffers hold a key or a value, and its JSON on the way there.
-type buffers struct{ bytes, json []byte }
-
-// make returns the bytes, which are valid until b is used again. A bad record stays JSON, which a codec could not take.
-func (p *part) make(ctx context.Context, b *buffers, e *event, rejected bool) (data []byte, err error) {
-	switch {
-	case p.write == nil:
-		return nil, nil
-	case p.form == formJSON:
-		b.bytes = p.write(reusable(b.bytes), e)
-		return b.bytes, nil
-	case p.form == formJSONWithSchema:
-		b.bytes = append(p.write(append(reusable(b.bytes), p.head...), e), '}')
-		return b.bytes, nil
-	}
-	if b.json = p.write(reusable(b.json), e); jsonscan.IsNull(b.json) {
-		return nil, nil
-	}
-	switch b.bytes = reusable(b.bytes); {
-	case rejected:
-		return b.json, nil
-	case p.form == formCodec:
-		if p.convert == nil {
-			if p.convert, err = p.prepare(ctx, p.subject); err != nil {
-				return nil, err
-			}
-		}
-		if b.bytes, err = p.convert(b.bytes, b.json); err != nil {
-			e.change.Reject(err)
-			return b.json, nil //nolint:nilerr // the record is a bad one
-		}
-	case p.binary:
-		b.bytes, _ = base64.StdEncoding.AppendDecode(b.bytes, b.json[1:len(b.json)-1]) // it was just written
-	default:
-		b.bytes = appendJavaText(b.bytes, b.json)
-	}
-	if b.bytes == nil {
-		return []byte{}, nil
-	}
-	return b.bytes, nil
+		return appendJavaText(to, value), nil
+	}, nil
 }
 
 // appendJavaText appends what Java's toString makes of a value.
@@ -202,16 +103,101 @@ func appendJavaText(to, value []byte) []byte {
 	to = append(to, "Struct{"...)
 	for label, member := range jsonscan.Members(value) {
 		if !jsonscan.IsNull(member) {
-			to = append(appendJavaText(append(jsonscan.AppendText(to, label[:len(label)-1]), '='), member), ',')
+			to = append(appendJavaText(append(jsonscan.AppendText(to, label), '='), member), ',')
 		}
 	}
-	return closeWith(to, '}')
+	return jsonscan.Close(to, '}')
 }
 
-// closeWith ends a list in which each item has a comma after it.
-func closeWith(to []byte, end byte) []byte {
-	if to[len(to)-1] == ',' {
-		to = to[:len(to)-1]
+func (c *Converter) isText() bool     { return c.refuses != nil }
+func (c *Converter) hasSchemas() bool { return c.Prepare != nil && !c.isText() }
+
+// check refuses what c cannot write as Connect would.
+func (c *Converter) check(root *node) error {
+	if root != nil && c.Check != nil {
+		return c.Check(root.appendSchema(nil, nil, false))
 	}
-	return append(to, end)
+	for n := range root.all {
+		if c.isText() && c.refuses(n) {
+			return fmt.Errorf("the %s converter cannot write the field %s, of type %s, as Connect would; use JSON", c.Name, n.field, n.kind)
+		}
+	}
+	return nil
+}
+
+// converting is a format's converter of keys or of values, with what it keeps from one record to the next.
+type converting struct {
+	Converter
+	isKey       bool
+	prepared    map[[2]string]Convert // by topic and schema
+	json, bytes []byte
+}
+
+// part writes one kind of record's key or value. Its zero value writes none.
+type part struct {
+	root  *node
+	write writer
+	// varies says that the schema depends on the event. convert is for the latest topic and schema.
+	varies        bool
+	topic, schema string
+	convert       Convert
+}
+
+func newPart(root *node) part {
+	if root == nil {
+		return part{}
+	}
+	return part{root: root, write: root.compile(), varies: slices.ContainsFunc(slices.Collect(root.all), func(n *node) bool { return n.vary != nil })}
+}
+
+// make returns bytes that are valid until c is used again. A bad record stays JSON, which a converter might not take.
+func (c *converting) make(ctx context.Context, p *part, topic string, e *event) (_ []byte, err error) {
+	if p.write == nil {
+		return nil, nil
+	}
+	if c.json = p.write(reusable(c.json), e); c.Prepare == nil || e.rejected || topic == "" {
+		return c.json, nil
+	}
+	if p.convert == nil || p.topic != topic || p.varies {
+		if p.convert == nil || p.varies {
+			c.bytes = p.root.appendSchema(reusable(c.bytes), e, false)
+			p.schema = string(c.bytes)
+		}
+		if p.convert, err = c.prepare(ctx, topic, p.schema); err != nil {
+			return nil, err
+		}
+		p.topic = topic
+	}
+	if c.bytes, err = p.convert(reusable(c.bytes), c.json); err != nil {
+		e.change.Reject(err)
+		return c.json, nil //nolint:nilerr // the record is a bad one
+	}
+	return c.bytes, nil
+}
+
+func (c *converting) prepare(ctx context.Context, topic, schema string) (Convert, error) {
+	convert, known := c.prepared[[2]string{topic, schema}]
+	if known {
+		return convert, nil
+	}
+	var err error
+	if c.Check != nil { // the table has passed, but a schema that a row chooses may not
+		err = c.Check([]byte(schema))
+	}
+	if err != nil {
+		convert = func(to, _ []byte) ([]byte, error) { return to, err }
+	} else if convert, err = c.Prepare(ctx, topic, c.isKey, []byte(schema)); err != nil {
+		return nil, err
+	}
+	c.prepared = remember(c.prepared, [2]string{topic, schema}, convert)
+	return convert, nil
+}
+
+// read returns the JSON of a key or a value, which is valid until c is used again. Text stays as it is.
+func (c *converting) read(ctx context.Context, data []byte) (_ []byte, err error) {
+	if c.Read == nil {
+		return data, nil
+	}
+	c.json, err = c.Read(ctx, reusable(c.json), data)
+	return c.json, err
 }

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"math"
 	"math/big"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // decimalModifier splits the typmod of a numeric(precision, scale).
@@ -39,43 +41,41 @@ func appendVariableDecimal(to, text []byte) []byte {
 // appendUnscaled appends the number times 10^scale, as the shortest big-endian two's
 // complement, in base64. It passes over the currency sign and commas of a money.
 func appendUnscaled(to, text []byte, scale int) []byte {
-	digits, point := make([]byte, 0, 40), -1
+	var small [8]byte
+	var n int64
+	digits, decimals := make([]byte, 0, 40), math.MinInt
 	for _, c := range text {
 		if c == '.' {
-			point = len(digits)
+			decimals = 0
 		} else if c-'0' <= 9 {
-			digits = append(digits, c)
+			digits, n, decimals = append(digits, c), 10*n+int64(c-'0'), decimals+1
 		}
 	}
-	if point < 0 {
-		point = len(digits)
-	}
-	for len(digits) < point+scale {
-		digits = append(digits, '0')
-	}
-	digits = digits[:max(0, point+scale)]
-	negative := text[0] == '-'
-
-	var data []byte
-	var small [8]byte
-	if len(digits) <= 18 {
-		n, _ := leadingInt(digits)
-		if negative {
+	missing, data := scale-max(0, decimals), small[:]
+	if missing <= 0 && len(digits) <= 18 {
+		for range -missing {
+			n /= 10
+		}
+		if text[0] == '-' {
 			n = -n
 		}
-		data = binary.BigEndian.AppendUint64(small[:0], uint64(n))
+		binary.BigEndian.PutUint64(data, uint64(n))
 	} else {
-		n, _ := new(big.Int).SetString(string(digits), 10)
-		size := n.BitLen()/8 + 1
-		if negative && n.Sign() != 0 {
-			n.Sub(new(big.Int).Lsh(big.NewInt(1), uint(8*size)), n)
-		}
-		data = n.FillBytes(make([]byte, size))
+		data = twosComplement("0"+string(digits[:max(0, len(digits)+min(0, missing))])+strings.Repeat("0", max(0, missing)), text[0] == '-')
 	}
 	for len(data) > 1 && (data[0] == 0 && data[1] < 0x80 || data[0] == 0xff && data[1] >= 0x80) {
 		data = data[1:]
 	}
 	return appendBase64(to, data)
+}
+
+func twosComplement(digits string, negative bool) []byte {
+	n, _ := new(big.Int).SetString(digits, 10)
+	size := n.BitLen()/8 + 1
+	if negative && n.Sign() != 0 {
+		n.Sub(new(big.Int).Lsh(big.NewInt(1), uint(8*size)), n)
+	}
+	return n.FillBytes(make([]byte, size))
 }
 
 // paddedDecimal returns the appender for a decimal as a number, with at least so many decimals.
@@ -95,14 +95,17 @@ func paddedDecimal(scale int) appender {
 	}
 }
 
-var specialDecimals = map[string]string{"NaN": `"NAN"`, "Infinity": `"POSITIVE_INFINITY"`, "-Infinity": `"NEGATIVE_INFINITY"`}
+// specialNames are Debezium's for the decimals and times that are no numbers.
+var specialNames = map[string]string{
+	"NaN": `"NAN"`, "Infinity": `"POSITIVE_INFINITY"`, "infinity": `"POSITIVE_INFINITY"`, "-Infinity": `"NEGATIVE_INFINITY"`, "-infinity": `"NEGATIVE_INFINITY"`,
+}
 
 // decimalString returns the appender that quotes what number writes, and has Debezium's names for what is no number.
 func decimalString(number appender) appender {
 	number = quoted(number)
 	return func(to, text []byte) []byte {
 		if isSpecial(text) {
-			return append(to, cmp.Or(specialDecimals[string(text)], `""`)...)
+			return append(to, cmp.Or(specialNames[string(text)], `""`)...)
 		}
 		return number(to, text)
 	}
@@ -122,7 +125,7 @@ func decimalDouble(number appender) appender {
 
 // checkFinite takes a decimal, or an array of them.
 func checkFinite(text []byte) string {
-	if bytes.IndexByte(text, 'a') >= 0 || bytes.IndexByte(text, 'y') >= 0 {
+	if isSpecial(text) && bytes.ContainsAny(text, "ay") {
 		return "a decimal that is NaN or infinite"
 	}
 	return ""

@@ -14,20 +14,19 @@ type Description struct {
 	TopicFrom string
 	// Key, LeftOut and Masked have columns. LeftOut does not know those that the source leaves out.
 	Key, LeftOut, Masked []string
-	// MaskedInKey has the masked columns that the key shows all the same.
-	MaskedInKey []string
+	// DefaultForNull has the columns whose nulls are sent as their defaults.
+	DefaultForNull []string
 	// Differences has a sentence for each way in which the table's columns make its records differ from Debezium's.
 	Differences []string
 }
 
 // Describe returns the error for which [pgsource.Format.Route] would refuse the table, if it would.
 func Describe(c Config, t *pgsource.Table) (Description, error) {
-	c = c.withDefaults()
-	l, err := c.layout(t)
+	l, err := newChain(c).layout(t)
 	if err != nil {
 		return Description{}, err
 	}
-	d := Description{Route: l.route, LeftOut: l.leftOut, Masked: l.masked, MaskedInKey: l.maskedInKey}
+	d := Description{Route: l.route, LeftOut: l.leftOut, Masked: l.masked, DefaultForNull: l.defaultForNull}
 	if from := l.record(pgsource.OpRead).topicFrom; from != nil {
 		d.TopicFrom = t.Columns[from.column.index].Name
 	}
@@ -41,7 +40,6 @@ func Describe(c Config, t *pgsource.Table) (Description, error) {
 		what    string
 		applies func(n *node, of pgsource.Type) bool
 	}{
-		{"a null stays null, where Connect's converters put the column's default", func(n *node, _ pgsource.Type) bool { return n.optional && n.defaultValue != "" }},
 		{"PostgreSQL's text, where Debezium has a struct or an array", func(_ *node, of pgsource.Type) bool { return unlikeDebezium(of) }},
 		{"the currency's decimals, where Debezium has two", func(_ *node, of pgsource.Type) bool {
 			return builtinName(of) == "money" && moneyScale(of.Modifier) != 2

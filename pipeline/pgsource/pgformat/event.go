@@ -4,6 +4,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/pawl/pawl/pipeline/pgsource"
 )
 
@@ -22,32 +24,18 @@ const (
 
 // event is what a record is written from. A change of key makes two.
 type event struct {
-	change *pgsource.Change
-	rows   [sides]pgsource.Row
-
-	// commits counts how often commit has changed.
-	commit  commit
-	commits uint64
+	change   *pgsource.Change
+	rows     [sides]pgsource.Row
+	rejected bool
 
 	committed, now     stamps
 	previous, xid, lsn number
 	transaction        transaction
 }
 
-// commit is what the changes of one transaction, or the rows of one chunk, have in common.
-type commit struct {
-	time      time.Time
-	xid       uint32
-	origin    string
-	originLSN uint64
-}
-
 func (e *event) set(c *pgsource.Change, rows [sides]pgsource.Row) {
-	e.change, e.rows, e.transaction.ofTable = c, rows, 0
-	if now := (commit{c.Time, c.XID, c.Origin, c.OriginLSN}); now != e.commit || e.commits == 0 {
-		e.commit, e.commits = now, e.commits+1
-		e.committed.set(c.Time)
-	}
+	e.change, e.rows, e.rejected, e.transaction.ofTable = c, rows, false, 0
+	e.committed.set(c.Time)
 	e.now.set(time.Now())
 }
 
@@ -73,6 +61,9 @@ type stamps struct {
 }
 
 func (s *stamps) set(t time.Time) {
+	if t == s.at && s.millis != nil { //nolint:staticcheck // it only saves work
+		return
+	}
 	s.at, s.millis = t, s.whole.text(uint64(max(1, t.UnixMilli())))
 	for i, nanos := 5, uint32(t.Nanosecond()); i >= 0; i, nanos = i-1, nanos/10 {
 		s.finer[i] = '0' + byte(nanos%10)
@@ -85,9 +76,9 @@ func integer(field string, optional bool, write writer) *node {
 
 // committedAt and madeAt describe a time with so many digits beyond the millisecond.
 func committedAt(field string, digits int) *node {
-	return &node{schema: int64Schema, field: field, optional: digits > 0, ofCommit: true, write: func(to []byte, e *event) []byte {
+	return integer(field, digits > 0, func(to []byte, e *event) []byte {
 		return append(append(to, e.committed.millis...), e.committed.finer[:digits]...)
-	}}
+	})
 }
 
 func madeAt(field string, digits int) *node {
@@ -96,7 +87,8 @@ func madeAt(field string, digits int) *node {
 	})
 }
 
-var lsnField = integer("lsn", true, func(to []byte, e *event) []byte { return append(to, e.lsn.text(e.change.LSN)...) })
+func appendLSN(to []byte, e *event) []byte { return append(to, e.lsn.text(e.change.LSN)...) }
+func appendXID(to []byte, e *event) []byte { return append(to, e.xid.text(uint64(e.change.XID))...) }
 
 // sourceBlock describes the "source" of Debezium's envelope.
 func sourceBlock(prefix string, t *pgsource.Table, op pgsource.Op) *node {
@@ -104,23 +96,31 @@ func sourceBlock(prefix string, t *pgsource.Table, op pgsource.Op) *node {
 	snapshot := constant("snapshot", true, strconv.FormatBool(op == pgsource.OpRead))
 	snapshot.defaultValue = `"false"`
 	snapshot.schema = named("string", "io.debezium.data.Enum", `"allowed":"true,first,first_in_data_collection,last_in_data_collection,last,false,incremental"`)
-	return &node{schema: named("struct", "io.debezium.connector.postgresql.Source"), field: "source", fields: []*node{
+	source := &node{schema: named("struct", "io.debezium.connector.postgresql.Source"), field: "source"}
+	source.fields = []*node{
 		constant("version", false, sourceVersion), constant("connector", false, "postgresql"), constant("name", false, prefix),
 		committedAt("ts_ms", 0), snapshot, constant("db", false, t.Database),
 		{schema: textSchema, field: "sequence", optional: true, write: func(to []byte, e *event) []byte {
 			to = append(append(to, `"[\"`...), e.previous.text(e.change.PreviousLSN)...)
-			return append(append(append(to, `\",\"`...), e.lsn.text(e.change.LSN)...), `\"]"`...)
+			return append(appendLSN(append(to, `\",\"`...), e), `\"]"`...)
 		}},
 		committedAt("ts_us", 3), committedAt("ts_ns", 6), constant("schema", false, t.Schema), constant("table", false, t.Name),
-		{schema: int64Schema, field: "txId", optional: true, ofCommit: true, write: func(to []byte, e *event) []byte {
-			return append(to, e.xid.text(uint64(e.change.XID))...)
-		}},
-		lsnField, {schema: int64Schema, field: "xmin", optional: true, constant: "null"},
-		{schema: textSchema, field: "origin", optional: true, ofCommit: true, absent: local, write: func(to []byte, e *event) []byte {
+		integer("txId", true, appendXID), integer("lsn", true, appendLSN), {schema: int64Schema, field: "xmin", optional: true, constant: "null"},
+		{schema: textSchema, field: "origin", optional: true, absent: local, write: func(to []byte, e *event) []byte {
 			return appendString(to, []byte(e.change.Origin))
 		}},
-		{schema: int64Schema, field: "origin_lsn", optional: true, ofCommit: true, absent: local, write: func(to []byte, e *event) []byte {
+		{schema: int64Schema, field: "origin_lsn", optional: true, absent: local, write: func(to []byte, e *event) []byte {
 			return strconv.AppendUint(to, e.change.OriginLSN, 10)
 		}},
-	}}
+	}
+	return source
+}
+
+// contextHeaders describes those of Debezium's extended.headers.enabled, for one run.
+func contextHeaders(prefix string) []*node {
+	const name = "__debezium.context."
+	return []*node{
+		constant(name+"connectorLogicalName", false, prefix), constant(name+"taskId", false, "0"),
+		constant(name+"connectorName", false, "postgresql"), constant(name+"runId", false, uuid.NewString()),
+	}
 }

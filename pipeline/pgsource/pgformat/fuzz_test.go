@@ -14,7 +14,7 @@ import (
 
 var someTypes = []Types{
 	{}, {Decimals: DecimalsDouble, Times: TimesISO, Binary: BinaryHex, IntervalStrings: true, HstoreMaps: true},
-	{Decimals: DecimalsString, Times: TimesNanoseconds, Binary: BinaryURLSafe}, {Times: TimesConnect, decimalNumbers: true},
+	{Decimals: DecimalsString, Times: TimesNanoseconds, Binary: BinaryURLSafe}, {Times: TimesConnect, decimalNumbers: true}, {Times: TimesStructured},
 }
 
 // A column's default can be any text, whatever its type, so no parser may panic or hang.

@@ -57,8 +57,8 @@ func appendCircle(to, text []byte) []byte {
 	return append(appendFloats(to, coordinates(text, 3)[2:], `,"radius":`), '}')
 }
 
-// shape returns the appender for an lseg, path, box or polygon.
-func shape(name string) appender {
+// figure returns the appender for an lseg, path, box or polygon.
+func figure(name string) appender {
 	return func(to, text []byte) []byte {
 		p := coordinates(text, 2)
 		if name == "box" && len(p) == 4 {
@@ -78,13 +78,13 @@ func shape(name string) appender {
 }
 
 func geometricMapping(name string, _ int32) (m mapping, found bool) {
-	geometry := func(f appender, logical, zero string, fields ...string) mapping {
+	geometry := func(f appender, logical, zero string, fields ...*node) mapping {
 		return structMapping(f, "io.debezium.data.geometry."+logical, "Geometry ("+strings.ToUpper(logical)+")", zero, fields...)
 	}
-	double := func(name string) string { return field("double", false, name) }
-	srid := func() string { return field("int32", true, "srid") }
+	double := func(name string) *node { return field("double", false, name) }
+	srid := field("int32", true, "srid")
 	point := func() mapping {
-		return geometry(appendPoint, "Point", "", double("x"), double("y"), field("bytes", true, "wkb"), srid())
+		return geometry(appendPoint, "Point", "", double("x"), double("y"), field("bytes", true, "wkb"), srid)
 	}
 	switch name {
 	case "point":
@@ -92,11 +92,11 @@ func geometricMapping(name string, _ int32) (m mapping, found bool) {
 	case "line":
 		m = geometry(appendLine, "Line", "{0,1,0}", double("a"), double("b"), double("c"))
 	case "circle":
-		m = geometry(appendCircle, "Circle", "", point().json(false, "", "center"), double("radius"))
+		m = geometry(appendCircle, "Circle", "", &node{schema: point().schema, field: "center"}, double("radius"))
 	case "lseg", "path", "box", "polygon":
 		zero := map[string]string{"lseg": "0,0,1,0", "path": "0,0,1,0", "box": "0,0,1,1", "polygon": "0,0,1,0,0,1"}[name]
-		m = geometry(shape(name), "Geometry", zero, field("bytes", false, "wkb"), srid(), mapSchema(false).json(true, "", "extensions"))
-		m.version, m.doc, m.zero = 2, "Geometry", strings.Replace(m.zero, `,"closed":"false"`, "", 1)
+		m = geometry(figure(name), "Geometry", zero, field("bytes", false, "wkb"), srid, &node{schema: collection("map", textSchema, false), optional: true, field: "extensions"})
+		m.version, m.doc, m.zero = "2", "Geometry", strings.Replace(m.zero, `,"closed":"false"`, "", 1)
 		m.unavailable = `{"wkb":` + unavailableBytes + `,"srid":null,"extensions":null}`
 	default:
 		return m, false

@@ -11,11 +11,12 @@ import (
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/pipeline/pgsource"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/sqlname"
+	"github.com/pawl/pawl/producer"
 )
 
-// Topic returns a table's topic, PREFIX.SCHEMA.TABLE, with _ for each character that a
+// topicOf returns a table's topic, PREFIX.SCHEMA.TABLE, with _ for each character that a
 // topic's name cannot have.
-func Topic(prefix string, table pgsource.TableName) string {
+func topicOf(prefix string, table pgsource.TableName) string {
 	var topic strings.Builder
 	for _, c := range utf16.Encode([]rune(prefix + "." + table.Schema + "." + table.Name)) {
 		if c != '.' && c != '-' && !isDigit(c) && !isLetter(c) {
@@ -40,18 +41,17 @@ type record struct {
 	// has no value there, and renames turn either into the topic.
 	topic     string
 	topicFrom *node
-	renames   []func(string) string
+	renames   []renamer
 	// key and value are nil if the record has neither the thing nor a schema for it.
 	key, value *node
 	// A header with the other key is left out unless the key has changed.
-	headers   []*node
-	timestamp *node
-	// isTombstone, if set, reports that an event's record has no value after all.
-	isTombstone func(e *event) bool
+	headers []*node
+	// fill, if set, gives a record what else its row says of it. It reports false if the record has no value after all.
+	fill func(out *producer.Record, e *event) bool
 	// envelope says that the value is still Debezium's envelope.
 	envelope bool
 
-	output
+	output *output
 }
 
 // layout describes a table's records.
@@ -59,15 +59,17 @@ type layout struct {
 	config *Config
 	table  *pgsource.Table
 	// key has the columns of Debezium's key, before any step.
-	key                          []int
-	keyFields, valueFields       []*node
-	rows                         [sides]*node
-	records                      [len(ops)]record
-	checked                      []*column
-	route                        pgsource.Route
-	reading                      reading
-	onUpdate                     func() error // is called for an update that is dropped
-	leftOut, masked, maskedInKey []string     // for Describe
+	key                    []int
+	keyFields, valueFields []*node
+	rows                   [otherKey]*node
+	records                [len(ops)]record
+	checked                []*column
+	secrets                []*column // those of keyFields that a mask hides in the value
+	route                  pgsource.Route
+	reading                reading
+	onUpdate               func() error // is called for an update that is dropped
+
+	leftOut, masked, defaultForNull []string // for Describe
 }
 
 func (l *layout) record(op pgsource.Op) *record { return &l.records[slices.Index(ops[:], op)] }
@@ -103,14 +105,14 @@ func (l *layout) describeColumns() (err error) {
 		if i < 0 {
 			return errors.New("a column of its key is left out, so its key would not have Debezium's bytes")
 		}
-		n, _ := l.describeColumn(i, l.config.Key)
+		n := l.describeColumn(i, l.config.Key)
 		if n == nil || l.config.KeyColumns != nil && unlikeDebezium(l.table.Columns[i].Type) {
 			return fmt.Errorf("its key would not have Debezium's bytes, because of the type of %s", l.columnName(i))
 		}
 		l.keyFields = append(l.keyFields, n)
 	}
 	for i, c := range l.table.Columns {
-		n, m := l.describeColumn(i, l.config.Value)
+		n := l.describeColumn(i, l.config.Value)
 		if n == nil {
 			l.leftOut = append(l.leftOut, c.Name)
 			continue
@@ -118,7 +120,7 @@ func (l *layout) describeColumns() (err error) {
 		if other := slices.IndexFunc(l.valueFields, func(f *node) bool { return f.field == n.field }); other >= 0 {
 			return fmt.Errorf("the columns %s and %s would both be the field %s", l.columnName(l.valueFields[other].column.index), l.columnName(i), n.field)
 		}
-		if err := l.mask(n, m); err != nil {
+		if err := l.mask(n); err != nil {
 			return err
 		}
 		l.valueFields = append(l.valueFields, n)
@@ -127,27 +129,27 @@ func (l *layout) describeColumns() (err error) {
 }
 
 // describeColumn returns nil for a column that is left out.
-func (l *layout) describeColumn(i int, converter Converter) (*node, mapping) {
+func (l *layout) describeColumn(i int, converter Converter) *node {
 	c, types := l.table.Columns[i], l.config.Types
-	types.decimalNumbers = converter.decimalNumbers
-	n := &node{field: l.config.FieldNames.adjust(c.Name, false), column: &column{index: i, null: "null"}, ofRow: true}
+	types.decimalNumbers = converter.DecimalNumbers
+	n := &node{field: l.config.FieldNames.adjust(c.Name, false), ofRow: true}
 	m, known := types.mapping(c.Type)
 	switch {
 	case l.config.mapping != nil:
 		m = l.config.mapping(c.Type)
 	case !known:
-		return nil, m
+		return nil
 	default:
-		if n.defaultValue, n.column.unknown = m.defaultOf(c), "null"; c.NotNull {
-			n.column.unknown = cmp.Or(n.defaultValue, m.zero)
+		if n.defaultValue, n.otherwise[pgsource.Unknown] = m.defaultOf(c), "null"; c.NotNull {
+			n.otherwise[pgsource.Unknown] = cmp.Or(n.defaultValue, m.zero)
 		}
 	}
 	if converter.hasSchemas() && m.kind == "array" {
 		m.check = checkFlat(m.check)
 	}
-	n.schema, n.optional = m.schema, !c.NotNull || m.optional
-	n.column.append, n.column.read, n.column.check, n.column.unchanged = m.append, m.read, m.check, cmp.Or(m.unavailable, m.zero)
-	return n, m
+	n.schema, n.optional, n.column = m.schema, !c.NotNull || m.optional, &column{i, m}
+	n.otherwise[pgsource.Null], n.otherwise[pgsource.Unchanged] = "null", cmp.Or(m.unavailable, m.zero)
+	return n
 }
 
 func rowOf(name string, s side, columns []*node) *node {
@@ -162,40 +164,38 @@ func rowOf(name string, s side, columns []*node) *node {
 // describeRecords describes what Debezium makes, and applies the steps to that.
 func (l *layout) describeRecords() error {
 	c := l.config
-	topic := Topic(c.Prefix, l.table.TableName)
+	topic := topicOf(c.Prefix, l.table.TableName)
 	name := func(suffix string) string { return c.SchemaNames.adjust(topic+suffix, true) }
 	var keys [sides]*node
-	rows := &l.rows
 	for s := range sides {
-		missing := func(e *event) bool { return e.rows[s] == nil }
 		if s != otherKey {
-			rows[s] = rowOf(name(".Value"), s, l.valueFields)
-			rows[s].field, rows[s].optional, rows[s].absent = [...]string{"before", "after"}[s], true, missing
+			row := rowOf(name(".Value"), s, l.valueFields)
+			row.field, row.optional, row.absent = [...]string{"before", "after"}[s], true, func(e *event) bool { return e.rows[s] == nil }
+			l.rows[s] = row
 		}
 		if len(l.key) > 0 {
-			if keys[s] = rowOf(name(".Key"), s, l.keyFields); s == otherKey {
-				keys[s].absent = missing
-			}
+			keys[s] = rowOf(name(".Key"), s, l.keyFields)
 		}
 	}
 	for i, op := range ops {
 		r := &l.records[i]
 		*r = record{op: op, topic: topic, dropped: slices.Contains(c.Skip, op)}
+		other := ""
 		switch op {
 		case opTombstone:
 			r.dropped = c.NoTombstones || slices.Contains(c.Skip, pgsource.OpDelete)
 			fallthrough
 		case pgsource.OpDelete:
-			if r.key = keys[before]; r.key != nil {
-				r.headers = []*node{keys[otherKey].as("__debezium.newkey")}
-			}
+			r.key, other = keys[before], "__debezium.newkey"
 		case pgsource.OpInsert:
-			if r.key = keys[after]; r.key != nil {
-				r.headers = []*node{keys[otherKey].as("__debezium.oldkey")}
-			}
+			r.key, other = keys[after], "__debezium.oldkey"
 		case pgsource.OpRead, pgsource.OpUpdate:
 			r.key = keys[after]
 		}
+		if other != "" && r.key != nil {
+			r.headers = []*node{keys[otherKey].as(other)}
+		}
+		r.headers = append(r.headers, c.context...)
 		if r.envelope = op != opTombstone; r.envelope {
 			r.value = l.envelope(op)
 		}
@@ -208,10 +208,10 @@ func (l *layout) describeRecords() error {
 
 func (l *layout) envelope(op pgsource.Op) *node {
 	c := l.config
-	envelope := structOf(c.SchemaNames.adjust(Topic(c.Prefix, l.table.TableName)+".Envelope", true),
+	envelope := structOf(c.SchemaNames.adjust(topicOf(c.Prefix, l.table.TableName)+".Envelope", true),
 		l.rows[before], l.rows[after], sourceBlock(c.Prefix, l.table, op), transactionBlock(c.Transactions != ""),
 		constant("op", false, string(op)), madeAt("ts_ms", 0), madeAt("ts_us", 3), madeAt("ts_ns", 6))
-	envelope.version = 2
+	envelope.version = "2"
 	for s, null := range [...]bool{before: op != pgsource.OpUpdate && op != pgsource.OpDelete, after: op == pgsource.OpDelete} {
 		if null {
 			envelope.fields[s] = envelope.fields[s].with(func(n *node) { n.constant = "null" })
@@ -232,15 +232,34 @@ func (l *layout) applySteps(r *record) error {
 	if r.dropped {
 		return nil
 	}
-	for _, root := range append([]*node{r.key, r.value}, r.headers...) {
-		root.walk(func(n *node) {
-			if n.column != nil && n.column.check != nil && !slices.Contains(l.checked, n.column) {
-				l.checked = append(l.checked, n.column)
-			}
-		})
+	c := l.config
+	if c.Key.DefaultForNull {
+		r.key = r.key.withDefaults()
 	}
-	return l.checkOutput(r)
+	if c.Value.DefaultForNull {
+		r.value = r.value.withDefaults()
+	}
+	for n := range r.tree().all {
+		if slices.Contains(l.secrets, n.column) {
+			return fmt.Errorf("the column %s is masked, but the key would show it; choose another key, or take the mask off", l.columnName(n.column.index))
+		}
+		if n.column != nil && n.column.check != nil && !slices.Contains(l.checked, n.column) {
+			l.checked = append(l.checked, n.column)
+		}
+	}
+	for _, h := range r.headers {
+		if h.ofConnect() || h.column != nil && h.fields != nil {
+			return fmt.Errorf("the header %s cannot be written as Connect would, because of its type", h.field)
+		}
+	}
+	if r.op != pgsource.OpRead && r.op != opBoundary {
+		return nil // the others have no other fields, and a converter's check may be costly
+	}
+	return cmp.Or(c.Key.check(r.key), c.Value.check(r.value))
 }
+
+// tree has all that a record is made of.
+func (r *record) tree() *node { return structOf("", append([]*node{r.key, r.value}, r.headers...)...) }
 
 func subset(a, b []int) bool {
 	return !slices.ContainsFunc(a, func(i int) bool { return !slices.Contains(b, i) })
@@ -248,11 +267,11 @@ func subset(a, b []int) bool {
 
 // keyColumns returns the columns that are left in the key after the steps.
 func (l *layout) keyColumns() (columns []int) {
-	l.record(pgsource.OpRead).key.walk(func(n *node) {
+	for n := range l.record(pgsource.OpRead).key.all {
 		if n.column != nil {
 			columns = append(columns, n.column.index)
 		}
-	})
+	}
 	return columns
 }
 
@@ -284,7 +303,7 @@ func (l *layout) describeRoute() {
 	limit(!subset(key, l.table.Key) || !subset(l.table.Key, key), "its records' key is not the table's own")
 	limit(!read.envelope && (read.value == nil || !read.value.ofRow || read.value.side != after), "its records' value is not the row")
 	limit(read.value != nil && read.value.column != nil && read.value.optional, "its records' value is a column whose null looks like a delete")
-	limit(c.Value.form == formText && read.value != nil && read.value.kind == "struct", "the string converter's values cannot be read back")
+	limit(c.Value.isText() && read.value != nil && read.value.kind == "struct", "the string converter's values cannot be read back")
 	if read.topicFrom == nil {
 		l.route.Topic = read.topic
 	}
@@ -295,8 +314,25 @@ func (l *layout) describeRoute() {
 			l.route.Settings += " " + f.field
 		}
 	}
-	if l.route.Settings += c.Key.name + c.Value.name; c.Key.hasSchemas() && read.key != nil {
-		l.route.Settings += read.key.schemaJSON("") // a key's bytes depend on it
+	for _, converter := range []Converter{c.Key, c.Value} {
+		if converter.Name != "" {
+			l.route.Settings += " " + converter.Name
+		}
+		if converter.DecimalNumbers {
+			l.route.Settings += " numbers"
+		}
+	}
+	if c.Key.hasSchemas() && read.key != nil {
+		l.route.Settings += string(read.key.appendSchema(nil, nil, false)) // a key's bytes depend on it
+	}
+	// Another default gives each row with a null another record.
+	for n := range read.tree().all {
+		if n.column != nil && n.optional && n.otherwise[pgsource.Null] == n.defaultValue {
+			name := l.table.Columns[n.column.index].Name
+			if !slices.Contains(l.defaultForNull, name) {
+				l.defaultForNull, l.route.Settings = append(l.defaultForNull, name), l.route.Settings+" "+name+"="+n.defaultValue
+			}
+		}
 	}
 }
 

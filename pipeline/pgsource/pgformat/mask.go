@@ -28,8 +28,8 @@ type Mask struct {
 	nulls  bool
 }
 
-// Stars replaces each value, even a null, by so many asterisks. Like [Hashed], it refuses a
-// table in which it matches a column that is not text, which Debezium would send in the clear.
+// Stars replaces each value, even a null, by so many asterisks. Like [Hashed], it refuses a table
+// in which it matches a column that is in the key or is not text, which Debezium would send in the clear.
 func Stars(count int, columns func(table pgsource.TableName, column string) bool) Mask {
 	stars := strings.Repeat("*", max(0, count))
 	return Mask{columns: columns, name: fmt.Sprintf("%d asterisks", count), nulls: true, hide: func(to, _ []byte) []byte { return append(to, stars...) }}
@@ -95,8 +95,8 @@ func declaredLength(t pgsource.Type) int {
 }
 
 // mask applies the first mask that matches a column, if any does.
-func (l *layout) mask(n *node, m mapping) error {
-	c := l.table.Columns[n.column.index]
+func (l *layout) mask(n *node) error {
+	c, m := l.table.Columns[n.column.index], n.column.mapping
 	i := slices.IndexFunc(l.config.Masks, func(m Mask) bool { return m.columns(l.table.TableName, c.Name) })
 	if i < 0 {
 		return nil
@@ -109,7 +109,7 @@ func (l *layout) mask(n *node, m mapping) error {
 		return fmt.Errorf("the column %s cannot be masked, since it is not text; leave it out instead", l.columnName(n.column.index))
 	case mask.hide != nil:
 		if n.parameters = append(slices.Clip(n.parameters), `"masked":"true"`); mask.nulls {
-			limit, n.column.null = math.MaxInt, quote(string(mask.hide(nil, nil)))
+			limit, n.otherwise[pgsource.Null] = math.MaxInt, quote(string(mask.hide(nil, nil)))
 		}
 		replace = func(to, value []byte) []byte {
 			text = jsonscan.AppendText(reusable(text), value)
@@ -136,13 +136,13 @@ func (l *layout) mask(n *node, m mapping) error {
 		written := m.append(to, text)
 		return replace(written[:len(to)], written[len(to):])
 	}
-	if n.column.unknown == "null" {
-		n.column.unknown = n.column.null
+	if unknown := &n.otherwise[pgsource.Unknown]; *unknown == "null" {
+		*unknown = n.otherwise[pgsource.Null]
 	} else {
-		n.column.unknown = string(replace(nil, []byte(n.column.unknown)))
+		*unknown = string(replace(nil, []byte(*unknown)))
 	}
-	if slices.Contains(l.key, n.column.index) {
-		l.maskedInKey = append(l.maskedInKey, c.Name+" in the key")
+	if i := slices.Index(l.key, n.column.index); i >= 0 && mask.hide != nil {
+		l.secrets = append(l.secrets, l.keyFields[i].column)
 	}
 	l.masked = append(l.masked, c.Name+" ("+mask.name+")")
 	l.route.Settings += fmt.Sprint([]string{c.Name, mask.name, mask.secret})

@@ -10,8 +10,8 @@ import (
 // writer appends the JSON for one part of an event's record.
 type writer func(to []byte, e *event) []byte
 
-// node describes a key, a value, a header or one of their fields. It is a struct, a column, a
-// constant or something that write makes. A node is never modified once it is in a tree.
+// node describes a key, a value, a header or one of their fields. It is a constant, something that
+// write makes, a column, or else a struct of its fields. A node is never modified once it is in a tree.
 type node struct {
 	schema
 	field        string // its name in a struct
@@ -19,39 +19,30 @@ type node struct {
 	defaultValue string
 	// rawSchema, if set, is a field's schema as it was read from a record.
 	rawSchema string
+	// vary, if set, returns what has the schema of the value that has just been written for an event.
+	vary func(e *event) *node
 
-	fields   []*node
-	column   *column
 	constant string
 	write    writer
+	column   *column
 	// side says which row a column is in.
 	side side
+	// otherwise has the JSON for each kind of a column's value that is not Present. A struct leaves out one that has none.
+	otherwise [pgsource.Unknown + 1]string
 	// absent, if set, reports that the value is null in an event.
 	absent func(e *event) bool
-	// ofRow says that the value depends on nothing but the row, and ofCommit on nothing but the event's commit.
-	ofRow, ofCommit bool
+	// ofRow says that the value depends on nothing but the row.
+	ofRow bool
 }
 
-// column has all that can be worked out once for a column, so that its value is only appended.
+// column is a column's place in a row, and how its values are written.
 type column struct {
-	index  int
-	append appender
-	read   reader
-	check  func(text []byte) string
-	// The JSON for a value that is Null, Unchanged or Unknown. A column with no unknown is left out.
-	null, unchanged, unknown string
+	index int
+	mapping
 }
 
-func (c *column) appendValue(to []byte, v *pgsource.Value) []byte {
-	switch v.Kind {
-	case pgsource.Present:
-		return c.append(to, v.Text)
-	case pgsource.Null:
-		return append(to, c.null...)
-	case pgsource.Unchanged:
-		return append(to, c.unchanged...)
-	}
-	return append(to, cmp.Or(c.unknown, "null")...)
+func field(kind string, optional bool, name string) *node {
+	return &node{schema: schema{kind: kind}, optional: optional, field: name}
 }
 
 func constant(field string, optional bool, text string) *node {
@@ -59,7 +50,7 @@ func constant(field string, optional bool, text string) *node {
 }
 
 func structOf(name string, fields ...*node) *node {
-	return &node{schema: schema{kind: "struct", name: name}, fields: fields}
+	return &node{schema: schema{kind: "struct", name: name, fields: fields}}
 }
 
 // with returns a changed copy of n.
@@ -74,39 +65,39 @@ func (n *node) as(field string) *node { return n.with(func(n *node) { n.field = 
 
 // get returns a struct's field, which is null whenever the struct is, or nil.
 func (n *node) get(field string) *node {
-	for _, f := range n.fields {
-		if f.field == field {
-			return f.with(func(f *node) {
-				if f.constant = cmp.Or(n.constant, f.constant); n.absent != nil {
-					f.absent = n.absent
-				}
-			})
-		}
+	i := slices.IndexFunc(n.fields, func(f *node) bool { return f.field == field })
+	if i < 0 || n.column != nil || n.write != nil {
+		return nil
 	}
-	return nil
+	return n.fields[i].with(func(f *node) {
+		if f.constant = cmp.Or(n.constant, f.constant); n.absent != nil {
+			f.absent = n.absent
+		}
+	})
 }
 
-// walk visits n, which may be nil, and all beneath it.
-func (n *node) walk(visit func(*node)) {
-	if n != nil {
-		visit(n)
-		for _, f := range n.fields {
-			f.walk(visit)
-		}
+// withDefaults returns n, which may be nil, with each column's default in the place of its nulls.
+func (n *node) withDefaults() *node {
+	if n == nil {
+		return nil
 	}
+	return n.with(func(n *node) {
+		for kind, text := range n.otherwise {
+			if text == "null" {
+				n.otherwise[kind] = cmp.Or(n.defaultValue, text)
+			}
+		}
+		for i, f := range n.fields {
+			n.fields[i] = f.withDefaults()
+		}
+	})
 }
 
-// schemaJSON returns Connect's schema. field is the name to give it, if any.
-func (n *node) schemaJSON(field string) string {
-	s := n.schema
-	if n.kind == "struct" && n.inner == "" {
-		var fields []string
-		for _, f := range n.fields {
-			fields = append(fields, cmp.Or(f.rawSchema, f.schemaJSON(f.field)))
-		}
-		s.inner = fieldList(fields...)
-	}
-	return s.json(n.optional, n.defaultValue, field)
+// all yields n, which may be nil, and all beneath it.
+func (n *node) all(yield func(*node) bool) { n.visit(yield) }
+
+func (n *node) visit(yield func(*node) bool) bool {
+	return n == nil || yield(n) && !slices.ContainsFunc(n.fields, func(f *node) bool { return !f.visit(yield) })
 }
 
 func (n *node) compile() writer {
@@ -116,7 +107,13 @@ func (n *node) compile() writer {
 		return func(to []byte, _ *event) []byte { return append(to, n.constant...) }
 	case write != nil:
 	case n.column != nil:
-		write = func(to []byte, e *event) []byte { return n.column.appendValue(to, &e.rows[n.side][n.column.index]) }
+		write = func(to []byte, e *event) []byte {
+			v := &e.rows[n.side][n.column.index]
+			if v.Kind == pgsource.Present {
+				return n.column.append(to, v.Text)
+			}
+			return append(to, cmp.Or(n.otherwise[v.Kind], "null")...)
+		}
 	default:
 		write = compileStruct(n.fields)
 	}
@@ -131,76 +128,41 @@ func (n *node) compile() writer {
 	}
 }
 
-// piece is some fixed text of a struct, with a comma before each label, and what follows that.
-type piece struct {
-	text   string
-	column *column
-	side   side
-	write  writer
-	// steady pieces come before text. They were last written for the commit numbered cachedFor, as cached.
-	steady    []piece
-	cached    []byte
-	cachedFor uint64
-}
-
-// compileStruct joins constants to the label that follows them, calls no writer for a column,
-// and writes what is the same for a whole transaction only once.
+// compileStruct joins constants to the label that follows them, and calls no writer for a column.
 func compileStruct(fields []*node) writer {
-	var pieces []piece
-	var next piece
-	for _, f := range fields {
-		switch next.text += "," + quote(f.field) + ":"; {
-		case f.constant != "":
-			next.text += f.constant
-			continue
-		case f.ofCommit:
-			next.steady, next.text = append(next.steady, piece{text: next.text, write: f.compile()}), ""
-			continue
-		case f.column != nil && f.write == nil && f.absent == nil && next.steady == nil:
-			next.column, next.side = f.column, f.side
-		default:
-			next.write = f.compile()
-		}
-		pieces, next = append(pieces, next), piece{}
+	type piece struct {
+		text  string // with a comma before each label
+		write writer
+		*node
 	}
-	next.text += "}"
-	pieces = append(pieces, next)
+	var pieces []piece
+	text := ""
+	for _, f := range fields {
+		switch text += "," + quote(f.field) + ":"; {
+		case f.constant != "":
+			text += f.constant
+		case f.column != nil && f.write == nil && f.absent == nil:
+			pieces, text = append(pieces, piece{text: text, node: f}), ""
+		default:
+			pieces, text = append(pieces, piece{text: text, write: f.compile()}), ""
+		}
+	}
 	return func(to []byte, e *event) []byte {
 		start := len(to)
 		for i := range pieces {
 			p := &pieces[i]
-			switch {
-			case p.steady != nil:
-				if p.cachedFor != e.commits {
-					p.refresh(e)
-				}
-				if to = append(to, p.cached...); p.write != nil {
-					to = p.write(to, e)
-				}
-			case p.write != nil:
+			if p.write != nil {
 				to = p.write(append(to, p.text...), e)
-			case p.column == nil:
-				to = append(to, p.text...)
-			default:
-				if v := &e.rows[p.side][p.column.index]; v.Kind == pgsource.Present {
-					to = p.column.append(append(to, p.text...), v.Text)
-				} else if v.Kind != pgsource.Unknown || p.column.unknown != "" {
-					to = p.column.appendValue(append(to, p.text...), v)
-				}
+			} else if v := &e.rows[p.side][p.column.index]; v.Kind == pgsource.Present {
+				to = p.column.append(append(to, p.text...), v.Text)
+			} else if p.otherwise[v.Kind] != "" {
+				to = append(append(to, p.text...), p.otherwise[v.Kind]...)
 			}
 		}
-		if to[start] == '}' {
-			to = append(to, '}')
+		if to = append(to, text...); len(to) == start {
+			return append(to, "{}"...)
 		}
 		to[start] = '{'
-		return to
+		return append(to, '}')
 	}
-}
-
-func (p *piece) refresh(e *event) {
-	p.cached, p.cachedFor = p.cached[:0], e.commits
-	for _, s := range p.steady {
-		p.cached = s.write(append(p.cached, s.text...), e)
-	}
-	p.cached = append(p.cached, p.text...)
 }

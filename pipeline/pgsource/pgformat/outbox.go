@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,14 +28,19 @@ type EventRouter struct {
 	Topic Rename
 	// Timestamp, if set, names the column that has the record's time.
 	Timestamp string
+	// Partition, if set, names the column that has the record's partition. Every other record of the
+	// format then has the Partition -1, and the sender needs a partitioner that places those by their keys.
+	Partition string
+	// SchemaVersion, if set, names the column that has the version of the schema of a value with Fields.
+	SchemaVersion string
 	// Headers are more columns to send. With any Fields, the value is a struct of "payload" and those.
 	Headers, Fields []Placed
 	// SkipMissing passes over those of them that the table lacks.
 	SkipMissing bool
 	// EmptyAsTombstone sends a tombstone for a payload that is null or blank.
 	EmptyAsTombstone bool
-	// Expand writes a payload that is a JSON object as that object, and not as a string. It needs
-	// JSON without schemas. Members that are null or empty arrays are left out, unless they are kept.
+	// Expand writes a payload that is a JSON object as that object, and not as a string. Its schema is
+	// inferred from each payload. Members that are null or empty arrays are left out, unless they are kept.
 	Expand, KeepNulls, KeepEmptyArrays bool
 	// StopOnUpdate makes an update an error.
 	StopOnUpdate bool
@@ -47,11 +52,14 @@ type Placed struct{ Column, As string }
 // Step returns the step.
 func (o EventRouter) Step() Step {
 	o.ID, o.TopicFrom, o.Key, o.Payload = cmp.Or(o.ID, "id"), cmp.Or(o.TopicFrom, "aggregatetype"), cmp.Or(o.Key, "aggregateid"), cmp.Or(o.Payload, "payload")
+	if len(o.Fields) == 0 {
+		o.SchemaVersion = ""
+	}
 	if o.Topic.Pattern == nil {
 		o.Topic = Rename{regexp.MustCompile(`(?s).*`), "outbox.event.$0"}
 	}
 	route := RouteTopic(o.Topic)
-	return Step{func(l *layout, r *record) error {
+	return Step{places: o.Partition != "", apply: func(l *layout, r *record) error {
 		if r.dropped = r.op == opTombstone || r.envelope && r.op != pgsource.OpRead && r.op != pgsource.OpInsert; r.dropped || !r.envelope {
 			return nil
 		}
@@ -78,17 +86,16 @@ func (o EventRouter) onUpdate(l *layout) func() error {
 }
 
 func (o EventRouter) apply(l *layout, r *record) (err error) {
-	row := r.value.get("after")
+	row := r.value.get("after").withDefaults() // as Debezium reads them, whatever the converter's settings
 	column := func(name, as string) *node {
 		n := row.get(name)
-		if n == nil {
+		if n == nil && name != "" {
 			err = cmp.Or(err, fmt.Errorf("the outbox needs the column %s; rename one, or run: ALTER TABLE %s ADD %s text;",
 				name, sqlname.Quote(l.table.Schema, l.table.Name), sqlname.Display(name)))
-			n = &node{}
 		}
-		return n.as(as)
+		return cmp.Or(n, &node{schema: schema{kind: "int32"}, constant: "null"}).as(as)
 	}
-	placed := func(list []Placed) (nodes []*node) {
+	placed := func(list ...Placed) (nodes []*node) {
 		for _, p := range list {
 			if !o.SkipMissing || row.get(p.Column) != nil {
 				nodes = append(nodes, column(p.Column, p.As))
@@ -96,64 +103,62 @@ func (o EventRouter) apply(l *layout, r *record) (err error) {
 		}
 		return nodes
 	}
-	r.headers = append([]*node{column(o.ID, "id")}, placed(o.Headers)...)
+	r.headers = slices.Concat(r.headers, []*node{column(o.ID, "id")}, placed(o.Headers...))
 	r.envelope, r.topic, r.topicFrom, r.key = false, "", column(o.TopicFrom, ""), column(o.Key, o.Key)
-	payload, fields := column(o.Payload, "payload"), placed(o.Fields)
-	if o.Timestamp != "" {
-		r.timestamp = column(o.Timestamp, "")
-	}
+	payload, fields, timestamp, version := column(o.Payload, "payload"), placed(o.Fields...), column(o.Timestamp, ""), column(o.SchemaVersion, "")
+	partition := append(placed(Placed{Column: o.Partition}), column("", ""))[0]
 	switch {
 	case err != nil:
 		return err
 	case r.topicFrom.kind != "string":
 		return fmt.Errorf("the column %s chooses the topic, so it must be text", o.TopicFrom)
-	case r.timestamp != nil && !strings.HasPrefix(builtinName(l.table.Columns[r.timestamp.column.index].Type), "timestamp"):
+	case o.Timestamp != "" && !strings.HasPrefix(builtinName(l.table.Columns[timestamp.column.index].Type), "timestamp"):
 		return fmt.Errorf("the column %s has the record's time, so it must be a timestamp", o.Timestamp)
-	case o.Expand && l.config.Value.form != formJSON:
-		return errors.New("an expanded payload needs JSON without schemas")
+	case partition.kind != "int32":
+		return fmt.Errorf("the column %s has the partition, so it must be an integer of four bytes", o.Partition)
+	case version.kind != "int32":
+		return fmt.Errorf("the column %s has the schema's version, so it must be an integer of four bytes", o.SchemaVersion)
+	case o.Expand && l.config.Value.isText():
+		return errors.New("an expanded payload needs JSON or Avro")
 	case o.Expand && payload.kind == "string":
-		payload.write = o.expanded(payload.with(func(*node) {}).compile())
+		payload = o.expanded(payload)
 	}
-	if r.value = payload; len(o.Fields) > 0 {
-		r.value = structOf(strings.TrimSuffix(row.name, "Value")+routedMark+".Value", append([]*node{payload}, fields...)...)
-	}
-	if o.EmptyAsTombstone {
-		r.isTombstone = func(e *event) bool { return len(bytes.TrimSpace(e.rows[after][payload.column.index].Text)) == 0 }
+	if r.value, r.fill = payload, o.fill(payload, timestamp, partition); len(o.Fields) > 0 {
+		r.value = o.envelope(row.name, r.topicFrom, version, append([]*node{payload}, fields...))
 	}
 	return nil
 }
 
-func (o EventRouter) expanded(write writer) writer {
-	var text []byte
-	var compact bytes.Buffer
-	return func(to []byte, e *event) []byte {
-		written := write(to, e)
-		text, compact = jsonscan.AppendText(reusable(text), written[len(to):]), *bytes.NewBuffer(reusable(compact.Bytes()))
-		if !jsonscan.IsObject(text) || json.Compact(&compact, text) != nil {
-			return written
-		}
-		return o.appendExpanded(written[:len(to)], compact.Bytes())
+// envelope describes a value with more than the payload. Its schema has each event's own route and version.
+func (o EventRouter) envelope(row string, route, version *node, fields []*node) *node {
+	envelope := structOf(row, fields...)
+	routeOf, versionOf := route.compile(), version.compile()
+	envelope.vary = func(e *event) *node {
+		own := structOf(strings.TrimSuffix(row, "Value")+string(textOf(routeOf(nil, e)))+".Value", fields...)
+		own.version = string(bytes.TrimPrefix(versionOf(nil, e), []byte("null")))
+		return own
 	}
+	return envelope
 }
 
-func (o EventRouter) appendExpanded(to, value []byte) []byte {
-	switch value[0] {
-	case '{':
-		to = append(to, '{')
-		for label, member := range jsonscan.Members(value) {
-			if (o.KeepNulls || !jsonscan.IsNull(member)) && (o.KeepEmptyArrays || string(member) != "[]") {
-				to = append(o.appendExpanded(append(to, label...), member), ',')
+func (o EventRouter) fill(payload, timestamp, partition *node) func(*producer.Record, *event) bool {
+	var text []byte
+	partitionOf := partition.compile()
+	return func(out *producer.Record, e *event) bool {
+		if o.Timestamp != "" {
+			if v := e.rows[after][timestamp.column.index]; v.Kind == pgsource.Present && !isInfinite(v.Text) {
+				out.Timestamp = time.UnixMilli(countTimestamp(1000)(v.Text))
 			}
 		}
-		return closeWith(to, '}')
-	case '[':
-		to = append(to, '[')
-		for element := range jsonscan.Elements(value) {
-			to = append(o.appendExpanded(to, element), ',')
+		if text = partitionOf(text[:0], e); !jsonscan.IsNull(text) {
+			n, _ := leadingInt(text)
+			if out.Partition = int32(n); n < 0 {
+				e.change.Reject(fmt.Errorf("the column %s has the partition, so it cannot be negative", o.Partition))
+			}
 		}
-		return closeWith(to, ']')
+		v := e.rows[after][payload.column.index]
+		return !o.EmptyAsTombstone || len(bytes.TrimSpace(v.Text)) > 0 || v.Kind == pgsource.Null && len(payload.defaultValue) > len(`""`)
 	}
-	return append(to, value...)
 }
 
 // OutboxFormat routes the rows of one table, named as for [pgsource.WithTables], with the defaults

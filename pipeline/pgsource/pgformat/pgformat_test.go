@@ -68,7 +68,7 @@ func TestADebeziumEvent(t *testing.T) {
 
 func TestEncodingARowAllocatesNothing(t *testing.T) {
 	c, discard := narrowInsert(), func(producer.Record) error { return nil }
-	for _, encode := range []pgsource.Encoder{Debezium("p"), DebeziumWithSchema("p"), Plain("p")} {
+	for _, encode := range []pgsource.Encoder{Debezium("p"), withSchemas().Encode, PlainFormat("p").Encode} {
 		assert.Zero(t, testing.AllocsPerRun(100, func() { _ = encode(t.Context(), c, discard) }))
 	}
 }
@@ -120,7 +120,7 @@ func TestADefaultThatIsAnExpressionIsLeftOut(t *testing.T) {
 }
 
 func TestTopicNames(t *testing.T) {
-	assert.Equal(t, "a-B.Odd_Schema.Gr__e__________z9", Topic("a-B", pgsource.TableName{Schema: "Odd Schema", Name: "Größe😀[`{@/:Ł_z9"}))
+	assert.Equal(t, "a-B.Odd_Schema.Gr__e__________z9", topicOf("a-B", pgsource.TableName{Schema: "Odd Schema", Name: "Größe😀[`{@/:Ł_z9"}))
 }
 
 func TestTheOutbox(t *testing.T) {
@@ -144,12 +144,4 @@ func TestTheOutbox(t *testing.T) {
 	assert.True(t, route.Events)
 	assert.ErrorIs(t, err, pgsource.ErrSetup)
 	assert.ErrorContains(t, err, "ADD aggregateid")
-}
-
-func BenchmarkDebezium(b *testing.B) {
-	c, encode := narrowInsert(), Debezium("p")
-	for b.Loop() {
-		c.LSN++
-		_ = encode(b.Context(), c, func(producer.Record) error { return nil })
-	}
 }

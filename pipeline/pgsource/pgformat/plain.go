@@ -2,19 +2,16 @@ package pgformat
 
 import "github.com/pawl/pawl/pipeline/pgsource"
 
-// HeaderOp names the header in which [Plain] gives the letter of a [pgsource.Op].
+// HeaderOp names the header in which [PlainFormat] gives the letter of a [pgsource.Op].
 const HeaderOp = "pawl-op"
 
-// Plain returns an encoder whose value is the new row as readable JSON, much as
+// PlainFormat returns a format whose value is the new row as readable JSON, much as
 // PostgreSQL's to_json gives it. Decimals are numbers with all their digits.
 //
 // A delete is a tombstone, and a change of key is a delete and an insert. In a table with no
 // key, a delete has the old row as its value. A TRUNCATE has no key, and the value {}.
-func Plain(prefix string) pgsource.Encoder { return PlainFormat(prefix).Encode }
-
-// PlainFormat is [Plain], with what the source needs to repair and verify its topics.
 func PlainFormat(prefix string) pgsource.Format {
-	return newChain(Config{Prefix: prefix, name: "plain", mapping: plainMapping, NoTombstones: true, Steps: []Step{{plainRow}}}).format()
+	return newChain(Config{Prefix: prefix, name: "plain", mapping: plainMapping, NoTombstones: true, Steps: []Step{{apply: plainRow}}}).format()
 }
 
 func plainRow(l *layout, r *record) error {

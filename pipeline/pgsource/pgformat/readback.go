@@ -12,13 +12,10 @@ import (
 	"github.com/pawl/pawl/producer"
 )
 
-// ErrForeignRecord is what Parse returns for a record that its format could not have made.
-var ErrForeignRecord = errors.New("the record is not in the stream's format")
-
 // reading says where the row is in a table's records.
 type reading struct {
 	envelope bool
-	// added has the labels of the fields that are not columns, of which lsn may be one.
+	// added has the quoted names of the fields that are not columns, of which lsn may be one.
 	added []string
 	lsn   string
 	// deletedBy names the header that tells a delete with a value.
@@ -27,39 +24,13 @@ type reading struct {
 
 const deletedField = "__deleted"
 
-func (ch *chain) remember(l *layout) {
+func (ch *chain) noteReading(l *layout) {
 	r := l.reading
 	if ch.usual == nil {
 		ch.usual = &r
 	} else if !reflect.DeepEqual(*ch.usual, r) {
 		ch.unusual[l.route.Topic] = &r
 	}
-}
-
-// unwrap splits what Connect writes with schemas. Other JSON is all payload.
-func unwrap(data []byte) (schema, payload []byte) {
-	if rest, wrapped := bytes.CutPrefix(data, []byte(`{"schema":{"type":`)); wrapped {
-		// No string has a bare quote, and a schema has no member of this name.
-		if end := bytes.Index(rest, []byte(`},"payload":`)); end >= 0 && data[len(data)-1] == '}' {
-			end += len(data) - len(rest) + 1
-			return data[len(`{"schema":`):end], data[end+len(`,"payload":`) : len(data)-1]
-		}
-	}
-	return nil, data
-}
-
-// read returns the JSON of a key or a value, and its schema if the bytes have it. Text stays as it is.
-func (c *Converter) read(ctx context.Context, b *buffers, data []byte) (schema, payload []byte, err error) {
-	switch c.form {
-	case formCodec:
-		b.json, err = c.codec.Read(ctx, reusable(b.json), data)
-		return nil, b.json, err
-	case formJSONWithSchema:
-		if schema, data = unwrap(data); schema == nil {
-			err = ErrForeignRecord
-		}
-	}
-	return schema, data, err
 }
 
 func (ch *chain) parse(ctx context.Context, r *producer.Record) (p pgsource.Parsed, _ error) {
@@ -69,9 +40,9 @@ func (ch *chain) parse(ctx context.Context, r *producer.Record) (p pgsource.Pars
 			how = &reading{envelope: len(ch.config.Steps) == 0}
 		}
 	}
-	_, row, err := ch.config.Value.read(ctx, &ch.value, r.Value)
-	switch text := ch.config.Value.form == formText || ch.config.Value.form == formBytes; {
-	case err != nil || text:
+	row, err := ch.value.read(ctx, r.Value)
+	switch {
+	case err != nil || ch.value.isText():
 		return pgsource.Parsed{Row: row}, err
 	case how.envelope:
 		var found bool
@@ -98,9 +69,9 @@ func (ch *chain) parse(ctx context.Context, r *producer.Record) (p pgsource.Pars
 			if string(label) == how.lsn {
 				p.LSN = readLSN(value)
 			}
-			p.Deleted = p.Deleted || string(label) == `"`+deletedField+`":` && string(value) == `"true"`
+			p.Deleted = p.Deleted || string(label) == `"`+deletedField+`"` && string(value) == `"true"`
 		case !jsonscan.IsNull(value):
-			ch.row = append(append(append(ch.row, label...), value...), ',')
+			ch.row = append(append(append(append(ch.row, label...), ':'), value...), ',')
 		}
 	}
 	p.Row = ch.row
@@ -130,18 +101,18 @@ func (ch *chain) readKey(ctx context.Context, t *pgsource.Table, key []byte) (va
 // keyRow returns the row that has nothing known but a key's columns, or nil if the table could not have made the key.
 func (ch *chain) keyRow(ctx context.Context, l *layout, key []byte) pgsource.Row {
 	root := l.record(pgsource.OpRead).key
-	_, key, err := ch.config.Key.read(ctx, &ch.key, key)
+	key, err := ch.key.read(ctx, key)
 	if root == nil || err != nil {
 		return nil
 	}
 	fields, values := []*node{root}, [][]byte{key}
-	if text := ch.config.Key.form == formText; root.column == nil {
+	if text := ch.key.isText(); root.column == nil {
 		if text {
 			key = structJSON(key, root)
 		}
 		fields, values = root.fields, nil
 		for label, value := range jsonscan.Members(key) {
-			if len(values) == len(fields) || string(label) != quote(fields[len(values)].field)+":" {
+			if len(values) == len(fields) || string(label) != quote(fields[len(values)].field) {
 				return nil
 			}
 			values = append(values, value)
@@ -197,22 +168,22 @@ func (ch *chain) delete(ctx context.Context, c *pgsource.Change, last *producer.
 // layoutOfKey is for a key that today's table could not have made. It describes a table that
 // has only the key's fields, and returns its row, or nil if the key does not say enough.
 func (ch *chain) layoutOfKey(ctx context.Context, t *pgsource.Table, key []byte) (l *layout, row pgsource.Row, _ error) {
-	schema, key, err := ch.config.Key.read(ctx, &ch.key, key)
+	schema, _ := unwrap(key)
+	key, err := ch.key.read(ctx, key)
 	if err != nil && !errors.Is(err, ErrForeignRecord) {
 		return nil, nil, err
 	}
-	schemas := slices.Collect(jsonscan.Elements(jsonscan.Member(schema, `"fields":`)))
+	schemas := slices.Collect(jsonscan.Elements(jsonscan.Member(schema, `"fields"`)))
 	l = &layout{config: &ch.config, table: t}
 	for label, value := range jsonscan.Members(key) {
-		n := &node{field: string(textOf(label[:len(label)-1])), column: &column{index: len(row), append: appendVerbatim}}
+		n := &node{field: string(textOf(label)), column: &column{len(row), mapping{append: appendVerbatim}}}
 		if len(row) < len(schemas) {
 			n.rawSchema = string(schemas[len(row)])
 		}
 		l.key, l.keyFields = append(l.key, len(row)), append(l.keyFields, n)
 		row = append(row, pgsource.Value{Kind: pgsource.Present, Text: bytes.Clone(value)})
 	}
-	value := ch.config.Value.form
-	if l.valueFields = l.keyFields; value != formJSON && (value != formJSONWithSchema || len(schemas) != len(row)) || l.describeRecords() != nil {
+	if l.valueFields = l.keyFields; ch.value.Prepare != nil && (ch.value.Name != JSON(true).Name || len(schemas) != len(row)) || l.describeRecords() != nil {
 		return nil, nil, nil //nolint:nilerr // a step that needs other columns leaves the tombstone
 	}
 	return l, row, nil

@@ -1,13 +1,11 @@
 package pgformat
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
 	"math/big"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
@@ -56,14 +54,12 @@ func readDecimal(scale int) reader {
 }
 
 func readVariableDecimal(value []byte) []byte {
-	scale, _ := leadingInt(jsonscan.Member(value, `"scale":`))
-	return readDecimal(int(int16(scale)))(jsonscan.Member(value, `"value":`))
+	scale, _ := leadingInt(jsonscan.Member(value, `"scale"`))
+	return readDecimal(int(int16(scale)))(jsonscan.Member(value, `"value"`))
 }
 
-const (
-	dateLayout      = "-01-02"
-	timestampLayout = dateLayout + " 15:04:05.999999"
-)
+// datedLayouts have PostgreSQL's text after the year.
+var datedLayouts = map[string]string{"date": "-01-02", "timestamp": "-01-02 15:04:05.999999", "timestamptz": "-01-02 15:04:05.999999+00"}
 
 // readCount reads a time that is counted from 1970, in units of so many microseconds.
 func readCount(infinite infinities, unit int64, layout string) reader {
@@ -83,39 +79,30 @@ func readCount(infinite infinities, unit int64, layout string) reader {
 		} else if unit < microsPerSecond {
 			at = time.UnixMicro(n * unit).UTC()
 		}
-		if layout[0] != '-' {
-			return at.AppendFormat(nil, layout)
+		return formatTime(at, layout)
+	}
+}
+
+// formatTime writes a time as PostgreSQL does. Without a layout, it writes the time of day.
+func formatTime(at time.Time, layout string) []byte {
+	switch {
+	case layout == "":
+		return at.AppendFormat(nil, "15:04:05.999999")
+	case at.Year() <= 0:
+		return fmt.Appendf(nil, "%04d%s BC", 1-at.Year(), at.Format(layout))
+	}
+	return fmt.Appendf(nil, "%04d%s", at.Year(), at.Format(layout))
+}
+
+// readISO reads a date, or a date and a time, that is written as in ISO 8601 and in UTC.
+func readISO(layout string) reader {
+	return func(value []byte) []byte {
+		text := textOf(value)
+		if isInfinite(text) {
+			return text
 		}
-		return withYear(int64(at.Year()), at.Format(layout))
+		days, rest := parseDays(text)
+		micros, _ := parseClock(next(rest))
+		return formatTime(time.Unix(days*86400, micros*1000).UTC(), layout)
 	}
-}
-
-// withYear is the reverse of parseYear.
-func withYear(year int64, rest string) []byte {
-	if year <= 0 {
-		return fmt.Appendf(nil, "%04d%s BC", 1-year, rest)
-	}
-	return fmt.Appendf(nil, "%04d%s", year, rest)
-}
-
-func readZonedTimestamp(value []byte) []byte {
-	text := textOf(value)
-	if isInfinite(text) {
-		return text
-	}
-	year, rest := leadingInt(text)
-	day, clock, _ := bytes.Cut(bytes.TrimSuffix(rest, []byte("Z")), []byte("T"))
-	if bytes.IndexByte(clock, '.') >= 0 {
-		clock = bytes.TrimSuffix(bytes.TrimRight(clock, "0"), []byte("."))
-	}
-	return withYear(year, fmt.Sprintf("%s %s+00", day, clock))
-}
-
-func readISOTimestamp(value []byte) []byte {
-	return bytes.Replace(bytes.Replace(textOf(value), []byte("T"), []byte(" "), 1), []byte("+00:00"), []byte("+00"), 1)
-}
-
-// readISO reads what isoTime writes.
-func readISO(value []byte) []byte {
-	return []byte(strings.NewReplacer(" +00", "", "+00", "").Replace(string(readZonedTimestamp(value))))
 }

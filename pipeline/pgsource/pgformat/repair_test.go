@@ -14,8 +14,12 @@ import (
 	"github.com/pawl/pawl/producer"
 )
 
+func withSchemas() pgsource.Format {
+	return newChain(Config{Prefix: "p", Key: JSON(true), Value: JSON(true)}).format()
+}
+
 func formats() map[string]pgsource.Format {
-	return map[string]pgsource.Format{"debezium": DebeziumFormat("p"), "schema": DebeziumWithSchemaFormat("p"), "plain": PlainFormat("p")}
+	return map[string]pgsource.Format{"debezium": DebeziumFormat("p"), "schema": withSchemas(), "plain": PlainFormat("p")}
 }
 
 func collect(to *[]producer.Record) func(producer.Record) error {
@@ -70,7 +74,9 @@ func TestParseGivesTheRowAlone(t *testing.T) {
 }
 
 func TestKeysComeBack(t *testing.T) {
-	for name, f := range formats() {
+	all := formats()
+	all["structured"] = newFormat(t, Config{Types: Types{Times: TimesStructured}})
+	for name, f := range all {
 		for of, texts := range map[*pgsource.Type][]string{
 			new(builtin("int8", -1)): {"-9223372036854775808", "0"}, new(builtin("text", -1)): {"", "null", "é\"\\\n😀,}"},
 			new(builtin("uuid", -1)): {"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"}, new(builtin("bool", -1)): {"t", "f"},
@@ -147,16 +153,7 @@ func TestAValueThatTheFormatCannotHoldIsABadRecord(t *testing.T) {
 func TestMoneyHasItsCurrencysDecimals(t *testing.T) {
 	for scale, want := range map[int32]string{-1: "-15.00", 0: "-1500", 3: "-1.500", 5: "-0.01500"} {
 		c := insertOf(values("-$15.00"), pgsource.Column{Name: "m", Type: builtin("money", scale)})
-		assert.Equal(t, `{"m":`+want+`}`, string(encodeAll(t, Plain("p"), c)[0].Value))
-		assert.Regexp(t, fmt.Sprintf(`"scale":"%d".*"m":"\+iQ="`, moneyScale(scale)), string(encodeAll(t, DebeziumWithSchema("p"), c)[0].Key))
-	}
-}
-
-func BenchmarkParse(b *testing.B) {
-	var records []producer.Record
-	f := DebeziumFormat("p")
-	require.NoError(b, f.Encode(b.Context(), narrowInsert(), collect(&records)))
-	for b.Loop() {
-		_, _ = f.Parse(b.Context(), &records[0])
+		assert.Equal(t, `{"m":`+want+`}`, string(encodeAll(t, PlainFormat("p").Encode, c)[0].Value))
+		assert.Regexp(t, fmt.Sprintf(`"scale":"%d".*"m":"\+iQ="`, moneyScale(scale)), string(encodeAll(t, withSchemas().Encode, c)[0].Key))
 	}
 }

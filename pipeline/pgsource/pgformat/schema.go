@@ -2,19 +2,19 @@ package pgformat
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"unicode/utf16"
+
+	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
 )
 
 // schema is a type of Kafka Connect.
 type schema struct {
-	kind string
-	// inner is the JSON for a struct's fields, an array's items or a map's values, with a comma before it.
-	inner      string
-	name       string
-	version    int
-	doc        string
-	parameters []string // each as "name":"value"
+	kind, name, version, doc string
+	parameters               []string // each as "name":"value"
+	// fields has a struct's fields, or the one type of an array's items or of a map's values.
+	fields []*node
 }
 
 var (
@@ -23,41 +23,53 @@ var (
 )
 
 func named(kind, name string, parameters ...string) schema {
-	return schema{kind: kind, name: name, version: 1, parameters: parameters}
+	return schema{kind: kind, name: name, version: "1", parameters: parameters}
 }
 
-func fieldList(fields ...string) string { return `,"fields":[` + strings.Join(fields, ",") + "]" }
-
-func mapSchema(optionalValues bool) schema {
-	return schema{kind: "map", inner: `,"keys":` + field("string", false, "") + `,"values":` + field("string", optionalValues, "")}
+func collection(kind string, of schema, optional bool) schema {
+	return schema{kind: kind, fields: []*node{{schema: of, optional: optional}}}
 }
 
-// json returns the schema as Connect writes it. A field has a name, and may have a default in JSON.
-func (s schema) json(optional bool, defaultValue, name string) string {
-	text := fmt.Sprintf(`{"type":%q%s,"optional":%t`, s.kind, s.inner, optional)
-	if s.name != "" {
-		text += `,"name":` + quote(s.name)
+// appendSchema appends the schema as Connect writes it, which the bytes of a key depend on. Without
+// an event, one that varies is given as it was described. A field's schema has the field's name.
+func (n *node) appendSchema(to []byte, e *event, isField bool) []byte {
+	if n.rawSchema != "" {
+		return append(to, n.rawSchema...)
 	}
-	if s.version != 0 {
-		text += fmt.Sprintf(`,"version":%d`, s.version)
+	if n.vary != nil && e != nil {
+		n = n.vary(e)
 	}
-	if s.doc != "" {
-		text += `,"doc":` + quote(s.doc)
+	text := func(label, value string) {
+		if value != "" {
+			to = appendString(append(to, label...), []byte(value))
+		}
 	}
-	if len(s.parameters) > 0 {
-		text += `,"parameters":{` + strings.Join(s.parameters, ",") + "}"
+	switch text(`{"type":`, n.kind); n.kind {
+	case "struct":
+		to = append(to, `,"fields":[`...)
+		for _, f := range n.fields {
+			to = append(f.appendSchema(to, e, true), ',')
+		}
+		to = jsonscan.Close(to, ']')
+	case "array":
+		to = n.fields[0].appendSchema(append(to, `,"items":`...), e, false)
+	case "map":
+		to = n.fields[0].appendSchema(append(to, `,"keys":{"type":"string","optional":false},"values":`...), e, false)
 	}
-	if defaultValue != "" {
-		text += `,"default":` + defaultValue
+	to = strconv.AppendBool(append(to, `,"optional":`...), n.optional)
+	if text(`,"name":`, n.name); n.version != "" {
+		to = append(to, `,"version":`+n.version...)
 	}
-	if name != "" {
-		text += `,"field":` + quote(name)
+	if text(`,"doc":`, n.doc); len(n.parameters) > 0 {
+		to = append(to, `,"parameters":{`+strings.Join(n.parameters, ",")+"}"...)
 	}
-	return text + "}"
-}
-
-func field(kind string, optional bool, name string) string {
-	return schema{kind: kind}.json(optional, "", name)
+	if n.defaultValue != "" {
+		to = append(to, `,"default":`+n.defaultValue...)
+	}
+	if isField {
+		to = appendString(append(to, `,"field":`...), []byte(n.field))
+	}
+	return append(to, '}')
 }
 
 // ofConnect reports whether s is one of Connect's own logical types, which its converters know.

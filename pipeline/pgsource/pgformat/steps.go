@@ -14,6 +14,8 @@ import (
 // Step is one of Kafka Connect's transforms. It refuses a table whose records it could not take.
 type Step struct {
 	apply func(l *layout, r *record) error
+	// places says that the step may choose a record's partition.
+	places bool
 }
 
 // note makes a step's settings a part of the table's, so that the table is sent again when they change.
@@ -27,7 +29,7 @@ var errTopicByRow = errors.New("a step that depends on the topic cannot follow o
 
 // When applies a step only to the records whose topic, at that point, passes a test.
 func When(test func(topic string) bool, step Step) Step {
-	return Step{func(l *layout, r *record) error {
+	return Step{places: step.places, apply: func(l *layout, r *record) error {
 		if r.topicFrom != nil {
 			return errTopicByRow
 		}
@@ -45,7 +47,9 @@ type Rename struct {
 	Template string
 }
 
-func (rn Rename) compile() func(name string) (renamed string, matched bool) {
+type renamer func(name string) (renamed string, matched bool)
+
+func (rn Rename) compile() renamer {
 	if rn.Pattern == nil {
 		return func(name string) (string, bool) { return name, false }
 	}
@@ -64,16 +68,16 @@ func (rn Rename) compile() func(name string) (renamed string, matched bool) {
 func RouteTopic(topic Rename) Step {
 	rename := topic.compile()
 	_, onlyOne := cmp.Or(topic.Pattern, regexp.MustCompile("")).LiteralPrefix()
-	return Step{func(l *layout, r *record) error {
+	return Step{apply: func(l *layout, r *record) error {
 		if r.topicFrom != nil {
-			r.renames = append(r.renames, func(name string) string { name, _ = rename(name); return name })
+			r.renames = append(r.renames, rename)
 			return nil
 		}
 		var matched bool
 		if r.topic, matched = rename(r.topic); matched {
 			l.route.MayShare = true
 			// A table that has since been dropped may have left its keys in such a topic.
-			if !onlyOne && !strings.Contains(r.topic, Topic("", pgsource.TableName{Name: l.table.Name})[2:]) {
+			if !onlyOne && !strings.Contains(r.topic, topicOf("", pgsource.TableName{Name: l.table.Name})[2:]) {
 				l.route.Limit = cmp.Or(l.route.Limit, limitShared)
 			}
 		}
@@ -95,15 +99,15 @@ type LogicalRouter struct {
 
 // Step returns the step.
 func (lr LogicalRouter) Step() Step {
-	topicOf, keyOf := lr.Topic.compile(), lr.KeyValue.compile()
-	return Step{func(l *layout, r *record) error {
-		topic, matched := topicOf(r.topic)
+	renameTopic, keyOf := lr.Topic.compile(), lr.KeyValue.compile()
+	return Step{apply: func(l *layout, r *record) error {
+		topic, matched := renameTopic(r.topic)
 		switch {
 		case r.topicFrom != nil:
 			return errTopicByRow
 		case !matched || topic == "":
 			return nil
-		case r.key != nil && r.key.fields == nil:
+		case r.key != nil && (r.key.column != nil || r.key.fields == nil):
 			return errors.New("the logical router needs a key that is a struct")
 		}
 		rename := func(n *node, suffix string) *node {
@@ -127,21 +131,26 @@ func (lr LogicalRouter) Step() Step {
 	}}
 }
 
-// ExtractKeyField is Connect's ExtractField$Key. Each name is a field of the one before.
-func ExtractKeyField(path ...string) Step {
-	return Step{func(l *layout, r *record) (err error) {
-		l.note(r, fmt.Sprint("key", path))
-		r.key, err = extract(r.key, "key", path)
-		return err
-	}}
+// ExtractField has the settings of Connect's transform, which makes one field the value or the key.
+type ExtractField struct {
+	OfKey bool
+	// Path names the field. Each name is a field of the one before.
+	Path []string
+	// DefaultForNull is the transform's own replace.null.with.default, which counts only if the field is a column.
+	DefaultForNull bool
 }
 
-// ExtractValueField is Connect's ExtractField$Value.
-func ExtractValueField(path ...string) Step {
-	return Step{func(l *layout, r *record) (err error) {
-		l.note(r, fmt.Sprint("value", path))
-		r.value, err = extract(r.value, "value", path)
-		r.envelope = false
+// Step returns the step.
+func (f ExtractField) Step() Step {
+	return Step{apply: func(l *layout, r *record) (err error) {
+		part, of := &r.value, "value"
+		if r.envelope = r.envelope && f.OfKey; f.OfKey {
+			part, of = &r.key, "key"
+		}
+		l.note(r, fmt.Sprint(of, f.Path))
+		if *part, err = extract(*part, of, f.Path); *part != nil && (*part).column != nil && f.DefaultForNull {
+			*part = (*part).withDefaults()
+		}
 		return err
 	}}
 }
@@ -187,10 +196,12 @@ type Flatten struct {
 	Fields, Headers []Added
 	// TopicFrom, if set, names the column that has the topic.
 	TopicFrom string
+	// DefaultForNull is the transform's own replace.null.with.default, which counts only with DeletesRewritten.
+	DefaultForNull bool
 }
 
 // Step returns the step.
-func (f Flatten) Step() Step { return Step{f.apply} }
+func (f Flatten) Step() Step { return Step{apply: f.apply} }
 
 func (f Flatten) apply(l *layout, r *record) (err error) {
 	l.note(r, fmt.Sprint("flatten", f.Deletes == DeletesRewritten, f.Fields, f.TopicFrom))
@@ -215,12 +226,15 @@ func (f Flatten) apply(l *layout, r *record) (err error) {
 		row = envelope.get("before")
 	}
 	if f.TopicFrom != "" {
-		if r.topicFrom = row.get(f.TopicFrom); r.topicFrom == nil || r.topicFrom.kind != "string" {
+		if r.topicFrom = row.get(f.TopicFrom).withDefaults(); r.topicFrom == nil || r.topicFrom.kind != "string" {
 			return fmt.Errorf("it has no text column %s to choose a topic by", f.TopicFrom)
 		}
 	}
 	switch {
 	case f.Deletes == DeletesRewritten:
+		if f.DefaultForNull {
+			row = row.withDefaults()
+		}
 		fields = slices.Insert(fields, 0, constant(deletedField, true, fmt.Sprint(deleted)))
 	case deleted && f.Deletes == DeletesAsNull:
 		r.value = envelope.get("after")
@@ -235,12 +249,12 @@ func (f Flatten) apply(l *layout, r *record) (err error) {
 			return fmt.Errorf("its records would have the field %s twice", added.field)
 		}
 		if r.value.fields = append(r.value.fields, added); r.op == pgsource.OpRead {
-			l.reading.added = append(l.reading.added, quote(added.field)+":")
+			l.reading.added = append(l.reading.added, quote(added.field))
 		}
 	}
 	for _, added := range f.Fields {
 		if added.Struct == "source" && added.Field == "lsn" {
-			l.reading.lsn = quote(added.As) + ":"
+			l.reading.lsn = quote(added.As)
 		}
 	}
 	return nil

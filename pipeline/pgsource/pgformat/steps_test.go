@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,6 +33,9 @@ func keyOn(columns ...int) func(*pgsource.Table) ([]int, error) {
 	return func(*pgsource.Table) ([]int, error) { return columns, nil }
 }
 
+func extractKey(path ...string) Step   { return ExtractField{OfKey: true, Path: path}.Step() }
+func extractValue(path ...string) Step { return ExtractField{Path: path}.Step() }
+
 func rename(pattern, template string) Rename { return Rename{regexp.MustCompile(pattern), template} }
 
 var lsnAndTime = []Added{{"source", "lsn", "position"}, {"", "ts_ns", "made"}, {"", "op", "op"}}
@@ -44,9 +48,9 @@ func TestRepairWorksThroughAChain(t *testing.T) {
 		{Masks: []Mask{Hashed(sha256.New, "salt", true, columnNamed("s"))}},
 		{Masks: []Mask{Hashed(sha256.New, "other", true, columnNamed("s"))}},
 		steps(Flatten{}.Step(), RouteTopic(rename(`.*\.(.*)`, "all_$1"))),
-		steps(Flatten{Deletes: DeletesAsTombstones, Fields: lsnAndTime}.Step(), ExtractKeyField("id")),
-		{Key: String(), Value: JSON(true), Steps: []Step{ExtractKeyField("id"), Flatten{Deletes: DeletesRewritten, Fields: lsnAndTime}.Step()}},
-		steps(ExtractValueField("after")),
+		steps(Flatten{Deletes: DeletesAsTombstones, Fields: lsnAndTime}.Step(), extractKey("id")),
+		{Key: String(), Value: JSON(true), Steps: []Step{extractKey("id"), Flatten{Deletes: DeletesRewritten, Fields: lsnAndTime}.Step()}},
+		steps(extractValue("after")),
 	} {
 		f, inserted := newFormat(t, c), narrowInsert()
 		route, err := f.Route(inserted.Table)
@@ -98,8 +102,8 @@ func TestAChainThatRepairCannotFollowSaysSo(t *testing.T) {
 		"some of its changes":  {Skip: []pgsource.Op{pgsource.OpUpdate}},
 		"chooses its topic":    steps(Flatten{TopicFrom: "s"}.Step()),
 		"not the table's own":  {KeyColumns: keyOn(2)},
-		"value is not the row": steps(ExtractValueField("source")),
-		"looks like a delete":  steps(ExtractValueField("after", "s")),
+		"value is not the row": steps(extractValue("source")),
+		"looks like a delete":  steps(extractValue("after", "s")),
 		"may share":            steps(RouteTopic(rename(`.*`, "all"))),
 		"may share its topic":  steps(LogicalRouter{Topic: rename(`.*`, "t")}.Step()),
 		"cannot be read back":  {Value: String(), Types: Types{Decimals: DecimalsDouble}},
@@ -117,10 +121,11 @@ func TestATableThatAChainCannotTakeIsRefused(t *testing.T) {
 	for why, c := range map[string]Config{
 		"REPLICA IDENTITY FULL":        {KeyColumns: keyOn(2)},
 		"public.t.id cannot be masked": {Masks: []Mask{Stars(3, columnNamed("id"))}},
-		"no field other":               steps(ExtractKeyField("other")),
+		"the key would show it":        {Masks: []Mask{Stars(3, columnNamed("s"))}, KeyColumns: keyOn(2), Skip: []pgsource.Op{pgsource.OpDelete}},
+		"no field other":               steps(extractKey("other")),
 		"the field s twice":            steps(Flatten{Fields: []Added{{"", "op", "s"}}}.Step()),
 		"cannot write the field d":     {Value: String()},
-		"needs JSON without schemas":   {Value: JSON(true), Steps: []Step{EventRouter{TopicFrom: "s", Key: "s", Payload: "s", Expand: true}.Step()}},
+		"needs JSON or Avro":           {Value: String(), Steps: []Step{EventRouter{TopicFrom: "s", Key: "s", Payload: "s", Expand: true}.Step()}},
 		"lets the row choose it":       steps(Flatten{TopicFrom: "s"}.Step(), LogicalRouter{}.Step()),
 		"the header d cannot":          steps(EventRouter{TopicFrom: "s", Key: "s", Payload: "s", Headers: []Placed{{"d", "d"}}}.Step()),
 	} {
@@ -175,5 +180,23 @@ func TestTheShortCutsChangeNoByte(t *testing.T) {
 			alone := quote(string(c))
 			require.Equal(t, `"`+pad[:at]+alone[1:len(alone)-1]+pad[at:]+`"`, quote(pad[:at]+string(c)+pad[at:]))
 		}
+	}
+}
+
+func TestANullBecomesTheDefaultOnlyIfAsked(t *testing.T) {
+	insert := func(standard string) *pgsource.Change {
+		return insertOf(append(values("1"), pgsource.Value{}), pgsource.Column{Name: "id"}, pgsource.Column{Name: "n", Type: builtin("int4", -1), Default: standard})
+	}
+	for want, c := range map[string]Config{
+		`"n":null},`: {}, `"n":5},`: {Value: Converter{DefaultForNull: true}},
+		`"n":null}$`:       steps(Flatten{DefaultForNull: true}.Step()),
+		`"n":5,"__deleted`: steps(Flatten{Deletes: DeletesRewritten, DefaultForNull: true}.Step()),
+		`^5$`:              steps(ExtractField{Path: []string{"after", "n"}, DefaultForNull: true}.Step()),
+	} {
+		f := newFormat(t, c)
+		assert.Regexp(t, want, string(encodeAll(t, f.Encode, insert("5"))[0].Value))
+		five, _ := f.Route(insert("5").Table)
+		six, _ := f.Route(insert("6").Table)
+		assert.Equal(t, strings.Contains(want, "null"), five == six, "another default sends the table again if it changes its records")
 	}
 }

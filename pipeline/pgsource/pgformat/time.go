@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -41,19 +42,19 @@ func counter(infinite infinities, count func(text []byte) int64) appender {
 // next passes over one separator.
 func next(text []byte) []byte { return text[min(1, len(text)):] }
 
-// parseYear returns the year as ISO 8601 counts it, where 1 BC is 0.
-func parseYear(text []byte) (year int64, rest []byte) {
+// parseDate takes text that starts like 2024-02-29. It counts years as ISO 8601 does, where 1 BC is 0.
+func parseDate(text []byte) (year, month, day int64, rest []byte) {
 	if year, rest = leadingInt(text); bytes.HasSuffix(text, []byte(" BC")) {
 		year = 1 - year
 	}
-	return year, rest
+	month, rest = leadingInt(next(rest))
+	day, rest = leadingInt(next(rest))
+	return year, month, day, rest
 }
 
-// parseDate returns the days since 1970 of text that starts like 2024-02-29.
-func parseDate(text []byte) (days int64, rest []byte) {
-	year, rest := parseYear(text)
-	month, rest := leadingInt(next(rest))
-	day, rest := leadingInt(next(rest))
+// parseDays returns the days since 1970.
+func parseDays(text []byte) (days int64, rest []byte) {
+	year, month, day, rest := parseDate(text)
 	return time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC).Unix() / 86400, rest
 }
 
@@ -80,7 +81,7 @@ func parseClock(text []byte) (micros int64, rest []byte) {
 }
 
 func countDays(text []byte) int64 {
-	days, _ := parseDate(text)
+	days, _ := parseDays(text)
 	return days
 }
 
@@ -101,7 +102,7 @@ func countClock(unit int64) func([]byte) int64 {
 // countTimestamp counts a timestamp since 1970 in units of so many microseconds.
 func countTimestamp(unit int64) func([]byte) int64 {
 	return func(text []byte) int64 {
-		days, rest := parseDate(text)
+		days, rest := parseDays(text)
 		micros, _ := parseClock(next(rest))
 		if unit == nanosecond {
 			return saturated(days, microsPerDay*1000, micros*1000)
@@ -171,29 +172,26 @@ func appendISOInterval(to, text []byte) []byte {
 // zonedTimestamp returns the appender for a timestamptz in UTC, with at least so many digits
 // after the second. It also takes a timestamp or a date.
 func zonedTimestamp(digits int) appender {
+	zeros := strings.TrimSuffix(".000000"[:digits+1], ".")
 	return func(to, text []byte) []byte {
 		if isInfinite(text) {
 			return appendString(to, text)
 		}
 		to = append(to, '"')
-		year, rest := parseYear(text)
-		switch {
-		case year > 0 && year <= 9999:
-			to = append(to, text[:len(text)-len(rest)]...)
-		case year == 0:
-			to = append(to, "0000"...)
-		default:
-			to = fmt.Appendf(to, "%+05d", year)
+		if len(text) < len("2024-02-29") || text[4] != '-' || text[len(text)-1] == 'C' {
+			year, _, _, _ := parseDate(text)
+			if to = fmt.Appendf(to, "%+05d", year); year == 0 {
+				to = append(to[:len(to)-len("+0000")], "0000"...)
+			}
+			_, text = leadingInt(bytes.TrimSuffix(text, []byte(" BC")))
+		} else {
+			to, text = append(to, text[:4]...), text[4:]
 		}
-		day, rest, _ := bytes.Cut(rest, []byte(" "))
-		clock, _, _ := bytes.Cut(bytes.TrimSuffix(rest, []byte(" BC")), []byte("+"))
-		if len(clock) <= len("BC") {
-			return append(append(to, day...), 'Z', '"')
-		}
-		clock, fraction, _ := bytes.Cut(clock, []byte("."))
-		to = append(append(append(to, day...), 'T'), clock...)
-		if digits > 0 || len(fraction) > 0 {
-			to = append(append(append(to, '.'), fraction...), "000000"[:max(0, digits-len(fraction))]...)
+		const date, whole = len("-02-29"), len("-02-29 10:34:56")
+		start := len(to)
+		if to = append(to, bytes.TrimSuffix(text, []byte("+00"))...); len(to)-start >= whole {
+			to[start+date] = 'T'
+			to = append(to, zeros[min(len(to)-start-whole, len(zeros)):]...)
 		}
 		return append(to, 'Z', '"')
 	}

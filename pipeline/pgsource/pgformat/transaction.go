@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/pawl/pawl/pipeline/pgsource"
+	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -43,18 +44,18 @@ func (tx *transaction) add(table pgsource.TableName) {
 }
 
 var transactionID = &node{schema: textSchema, field: "id", write: func(to []byte, e *event) []byte {
-	to = append(append(to, '"'), e.xid.text(uint64(e.change.XID))...)
-	return append(append(append(to, ':'), e.lsn.text(e.change.LSN)...), '"')
+	return append(appendLSN(append(appendXID(append(to, '"'), e), ':'), e), '"')
 }}
 
 func appendTotal(to []byte, e *event) []byte { return strconv.AppendInt(to, e.transaction.total, 10) }
 
 // transactionBlock describes the "transaction" of Debezium's envelope.
 func transactionBlock(wanted bool) *node {
-	block := &node{schema: named("struct", "event.block"), field: "transaction", optional: true, fields: []*node{
+	block := &node{schema: named("struct", "event.block"), field: "transaction", optional: true}
+	block.fields = []*node{
 		transactionID, integer("total_order", false, appendTotal),
 		integer("data_collection_order", false, func(to []byte, e *event) []byte { return strconv.AppendInt(to, e.transaction.ofTable, 10) }),
-	}}
+	}
 	if block.absent = func(e *event) bool { return e.transaction.ofTable == 0 }; !wanted {
 		block.constant = "null"
 	}
@@ -67,8 +68,8 @@ func (c *Config) boundary() (*record, error) {
 	begins := func(e *event) bool { return !e.transaction.ended }
 	count := integer("event_count", true, appendTotal)
 	count.absent = begins
-	collection := named("struct", "event.collection")
-	collection.inner = fieldList(field("string", false, "data_collection"), field("int64", false, "event_count"))
+	table := named("struct", "event.collection")
+	table.fields = []*node{field("string", false, "data_collection"), field("int64", false, "event_count")}
 	r := &record{op: opBoundary, topic: c.Prefix + "." + c.Transactions, key: structOf(namespace+"TransactionMetadataKey", transactionID)}
 	r.value = structOf(namespace+"TransactionMetadataValue",
 		&node{schema: textSchema, field: "status", write: func(to []byte, e *event) []byte {
@@ -78,9 +79,9 @@ func (c *Config) boundary() (*record, error) {
 			return append(to, `"END"`...)
 		}},
 		transactionID, count,
-		&node{schema: schema{kind: "array", inner: `,"items":` + collection.json(true, "", "")}, field: "data_collections", optional: true, absent: begins, write: appendCollections},
+		&node{schema: collection("array", table, true), field: "data_collections", optional: true, absent: begins, write: appendCollections},
 		committedAt("ts_ms", 0))
-	r.key.version, r.value.version = 1, 1
+	r.key.version, r.value.version = "1", "1"
 	l := &layout{config: c, table: &pgsource.Table{TableName: pgsource.TableName{Name: c.Transactions}}}
 	if err := l.applySteps(r); err != nil {
 		return nil, fmt.Errorf("the transaction topic: %w", err)
@@ -94,7 +95,7 @@ func appendCollections(to []byte, e *event) []byte {
 		to = appendString(append(to, `{"data_collection":`...), []byte(t.name.Schema+"."+t.name.Name))
 		to = append(strconv.AppendInt(append(to, `,"event_count":`...), t.count, 10), '}', ',')
 	}
-	return closeWith(to, ']')
+	return jsonscan.Close(to, ']')
 }
 
 // count adds the event in hand to its transaction, and begins that if it is the first.

@@ -54,8 +54,8 @@ func bytesMapping(f appender, s schema, zero string) mapping {
 	return mapping{schema: s, append: f, zero: zero, unavailable: unavailableBytes}
 }
 
-func structMapping(f appender, name, doc, zeroText string, fields ...string) mapping {
-	return mapping{schema: schema{kind: "struct", inner: fieldList(fields...), name: name, version: 1, doc: doc}, append: f, zero: string(f(nil, []byte(zeroText)))}
+func structMapping(f appender, name, doc, zeroText string, fields ...*node) mapping {
+	return mapping{schema: schema{kind: "struct", fields: fields, name: name, version: "1", doc: doc}, append: f, zero: string(f(nil, []byte(zeroText)))}
 }
 
 // firstUserOID is where the ids of what initdb makes end.
@@ -109,7 +109,7 @@ func (ts Types) mapping(t pgsource.Type) (mapping, bool) {
 		return bytesMapping(appendBits, named("bytes", "io.debezium.data.Bits", fmt.Sprintf(`"length":"%d"`, length)), `""`), true
 	case "hstore":
 		if ts.HstoreMaps {
-			return mapping{schema: mapSchema(true), append: appendHstore, zero: "{}", unavailable: "{" + quote(Unavailable) + ":" + quote(Unavailable) + "}"}, true
+			return mapping{schema: collection("map", textSchema, true), append: appendHstore, zero: "{}", unavailable: "{" + quote(Unavailable) + ":" + quote(Unavailable) + "}"}, true
 		}
 		m := stringMapping(func(to, text []byte) []byte { return appendString(to, appendHstore(nil, text)) }, "io.debezium.data.Json")
 		m.zero, m.read = `"{}"`, nil
@@ -155,7 +155,7 @@ var arraysUnknownToDebezium = []string{"xml", "money", "name", "point", "interva
 func (ts Types) arrayMapping(t pgsource.Type) (mapping, bool) {
 	element, known := ts.mapping(*t.Element)
 	m := mapping{
-		schema: schema{kind: "array", inner: `,"items":` + element.json(true, "", "")},
+		schema: collection("array", element.schema, true),
 		append: arrayOf(element.append, t.Delimiter), check: element.check, zero: "[]",
 	}
 	if m.unavailable = "[" + cmp.Or(element.unavailable, "null") + "]"; element.zero == "0" || element.zero == "0.0" {
@@ -223,13 +223,17 @@ func (ts Types) temporalMapping(name string, digits int32) (m mapping, found boo
 	if digits < 0 {
 		digits = 6
 	}
+	if _, found := structuredTimes[name]; found && ts.Times == TimesStructured {
+		return structuredMapping(name, digits), true
+	}
 	const epoch, midnight = "1970-01-01 00:00:00", "00:00:00"
+	layout := datedLayouts[name]
 	text := func(f appender, read reader, logical, generated string) mapping {
 		m := stringMapping(f, "io.debezium.time."+logical)
 		m.read, m.generated, m.zero = read, generated, string(f(nil, []byte(generated)))
 		return m
 	}
-	count := func(kind, logical string, infinite infinities, f func([]byte) int64, unit int64, layout, generated string) mapping {
+	count := func(kind, logical string, infinite infinities, f func([]byte) int64, unit int64, generated string) mapping {
 		m := integerMapping(counter(infinite, f), named(kind, logical))
 		m.read, m.generated = readCount(infinite, unit, layout), generated
 		return m
@@ -237,29 +241,29 @@ func (ts Types) temporalMapping(name string, digits int32) (m mapping, found boo
 	unit, logical := ts.timeUnit(name, digits)
 	switch iso := ts.Times == TimesISO; {
 	case name == "timestamptz":
-		m = text(zonedTimestamp(int(digits)), readZonedTimestamp, "ZonedTimestamp", epoch+"+00")
+		m = text(zonedTimestamp(int(digits)), readISO(layout), "ZonedTimestamp", epoch+"+00")
 		m.zero = `"1970-01-01T00:00:00Z"`
 	case name == "timetz":
 		m = text(appendZonedTime, nil, "ZonedTime", midnight+"+00")
 	case name == "interval" && ts.IntervalStrings:
 		m = text(appendISOInterval, nil, "Interval", midnight)
 	case name == "interval":
-		m = count("int64", "io.debezium.time.MicroDuration", infiniteMicros, countInterval, 1, "", midnight)
+		m = count("int64", "io.debezium.time.MicroDuration", infiniteMicros, countInterval, 1, midnight)
 		m.read = nil
 	case name == "date" && iso:
-		m = text(isoTime("-5877611-06-22Z", "+5877611-06-21Z"), readISO, "IsoDate", "1970-01-01")
+		m = text(isoTime("-5877611-06-22Z", "+5877611-06-21Z"), readISO(layout), "IsoDate", "1970-01-01")
 	case name == "time" && iso:
 		m = text(appendISOTime, nil, "IsoTime", midnight)
 	case name == "timestamp" && iso:
-		m = text(isoTime("-292275055-05-16T23:00:00Z", "+292278994-08-16T23:00:00Z"), readISO, "IsoTimestamp", epoch)
+		m = text(isoTime("-292275055-05-16T23:00:00Z", "+292278994-08-16T23:00:00Z"), readISO(layout), "IsoTimestamp", epoch)
 	case name == "date":
-		m = count("int32", logical+"Date", infiniteDays, countDays, microsPerDay, dateLayout, "1970-01-01")
+		m = count("int32", logical+"Date", infiniteDays, countDays, microsPerDay, "1970-01-01")
 	case name == "time":
-		m = count(map[bool]string{true: "int32", false: "int64"}[unit == 1000], logical+"Time", infinities{}, countClock(unit), unit, "15:04:05.999999", midnight)
+		m = count(map[bool]string{true: "int32", false: "int64"}[unit == 1000], logical+"Time", infinities{}, countClock(unit), unit, midnight)
 	case name == "timestamp" && unit == 1000:
-		m = count("int64", logical+"Timestamp", infiniteMillis, countTimestamp(unit), unit, timestampLayout, epoch)
+		m = count("int64", logical+"Timestamp", infiniteMillis, countTimestamp(unit), unit, epoch)
 	case name == "timestamp":
-		if m = count("int64", logical+"Timestamp", infiniteMicros, countTimestamp(unit), unit, timestampLayout, epoch); unit == nanosecond {
+		if m = count("int64", logical+"Timestamp", infiniteMicros, countTimestamp(unit), unit, epoch); unit == nanosecond {
 			m.check = checkNanoseconds
 		}
 	default:
@@ -291,7 +295,7 @@ var (
 
 // defaultOf returns the JSON for a column's default, or "" if there is none or it is an expression.
 func (m mapping) defaultOf(c pgsource.Column) string {
-	if m.inner != "" {
+	if m.fields != nil {
 		return "" // Connect has no default for these
 	}
 	match := constantDefault.FindStringSubmatch(c.Default)
@@ -332,7 +336,7 @@ func plainMapping(t pgsource.Type) mapping {
 	case "money":
 		m.append, m.read = moneyNumber(moneyScale(t.Modifier)), nil
 	case "timestamp", "timestamptz":
-		m.append, m.read = appendISOTimestamp, readISOTimestamp
+		m.append, m.read = appendISOTimestamp, readISO(datedLayouts[t.Name])
 	case "hstore":
 		m.append, m.read = appendHstore, nil
 	}

@@ -52,7 +52,7 @@ them. A table for which it cannot be so is reported as out of sync.
 The stream's replication slot makes the server keep its log until pawl has read
 it. When you no longer want the stream, run "pawl cdc drop".
 
-Exit status: 0 stopped by a signal; 2 usage; 3 terminal failure.`,
+Exit status: 0 stopped by a signal, or done with snapshot.mode=initial_only; 2 usage; 3 terminal failure.`,
 		Example: `  pawl cdc --postgres postgres://app@localhost/shop --topic-prefix shop --brokers localhost:9092 --create-topics
   pawl cdc --postgres postgres://app@localhost/shop --outbox outbox --brokers localhost:9092
   pawl cdc --connector-config shop.json --brokers localhost:9092`,
@@ -97,6 +97,7 @@ func (f *flags) check() error {
 	if f.connector != nil && !f.given("max-record-bytes") {
 		f.run.AllowRecordsOf(f.connector.MaxRecordBytes)
 	}
+	f.run.PlacedRecords = f.connector != nil && f.connector.Places
 	if f.connector != nil && f.connector.Creation != nil {
 		f.creation.create, f.creation.ofFile = f.creation.create || !f.given("create-topics"), f.connector.Creation
 	}
@@ -116,7 +117,7 @@ func (f *flags) capture(cmd *cobra.Command) (err error) {
 	topics.logger = r.Logger.With("stream", f.stream)
 	f.logConnector(topics.logger)
 
-	job := run.Job{ID: f.stream, Topic: f.prefix + ".*", Endless: true}
+	job := run.Job{ID: f.stream, Topic: f.prefix + ".*", Endless: f.connector == nil || !f.connector.SnapshotOnly}
 	if f.prefix == "" {
 		job.Topic = "outbox.event.*"
 	}
@@ -149,6 +150,9 @@ func (f *flags) capture(cmd *cobra.Command) (err error) {
 
 	if _, err = r.Supervise(job); errors.Is(err, pgsource.ErrGap) {
 		return fmt.Errorf("%w\n%s", err, f.gapAdvice())
+	}
+	if err == nil && !job.Endless { // the checkpoint stays, so that another start sends nothing
+		_, err = pgsource.Drop(r.Context, f.config, f.options()...)
 	}
 	return err
 }

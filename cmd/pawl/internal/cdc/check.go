@@ -40,7 +40,9 @@ func (f *sourceFlags) report(ctx context.Context, out io.Writer) error {
 		line("key", cmp.Or(strings.Join(d.Key, ", "), "none"))
 		line("left out", slices.Concat(t.Excluded, d.LeftOut)...)
 		line("masked", d.Masked...)
-		line("not masked", d.MaskedInKey...)
+		if len(d.DefaultForNull) > 0 {
+			line("nulls", strings.Join(d.DefaultForNull, ", ")+": sent as the column's default, as Connect does; see replace.null.with.default")
+		}
 		line("no repair", d.Limit)
 		for _, difference := range d.Differences {
 			line("differs", difference)
@@ -74,11 +76,14 @@ func (f *sourceFlags) describe(format pgsource.Format, t *pgsource.Table) (d pgf
 func (f *sourceFlags) differences(slotExists bool) []string {
 	differences := []string{
 		"source.version, source.snapshot and source.sequence are pawl's, and a snapshot's rows have their chunk's position.",
-		"Records have the header pawl-change-id, and none of __debezium.context.*. Heartbeats and logical messages are not sent.",
+		"Records have the header pawl-change-id. Heartbeats and logical messages are not sent.",
 		"A table whose rows a migration has changed is sent again. A record that cannot be sent stops the stream, or goes to --dead-letter.",
 	}
 	if !f.placeholders {
-		differences = append(differences, "A large value that an update left alone is fetched, where Debezium sends a placeholder.")
+		differences = append(differences, "A large value that an update left alone is fetched, where Debezium sends a placeholder; --placeholders sends that.")
+	}
+	if f.connector.SnapshotOnly {
+		differences = append(differences, "The snapshot needs a slot, and changes that come meanwhile are sent too. pawl then drops the slot, and exits.")
 	}
 	if slotExists && f.snapshot != snapshotNever {
 		differences = append(differences, "pawl cannot tell whether Debezium finished its snapshot, so its first start sends every row again; --snapshot never leaves that out.")

@@ -23,6 +23,11 @@ func (f *streamFlags) readConnector(given connector.Given) (err error) {
 		return exit.Usagef("--connector-config: %w", err)
 	}
 	c := f.connector
+	if c.SnapshotOnly { // Debezium then opens no slot, so the file's may well be another stream's
+		if c.Slot = slotFor(c.Prefix + "_snapshot"); c.PublicationMode == "all_tables" || c.PublicationMode == "filtered" {
+			c.Publication = ""
+		}
+	}
 	f.config, f.prefix, f.slot, f.publication = c.Database, c.Prefix, cmp.Or(f.slot, c.Slot), cmp.Or(f.publication, c.Publication)
 	return nil
 }
@@ -41,13 +46,9 @@ func (f *sourceFlags) applyConnector() error {
 		f.snapshot = cmp.Or(f.snapshot, snapshotNever)
 	}
 	c.AlwaysSnapshot = c.AlwaysSnapshot && f.snapshot == ""
-	inherit := func(flag string, value *bool, ofFile bool) {
-		if !f.given(flag) {
-			*value = ofFile
-		}
+	if !f.given("send-truncates") {
+		f.truncates = c.Truncates
 	}
-	inherit("send-truncates", &f.truncates, c.Truncates)
-	inherit("placeholders", &f.placeholders, c.Placeholders)
 	f.manualDeletes = !f.given("skip-truncates") // Debezium never deletes for a TRUNCATE
 	return nil
 }
@@ -66,6 +67,9 @@ func (f *sourceFlags) connectorOptions() (options []pgsource.Option) {
 		return nil
 	}
 	options = append(options, c.Columns...)
+	if c.SnapshotOnly {
+		options = append(options, pgsource.WithSnapshotOnly())
+	}
 	if !c.ViaRoot {
 		options = append(options, pgsource.WithPartitionsAsTables())
 	}

@@ -33,7 +33,7 @@ type sourceFlags struct {
 
 	given  func(flag string) bool
 	filter *filter // nil if there is none
-	avro   func() pgformat.Converter
+	avro   pgformat.Converter
 }
 
 func (f *sourceFlags) register(cmd *cobra.Command) {
@@ -75,7 +75,7 @@ func (f *sourceFlags) check() (err error) {
 		}
 	}
 	switch {
-	case f.registry != (connector.Registry{}) && f.avro == nil && (f.connector == nil || !f.connector.Avro):
+	case f.registry != (connector.Registry{}) && f.format != formatAvro && (f.connector == nil || !f.connector.Avro):
 		return exit.Usagef("--schema-registry and --schema-registry-properties need --format avro")
 	case f.prefix == "" && (f.outbox == "" || len(f.tables) > 0):
 		return exit.Usagef("--topic-prefix is required, unless only an --outbox is captured")
@@ -105,11 +105,11 @@ func (f *sourceFlags) formatConfig(logger *slog.Logger) pgformat.Config {
 	config := pgformat.Config{Prefix: f.prefix}
 	switch {
 	case f.connector != nil:
-		config = f.connector.Config()
+		config = f.connector.Config
 	case f.format == formatSchema:
 		config.Key, config.Value = pgformat.JSON(true), pgformat.JSON(true)
 	case f.format == formatAvro:
-		config.Key, config.Value, config.SchemaNames, config.FieldNames = f.avro(), f.avro(), pgformat.NamesAvro, pgformat.NamesAvro
+		config.Key, config.Value, config.SchemaNames, config.FieldNames = f.avro, f.avro, pgformat.NamesAvro, pgformat.NamesAvro
 	}
 	config.Logger = logger
 	return config

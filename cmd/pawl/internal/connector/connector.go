@@ -34,12 +34,16 @@ type Connector struct {
 	// PublicationMode is publication.autocreate.mode.
 	PublicationMode string
 
+	// Config has the settings of the records.
+	Config pgformat.Config
 	// Columns has the options for the file's lists of columns.
 	Columns []pgsource.Option
 	// MaxRecordBytes is the producer's max.request.size, or 0.
 	MaxRecordBytes int
 
-	NoSnapshot, AlwaysSnapshot, Truncates, Placeholders, ViaRoot bool
+	NoSnapshot, AlwaysSnapshot, SnapshotOnly, Truncates, ViaRoot bool
+	// Places says that a row may choose its partition.
+	Places bool
 	// Avro says that a converter needs the schema registry.
 	Avro bool
 	// Creation is nil if the file does not have topics created.
@@ -50,15 +54,6 @@ type Connector struct {
 	NoEffect, Differences []string
 
 	schemas, tables lists
-	config          pgformat.Config
-	key, value      func() pgformat.Converter
-}
-
-// Config returns the settings of the records for one format, since a converter may keep state.
-func (c *Connector) Config() pgformat.Config {
-	config := c.config
-	config.Key, config.Value = c.key(), c.value()
-	return config
 }
 
 // Read reads a file. Its error names all that is wrong there.
@@ -78,7 +73,7 @@ func Read(path string, given Given) (*Connector, error) {
 	c.readSelection(s)
 	c.readRecords(s)
 	c.readSteps(s)
-	c.key, c.value = c.readConverter(s, "key", given), c.readConverter(s, "value", given)
+	c.Config.Key, c.Config.Value = c.readConverter(s, "key", given), c.readConverter(s, "value", given)
 	c.Creation = readCreation(s.in("topic.creation."))
 	for key, only := range fixed {
 		s.choice(key, only...)
@@ -88,14 +83,14 @@ func Read(path string, given Given) (*Connector, error) {
 	if err := s.err(); err != nil {
 		return nil, err
 	}
-	_, err = pgformat.New(c.Config())
+	_, err = pgformat.New(c.Config)
 	return c, err
 }
 
 // fixed has the keys of which pawl has only some values, and which need nothing done for those.
 var fixed = map[string][]string{
 	"slot.drop.on.stop": {"false"}, "skip.messages.without.change": {"false"}, "include.schema.comments": {"false"},
-	"extended.headers.enabled": {"false"}, "flush.lsn.source": {"true"}, "lsn.flush.mode": {"connector", "connector_and_driver"},
+	"flush.lsn.source": {"true"}, "lsn.flush.mode": {"connector", "connector_and_driver"},
 	"table.ignore.builtin": {"true"}, "money.fraction.digits": {"2"}, "snapshot.query.mode": {"select_all"}, "topic.delimiter": {"."},
 	"unavailable.value.placeholder": {pgformat.Unavailable}, "exactly.once.support": {"requested"},
 	"topic.naming.strategy":   {"io.debezium.schema.SchemaTopicNamingStrategy"},
@@ -109,7 +104,7 @@ var noEffect = []string{
 	`name|tasks\.max(\.enforce)?|plugin\.name|config\.(providers.*|action\.reload)|errors\..*|offsets?\..*`,
 	`(topic\.)?heartbeat\..*|signal\..*|notification\..*|incremental\.snapshot\..*|read\.only`,
 	`max\.(batch|queue)\.size.*|poll\.interval\.ms|query\.fetch\.size|status\.update\.interval\.ms|xmin\.fetch\.interval\.ms`,
-	`snapshot\.(delay\.ms|fetch\.size|max\.threads.*|lock\.timeout\.ms|locking\.mode|isolation\.mode|tables\.order\.by\.row\.count)|streaming\.delay\.ms`,
+	`snapshot\.(mode\.configuration\.based\..*|delay\.ms|fetch\.size|max\.threads.*|lock\.timeout\.ms|locking\.mode|isolation\.mode|tables\.order\.by\.row\.count)|streaming\.delay\.ms`,
 	`slot\.(max\.retries|retry\.delay\.ms|failover)|lsn\.flush\.timeout\..*|retriable\.restart\.connector\.wait\.ms|schema\.refresh\.mode`,
 	`event\.(processing|converting)\.failure\.handling\.mode|message\.prefix\.exclude\.list`,
 	`database\.(server\.(name|id)|tcpKeepAlive|query\.timeout\.ms|history.*)|schema\.history\..*|include\.schema\.changes`,
@@ -133,6 +128,20 @@ func (c *Connector) readStream(s section, given Given) {
 	c.Slot, c.Publication = s.text("slot.name", "debezium"), s.text("publication.name", "dbz_publication")
 	c.PublicationMode = s.choice("publication.autocreate.mode", "all_tables", "filtered", "disabled", "no_tables")
 	c.ViaRoot = s.isTrue("publish.via.partition.root")
+	if given.StreamOnly {
+		c.SnapshotOnly = strings.EqualFold(s.text("snapshot.mode", ""), "initial_only")
+		return
+	}
+	mode := s.choice("snapshot.mode", "initial", "when_needed", "exported", "no_data", "never", "always", "initial_only", "configuration_based")
+	if based := s.in("snapshot.mode.configuration.based."); mode == "configuration_based" {
+		if mode = "no_data"; based.isTrue("snapshot.data") {
+			mode = "always"
+		}
+		if !based.isTrue("start.stream") {
+			based.refuse("start.stream", "pawl has only true; for a snapshot alone, set snapshot.mode to initial_only")
+		}
+	}
+	c.NoSnapshot, c.AlwaysSnapshot, c.SnapshotOnly = mode == "no_data" || mode == "never", mode == "always", mode == "initial_only"
 }
 
 func tableID(t pgsource.TableName) string { return t.Schema + "." + t.Name }
@@ -154,19 +163,13 @@ func (c *Connector) readSelection(s section) {
 	if s.text("message.prefix.include.list", "") != "" {
 		s.refuse("message.prefix.include.list", "pawl sends no logical messages; remove it if you can do without them")
 	}
-	switch s.choice("snapshot.mode", "initial", "when_needed", "exported", "no_data", "never", "always") {
-	case "always":
-		c.AlwaysSnapshot = true
-	case "no_data", "never":
-		c.NoSnapshot = true
-	}
-	c.Placeholders, c.Truncates = s.has("unavailable.value.placeholder"), true
+	c.Truncates = true
 	for _, letter := range s.list("skipped.operations", "t") {
 		switch letter = strings.ToLower(letter); letter {
 		case "t":
 			c.Truncates = false
 		case "c", "u", "d":
-			c.config.Skip = append(c.config.Skip, pgsource.Op(letter[0]))
+			c.Config.Skip = append(c.Config.Skip, pgsource.Op(letter[0]))
 		case "none":
 		default:
 			s.refuse("skipped.operations", "it takes c, u, d, t or none")
@@ -183,12 +186,13 @@ func readNames(s section, key string) pgformat.Names {
 }
 
 func (c *Connector) readRecords(s section) {
-	config := &c.config
+	config := &c.Config
 	config.Prefix, config.NoTombstones = c.Prefix, s.isFalse("tombstones.on.delete")
+	config.ContextHeaders = !s.isFalse("extended.headers.enabled")
 	config.SchemaNames, config.FieldNames = readNames(s, "schema.name.adjustment.mode"), readNames(s, "field.name.adjustment.mode")
 	config.Types = pgformat.Types{
 		Decimals:        pgformat.Decimals(s.mode("decimal.handling.mode", "precise", "double", "string")),
-		Times:           pgformat.Times(s.mode("time.precision.mode", "adaptive", "adaptive_time_microseconds", "connect", "isostring", "microseconds", "nanoseconds")),
+		Times:           pgformat.Times(s.mode("time.precision.mode", "adaptive", "adaptive_time_microseconds", "connect", "isostring", "microseconds", "nanoseconds", "structured")),
 		Binary:          pgformat.Binary(s.mode("binary.handling.mode", "bytes", "base64", "base64-url-safe", "hex")),
 		IntervalStrings: s.choice("interval.handling.mode", "numeric", "string") == "string",
 		HstoreMaps:      s.choice("hstore.handling.mode", "json", "map") == "map",

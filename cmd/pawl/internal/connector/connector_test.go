@@ -67,7 +67,7 @@ func change(op pgsource.Op) *pgsource.Change {
 }
 
 func records(t *testing.T, c *Connector, op pgsource.Op) (lines []string, err error) {
-	f, err := pgformat.New(c.Config())
+	f, err := pgformat.New(c.Config)
 	require.NoError(t, err)
 	err = f.Encode(t.Context(), change(op), func(r producer.Record) error {
 		lines = append(lines, fmt.Sprintf("%s %s", r.Topic, r.Value))
@@ -95,7 +95,7 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 			assert.Equal(t, "127.0.0.1 6543 app p@ss/w:rd é my shop", fmt.Sprint(d.Host, " ", d.Port, " ", d.User, " ", d.Password, " ", d.Database))
 			assert.Equal(t, "p debezium dbz_publication", c.Prefix+" "+c.Slot+" "+c.Publication)
 			assert.Contains(t, c.NoEffect, "heartbeat.interval.ms")
-			assert.True(t, c.Config().NoTombstones)
+			assert.True(t, c.Config.NoTombstones)
 			for name, want := range map[string]bool{"a": true, "B": true, "ab": false} {
 				assert.Equal(t, want, c.Admits(pgsource.TableName{Schema: "public", Name: name}, false, false))
 			}
@@ -110,10 +110,10 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 func TestAllThatCannotBeHonouredIsNamedAtOnce(t *testing.T) {
 	t.Setenv("PAWL_TEST_EMPTY", "")
 	refused := []string{
-		"snapshot.select.statement.overrides=SECRET", "table.whitelist=a", "time.precision.mode=SECRET", "snapshot.mode=initial_only", "slot.drop.on.stop=true",
+		"snapshot.select.statement.overrides=SECRET", "table.whitelist=a", "time.precision.mode=SECRET", "snapshot.mode=custom", "slot.drop.on.stop=true",
 		"column.exclude.lst=a", "database.password=${vault:SECRET}", "database.sslmode=${env:PAWL_TEST_UNSET}", "column.include.list=${env:PAWL_TEST_EMPTY}",
 		"schema.include.list=(?!a).*", "transforms.a.type=x.InsertField", "transforms.b.replacement=$2", "transforms.b.predicate=none", "transforms.b.other=1",
-		"value.converter=io.confluent.connect.protobuf.ProtobufConverter", "key.converter.replace.null.with.default=true", "skipped.operations=x",
+		"value.converter=io.confluent.connect.protobuf.ProtobufConverter", "key.converter.replace.null.with.default=maybe", "skipped.operations=x",
 		"producer.override.partitioner.class=a", "topic.creation.default.partitions=many", "column.mask.hash.MD2.with.salt.SECRET=a",
 		"table.include.list=,", "message.prefix.include.list=a", "producer.override.max.request.size=10MB",
 	}
@@ -165,7 +165,7 @@ func TestHashesKeysAndPredicates(t *testing.T) {
 		routed:                                           `routed {"id":1} `,
 		routed + " transforms.r.negate=true":             `p.public.t {"id":1} `,
 	} {
-		f, err := pgformat.New(read(t, strings.Fields(settings)...).Config())
+		f, err := pgformat.New(read(t, strings.Fields(settings)...).Config)
 		require.NoError(t, err)
 		c, got := change(pgsource.OpInsert), ""
 		c.Table.Columns, c.Table.FullIdentity = append(c.Table.Columns, pgsource.Column{Name: "s", Type: pgsource.Type{Name: "text"}}), true
@@ -208,6 +208,18 @@ func TestTheOlderNamesOfFlattening(t *testing.T) {
 		lines, _ := records(t, c, pgsource.OpDelete)
 		assert.Equal(t, want, lines, settings)
 	}
+}
+
+func TestSnapshotModes(t *testing.T) {
+	const based = "configuration_based\nsnapshot.mode.configuration.based.start.stream=true\nsnapshot.mode.configuration.based.snapshot.data="
+	for mode, want := range map[string][3]bool{
+		"initial": {}, "no_data": {true}, based + "false": {true}, "always": {1: true}, based + "true": {1: true}, "INITIAL_ONLY": {2: true},
+	} {
+		c := read(t, "snapshot.mode="+mode)
+		assert.Equal(t, want, [3]bool{c.NoSnapshot, c.AlwaysSnapshot, c.SnapshotOnly}, mode)
+	}
+	_, err := Read(write(t, least+"snapshot.mode=configuration_based"), Given{})
+	assert.ErrorContains(t, err, "start.stream: ")
 }
 
 func TestTopicGroups(t *testing.T) {
@@ -253,4 +265,22 @@ func TestTheDatabasesTLS(t *testing.T) {
 		assert.True(t, bytes.Equal(pair.Certificate[0], config.Certificates[0].Certificate[0]))
 	}
 	assert.Equal(t, (*tls.Config)(nil), read(t, "database.sslmode=disable").Database.TLSConfig)
+}
+
+func TestNullsAndHeadersHaveDebeziumsDefaults(t *testing.T) {
+	const avro = "value.converter=" + avroConverter + "\nvalue.converter.schema.registry.url=http://127.0.0.1\n"
+	for _, c := range []struct {
+		lines, format string
+		replaced      bool
+	}{
+		{"", "", true}, {"", "debezium", true}, {avro, "", true}, {avro + "value.converter.replace.null.with.default=false", "", true},
+		{"value.converter.replace.null.with.default=false", "", false}, {"value.converter.replace.null.with.default=false", "debezium", false},
+		{avro + "value.converter.ignore.default.for.nullables=true", "", false},
+	} {
+		file, err := Read(write(t, least+c.lines), Given{Format: c.format})
+		require.NoError(t, err)
+		assert.Equal(t, c.replaced, file.Config.Value.DefaultForNull, c)
+		assert.True(t, file.Config.Key.DefaultForNull && file.Config.ContextHeaders)
+	}
+	assert.False(t, read(t, "extended.headers.enabled=false").Config.ContextHeaders)
 }

@@ -22,64 +22,61 @@ const (
 	avroConverter   = "io.confluent.connect.avro.AvroConverter"
 )
 
+const replaceNull = "replace.null.with.default"
+
 // readConverter reads the converter of "key" or "value".
-func (c *Connector) readConverter(file section, part string, given Given) func() pgformat.Converter {
+func (c *Connector) readConverter(file section, part string, given Given) (converter pgformat.Converter) {
 	key, s := part+".converter", file.in(part+".converter.")
-	always := func(c pgformat.Converter) func() pgformat.Converter { return func() pgformat.Converter { return c } }
 	class := avroConverter
-	switch {
-	case given.Format == "avro" && file.text(key, avroConverter) == avroConverter && given.Registry.Properties == "":
+	switch named := file.text(key, ""); {
+	case given.Format == "avro" && cmp.Or(named, avroConverter) == avroConverter && given.Registry.Properties == "":
 	case given.Format != "":
-		if named := file.text(key, ""); named != "" && (given.Format != "avro" || named != avroConverter) {
+		if named != "" && (given.Format != "avro" || named != avroConverter) {
 			c.Differences = append(c.Differences, "--format takes the place of "+key+", so each "+part+" may get other bytes than Debezium gave it.")
 		}
-		if file.ignore(part + `\.converter(\..*)?`); given.Format != "avro" {
-			return always(pgformat.JSON(given.Format == "debezium-schema"))
+		converter = pgformat.JSON(given.Format == "debezium-schema")
+		converter.DefaultForNull = !s.isFalse(replaceNull)
+		if s.ignore(".*"); given.Format != "avro" {
+			return converter
 		}
-	case file.text(key, "") == "" && file.text("key.converter", "")+file.text("value.converter", "") != "":
+	case named == "":
+		advice := "add it, or give --format: debezium-schema for the JSON converter, debezium for that with schemas.enable=false, or avro"
+		if file.text("key.converter", "")+file.text("value.converter", "") != "" {
+			advice = "copy it from there with its settings, since --format would also replace the other converter"
+		}
 		s.ignore(".*")
-		file.refuse(key, "it is not in this file, so the worker's applies; copy it from there with its settings, since --format would also replace the other converter")
-		return nil
-	case file.text(key, "") == "":
-		s.ignore(".*")
-		file.refuse(key, "it is not in this file, so the worker's applies; add it, or give --format: "+
-			"debezium-schema for the JSON converter, debezium for that with schemas.enable=false, or avro")
-		return nil
+		file.refuse(key, "it is not in this file, so the worker's applies; %s", advice)
+		return converter
 	default:
 		class = file.choice(key, jsonConverter, stringConverter, avroConverter,
 			"org.apache.kafka.connect.converters.ByteArrayConverter", "io.debezium.converters.BinaryDataConverter", "io.debezium.converters.ByteArrayConverter")
-		if !strings.EqualFold(class, file.text(key, "")) {
+		if !strings.EqualFold(class, named) {
 			s.ignore(".*")
 		}
-	}
-	if class != jsonConverter {
-		s.ignore(`schemas\.enable`)
 	}
 	switch class {
 	case jsonConverter:
 		s.ignore(`schemas\.cache\.size|schema\.registry\.url`)
-		s.choice("replace.null.with.default", "false")
-		schemas := !s.isFalse("schemas.enable")
-		if s.choice("decimal.format", "BASE64", "NUMERIC") == "NUMERIC" {
-			return always(pgformat.JSONWithNumbers(schemas))
-		}
-		return always(pgformat.JSON(schemas))
+		converter = pgformat.JSON(!s.isFalse("schemas.enable"))
+		converter.DefaultForNull, converter.DecimalNumbers = !s.isFalse(replaceNull), s.choice("decimal.format", "BASE64", "NUMERIC") == "NUMERIC"
 	case stringConverter:
 		s.choice("encoding", "UTF-8", "UTF8")
-		return always(pgformat.String())
+		converter = pgformat.String()
 	case avroConverter:
+		var err error
+		keepsNulls := s.isTrue("ignore.default.for.nullables") || given.Format != "" && s.isFalse(replaceNull)
 		if c.Avro = true; given.Registry.Properties == "" {
-			return readRegistry(s, given.Registry.URL)
-		}
-		s.ignore(".*")
-		converter, err := given.Registry.Converter()
-		if err != nil {
+			converter = readRegistry(s, given.Registry.URL)
+		} else if converter, err = given.Registry.Converter(); err != nil {
 			file.refuse(key, "%v", err)
 		}
-		return converter
+		converter.DefaultForNull = !keepsNulls
+	default:
+		s.ignore(`delegate\.converter\.type.*`) // which is for heartbeats
+		converter = pgformat.Bytes()
 	}
-	s.ignore(`delegate\.converter\.type.*`) // which is for heartbeats
-	return always(pgformat.Bytes())
+	s.ignore(`schemas\.enable|` + replaceNull)
+	return converter
 }
 
 // Registry is what the flags say of a schema registry.
@@ -89,27 +86,27 @@ type Registry struct {
 	Properties string
 }
 
-// Converter returns the maker of Avro converters.
-func (r Registry) Converter() (_ func() pgformat.Converter, err error) {
+// Converter returns the Avro converter.
+func (r Registry) Converter() (converter pgformat.Converter, err error) {
 	s := newFile(nil)
 	if r.Properties != "" {
 		if s, err = readFile(r.Properties); err != nil {
-			return nil, fmt.Errorf("--schema-registry-properties: %w", err)
+			return converter, fmt.Errorf("--schema-registry-properties: %w", err)
 		}
 	} else if r.URL == "" {
-		return nil, errors.New("--format avro needs --schema-registry URL")
+		return converter, errors.New("--format avro needs --schema-registry URL")
 	}
-	converter := readRegistry(s, r.URL)
+	converter = readRegistry(s, r.URL)
 	s.ignore(`(bootstrap|security|sasl|ssl|session|client)\..*|acks`) // the brokers' client may share the file
 	if err := s.err(); err != nil {
-		return nil, fmt.Errorf("the schema registry: %w", err)
+		return converter, fmt.Errorf("the schema registry: %w", err)
 	}
 	return converter, nil
 }
 
 const registryTimeout = 30 * time.Second
 
-func readRegistry(s section, givenURL string) func() pgformat.Converter {
+func readRegistry(s section, givenURL string) pgformat.Converter {
 	const urlKey = "schema.registry.url"
 	urls := s.list(urlKey, "")
 	if givenURL != "" {
@@ -143,7 +140,7 @@ func readRegistry(s section, givenURL string) func() pgformat.Converter {
 	}
 	for key, only := range map[string]string{
 		"key.subject.name.strategy": topicNames, "value.subject.name.strategy": topicNames, "connect.meta.data": "true",
-		"use.latest.version": "false", "normalize.schemas": "false", "scrub.invalid.names": "false", "ignore.default.for.nullables": "true",
+		"use.latest.version": "false", "normalize.schemas": "false", "scrub.invalid.names": "false",
 	} {
 		s.choice(key, only)
 	}
@@ -156,7 +153,7 @@ func readRegistry(s section, givenURL string) func() pgformat.Converter {
 	if err != nil && len(urls) > 0 {
 		s.refuse(urlKey, "%v", err)
 	}
-	return func() pgformat.Converter { return pgavro.Converter(client, settings...) }
+	return pgavro.Converter(client, settings...)
 }
 
 const topicNames = "io.confluent.kafka.serializers.subject.TopicNameStrategy"

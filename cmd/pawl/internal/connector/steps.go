@@ -26,7 +26,7 @@ func (c *Connector) readSteps(file section) {
 		} else if predicate != "" {
 			s.refuse("predicate", "it is not among the predicates")
 		}
-		c.config.Steps = append(c.config.Steps, step)
+		c.Config.Steps = append(c.Config.Steps, step)
 		for _, key := range s.keys() {
 			s.refuse(key, "pawl does not have this setting")
 		}
@@ -39,17 +39,17 @@ func (c *Connector) readStep(s section) pgformat.Step {
 	case debeziumTransforms + "ExtractNewRecordState", debeziumTransforms + "UnwrapFromEnvelope":
 		return c.readFlatten(s).Step()
 	case debeziumTransforms + "outbox.EventRouter":
-		return readEventRouter(s).Step()
+		router := readEventRouter(s)
+		c.Places = c.Places || router.Partition != ""
+		return router.Step()
 	case debeziumTransforms + "ByLogicalTableRouter":
 		return readLogicalRouter(s, "__dbz__physicalTableIdentifier").Step()
 	case debeziumTransforms + "ToLogicalTopicRouter":
 		return readLogicalRouter(s, "__dbz__sourceIdentifier").Step()
 	case connectTransforms + "RegexRouter":
 		return pgformat.RouteTopic(s.rename("regex", "", "replacement", ""))
-	case connectTransforms + "ExtractField$Key":
-		return pgformat.ExtractKeyField(readPath(s)...)
-	case connectTransforms + "ExtractField$Value":
-		return pgformat.ExtractValueField(readPath(s)...)
+	case connectTransforms + "ExtractField$Key", connectTransforms + "ExtractField$Value":
+		return pgformat.ExtractField{OfKey: strings.HasSuffix(class, "Key"), Path: readPath(s), DefaultForNull: !s.isFalse(replaceNull)}.Step()
 	}
 	s.refuse("type", "pawl has only ExtractNewRecordState, EventRouter, ByLogicalTableRouter, RegexRouter and ExtractField, by their full names")
 	s.ignore(".*")
@@ -57,7 +57,6 @@ func (c *Connector) readStep(s section) pgformat.Step {
 }
 
 func readPath(s section) []string {
-	s.choice("replace.null.with.default", "false")
 	field := s.text("field", "")
 	nested := s.choice("field.syntax.version", "V1", "V2") == "V2"
 	switch {
@@ -102,7 +101,7 @@ func (c *Connector) readFlatten(s section) (f pgformat.Flatten) {
 	if s.isTrue("operation.header") {
 		f.Headers = append(f.Headers, pgformat.Added{Field: "op", As: "__debezium-operation"})
 	}
-	s.choice("replace.null.with.default", "false")
+	f.DefaultForNull = !s.isFalse(replaceNull)
 	s.ignore(`drop\.fields\.(from\.key|keep\.schema\.compatible)`) // without a header that names fields
 	return f
 }
@@ -131,6 +130,7 @@ func readEventRouter(s section) pgformat.EventRouter {
 		ID: s.text("table.field.event.id", ""), Payload: s.text("table.field.event.payload", ""), Timestamp: s.text("table.field.event.timestamp", ""),
 		Key:              cmp.Or(s.text("table.field.event.key", ""), s.text("table.field.event.payload.id", "")),
 		TopicFrom:        s.text("route.by.field", ""),
+		SchemaVersion:    s.text("table.field.event.schema.version", ""),
 		Topic:            s.rename("route.topic.regex", "(?<routedByValue>.*)", "route.topic.replacement", "outbox.event.${routedByValue}"),
 		EmptyAsTombstone: s.isTrue("route.tombstone.on.empty.payload"),
 		Expand:           s.isTrue("table.expand.json.payload"),
@@ -151,8 +151,10 @@ func readEventRouter(s section) pgformat.EventRouter {
 			router.Headers = append(router.Headers, placed)
 		case "envelope":
 			router.Fields = append(router.Fields, placed)
+		case "partition":
+			router.Partition = placed.Column
 		default:
-			s.refuse(placement, "pawl has only COLUMN:header and COLUMN:envelope, each with an optional :NAME")
+			s.refuse(placement, "it takes COLUMN:header, COLUMN:envelope and COLUMN:partition, each with an optional :NAME")
 		}
 	}
 	s.ignore(`table\.field\.event\.type|tracing\..*`)

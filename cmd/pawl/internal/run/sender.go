@@ -40,6 +40,8 @@ type SenderFlags struct {
 	KeepPartitions bool
 	// KeepKeylessOrder sends the records that have no key, and name the same partition, to one partition.
 	KeepKeylessOrder bool
+	// PlacedRecords sends each record to the partition that it names, or by its key if that is -1.
+	PlacedRecords bool
 	// FullBatches has franz-go give up a little latency for full batches, which cost it and the brokers less.
 	FullBatches bool
 	// Linger, unless it is zero, is how long a batch may fill. The sender's window grows with it.
@@ -106,8 +108,8 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 			if f.FullBatches {
 				clientOpts = append(clientOpts, kgo.ProducerLinger(min(fullBatchLinger, f.DeliveryTimeout/2)), kgo.RecordPartitioner(stickyPartitioner{}))
 			}
-			if f.KeepKeylessOrder {
-				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(franzByOrigin)))
+			if f.KeepKeylessOrder || f.PlacedRecords {
+				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(f.franzPartitioner)))
 			}
 			if f.KeepPartitions {
 				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.ManualPartitioner()))
@@ -117,8 +119,8 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 		config := c.SaramaConfig()
 		config.Producer.MaxMessageBytes, config.Producer.Compression = f.MaxRecordBytes, codec.Sarama
 		config.Producer.Flush.Frequency = cmp.Or(linger, config.Producer.Flush.Frequency)
-		if f.KeepKeylessOrder {
-			config.Producer.Partitioner = newSaramaByOrigin
+		if f.KeepKeylessOrder || f.PlacedRecords {
+			config.Producer.Partitioner = f.saramaPartitioner
 		}
 		if f.KeepPartitions {
 			config.Producer.Partitioner = sarama.NewManualPartitioner

@@ -4,12 +4,13 @@
 package jsonscan
 
 import (
-	"bytes"
 	"encoding/binary"
-	"encoding/hex"
 	"iter"
+	"slices"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/buger/jsonparser"
 )
 
 func stringEnd(data []byte) int {
@@ -47,7 +48,7 @@ func End(data []byte) int {
 	return len(data)
 }
 
-// Members yields the label, as in "name":, and the value of each member of the object that data starts with.
+// Members yields the name, in its quotes, and the value of each member of the object that data starts with.
 func Members(data []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(label, value []byte) bool) {
 		for len(data) > 1 && (data[0] == '{' || data[0] == ',') && data[1] == '"' {
@@ -56,7 +57,7 @@ func Members(data []byte) iter.Seq2[[]byte, []byte] {
 				return
 			}
 			end := start + End(data[start:])
-			if !yield(data[1:start], data[start:end]) {
+			if !yield(data[1:start-1], data[start:end]) {
 				return
 			}
 			data = data[end:]
@@ -64,7 +65,7 @@ func Members(data []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// Member returns the value that has a label in an object, or nil.
+// Member returns the value that has a name, in its quotes, in an object, or nil.
 func Member(object []byte, label string) []byte {
 	for l, value := range Members(object) {
 		if string(l) == label {
@@ -93,38 +94,16 @@ func IsObject(data []byte) bool { return len(data) > 1 && data[0] == '{' }
 // IsNull reports whether data starts with null.
 func IsNull(data []byte) bool { return len(data) >= len("null") && data[0] == 'n' }
 
-var unescaped = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 't': '\t', 'n': '\n', 'f': '\f', 'r': '\r'}
-
 // AppendText appends what a string holds, or any other value as it is.
 func AppendText(to, value []byte) []byte {
 	if len(value) < 2 || value[0] != '"' {
 		return append(to, value...)
 	}
-	for value = value[1 : len(value)-1]; ; {
-		i := bytes.IndexByte(value, '\\')
-		if i < 0 || i+1 == len(value) {
-			return append(to, value...)
-		}
-		if to, value = append(to, value[:i]...), value[i:]; value[1] != 'u' {
-			to, value = append(to, unescaped[value[1]]), value[2:]
-			continue
-		}
-		var r, low rune
-		if r, value = codeUnit(value); utf16.IsSurrogate(r) {
-			low, value = codeUnit(value)
-			r = utf16.DecodeRune(r, low)
-		}
-		to = utf8.AppendRune(to, r)
+	value, to = value[1:len(value)-1], slices.Grow(to, len(value))
+	if text, err := jsonparser.Unescape(value, to[len(to):cap(to)]); err == nil {
+		value = text
 	}
-}
-
-func codeUnit(escape []byte) (r rune, rest []byte) {
-	var unit [2]byte
-	if len(escape) < len(`\u0000`) {
-		return utf8.RuneError, nil
-	}
-	_, _ = hex.Decode(unit[:], escape[2:6]) // nothing is checked
-	return rune(unit[0])<<8 | rune(unit[1]), escape[6:]
+	return append(to, value...)
 }
 
 // escapes has 0 for a byte that stands for itself in a string, and otherwise the letter after its backslash.
@@ -178,4 +157,12 @@ func AppendString(to, text []byte) []byte {
 func appendCodeUnit(to []byte, r rune) []byte {
 	const digits = "0123456789ABCDEF"
 	return append(to, '\\', 'u', digits[r>>12&15], digits[r>>8&15], digits[r>>4&15], digits[r&15])
+}
+
+// Close ends a list in which each item has a comma after it.
+func Close(to []byte, end byte) []byte {
+	if to[len(to)-1] == ',' {
+		to = to[:len(to)-1]
+	}
+	return append(to, end)
 }
