@@ -6,11 +6,10 @@ func Classify(err error) Verdict { return (*Classifier)(nil).Classify(err) }
 // Classifier is the built-in rules together with a user's own. It never
 // changes and is safe for concurrent use. A nil or zero Classifier has only
 // the built-in rules.
-type Classifier struct {
-	rules
-}
+type Classifier struct{ rules rules }
 
-type rules struct{ source, generic []Rule }
+// rules has a user's rules, by their tier.
+type rules [tierCount][]Rule
 
 // Rule decides one error of a tree, or returns false. It gets the evidence
 // recorded above that error. It sets the verdict's Category, Reason,
@@ -33,13 +32,13 @@ type Option func(*rules)
 // error that no built-in source rule decides, and ranks with those rules: the
 // deepest decision in a chain wins, and beats every generic rule.
 func WithSourceRule(rule Rule) Option {
-	return func(r *rules) { r.source = append(r.source, rule) }
+	return func(r *rules) { r[tierSource] = append(r[tierSource], rule) }
 }
 
 // WithGenericRule adds a rule for chains that no source rule and no built-in
 // generic rule decides.
 func WithGenericRule(rule Rule) Option {
-	return func(r *rules) { r.generic = append(r.generic, rule) }
+	return func(r *rules) { r[tierUserGeneric] = append(r[tierUserGeneric], rule) }
 }
 
 // New returns a classifier with the built-in rules and those of opts. A nil
@@ -59,11 +58,12 @@ func (c *Classifier) Classify(err error) Verdict {
 	if err == nil {
 		return Verdict{}
 	}
-	var w walker
+	w := walker{seen: map[visitKey]chains{}}
 	if c != nil {
-		w.rules = *c
+		w.rules = c.rules
 	}
-	found := w.visit(err, scope{}, 0).below(tierCount)
+	all := w.visit(err, scope{}, 0)
+	found := merge(all.byTier[:]...)
 	if found == nil { // a typed nil
 		return Verdict{Code: codeUnknown, Err: err}
 	}

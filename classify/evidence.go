@@ -1,17 +1,14 @@
-//nolint:errorlint // A rule reads one error; the walk does the unwrapping.
 package classify
 
 import (
 	"cmp"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 )
 
-const (
-	maxLabel  = 64
-	maxTarget = 300 // a host name and port, or a topic, fits
-)
+const maxTarget = 300 // a host name and port, or a topic, fits
 
 // Evidence is what the caller knows about a failure and the error does not
 // say. Every field is optional. A value that breaks its field's limit is
@@ -37,16 +34,17 @@ func WithEvidence(err error, evidence Evidence) error {
 	if err == nil {
 		return nil
 	}
-	return &evidenceError{err: err, evidence: evidence.bounded()}
+	return &annotated{error: err, evidence: evidence.bounded()}
 }
 
-type evidenceError struct {
-	err      error
+// annotated is an error with evidence, or with a boundary.
+type annotated struct {
+	error
 	evidence Evidence
+	boundary bool
 }
 
-func (e *evidenceError) Error() string { return e.err.Error() }
-func (e *evidenceError) Unwrap() error { return e.err }
+func (e *annotated) Unwrap() error { return e.error }
 
 // Boundary marks err as having come from the source. Once any part of an error
 // is marked, only what lies beneath a mark is read, so that a failed cleanup
@@ -58,13 +56,8 @@ func Boundary(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &boundaryError{err: err}
+	return &annotated{error: err, boundary: true}
 }
-
-type boundaryError struct{ err error }
-
-func (e *boundaryError) Error() string { return e.err.Error() }
-func (e *boundaryError) Unwrap() error { return e.err }
 
 func (e Evidence) bounded() Evidence {
 	e.Credential = clamp(e.Credential, credentialNames)
@@ -84,53 +77,7 @@ func (e Evidence) within(outer Evidence) Evidence {
 	}
 }
 
-// evidenceRule reads a recorded code with the table of the SDK that it names.
-func evidenceRule(n *node) decision {
-	e, ok := n.err.(*evidenceError)
-	if !ok {
-		return undecided
-	}
-	family, code, _ := strings.Cut(e.evidence.Code, "_")
-	switch family {
-	case "oauth":
-		return oauthCode(code, "")
-	case "aws":
-		return awsCode(code, n.evidence.Credential)
-	case "pulsar":
-		return pulsarName(code)
-	case "postgres":
-		return postgresState(code)
-	}
-	number, rest, ok := leadingNumber(strings.TrimPrefix(code, "-"))
-	if !ok || rest != "" {
-		return undecided
-	}
-	if code[0] == '-' {
-		number = -number
-	}
-	switch family {
-	case "http":
-		return httpStatus(number)
-	case "kafka":
-		return kafkaCode(number)
-	case "kerberos":
-		return kerberosCodes.number("kerberos_", number)
-	case "grpc":
-		return grpcCode(number, n.evidence.Credential)
-	case "clickhouse":
-		return clickhouseCode(number, "")
-	case "mysql":
-		return mysqlCode(number, "")
-	}
-	return undecided
-}
-
-func isLabel(s string) bool {
-	return s != "" && len(s) <= maxLabel && !strings.ContainsFunc(s, func(r rune) bool {
-		alphanumeric := r < utf8.RuneSelf && (unicode.IsLetter(r) || unicode.IsDigit(r))
-		return !alphanumeric && r != '_' && r != '.' && r != '-'
-	})
-}
+var isLabel = regexp.MustCompile(`^[\w.-]{1,64}$`).MatchString
 
 // cleanTarget returns s without the parts of a URL that can hold a secret, or
 // "" if s does not look like the name of something.

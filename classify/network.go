@@ -2,6 +2,7 @@
 package classify
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -9,7 +10,6 @@ import (
 	"io"
 	"io/fs"
 	"net"
-	"net/url"
 	"os"
 	"reflect"
 	"syscall"
@@ -32,13 +32,6 @@ var unexportedErrors = map[typeName]decision{
 	{"net/http", "timeoutError"}:             readRetriable.as("timeout"),
 	{"net/http", "tlsHandshakeTimeoutError"}: readRetriable.as("timeout"),
 }
-
-var tlsAlertType = typeName{"crypto/tls", "alert"}
-
-var tlsAlerts = newNumberTable(map[class][]int64{
-	authentication: {42, 43, 44, 45, 46, 48, 116}, // our certificate is bad or missing
-	authorization:  {49},
-})
 
 // genericRule knows the standard library. It compares by identity, because
 // errors.Is takes a network timeout for context.DeadlineExceeded, and it
@@ -85,9 +78,8 @@ func networkOperation(e *net.OpError) decision {
 	case "dial", "proxyconnect", "read", "readfrom", "write", "writeto":
 		return readRetriable.as("network")
 	case "remote error":
-		if nameOf(e.Err) == tlsAlertType {
-			alert, _ := intOf(reflect.ValueOf(e.Err))
-			return tlsAlerts.number("tls_alert_", alert).or(readUnknown.as("tls_alert_other"))
+		if nameOf(e.Err) == (typeName{"crypto/tls", "alert"}) {
+			return cmp.Or(coded("tls_alert", codeOf(reflect.ValueOf(e.Err))), readUnknown.as("tls_alert_other"))
 		}
 	}
 	return undecided
@@ -102,18 +94,4 @@ func fileOperation(e *fs.PathError) decision {
 		return oursFatal.as("file_permission")
 	}
 	return undecided
-}
-
-// isNetworkWrapper reports whether an EOF beneath n is a lost connection, and
-// not the end of a file.
-func isNetworkWrapper(n *node) bool {
-	switch n.err.(type) {
-	case *net.OpError, *url.Error:
-		return true
-	}
-	switch n.typ.pkg {
-	case saramaWrapper.pkg, franzFirstReadEOF.pkg, postgresPackage:
-		return true
-	}
-	return false
 }

@@ -13,11 +13,12 @@ import (
 	"github.com/IBM/sarama"
 )
 
-// maxText is how much of a message a text rule reads.
+// maxText is how much of a message a rule reads.
 const maxText = 4096
 
-// typeName is a type's full package path and name, pointer or not. Short names
-// will not do: several SDKs have an OpError or a rest.Error.
+func clip(s string) string { return s[:min(len(s), maxText)] }
+
+// typeName is a type's package path and name, pointer or not.
 type typeName struct{ pkg, name string }
 
 func nameOf(err error) typeName {
@@ -38,117 +39,94 @@ var (
 	wrapperType = reflect.TypeOf(fmt.Errorf("%w", errors.ErrUnsupported))
 )
 
+// scope is what an error and the wrappers above it say about those beneath.
+type scope struct {
+	evidence      Evidence
+	bounded       bool // beneath a boundary
+	network       bool // beneath a wrapper that only a connection produces, so that an EOF is not the end of a file
+	awsStatus     int  // of the response
+	awsRefreshing bool // the call was made to load a credential
+}
+
 // node is one error of a tree, as the rules see it.
 type node struct {
-	err error
-	// typ is set unless text or wrapperText is.
-	typ typeName
-	// text is set for errors.New, and fmt.Errorf without %w: the errors into
-	// which an SDK flattens what it knew.
-	text string
-	// wrapperText is set for fmt.Errorf with one %w.
-	wrapperText string
-	// scope includes what err itself adds.
+	err         error
+	typ         typeName
+	text        string // of errors.New, and of fmt.Errorf without %w
+	wrapperText string // of fmt.Errorf with one %w
 	scope
 }
 
-func newNode(err error, s scope) *node {
-	n := &node{err: err, scope: s}
+func newNode(err error, above scope) *node {
+	n := &node{err: err, typ: nameOf(err), scope: above}
 	switch reflect.TypeOf(err) {
 	case plainType:
 		n.text = clip(err.Error())
 	case wrapperType:
 		n.wrapperText = clip(err.Error())
-	default:
-		n.typ = nameOf(err)
 	}
 	switch e := err.(type) {
-	case *evidenceError:
-		n.evidence = e.evidence.within(s.evidence)
-	case *boundaryError:
-		if !s.bounded {
+	case *annotated:
+		if n.evidence = e.evidence.within(above.evidence); e.boundary && !above.bounded {
 			n.scope = scope{bounded: true}
 		}
+	case *net.OpError, *url.Error:
+		n.network = true
+	case awsResponse:
+		try(func() { n.awsStatus = e.HTTPStatusCode() })
 	}
-	n.network = n.network || isNetworkWrapper(n)
-	try(func() { n.aws.enter(n) })
+	n.network = n.network || n.typ.pkg == saramaPackage || n.typ.pkg == franzPackages+"kgo" || n.typ.pkg == postgresPackage
+	n.awsRefreshing = n.awsRefreshing || strings.HasPrefix(n.wrapperText, awsRefreshing)
 	return n
 }
 
 // causes returns the errors directly beneath n, in whichever form it has them.
-func (n *node) causes() (many []error, one error) {
+func (n *node) causes() (causes []error) {
 	try(func() {
 		switch e := n.err.(type) {
 		case interface{ Unwrap() error }:
-			one = e.Unwrap()
+			causes = []error{e.Unwrap()}
 		case interface{ Unwrap() []error }:
-			many = e.Unwrap()
+			causes = e.Unwrap()
 		case interface{ Errors() []error }: // multierr's groups
-			many = e.Errors()
-		case sarama.ProducerErrors:
-			many = asErrors(e)
-		case sarama.ConsumerErrors:
-			many = asErrors(e)
+			causes = e.Errors()
+		case sarama.ProducerErrors, sarama.ConsumerErrors:
+			for _, item := range reflect.ValueOf(e).Seq2() {
+				cause, _ := reflect.TypeAssert[error](item)
+				causes = append(causes, cause)
+			}
 		default:
-			if n.typ == clickhouseOpError {
-				one, _ = reflect.TypeAssert[error](n.field("Err"))
+			if n.typ == (typeName{clickhousePackage, "OpError"}) {
+				cause, _ := reflect.TypeAssert[error](n.field("Err"))
+				causes = []error{cause}
 			}
 		}
 	})
-	return many, one
+	return causes
 }
 
-func asErrors[E error](list []E) []error {
-	errs := make([]error, len(list))
-	for i, err := range list {
-		errs[i] = err
-	}
-	return errs
+// targetFields has the path to the broker, topic, host or URL in each type that names one.
+var targetFields = map[typeName][]string{
+	pawlError:                                {"Topic"},
+	{saramaPackage, "ProducerError"}:         {"Msg", "Topic"},
+	{saramaPackage, "ConsumerError"}:         {"Topic"},
+	{"net", "DNSError"}:                      {"Name"},
+	{"net/url", "Error"}:                     {"URL"},
+	{"golang.org/x/oauth2", "RetrieveError"}: {"Response", "Request", "URL", "Host"},
+	{franzPackages + "sr", "ResponseError"}:  {"URL"},
+	{postgresPackage, "ConnectError"}:        {"Config", "Host"},
 }
 
-// target returns the broker, topic or host that n names. It may panic.
-func (n *node) target() string {
-	switch e := n.err.(type) {
-	case *sarama.ProducerError:
-		return e.Msg.Topic
-	case sarama.ProducerError:
-		return e.Msg.Topic
-	case *sarama.ConsumerError:
-		return e.Topic
-	case sarama.ConsumerError:
-		return e.Topic
-	case *net.OpError:
-		if e.Addr != nil {
-			return e.Addr.String()
+func (n *node) target() (target string) {
+	if e, ok := n.err.(*net.OpError); ok && e.Addr != nil {
+		try(func() { target = e.Addr.String() })
+	} else if path := targetFields[n.typ]; path != nil {
+		target = codeOf(n.field(path...))
+		if path[len(path)-1] == "URL" && !strings.Contains(target, "://") {
+			return "" // it has no host, and may have a secret
 		}
-	case *net.DNSError:
-		return e.Name
-	case *url.Error:
-		return hostOf(e.URL)
 	}
-	switch n.typ {
-	case oauthRetrieveError:
-		return n.stringField("Response", "Request", "URL", "Host")
-	case franzRegistryError:
-		return hostOf(n.stringField("URL"))
-	case postgresConnectError:
-		return n.stringField("Config", "Host")
-	}
-	return ""
-}
-
-func hostOf(rawURL string) string {
-	u, err := url.Parse(rawURL)
-	if err != nil {
-		return ""
-	}
-	return u.Host
-}
-
-// finding records v as a decision about n.
-func (n *node) finding(v Verdict) *finding {
-	v.Err, v.Evidence = n.err, n.evidence
-	return newFinding(v)
+	return cleanTarget(target)
 }
 
 // field follows a path of struct fields. It returns the zero Value if a field
@@ -164,35 +142,22 @@ func (n *node) field(path ...string) reflect.Value {
 	return v
 }
 
-func (n *node) intField(path ...string) (int64, bool) { return intOf(n.field(path...)) }
-
-func (n *node) stringField(path ...string) string {
-	if v := n.field(path...); v.Kind() == reflect.String {
+// codeOf returns a number or a string as text, and anything else as "".
+func codeOf(v reflect.Value) string {
+	switch {
+	case v.CanInt():
+		return strconv.FormatInt(v.Int(), 10)
+	case v.CanUint():
+		return strconv.FormatUint(v.Uint(), 10)
+	case v.Kind() == reflect.String:
 		return clip(v.String())
 	}
 	return ""
 }
 
-func intOf(v reflect.Value) (int64, bool) {
-	switch {
-	case v.CanInt():
-		return v.Int(), true
-	case v.CanUint():
-		return int64(v.Uint()), true // one that wraps is in no table
-	}
-	return 0, false
-}
-
-func isNil(err error) bool {
-	v := reflect.ValueOf(err)
-	return err == nil || v.Kind() == reflect.Pointer && v.IsNil()
-}
-
-func clip(s string) string { return s[:min(len(s), maxText)] }
-
-// leadingNumber splits the decimal digits off the start of s.
-func leadingNumber(s string) (number int64, rest string, ok bool) {
-	rest = strings.TrimLeft(s, "0123456789")
-	number, err := strconv.ParseInt(s[:len(s)-len(rest)], 10, 32)
-	return number, rest, err == nil
+// try runs code that calls foreign methods, and reports whether it returned.
+func try(f func()) (returned bool) {
+	defer func() { _ = recover() }()
+	f()
+	return true
 }

@@ -6,9 +6,9 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-type registryReply struct{ Code int }
+type riferreiError struct{ Code int }
 
-func (registryReply) Error() string { return "registry" }
+func (riferreiError) Error() string { return "registry" }
 
 // sdktest does not import riferrei/srclient, so this gives its type's name to
 // a value of the same shape.
@@ -18,7 +18,7 @@ func TestRiferreiRegistry(t *testing.T) {
 		40403: readFatal.as("http_404"),
 		0:     undecided,
 	} {
-		n := &node{err: registryReply{code}, typ: typeName{"github.com/riferrei/srclient", "Error"}}
-		assert.Equal(t, want, registryRule(n))
+		n := &node{err: riferreiError{code}, typ: typeName{"github.com/riferrei/srclient", "Error"}}
+		assert.Equal(t, want, sourceRule(n))
 	}
 }

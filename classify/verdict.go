@@ -3,6 +3,7 @@ package classify
 import (
 	"cmp"
 	"log/slog"
+	"strconv"
 	"strings"
 )
 
@@ -62,6 +63,18 @@ func (e *verdictError) Verdict() Verdict { return e.verdict }
 
 // Decided reports whether a rule knew the error. It is false for the verdict on nil too.
 func (v Verdict) Decided() bool { return v.Code != "" && v.Code != codeUnknown }
+
+// KafkaCode returns the error code of Kafka's protocol that decided v, whichever
+// client reported it. It can be compared with sarama's constants as a sarama.KError.
+func (v Verdict) KafkaCode() (code int16, ok bool) {
+	label, ok := strings.CutPrefix(v.Code, "kafka_")
+	number, _, _ := strings.Cut(label, "_")
+	n, err := strconv.ParseInt(number, 10, 16)
+	if !ok || err != nil {
+		return 0, false
+	}
+	return int16(n), true
+}
 
 // String returns the verdict on one line, such as
 // "AUTH/authorization FATAL (kafka_29 at orders)".

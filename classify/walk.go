@@ -2,6 +2,8 @@ package classify
 
 import (
 	"cmp"
+	"reflect"
+	"slices"
 	"unsafe"
 )
 
@@ -13,32 +15,129 @@ const (
 	maxLinks = 1 << 19
 )
 
-// shortChain is how deep the walk goes before it suspects a cycle. Most errors
-// are one shorter chain, and need no record of visits.
-const shortChain = 16
+// tier ranks the decisions within a chain. A higher tier wins wherever it
+// stands; within a tier the deepest decision wins.
+type tier uint8
 
-// sourceRules each know one SDK. No two of them decide the same typed error.
-var sourceRules = [...]func(*node) decision{
-	evidenceRule, saramaRule, franzRule, oauthRule, kerberosRule, registryRule,
-	awsRule, grpcRule, pulsarRule, clickhouseRule, postgresRule, mysqlRule,
+const (
+	tierNone     tier = iota
+	tierFallback      // a wrapper that says less than any cause would
+	tierUserGeneric
+	tierGeneric
+	tierSource
+	tierCount
+)
+
+// decision is a built-in rule's answer about one error.
+type decision struct {
+	class
+	code string
+	tier tier
+	// final replaces the source decisions beneath too: the wrapper knows why its cause is misleading.
+	final bool
 }
 
-// wrapperRules take their place for a fmt.Errorf with one %w. Most of a chain
-// consists of those, and their text repeats their cause's.
-var wrapperRules = [...]func(*node) decision{franzLoginFailure, awsRefreshRule}
+var undecided decision
+
+func (c class) as(code string) decision { return decision{class: c, code: code, tier: tierSource} }
+
+func (d decision) at(t tier) decision {
+	d.tier = min(d.tier, t)
+	return d
+}
+
+func (d decision) overriding() decision {
+	d.final = d != undecided
+	return d
+}
+
+// finding is the verdict on one or more chains. It is never changed once made,
+// because the branches that share a cause share its findings.
+type finding struct {
+	Verdict             // of the chain that ranks first
+	worst   Disposition // of all the chains
+}
+
+var categoryRank = [...]int{Auth: 0, SourceRead: 1, Unclassified: 2}
+
+// merge combines the findings of different chains, of which some may be nil. It ranks them by all
+// their labels, so that the order of branches and rules cannot show in a verdict.
+func merge(findings ...*finding) (best *finding) {
+	// A label that says nothing comes after all others, none of which has this byte.
+	lastIf := func(label, nothing string) string {
+		if label == nothing {
+			return "\xff"
+		}
+		return label
+	}
+	for _, other := range findings {
+		if best == nil || other == nil {
+			best = cmp.Or(best, other)
+			continue
+		}
+		if cmp.Or(
+			cmp.Compare(categoryRank[other.Category], categoryRank[best.Category]),
+			cmp.Compare(best.Disposition, other.Disposition),
+			cmp.Compare(other.Reason, best.Reason),
+			cmp.Compare(lastIf(other.Code, codeUnknown), lastIf(best.Code, codeUnknown)),
+			cmp.Compare(lastIf(other.Target, ""), lastIf(best.Target, "")),
+		) < 0 {
+			best, other = other, best
+		}
+		if best.worst < other.worst {
+			best = &finding{best.Verdict, other.worst}
+		}
+	}
+	return best
+}
+
+// chains sums up all the chains that start at one error. There can be
+// exponentially many, but what a wrapper does to a chain depends only on the
+// tier that has decided it so far, so one finding for each tier is enough.
+type chains struct {
+	byTier [tierCount]*finding
+	marked bool // these lie beneath a boundary, and hide any that do not
+}
+
+// add takes in the chains of another branch.
+func (c *chains) add(branch chains) {
+	switch {
+	case branch.marked == c.marked:
+		for t, f := range branch.byTier {
+			c.byTier[t] = merge(c.byTier[t], f)
+		}
+	case branch.marked:
+		*c = branch
+	}
+}
+
+// open reports whether a decision at tier t would apply to any chain.
+func (c *chains) open(t tier) bool { return cmp.Or(c.byTier[:t]...) != nil }
+
+// decide moves the chains below the tier limit to tier t, with the finding f, which must be unshared.
+// They keep their target.
+func (c *chains) decide(f *finding, t, limit tier) {
+	if f != nil && c.open(limit) {
+		f.Target = cmp.Or(f.Evidence.Target, f.Target, merge(c.byTier[:limit]...).Target)
+		clear(c.byTier[:limit])
+		c.byTier[t] = merge(c.byTier[t], f)
+	}
+}
+
+// locate gives target to the chains that have none.
+func (c *chains) locate(target string) {
+	for t, f := range c.byTier {
+		if f != nil && f.Target == "" && target != "" {
+			c.byTier[t] = new(*f)
+			c.byTier[t].Target = target
+		}
+	}
+}
 
 // pawlError has a Verdict method that calls Classify on its cause. The walk
 // does that work itself, since a new walk would know nothing of this one's
 // rules, limits and cycles.
 var pawlError = typeName{"github.com/pawl/pawl", "Error"}
-
-// scope is what the wrappers above an error say about it.
-type scope struct {
-	evidence Evidence
-	aws      awsScope
-	bounded  bool // beneath a boundary
-	network  bool // beneath a wrapper that only a connection produces
-}
 
 // visitKey identifies an error under a scope. Errors themselves cannot be
 // keys, since hashing one that holds a slice or a map panics. The two words of
@@ -52,60 +151,47 @@ type visitKey struct {
 // walker folds a tree from its leaves up. Listing the chains one by one would
 // be simpler, but takes exponential time on a tree that shares its tails.
 type walker struct {
-	rules Classifier
+	rules
 	links int
-	// seen is nil until the tree forks or proves long. It has no chains for an
-	// error that is still being read, so a link that closes a cycle adds none.
+	// seen has no chains for an error that is still being read, so a link that closes a cycle adds none.
 	seen map[visitKey]chains
 }
 
-func (w *walker) visit(err error, s scope, depth int) chains {
-	if w.links++; w.links > maxLinks || depth >= maxDepth || isNil(err) {
+func (w *walker) visit(err error, above scope, depth int) chains {
+	value := reflect.ValueOf(err)
+	if w.links++; w.links > maxLinks || depth >= maxDepth || err == nil || value.Kind() == reflect.Pointer && value.IsNil() {
 		return chains{}
 	}
-	key := visitKey{*(*[2]unsafe.Pointer)(unsafe.Pointer(&err)), s} // only compared, see visitKey
-	record := w.seen != nil
-	if record {
-		if c, ok := w.seen[key]; ok {
-			return c
-		}
-		w.seen[key] = chains{}
+	key := visitKey{*(*[2]unsafe.Pointer)(unsafe.Pointer(&err)), above} // only compared, see visitKey
+	c, seen := w.seen[key]
+	if seen {
+		return c
 	}
-
-	n := newNode(err, s)
-	c, own := ownVerdict(n)
-	if !own {
-		causes, cause := n.causes()
-		if w.seen == nil && (len(causes) > 1 || depth >= shortChain) {
-			w.seen = make(map[visitKey]chains)
-		}
-		if cause != nil {
-			c = w.visit(cause, n.scope, depth+1)
-		}
-		for i := 0; i < len(causes) && w.links < maxLinks; i++ {
-			c.add(w.visit(causes[i], n.scope, depth+1))
+	w.seen[key] = c
+	n := newNode(err, above)
+	if c.byTier[tierSource] = ownVerdict(n); c.byTier[tierSource] == nil {
+		for _, cause := range n.causes() {
+			c.add(w.visit(cause, n.scope, depth+1))
 		}
 		if !c.marked {
 			w.judge(n, &c)
 		}
-		c.marked = c.marked || n.bounded && !s.bounded
+		c.marked = c.marked || n.bounded && !above.bounded
 		if n.typ == pawlError {
-			c = chains{byTier: [tierCount]*finding{tierSource: c.below(tierCount)}}
-			c.locate(cleanTarget(n.stringField("Topic")))
+			c = chains{byTier: [tierCount]*finding{tierSource: merge(c.byTier[:]...)}}
+			c.locate(n.target())
 		}
 	}
-	if record {
-		w.seen[key] = c
-	}
+	w.seen[key] = c
 	return c
 }
 
 // ownVerdict asks an error that classifies itself.
-func ownVerdict(n *node) (c chains, ok bool) {
+func ownVerdict(n *node) *finding {
 	self, ok := n.err.(interface{ Verdict() Verdict })
 	var v Verdict
 	if !ok || n.typ == pawlError || !try(func() { v = self.Verdict() }) {
-		return c, false
+		return nil
 	}
 	v.Code = cmp.Or(v.Code, codeUnknown)
 	v = v.bounded()
@@ -114,70 +200,42 @@ func ownVerdict(n *node) (c chains, ok bool) {
 	if v.Err == nil {
 		v.Err = n.err
 	}
-	c.byTier[tierSource] = newFinding(v)
-	return c, true
+	return &finding{v, v.Disposition}
 }
 
 // judge applies the rules for n to the chains that run through it.
 func (w *walker) judge(n *node, c *chains) {
+	found := func(v Verdict) *finding {
+		v.Err, v.Evidence = n.err, n.evidence
+		return &finding{v, v.Disposition}
+	}
 	if !c.open(tierCount) { // a leaf starts a chain
-		c.byTier[tierNone] = n.finding(Verdict{Code: codeUnknown, Target: n.evidence.Target})
+		c.byTier[tierNone] = found(Verdict{Code: codeUnknown, Target: n.evidence.Target})
 	}
-
-	rules := sourceRules[:]
-	if n.wrapperText != "" {
-		rules = wrapperRules[:]
-	}
-	d := firstDecision(rules, n)
-	if !d.decided() && c.open(tierGeneric) {
+	d := sourceRule(n)
+	if d == undecided {
 		try(func() { d = genericRule(n).at(tierGeneric) })
 	}
-	if d.decided() {
-		v := classVerdicts[d.class]
-		v.Code = d.code
-		c.decide(n.finding(v), d.tier, d.final)
+	if d.ifStatic && n.evidence.Credential == StaticCredential {
+		d.class = authentication
 	}
-	applyRules(w.rules.source, tierSource, n, c)
-	applyRules(w.rules.generic, tierUserGeneric, n, c)
+	if limit := d.tier; d != undecided {
+		if d.final {
+			limit = tierCount
+		}
+		c.decide(found(Verdict{Category: d.category, Reason: d.reason, Disposition: d.disposition, Code: d.code}), d.tier, limit)
+	}
 
-	try(func() { c.locate(cleanTarget(n.target())) })
-}
-
-// firstDecision carries on with the next rule after one that panics.
-func firstDecision(rules []func(*node) decision, n *node) (d decision) {
-	for len(rules) > 0 && !d.decided() {
-		try(func() {
-			for len(rules) > 0 && !d.decided() {
-				rule := rules[0]
-				rules = rules[1:]
-				d = rule(n)
-			}
-		})
+	for t, rules := range slices.Backward(w.rules[:]) {
+		var theirs *finding
+		for i := 0; i < len(rules) && c.open(tier(t)); i++ {
+			try(func() {
+				if v, ok := rules[i](n.err, n.evidence); ok {
+					theirs = merge(theirs, found(v.bounded()))
+				}
+			})
+		}
+		c.decide(theirs, tier(t), tier(t))
 	}
-	return d
-}
-
-// applyRules offers n to a user's rules, if a chain is still open to them.
-func applyRules(rules []Rule, t tier, n *node, c *chains) {
-	if len(rules) == 0 || !c.open(t) {
-		return
-	}
-	var found *finding
-	for _, rule := range rules {
-		try(func() {
-			if v, ok := rule(n.err, n.evidence); ok {
-				found = merge(found, n.finding(v.bounded()))
-			}
-		})
-	}
-	if found != nil {
-		c.decide(found, t, false)
-	}
-}
-
-// try runs code that calls foreign methods, and reports whether it returned.
-func try(f func()) (returned bool) {
-	defer func() { _ = recover() }()
-	f()
-	return true
+	c.locate(n.target())
 }
