@@ -13,7 +13,7 @@ NESTED := classify/sdktest tools/bench
 
 # The packages that keep the promises: delivery, positions, the stream with its shells, and the cores of both sources.
 PACKAGES := internal/delivery/... internal/positions/... internal/stream/... pipeline checkpoint \
-	pipeline/filesource/internal/tail pipeline/pgsource/internal/merge pipeline/pgsource/internal/notice
+	internal/tail pipeline/pgsource/internal/merge pipeline/pgsource/internal/notice
 
 .PHONY: test test-nested test-newest e2e chaos chaos-short sim mutants mutation bench bench-kcat bench-mirror bench-cdc bench-streams chaos-cdc build lint api api-record dist check-install
 

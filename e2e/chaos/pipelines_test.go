@@ -18,9 +18,9 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/filestore"
 	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/internal/tail"
 	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/internal/testsupport/pawltest"
-	"github.com/pawl/pawl/pipeline/filesource"
 )
 
 // pipelineKinds share the records equally.
@@ -65,7 +65,7 @@ func (r *run) relay(name string, store checkpoint.Store) pipeline {
 	require.NoError(r, err)
 	r.Cleanup(func() { _ = file.Close() })
 	p := r.numbered(name, name, store, pawltest.AppendKey, nil, func(position string) (line int64, err error) {
-		if position, err = filesource.ShortPosition(position); err == nil {
+		if position, err = tail.ShortPosition(position); err == nil {
 			_, err = fmt.Sscanf(position, "v2:0:%d:", &line)
 		}
 		return line, err

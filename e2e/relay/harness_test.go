@@ -26,7 +26,7 @@ import (
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/checkpoint/filestore"
-	"github.com/pawl/pawl/pipeline/filesource"
+	"github.com/pawl/pawl/internal/tail"
 )
 
 const (
@@ -118,7 +118,7 @@ func (w *workspace) checkpoint() (rotations, line int) {
 		return 0, 0
 	}
 	require.NoError(w, err)
-	short, err := filesource.ShortPosition(info.Position)
+	short, err := tail.ShortPosition(info.Position)
 	require.NoError(w, err)
 	_, err = fmt.Sscanf(short, "v2:%d:%d:", &rotations, &line)
 	require.NoError(w, err)

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
+	"github.com/pawl/pawl/internal/tail"
 )
 
 // find returns the logs of the files that are new, and the first trouble with listing a folder. A rotated file is no
@@ -80,7 +80,7 @@ func (m *manager) newResolver(paths []string) *resolver {
 	}
 	for _, path := range paths {
 		r.exists[path] = m.matches(path)
-		for _, dir := range m.settings.rotatedDirsOf(path) {
+		for _, dir := range m.settings.RotatedDirsOf(path) {
 			if home := filepath.Dir(path); !slices.Contains(r.liveFolders[dir], home) {
 				r.liveFolders[dir] = append(r.liveFolders[dir], home)
 			}
@@ -94,14 +94,10 @@ func (r *resolver) logFor(ctx context.Context, path string, info os.FileInfo) st
 	if r.logs[path] != nil {
 		return path
 	}
-	if target, err := os.Readlink(path); err == nil {
-		if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(path), target)
-		}
+	if target := tail.LinkTarget(path); target != "" {
 		// A link adds nothing to its target's log, unless the target is named after it.
 		base := filepath.Base(path)
 		live, _ := tail.LiveName(filepath.Base(target), func(name string) bool { return name == base })
-		target = filepath.Clean(target)
 		if (r.exists[target] || r.matches(filepath.Join(filepath.Dir(target), live))) && (live != base || filepath.Base(target) == base) {
 			path = target
 		}
@@ -112,7 +108,7 @@ func (r *resolver) logFor(ctx context.Context, path string, info os.FileInfo) st
 		for _, other := range others {
 			log := filepath.Join(dir, other)
 			if l := r.logs[log]; l != nil && r.claims[log] == nil {
-				r.claims[log] = tail.Claims(ctx, l.cfg, l.position)
+				r.claims[log] = tail.Claims(ctx, l.Config, l.position)
 			}
 			if claims := r.claims[log]; claims != nil && claims(path, info) {
 				return log

@@ -1,14 +1,15 @@
 package filesource
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
+	"github.com/pawl/pawl/internal/tail"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource/internal/jsonkey"
-	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -29,43 +30,30 @@ const markEveryLines, markEveryBytes = 1024, 128 << 10
 // sending. So only a few of a set's streams send at once, each up to its next mark. One that is held up makes way after maxTurn.
 const sendersAtOnce, maxTurn = 2, 50 * time.Millisecond
 
-// progress is how far a log or a pipe has been sent.
-type progress interface {
-	Position() string
-	Unread() int64
-	ForgetLinesAhead()
-}
-
 // emitter is the [tail.Sink] that turns lines into records and marks, reusing one record.
 type emitter struct {
-	// A cancelled send would void the last mark, and the next run would repeat lines. So sends are made under drain.
-	ctx, drain context.Context //nolint:containedctx // it lasts for one call of Read
-	out        *pipeline.Output
-	progress   progress
-	keys       *jsonkey.Extractor // nil for no key
-	ids        tail.IDFormatter
-	record     producer.Record
-
-	gate chan struct{} // nil, or has a value for each stream whose turn it is
-	turn *time.Timer   // ends this one's, if it has one
+	settings
+	ctx    context.Context //nolint:containedctx // it lasts for one call of Read
+	out    *pipeline.Output
+	log    *tail.Log // nil for a pipe, whose position is
+	last   tail.ID   // that of the last line
+	keys   *jsonkey.Extractor
+	ids    tail.IDFormatter
+	record producer.Record
+	turn   *time.Timer // ends this stream's turn at the gate, if it has one
 
 	marked                       string
 	unmarkedLines, unmarkedBytes int
-
-	waiting string
-	losses  *atomic.Int64 // of all the stream's attempts
+	waiting                      string
 }
 
-func newEmitter(ctx context.Context, out *pipeline.Output, p progress, topic string, s settings, losses *atomic.Int64) *emitter {
-	e := &emitter{ctx: ctx, drain: out.DrainContext(), out: out, progress: p, record: producer.Record{Topic: topic}, gate: s.gate, losses: losses}
-	if s.keyField != "" {
-		e.keys = jsonkey.New(s.keyField)
-	}
+func newEmitter(ctx context.Context, out *pipeline.Output, topic string, s settings) *emitter {
+	e := &emitter{settings: s, ctx: ctx, out: out, keys: jsonkey.New(s.keyField), record: producer.Record{Topic: topic}}
 	if s.stream != "" {
 		e.record.Headers = []producer.Header{{Key: HeaderStream, Value: []byte(s.stream)}, {Key: HeaderPosition}}
 	}
-	if s.fileHeader != "" {
-		e.record.Headers = append(e.record.Headers, producer.Header{Key: HeaderFile, Value: []byte(s.fileHeader)})
+	if s.Set != nil {
+		e.record.Headers = append(e.record.Headers, producer.Header{Key: HeaderFile, Value: []byte(s.Path)})
 	}
 	return e
 }
@@ -79,74 +67,65 @@ func (e *emitter) Begin() error {
 	return e.out.Flush(e.ctx)
 }
 
-func (e *emitter) Line(line *tail.Line) error {
-	if err := e.ctx.Err(); err != nil {
-		return err
-	}
+func (e *emitter) Line(line *tail.Line) (err error) {
 	bad := line.Fault
-	e.record.Key, e.record.Value = nil, line.Text
-	if e.keys != nil && bad == nil {
+	if e.record.Key, e.record.Value = nil, line.Text; e.keyField != "" && bad == nil {
 		e.record.Key, bad = e.keys.Key(line.Text)
 	}
-	if headers := e.record.Headers; len(headers) > 1 {
+	if headers := e.record.Headers; e.stream != "" {
 		headers[1].Value = e.ids.Format(&line.ID)
+	}
+	if !e.Lines.AnyBytes && !utf8.Valid(line.Text) && !e.warned[line.ID.Rotations] {
+		e.warned[line.ID.Rotations] = true
+		e.Logger.Warn("a line is not valid UTF-8, and such lines are sent as they are; the file may be in Latin-1 or Windows-1252, "+
+			"which iconv converts, or its writer may have cut a long line inside a character", "file", line.Path, "line", line.ID.Line)
 	}
 
 	// Marking before a bad or a long line lets a run that it stops store every line before it,
 	// and lets the next run accept the file with that line mended.
 	suspect := bad != nil || len(line.Text) > markEveryBytes
-	if suspect {
-		e.progress.ForgetLinesAhead()
+	if suspect && e.log != nil {
+		e.log.ForgetLinesAhead()
 	}
 	if suspect || e.unmarkedLines >= max(markEveryLines, len(e.marked)/4) || e.unmarkedBytes >= max(markEveryBytes, 32*len(e.marked)) {
-		if err := e.mark(); err != nil {
-			return err
-		}
+		err = e.mark()
 	}
 	if e.gate != nil && e.turn == nil {
-		select {
-		case e.gate <- struct{}{}:
-			e.turn = time.AfterFunc(maxTurn, func() { <-e.gate })
-		case <-e.ctx.Done():
-			return e.ctx.Err()
-		}
+		e.gate <- struct{}{} // no turn lasts longer than maxTurn
+		e.turn = time.AfterFunc(maxTurn, func() { <-e.gate })
 	}
-	e.unmarkedLines++
-	e.unmarkedBytes += len(line.Text)
-	at := pipeline.Locator{Name: "line", Number: line.ID.Line}
-	if bad != nil {
-		return e.out.Reject(e.drain, e.record, at, fmt.Errorf("%w (in %s)", bad, line.Path))
+	if err = cmp.Or(e.ctx.Err(), err); err != nil {
+		return err
 	}
-	return e.out.SendAt(e.drain, e.record, at)
+	// A cancelled send would void the last mark, and the next run would repeat lines. So sends may outlast ctx.
+	if at := (pipeline.Locator{Name: "line", Number: line.ID.Line}); bad != nil {
+		err = e.out.Reject(e.out.DrainContext(), e.record, at, fmt.Errorf("%w (in %s)", bad, line.Path))
+	} else {
+		err = e.out.SendAt(e.out.DrainContext(), e.record, at)
+	}
+	if err == nil {
+		e.last, e.unmarkedLines, e.unmarkedBytes = line.ID, e.unmarkedLines+1, e.unmarkedBytes+len(line.Text)
+	}
+	return err
 }
 
 func (e *emitter) Idle(reason string) error {
-	if reason != e.waiting {
-		e.waiting = reason
-		e.report()
-	}
+	e.waiting = reason
 	return e.mark()
-}
-
-func (e *emitter) Lost() {
-	e.losses.Add(1)
-	e.report()
 }
 
 func (e *emitter) mark() error {
 	if e.turn != nil && e.turn.Stop() {
 		<-e.gate
 	}
-	e.turn = nil
-	position := e.progress.Position()
+	position := e.last.String()
+	if e.turn = nil; e.log != nil {
+		position = e.log.Position()
+		e.out.Report(pipeline.SourceStatus{Waiting: e.waiting, LagBytes: e.log.Unread(), Losses: e.log.Losses})
+	}
 	if position == "" || position == e.marked {
 		return nil
 	}
 	e.marked, e.unmarkedLines, e.unmarkedBytes = position, 0, 0
-	e.report()
 	return e.out.Mark(position)
-}
-
-func (e *emitter) report() {
-	e.out.Report(pipeline.SourceStatus{Waiting: e.waiting, LagBytes: e.progress.Unread(), Losses: e.losses.Load()})
 }

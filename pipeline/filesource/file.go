@@ -9,14 +9,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync/atomic"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
+	"github.com/pawl/pawl/internal/tail"
+	"github.com/pawl/pawl/internal/tail/lines"
+	"github.com/pawl/pawl/internal/tail/unpack"
 	"github.com/pawl/pawl/pipeline"
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
-	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
-	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
 // Kind is the kind of a file's stream.
@@ -36,40 +35,31 @@ func New(path, topic string, opts ...Option) (pipeline.Source, error) {
 	if err != nil {
 		return pipeline.Source{}, err
 	}
-	if path, err = filepath.Abs(path); err != nil {
+	if s.Path, err = filepath.Abs(path); err != nil {
 		return pipeline.Source{}, err
 	}
-	cfg := s.tailConfig(path)
-	switch info, err := os.Stat(path); {
-	case errors.Is(err, fs.ErrNotExist) && (s.follow || cfg.HasFiles()): // the new file is yet to come
+	switch info, err := os.Stat(s.Path); {
+	case errors.Is(err, fs.ErrNotExist) && (s.Follow || s.HasFiles()): // the new file is yet to come
 	case err != nil:
 		return pipeline.Source{}, err
 	case info.IsDir():
-		return pipeline.Source{}, fmt.Errorf("%s is a folder, not a file", path)
+		return pipeline.Source{}, fmt.Errorf("%s is a folder, not a file", s.Path)
 	case !info.Mode().IsRegular():
-		return pipeSource(path, topic, s, func() (io.ReadCloser, error) { return os.Open(path) }), nil
+		return pipeSource(topic, s, func() (io.ReadCloser, error) { return os.Open(s.Path) }), nil
 	}
-	cfg.NotePast(context.Background())
-	return fileSource(cfg, topic, s, &atomic.Bool{}), nil
+	log := tail.New(s.Config)
+	log.NotePast(context.Background())
+	return fileSource(log, topic, s), nil
 }
 
-// fileSource returns the source of a log. It sets parked if it ends though the log has not.
-func fileSource(cfg tail.Config, topic string, s settings, parked *atomic.Bool) pipeline.Source {
-	var losses atomic.Int64
+func fileSource(log *tail.Log, topic string, s settings) pipeline.Source {
+	s.warned = map[int64]bool{}
 	read := func(ctx context.Context, from string, out *pipeline.Output) error {
-		log, err := tail.New(cfg, from)
-		if err != nil {
-			return judge(err)
-		}
-		e := newEmitter(ctx, out, log, topic, s, &losses)
-		e.marked = from
-		if err = log.Run(ctx, e); errors.Is(err, tail.ErrParked) {
-			parked.Store(true)
-			err = nil
-		}
-		return judge(cmp.Or(err, e.mark()))
+		e := newEmitter(ctx, out, topic, s)
+		e.log, e.marked = log, from
+		return judge(cmp.Or(log.Run(ctx, from, e), e.mark()))
 	}
-	return pipeline.Source{Kind: Kind, Identity: cfg.Path, Read: read}
+	return pipeline.Source{Kind: Kind, Identity: s.Path, Read: read}
 }
 
 // judge marks the failures that no restart mends.

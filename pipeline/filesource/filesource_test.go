@@ -18,9 +18,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/tail"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -138,6 +139,14 @@ func TestCancellingRepeatsNoLine(t *testing.T) {
 	})
 }
 
+func TestLineThatIsNotUTF8GetsOneWarningForItsFile(t *testing.T) {
+	withFile(t, "ok\nP caf\xc3\nF \xa9\n", func(r *rig) {
+		r.expect([]string{"ok", "P caf\xc3", "F \xa9"})
+		assert.Equal(r, 1, strings.Count(r.Logged(), "not valid UTF-8"))
+		assert.Regexp(r, "Latin-1.*app.log line=2", r.Logged())
+	})
+}
+
 func TestCoveredStopsAtThePosition(t *testing.T) {
 	withFile(t, "a\n\nb\n", func(r *rig) {
 		require.NoError(r, r.relay(r.Context(), filesource.WithHeaders("app")))
@@ -145,9 +154,9 @@ func TestCoveredStopsAtThePosition(t *testing.T) {
 		require.NoError(r, os.Rename(r.path, r.path+".1"))
 
 		var got []string
-		_, err := filesource.Covered(r.Context(), r.path, r.position(), func(line filesource.Line) error {
-			assert.Equal(r, r.cluster.Records()[len(got)].Headers[1].Value, line.Position)
-			got = append(got, fmt.Sprint(line.Number, string(line.Text)))
+		_, err := tail.Covered(r.Context(), r.config(), r.position(), func(line *tail.Line) error {
+			assert.Equal(r, r.cluster.Records()[len(got)].Headers[1].Value, []byte(line.ID.String()))
+			got = append(got, fmt.Sprint(line.ID.Line, string(line.Text)))
 			return nil
 		})
 		require.NoError(r, err)
@@ -159,7 +168,7 @@ func TestCoveredFailsIfThePositionsFileWasReplaced(t *testing.T) {
 	withFile(t, "a\n", func(r *rig) {
 		r.expect([]string{"a"})
 		r.Replace(live, "b\n")
-		_, err := filesource.Covered(r.Context(), r.path, r.position(), func(filesource.Line) error { return nil })
+		_, err := tail.Covered(r.Context(), r.config(), r.position(), func(*tail.Line) error { return nil })
 		assert.ErrorIs(r, err, filesource.ErrChanged)
 	})
 }
@@ -187,8 +196,8 @@ func TestCoveredHasWhatWasSentAndStillExists(t *testing.T) {
 		r.Add(live, "not yet\n")
 
 		var got []string
-		unread, err := filesource.Covered(r.Context(), r.path, r.position(), func(line filesource.Line) error {
-			assert.Contains(r, r.headers(1), string(line.Position))
+		unread, err := tail.Covered(r.Context(), r.config(), r.position(), func(line *tail.Line) error {
+			assert.Contains(r, r.headers(1), line.ID.String())
 			got = append(got, filepath.Base(line.Path)+" "+string(line.Text))
 			return nil
 		})
@@ -273,18 +282,18 @@ func TestPositionBeforeALine(t *testing.T) {
 		r.Add(live+".1", "older\n")
 		r.expect([]string{"a", "b", "c"})
 		for line, want := range map[int64][]string{1: {"a", "b", "c"}, 2: {"b", "c"}, 3: {"b", "c"}, 4: {"c"}, 5: nil} {
-			position, err := filesource.PositionBefore(r.Context(), r.path, line)
+			position, err := tail.Before(r.Context(), r.path, line)
 			require.NoError(r, err)
 			r.reset(position)
 			r.expect(want)
 		}
-		_, err := filesource.PositionBefore(r.Context(), r.path, 6)
+		_, err := tail.Before(r.Context(), r.path, 6)
 		assert.ErrorContains(r, err, "ends with line 4")
 
-		short, err := filesource.ShortPosition(r.position())
+		short, err := tail.ShortPosition(r.position())
 		require.NoError(r, err)
 		assert.Regexp(r, `^v2:0:4:6:\w+:\w+$`, short)
-		_, err = filesource.ShortPosition("51")
+		_, err = tail.ShortPosition("51")
 		assert.ErrorContains(r, err, "not a file position")
 	})
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 	"github.com/pawl/pawl/producer"
 )
 

@@ -14,10 +14,12 @@ import (
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/tail"
+	"github.com/pawl/pawl/internal/tail/lines"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -82,6 +84,10 @@ func (r *rig) follow(opts ...filesource.Option) (stop func()) {
 	}
 }
 
+func (r *rig) config() tail.Config {
+	return tail.Config{Path: r.path, Lines: lines.Config{MaxBytes: 1024}}
+}
+
 func (r *rig) pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
@@ -135,7 +141,7 @@ func (r *rig) position() string {
 }
 
 func (r *rig) shortPosition() string {
-	short, err := filesource.ShortPosition(r.position())
+	short, err := tail.ShortPosition(r.position())
 	require.NoError(r, err)
 	return short
 }

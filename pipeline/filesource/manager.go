@@ -14,9 +14,9 @@ import (
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/classify"
+	"github.com/pawl/pawl/internal/tail"
 	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline"
-	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
 )
 
 // manager keeps a pipeline's streams in step with a set's files.
@@ -39,18 +39,25 @@ type manager struct {
 
 // trackedLog is a log that has a stream, or is waiting for one.
 type trackedLog struct {
-	id       string
-	cfg      tail.Config
-	position string
-	state    pipeline.State // empty while it has no stream
-	turn     int            // the last that it had
-	folder   os.FileInfo    // in which this process has seen its live file, or nil
+	settings
+	log          *tail.Log
+	id, position string
+	state        pipeline.State // empty while it has no stream
+	turn         int            // the last that it had
+	activity     int64          // before that turn; it gets another once this has changed
+	folder       os.FileInfo    // in which this process has seen its live file, or nil
+	lastSeen     time.Time      // of any file of it, while its stream stands by
+}
 
-	// A log is parked if its stream has ended to make room, or because its folder is away. It gets another
-	// once its activity differs from what it was before that stream began.
-	parked   atomic.Bool
-	activity int64
-	lastSeen time.Time // of any file of it, while its stream stands by
+// away stands for the activity of a log whose folder may only be out of reach.
+const away = -1
+
+func (l *trackedLog) activityNow() int64 {
+	activity := l.Activity()
+	if activity == 0 && l.Set.IsAway() {
+		return away
+	}
+	return activity
 }
 
 // manage returns nil when ctx ends or nothing is left to do.
@@ -61,23 +68,20 @@ func (m *manager) manage(ctx context.Context) error {
 	firstRun := len(m.logs) == 0 && !m.recorded
 	for first := true; ; first = false {
 		trouble := m.removeEnded(ctx)
-		if first || m.settings.follow {
+		if first || m.settings.Follow {
 			trouble = cmp.Or(m.search(ctx, first && firstRun), trouble)
 		}
-		active, away, err := m.startStreams()
+		active, absent, err := m.startStreams()
 		if err != nil && ctx.Err() == nil {
 			return err
 		}
-		if away != "" && trouble == nil {
-			trouble = fmt.Errorf("the folder of %s is absent or empty; its checkpoints stay in case it comes back", away)
-		}
-		m.report(trouble)
-		if m.gaveUp || active == 0 && (!m.settings.follow || m.allFailed()) {
+		m.report(cmp.Or(trouble, absent))
+		if m.gaveUp || active == 0 && (!m.settings.Follow || m.allFailed()) {
 			m.complete = ctx.Err() == nil
 			return nil
 		}
 		interval := searchInterval
-		if !m.settings.follow {
+		if !m.settings.Follow {
 			interval = endInterval + time.Duration(active)*endIntervalPerLog
 		}
 		if !wait.Sleep(ctx, interval) {
@@ -98,15 +102,16 @@ func (m *manager) allFailed() bool {
 // track starts to keep a log. Unless it is old, which means that it was there when the set first
 // ran, all of it is wanted, even what has been rotated out of the pattern already.
 func (m *manager) track(ctx context.Context, log, position string, old bool) {
-	l := &trackedLog{id: m.settings.streamID(m.template.ID, log), cfg: m.settings.tailConfig(log), position: position}
-	l.cfg.Logger = l.cfg.Logger.With("stream", l.id)
-	l.cfg.Set = &tail.Set{Matches: m.matches, IsAway: func() bool { return m.isAway(log, l.folder) }, IsCrowded: m.crowded.Load}
-	l.cfg.Past = tail.Past{StartAtEnd: old && m.settings.startAtEnd}
-	l.cfg.Past.Keep = func(path string) bool {
-		return !old && !m.excluded.hold(path) || !m.settings.startAtEnd && m.matches(path)
+	l := &trackedLog{settings: m.settings, id: m.settings.streamID(m.template.ID, log), position: position}
+	if l.Path, l.Logger, l.StartAtEnd = log, l.Logger.With("stream", l.id), old && l.StartAtEnd; l.stream != "" {
+		l.stream = l.id
 	}
-	if m.logs[log] = l; position == "" {
-		l.cfg.NotePast(ctx)
+	l.Set = &tail.Set{Matches: m.matches, IsAway: func() bool { return m.isAway(log, l.folder) }, IsCrowded: m.crowded.Load}
+	l.Keep = func(path string) bool {
+		return !old && !m.excluded.hold(path) || !m.settings.StartAtEnd && m.matches(path)
+	}
+	if m.logs[log], l.log = l, tail.New(l.Config); position == "" {
+		l.log.NotePast(ctx)
 	}
 }
 
@@ -168,7 +173,7 @@ func (m *manager) load(ctx context.Context) error {
 		switch {
 		case err == nil || ctx.Err() != nil:
 			return nil //nolint:nilerr // a stop is no failure
-		case classify.Classify(err).Disposition == classify.Fatal, !m.settings.follow && time.Since(began) >= storeOutageTimeout:
+		case classify.Classify(err).Disposition == classify.Fatal, !m.settings.Follow && time.Since(began) >= storeOutageTimeout:
 			return err
 		}
 		m.report(err)
@@ -194,18 +199,17 @@ func (m *manager) removeEnded(ctx context.Context) (trouble error) {
 			continue
 		}
 		var err error
-		if dismissed || l.parked.Load() || l.cfg.Activity() != 0 || m.isAway(log, l.folder) {
+		gone := !dismissed && l.activityNow() == 0
+		if !gone {
 			err = m.pipeline.Remove(ctx, l.id)
 		} else if err = m.recordPatterns(ctx); err == nil {
 			err = m.pipeline.Forget(ctx, l.id)
 		}
 		if err != nil && !dismissed {
-			if ctx.Err() == nil {
-				trouble = err // a checkpoint that stays does no harm, and the next look tries again
-			}
+			trouble = err // a checkpoint that stays does no harm, and the next look tries again
 			continue
 		}
-		if l.state = ""; !l.parked.Load() {
+		if l.state, l.log.Losses = "", 0; gone || dismissed || !l.Follow {
 			delete(m.logs, log)
 		}
 		m.count(st)
@@ -216,7 +220,7 @@ func (m *manager) removeEnded(ctx context.Context) (trouble error) {
 // isDismissed reports whether a stream has stood by for a log that is gone. Its holder then removes
 // the checkpoint, which must not fail this process. A log that is made again is found anew.
 func (l *trackedLog) isDismissed(st pipeline.Status) bool {
-	if st.State != pipeline.StateStandby || l.state != pipeline.StateStandby || l.cfg.Activity() != 0 {
+	if st.State != pipeline.StateStandby || l.state != pipeline.StateStandby || l.Activity() != 0 {
 		l.lastSeen = time.Now()
 	}
 	return time.Since(l.lastSeen) >= standbyGoneAfter ||
@@ -224,57 +228,48 @@ func (l *trackedLog) isDismissed(st pipeline.Status) bool {
 }
 
 // startStreams starts as many as the limit allows, those first that have waited longest. It returns how many are
-// active, and one of the logs that wait for their folder.
-func (m *manager) startStreams() (active int, away string, err error) {
-	var waiting []string
+// active, and names one of the logs that wait for their folder.
+func (m *manager) startStreams() (active int, absent, err error) {
+	var waiting []*trackedLog
 	for _, log := range slices.Sorted(maps.Keys(m.logs)) {
 		switch l := m.logs[log]; l.state {
 		case "":
-			switch activity := l.cfg.Activity(); {
-			case activity == l.activity && l.parked.Load() && activity != 0:
-			case activity == l.activity && l.parked.Load() && m.isAway(log, l.folder):
-				away = log
-			default:
-				waiting = append(waiting, log)
+			if l.turn == 0 || l.activityNow() != l.activity {
+				waiting = append(waiting, l)
+			} else if l.activity == away && absent == nil {
+				absent = fmt.Errorf("the folder of %s is absent or empty; its checkpoints stay in case it comes back", l.Path)
 			}
 		case pipeline.StateFailed, pipeline.StateStopped, pipeline.StateFinished:
 		default:
 			active++
 		}
 	}
-	slices.SortStableFunc(waiting, func(a, b string) int { return cmp.Compare(m.logs[a].turn, m.logs[b].turn) })
+	slices.SortStableFunc(waiting, func(a, b *trackedLog) int { return cmp.Compare(a.turn, b.turn) })
 	room := max(0, m.settings.maxFiles-active)
 	m.crowded.Store(len(waiting) > room)
-	for _, log := range waiting[:min(room, len(waiting))] {
-		l, s, stream := m.logs[log], m.settings, m.template
-		if _, err := os.Lstat(log); err == nil {
-			l.folder, _ = os.Stat(filepath.Dir(log))
-		}
-		if s.fileHeader = log; s.stream != "" {
-			s.stream = l.id
+	for _, l := range waiting[:min(room, len(waiting))] {
+		if _, err := os.Lstat(l.Path); err == nil {
+			l.folder, _ = os.Stat(filepath.Dir(l.Path))
 		}
 		m.turns++
-		l.state, l.turn, l.activity = pipeline.StateStarting, m.turns, l.cfg.Activity()
-		l.parked.Store(false)
-		stream.ID, stream.Source = l.id, fileSource(l.cfg, m.topic, s, &l.parked)
+		l.state, l.turn, l.activity = pipeline.StateStarting, m.turns, l.activityNow()
+		stream := m.template
+		stream.ID, stream.Source = l.id, fileSource(l.log, m.topic, l.settings)
 		if err := m.pipeline.Add(stream); err != nil {
-			return active, away, err
+			return active, absent, err
 		}
 		active++
 	}
-	return active, away, nil
+	return active, absent, nil
 }
 
 // report logs trouble once, for as long as it stays the same.
 func (m *manager) report(trouble error) {
-	text := ""
-	if trouble != nil {
-		text = trouble.Error()
+	if text := fmt.Sprint(trouble); text != m.trouble {
+		if m.trouble = text; trouble != nil && !errors.Is(trouble, context.Canceled) {
+			m.settings.Logger.Error("some files may not be read for now", "error", text)
+		}
 	}
-	if text != "" && text != m.trouble {
-		m.settings.logger.Error("some files may not be read for now", "error", text)
-	}
-	m.trouble = text
 }
 
 func (m *manager) count(st pipeline.Status) {

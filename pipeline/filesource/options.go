@@ -4,56 +4,41 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"time"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
-	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
-)
-
-const (
-	defaultMaxLineBytes = 8 << 20
-	maxMaxLineBytes     = 1 << 30
-	defaultRotationWait = 2 * time.Second
-	defaultMaxFiles     = 10_000
+	"github.com/pawl/pawl/internal/tail"
+	"github.com/pawl/pawl/internal/tail/lines"
 )
 
 // Option adjusts a source.
 type Option func(*settings)
 
 type settings struct {
-	lines        lines.Config
-	follow       bool
-	rotationWait time.Duration
-	keyField     string
-	stream       string
-	logger       *slog.Logger
+	tail.Config
+	keyField, stream string
+	warned           map[int64]bool // the files that have a line which is not UTF-8
 
-	rotatedDirs, excluded  []string
-	startAtEnd, acceptLoss bool
-	maxFiles               int
-	fileHeader             string        // for one of many files
-	gate                   chan struct{} // likewise: see sendersAtOnce
-	streamID               func(set, path string) string
-	folders                *tail.Folders
+	// These are for a Set.
+	excluded []string
+	maxFiles int
+	gate     chan struct{} // has a value for each stream whose turn it is: see sendersAtOnce
+	streamID func(set, path string) string
 }
 
 func newSettings(opts []Option) (settings, error) {
-	s := settings{
-		lines: lines.Config{MaxBytes: defaultMaxLineBytes}, rotationWait: defaultRotationWait, logger: slog.Default(),
-		maxFiles: defaultMaxFiles, streamID: StreamID, folders: &tail.Folders{},
-	}
+	s := settings{maxFiles: 10_000, streamID: StreamID}
+	s.Lines.MaxBytes, s.RotationWait, s.Logger, s.Names = lines.DefaultMaxBytes, 2*time.Second, slog.Default(), &tail.Names{}
 	for _, opt := range opts {
 		opt(&s)
 	}
 	switch {
-	case s.lines.MaxBytes < 1 || s.lines.MaxBytes > maxMaxLineBytes:
-		return s, fmt.Errorf("filesource: WithMaxLineBytes(%d): it must be between 1 and 1 GiB", s.lines.MaxBytes)
-	case s.rotationWait < 0:
-		return s, fmt.Errorf("filesource: WithRotationWait(%v): it must not be negative", s.rotationWait)
+	case s.Lines.MaxBytes < 1 || s.Lines.MaxBytes > 1<<30:
+		return s, fmt.Errorf("filesource: WithMaxLineBytes(%d): it must be between 1 and 1 GiB", s.Lines.MaxBytes)
+	case s.RotationWait < 0:
+		return s, fmt.Errorf("filesource: WithRotationWait(%v): it must not be negative", s.RotationWait)
 	case s.maxFiles < 1:
 		return s, fmt.Errorf("filesource: WithMaxFiles(%d): it must be at least 1", s.maxFiles)
-	case s.logger == nil:
+	case s.Logger == nil:
 		return s, errors.New("filesource: WithLogger(nil)")
 	case s.streamID == nil:
 		return s, errors.New("filesource: WithStreamIDs(nil)")
@@ -64,7 +49,7 @@ func newSettings(opts []Option) (settings, error) {
 // WithFollow makes the source wait for more lines at the end of the file. A
 // last line is then held back until its newline is written, or its file has been
 // rotated and finished. A pipe is always read until its writer closes it.
-func WithFollow() Option { return func(s *settings) { s.follow = true } }
+func WithFollow() Option { return func(s *settings) { s.Follow = true } }
 
 // WithKeyField keys each record by a field of the line, which must be a JSON
 // object. A string gives its text, and a number or boolean its spelling. A line
@@ -81,34 +66,34 @@ func WithHeaders(stream string) Option { return func(s *settings) { s.stream = s
 // WithMaxLineBytes bounds the line that the source holds in memory. A longer one
 // is rejected with no value, and with an error that says where in which file it
 // starts. Keep it above the sender's record limit. The default is 8 MiB.
-func WithMaxLineBytes(n int) Option { return func(s *settings) { s.lines.MaxBytes = n } }
+func WithMaxLineBytes(n int) Option { return func(s *settings) { s.Lines.MaxBytes = n } }
 
 // WithAnyBytes sends a file that would be refused as binary, and logs no warning for a line that
 // is not UTF-8. Only a run of 512 NUL bytes or more is then taken for a hole.
-func WithAnyBytes() Option { return func(s *settings) { s.lines.AnyBytes = true } }
+func WithAnyBytes() Option { return func(s *settings) { s.Lines.AnyBytes = true } }
 
 // WithRotationWait sets how long a rotated file must stay unchanged, once the
 // new file has content, before the source leaves it. Lines written to it later
 // are sent out of order. The default is two seconds.
-func WithRotationWait(d time.Duration) Option { return func(s *settings) { s.rotationWait = d } }
+func WithRotationWait(d time.Duration) Option { return func(s *settings) { s.RotationWait = d } }
 
 // WithLogger sets where rotations and warnings are logged. The default is slog.Default.
-func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.logger = l } }
+func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.Logger = l } }
 
 // WithRotatedDir adds a folder to which rotation moves old files, as logrotate's
 // olddir does. A relative path starts at the live file's folder.
 func WithRotatedDir(dir string) Option {
-	return func(s *settings) { s.rotatedDirs = append(s.rotatedDirs, dir) }
+	return func(s *settings) { s.RotatedDirs = append(s.RotatedDirs, dir) }
 }
 
 // WithStartAtEnd makes a stream that has no checkpoint skip the lines that its
 // file already has.
-func WithStartAtEnd() Option { return func(s *settings) { s.startAtEnd = true } }
+func WithStartAtEnd() Option { return func(s *settings) { s.StartAtEnd = true } }
 
 // WithAcceptLoss makes the source go on where it would fail with [ErrChanged]. It
 // logs the loss as an error, counts it in the stream's status, and sends every
 // file that is left.
-func WithAcceptLoss() Option { return func(s *settings) { s.acceptLoss = true } }
+func WithAcceptLoss() Option { return func(s *settings) { s.AcceptLoss = true } }
 
 // WithMaxFiles bounds the logs that a [Set] reads at once. Beyond that, they take turns. The default is 10,000.
 func WithMaxFiles(n int) Option { return func(s *settings) { s.maxFiles = n } }
@@ -123,22 +108,4 @@ func WithExclude(pattern string) Option {
 // set go on from checkpoints that were stored under other ids. The answer for a path must not change.
 func WithStreamIDs(id func(set, path string) string) Option {
 	return func(s *settings) { s.streamID = id }
-}
-
-// tailConfig says how to read the log at an absolute path.
-func (s settings) tailConfig(path string) tail.Config {
-	return tail.Config{
-		Path: path, RotatedDirs: s.rotatedDirsOf(path), Lines: s.lines, Follow: s.follow, RotationWait: s.rotationWait,
-		AcceptLoss: s.acceptLoss, Logger: s.logger, Past: tail.Past{StartAtEnd: s.startAtEnd}, Folders: s.folders, Memory: &tail.Memory{},
-	}
-}
-
-func (s settings) rotatedDirsOf(path string) (dirs []string) {
-	for _, dir := range s.rotatedDirs {
-		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(filepath.Dir(path), dir)
-		}
-		dirs = append(dirs, filepath.Clean(dir))
-	}
-	return dirs
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/internal/tail"
 )
 
 // patterns is absolute paths, of which a shell may give thousands, and globs.
@@ -24,13 +25,6 @@ type patterns struct {
 // glob is a pattern below a folder, whose own name is never taken as a pattern.
 type glob struct{ base, pattern string }
 
-// IsPattern reports whether a [Set] takes text as a pattern: it has one of * ? [ { and
-// names no file.
-func IsPattern(text string) bool {
-	_, err := os.Lstat(text)
-	return err != nil && strings.ContainsAny(text, "*?[{")
-}
-
 func parsePatterns(texts ...string) (patterns, error) {
 	all := patterns{paths: map[string]bool{}, folders: map[string]bool{}}
 	for _, text := range texts {
@@ -38,7 +32,7 @@ func parsePatterns(texts ...string) (patterns, error) {
 		if text == "" {
 			return all, errors.New("a path is empty")
 		}
-		if IsPattern(text) {
+		if tail.IsPattern(text) {
 			if base, pattern = doublestar.SplitPattern(filepath.ToSlash(filepath.Clean(text))); !doublestar.ValidatePattern(pattern) {
 				return all, fmt.Errorf("%q names no file, and as a pattern it has a [ or { that is not closed", text)
 			}

@@ -5,12 +5,11 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync/atomic"
 
+	"github.com/pawl/pawl/internal/tail"
+	"github.com/pawl/pawl/internal/tail/lines"
+	"github.com/pawl/pawl/internal/tail/unpack"
 	"github.com/pawl/pawl/pipeline"
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
-	"github.com/pawl/pawl/pipeline/filesource/internal/tail"
-	"github.com/pawl/pawl/pipeline/filesource/internal/unpack"
 )
 
 const pipeReadBytes = 64 << 10
@@ -28,32 +27,26 @@ func FromReader(r io.Reader, topic string, opts ...Option) (pipeline.Source, err
 	if r == nil {
 		return pipeline.Source{}, errors.New("filesource: the reader is nil")
 	}
-	return pipeSource("-", topic, s, func() (io.ReadCloser, error) { return io.NopCloser(r), nil }), nil
+	s.Path = "-"
+	return pipeSource(topic, s, func() (io.ReadCloser, error) { return io.NopCloser(r), nil }), nil
 }
 
-func pipeSource(name, topic string, s settings, open func() (io.ReadCloser, error)) pipeline.Source {
+func pipeSource(topic string, s settings, open func() (io.ReadCloser, error)) pipeline.Source {
+	s.warned = map[int64]bool{}
 	read := func(ctx context.Context, _ string, out *pipeline.Output) (err error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		// Each run has an origin of its own, since it has new input even if that looks the same.
-		sent := &pipeProgress{tail.ID{Origin: tail.NewOrigin()}}
-		e := newEmitter(ctx, out, sent, topic, s, &atomic.Int64{})
 		relay, feed := io.Pipe()
 		context.AfterFunc(ctx, func() { feed.CloseWithError(ctx.Err()) })
 		go func() { feed.CloseWithError(pump(ctx, feed, open)) }()
 
-		line, warned := tail.Line{ID: sent.ID, Path: name}, false
-		scanner := lines.NewScanner(unpack.NewReader(markingReader{relay, e}), s.lines)
-		for err == nil {
-			if line.Line, err = scanner.Next(true); err != nil {
-				break
-			}
-			if line.ID.Place = line.Place; line.NotUTF8 && !warned {
-				warned = true
-				s.logger.Warn(tail.NotUTF8, "file", name, "line", line.ID.Line)
-			}
-			if err = e.Line(&line); err == nil {
-				sent.ID = line.ID
+		// Each run has an origin of its own, since it has new input even if that looks the same.
+		e, line := newEmitter(ctx, out, topic, s), tail.Line{ID: tail.ID{Origin: tail.NewOrigin()}, Path: s.Path}
+		e.last = line.ID
+		for scanner := lines.NewScanner(unpack.NewReader(markingReader{relay, e}), s.Lines, lines.BufferSize); err == nil; {
+			if line.Line, err = scanner.Next(true); err == nil {
+				line.ID.Place = line.Place
+				err = e.Line(&line)
 			}
 		}
 		if errors.Is(err, io.EOF) {
@@ -61,15 +54,8 @@ func pipeSource(name, topic string, s settings, open func() (io.ReadCloser, erro
 		}
 		return judge(cmp.Or(err, e.mark()))
 	}
-	return pipeline.Source{Kind: "pipe", Identity: name, Read: read, OneShot: true}
+	return pipeline.Source{Kind: "pipe", Identity: s.Path, Read: read, OneShot: true}
 }
-
-// pipeProgress has the last line that was sent.
-type pipeProgress struct{ tail.ID }
-
-func (p *pipeProgress) Position() string { return p.String() }
-func (*pipeProgress) Unread() int64      { return 0 }
-func (*pipeProgress) ForgetLinesAhead()  {}
 
 // pump makes the calls that no context can interrupt: opening a named pipe, and
 // reading. It ends with the input, or at its next step once ctx has ended.

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 	"github.com/pawl/pawl/pipeline/filesource"
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 )
 
 // These do what winston, its daily files, log4j2 and Docker do.

@@ -16,6 +16,7 @@ import (
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/internal/tail"
 	"github.com/pawl/pawl/pipeline"
 )
 
@@ -67,7 +68,7 @@ func NewSet(paths []string, topic string, opts ...Option) (*Set, error) {
 		switch info, err := os.Stat(path); {
 		case err == nil && !info.Mode().IsRegular():
 			return nil, fmt.Errorf("%s is not a regular file; for the files in a folder, give a pattern such as %q", path, filepath.Join(path, "*"))
-		case err == nil || settings.follow:
+		case err == nil || settings.Follow:
 			continue
 		}
 		one, _ := parsePatterns(path) // it has been parsed before
@@ -75,7 +76,7 @@ func NewSet(paths []string, topic string, opts ...Option) (*Set, error) {
 		if err != nil {
 			return nil, err
 		}
-		if len(found) == 0 || len(one.globs) == 0 && !settings.tailConfig(found[0]).HasFiles() {
+		if len(found) == 0 || len(one.globs) == 0 && !(tail.Config{Path: found[0], RotatedDirs: settings.RotatedDirs, Names: settings.Names}).HasFiles() {
 			return nil, fmt.Errorf("%s: %w", path, os.ErrNotExist)
 		}
 	}

@@ -15,9 +15,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/internal/tail"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -275,7 +276,7 @@ func TestPathsAndPatterns(t *testing.T) {
 		r.Add("a1.log", "matched\n")
 		r.expectSet("a[1].log", []string{"literal"})
 		for name, want := range map[string]bool{"a[1].log": false, "absent": false, "a[2].log": true, "*.log": true, "a?": true, "{a,b}": true} {
-			assert.Equal(r, want, filesource.IsPattern(r.Path(name)), name)
+			assert.Equal(r, want, tail.IsPattern(r.Path(name)), name)
 		}
 
 		r.Add("state/x.log", "excluded\n")

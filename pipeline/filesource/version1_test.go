@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/internal/tail"
 	"github.com/pawl/pawl/pipeline/filesource"
 )
 
@@ -104,9 +105,9 @@ func TestCoveredGivesTheHeadersOfVersion1(t *testing.T) {
 			r.expect(nil)
 			for _, position := range []string{c.Checkpoint, r.position()} {
 				var got []string
-				_, err := filesource.Covered(r.Context(), r.path, position, func(line filesource.Line) error {
-					if string(line.Position[:5]) == c.Checkpoint[:5] {
-						got = append(got, string(line.Position))
+				_, err := tail.Covered(r.Context(), r.config(), position, func(line *tail.Line) error {
+					if line.ID.String()[:5] == c.Checkpoint[:5] {
+						got = append(got, line.ID.String())
 					}
 					return nil
 				})

@@ -20,9 +20,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/pawl/pawl/tools/bench/internal/stats"
+	"github.com/pawl/pawl/internal/tail"
 	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/pipeline/filesource"
+	"github.com/pawl/pawl/tools/bench/internal/stats"
 )
 
 const (
@@ -149,11 +150,11 @@ func writeFile(path string, first, end int64) error {
 
 // middleHeader returns the position header of the file's middle line, which has the average length.
 func middleHeader(ctx context.Context, file string) (string, error) {
-	position, err := filesource.PositionBefore(ctx, file, *lines/2+1)
+	position, err := tail.Before(ctx, file, *lines/2+1)
 	if err != nil {
 		return "", err
 	}
-	return filesource.ShortPosition(position)
+	return tail.ShortPosition(position)
 }
 
 // race runs each contestant once in every round, and starts each round one contestant further

@@ -11,7 +11,7 @@ further_tests() {
   internal/delivery* | producer*) echo $sim ./producer ./producer/franz ./e2e/sender ;;
   internal/positions* | checkpoint*) echo $sim ./checkpoint ./pipeline ;;
   internal/stream* | internal/ordered* | pipeline) echo $sim ./e2e/search ./pipeline ;;
-  pipeline/filesource*) echo ./pipeline/filesource ;;
+  internal/tail* | pipeline/filesource*) echo ./pipeline/filesource ;;
   pipeline/pgsource*) echo ./pipeline/pgsource ;;
   esac
 }

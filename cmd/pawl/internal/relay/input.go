@@ -14,14 +14,12 @@ import (
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
 	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/internal/tail"
+	"github.com/pawl/pawl/internal/tail/lines"
 	"github.com/pawl/pawl/pipeline/filesource"
 )
 
-const (
-	stdinPath = "-"
-	// leastLineLimit leaves room above the record limit, where a line can still be a whole dead letter.
-	leastLineLimit = 8 << 20
-)
+const stdinPath = "-"
 
 // input is what relay and verify share: the files, where they go and where their checkpoints are.
 type input struct {
@@ -41,7 +39,7 @@ func (in *input) register(cmd *cobra.Command) {
 		if len(args) == 0 || slices.Contains(args, "") || len(args) > 1 && slices.Contains(args, stdinPath) {
 			return exit.Usagef("%s takes one FILE or more, a quoted pattern, or only - for standard input", cmd.Name())
 		}
-		in.paths, in.isSet = args, len(args) > 1 || filesource.IsPattern(args[0])
+		in.paths, in.isSet = args, len(args) > 1 || tail.IsPattern(args[0])
 		return nil
 	}
 	flags := cmd.Flags()
@@ -83,10 +81,12 @@ func (in *input) check(cmd *cobra.Command) error {
 	return connect.CheckTopic("--topic", in.topic)
 }
 
+func lineLimit(maxRecordBytes int) int { return max(lines.DefaultMaxBytes, 2*maxRecordBytes) }
+
 // options says how to read the files. A pattern never takes in what pawl itself writes.
 func (in *input) options(maxRecordBytes int, deadLetter string) []filesource.Option {
 	options := []filesource.Option{
-		filesource.WithHeaders(in.stream), filesource.WithMaxLineBytes(max(leastLineLimit, 2*maxRecordBytes)),
+		filesource.WithHeaders(in.stream), filesource.WithMaxLineBytes(lineLimit(maxRecordBytes)),
 		filesource.WithStreamIDs(func(_, path string) string { return in.idOf(path) }),
 	}
 	if in.anyBytes {

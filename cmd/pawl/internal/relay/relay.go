@@ -115,9 +115,8 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 		}
 		j.ID, j.Store = f.stream, store
 	}
-	options := f.sourceOptions(r)
 	var set *filesource.Set
-	if j.Source, set, err = f.openSource(cmd, options); err != nil {
+	if j.Source, set, err = f.openSource(cmd, f.sourceOptions(r)); err != nil {
 		return err
 	}
 	var stopBroker func()
@@ -141,7 +140,7 @@ func (f *relayFlags) relay(cmd *cobra.Command) (err error) {
 	}
 	verifying := r.Next(cmd) // with --follow, a signal has ended r
 	defer verifying.Stop()
-	v := verifier{input: &f.input, cluster: j.Cluster, deadLetter: f.run.DeadLetter, patience: f.run.DeliveryTimeout, options: options}
+	v := verifier{input: &f.input, cluster: j.Cluster, deadLetter: f.run.DeadLetter, patience: f.run.DeliveryTimeout, maxRecordBytes: f.run.MaxRecordBytes}
 	streams, err := v.checkpoints(verifying.Context, j.Store)
 	if err == nil || errors.Is(err, checkpoint.ErrNotFound) { // a signal came before the first checkpoint
 		err = v.verify(verifying.Context, streams, verifying.Out)

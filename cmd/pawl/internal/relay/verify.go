@@ -20,6 +20,8 @@ import (
 	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/cmd/pawl/internal/state"
+	"github.com/pawl/pawl/internal/tail"
+	"github.com/pawl/pawl/internal/tail/lines"
 	"github.com/pawl/pawl/pipeline/deadletter"
 	"github.com/pawl/pawl/pipeline/filesource"
 )
@@ -27,7 +29,6 @@ import (
 // NewVerifyCommand returns the subcommand verify.
 func NewVerifyCommand() *cobra.Command {
 	v := verifier{input: &input{}}
-	var maxRecordBytes int
 	cmd := &cobra.Command{
 		Use:   "verify FILE... --topic TOPIC (--brokers HOSTS | --embedded)",
 		Short: "Check that a topic has everything that a relay or a mirror has checkpointed",
@@ -49,13 +50,13 @@ Exit status: 0 no line is missing; 2 usage; 3 lines are missing, or it could not
 			case v.patience <= 0:
 				return exit.Usagef("--timeout must be positive")
 			}
-			return v.runAlone(cmd, maxRecordBytes)
+			return v.runAlone(cmd)
 		},
 	}
 	v.register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&v.deadLetter, "dead-letter", "", "the relay's dead-letter `FILE`, whose lines are not expected in the topic")
-	flags.IntVar(&maxRecordBytes, "max-record-bytes", 1<<20, "as the relay has it")
+	flags.IntVar(&v.maxRecordBytes, "max-record-bytes", 1<<20, "as the relay has it")
 	flags.DurationVar(&v.patience, "timeout", 2*time.Minute, "how long to wait for the topic's next record")
 	v.connection.Register(cmd, "")
 	return cmd
@@ -64,13 +65,13 @@ Exit status: 0 no line is missing; 2 usage; 3 lines are missing, or it could not
 // verifier compares the lines that checkpoints cover with the records of a topic.
 type verifier struct {
 	*input
-	cluster    *connect.Cluster
-	deadLetter string
-	patience   time.Duration
-	options    []filesource.Option
+	cluster        *connect.Cluster
+	deadLetter     string
+	patience       time.Duration
+	maxRecordBytes int
 }
 
-func (v *verifier) runAlone(cmd *cobra.Command, maxRecordBytes int) (err error) {
+func (v *verifier) runAlone(cmd *cobra.Command) (err error) {
 	ctx := cmd.Context()
 	if v.cluster, err = v.realCluster(); err != nil {
 		return err
@@ -86,14 +87,13 @@ func (v *verifier) runAlone(cmd *cobra.Command, maxRecordBytes int) (err error) 
 	if err := v.findCheckpoints(ctx, store); err != nil {
 		return err
 	}
-	v.options = v.input.options(maxRecordBytes, v.deadLetter)
 	streams, err := v.checkpoints(ctx, store)
 	if err != nil {
 		return fmt.Errorf("%w; give the relay's own --topic, --state and --stream", err)
 	}
 	logger := logs.New(cmd, cmd.ErrOrStderr())
 	var stopBroker func()
-	if v.cluster, stopBroker, err = v.startBroker(v.cluster, maxRecordBytes, logger); err != nil {
+	if v.cluster, stopBroker, err = v.startBroker(v.cluster, v.maxRecordBytes, logger); err != nil {
 		return err
 	}
 	defer stopBroker()
@@ -165,13 +165,16 @@ func (v *verifier) audit(ctx context.Context, streams []checkpoint.Info) (*tally
 		return nil, err
 	}
 	t, wanted := &tally{Audit: audit.New()}, map[string]bool{}
+	cfg := tail.Config{RotatedDirs: v.rotatedDirs, Lines: lines.Config{MaxBytes: lineLimit(v.maxRecordBytes), AnyBytes: v.anyBytes}, Names: &tail.Names{}}
 	var id []byte
+	var positions tail.IDFormatter
 	for _, s := range streams {
 		wanted[s.Stream.ID] = true
 		hasLines := false
-		unread, err := filesource.Covered(ctx, s.Stream.Source, s.Position, func(line filesource.Line) error {
+		cfg.Path = s.Stream.Source
+		unread, err := tail.Covered(ctx, cfg, s.Position, func(line *tail.Line) error {
 			hasLines = true
-			if id = append(append(id[:0], s.Stream.ID...), line.Position...); dead[string(id)] {
+			if id = append(append(id[:0], s.Stream.ID...), positions.Format(&line.ID)...); dead[string(id)] {
 				t.excused++
 				return nil
 			}
@@ -180,8 +183,8 @@ func (v *verifier) audit(ctx context.Context, streams []checkpoint.Info) (*tally
 				t.files = append(t.files, file)
 			}
 			id = append(id, line.Text...)
-			return t.Sent(audit.Record{ID: id, Partition: int32(len(t.files) - 1), Position: line.Number})
-		}, v.options...)
+			return t.Sent(audit.Record{ID: id, Partition: int32(len(t.files) - 1), Position: line.ID.Line})
+		})
 		if err != nil {
 			return nil, err
 		}

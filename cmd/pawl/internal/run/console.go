@@ -13,8 +13,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/logs"
+	"github.com/pawl/pawl/internal/tail"
 	"github.com/pawl/pawl/pipeline"
-	"github.com/pawl/pawl/pipeline/filesource"
 )
 
 const (
@@ -163,7 +163,7 @@ func (r *Run) summarize(status pipeline.Status, topic string, elapsed time.Durat
 
 // ShortPosition leaves out the notes on rotated files that make a file's position long.
 func ShortPosition(position string) string {
-	if short, err := filesource.ShortPosition(position); err == nil && position != "" {
+	if short, err := tail.ShortPosition(position); err == nil && position != "" {
 		return short
 	}
 	return position

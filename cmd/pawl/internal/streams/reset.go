@@ -10,6 +10,7 @@ import (
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/internal/tail"
 	"github.com/pawl/pawl/pipeline/filesource"
 )
 
@@ -97,7 +98,7 @@ func (r *resetFlags) plan(ctx context.Context, before checkpoint.Info) (after ch
 	case r.line < 1:
 		return after, exit.Usagef("--line counts from 1")
 	default:
-		if after.Position, err = filesource.PositionBefore(ctx, s.Source, r.line, filesource.WithAnyBytes()); err != nil {
+		if after.Position, err = tail.Before(ctx, s.Source, r.line); err != nil {
 			return after, exit.Usagef("--line: %w", err)
 		}
 	}
@@ -145,6 +146,6 @@ func checkPosition(before, after checkpoint.Info) error {
 }
 
 func isFilePosition(position string) bool {
-	_, err := filesource.ShortPosition(position)
+	_, err := tail.ShortPosition(position)
 	return position != "" && err == nil
 }

@@ -74,7 +74,7 @@ func TestTruncationWithLinesUnsentIsALoss(t *testing.T) {
 
 func TestLinesThatAnEarlierAttemptSawCountAsUnsent(t *testing.T) {
 	inFolder(t, func(f *folder) {
-		f.cfg.Memory = &Memory{}
+		f.log = New(f.cfg)
 		f.Add(live, "a\n")
 		pos := f.expect("", "a")
 		f.Add(live, "b\n")

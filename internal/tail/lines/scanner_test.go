@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -29,15 +30,35 @@ func readAll(s *Scanner) (got []string, places []Place, err error) {
 			return got, places, err
 		}
 		mark := ":"
-		if line.Fault != nil || line.NotUTF8 {
+		if line.Fault != nil || !utf8.Valid(line.Text) {
 			mark = "!"
 		}
 		got, places = append(got, fmt.Sprint(line.Line, mark, string(line.Text))), append(places, line.Place)
 	}
 }
 
+func newScanner(r io.Reader, cfg Config) *Scanner { return NewScanner(r, cfg, 64) }
+
 func resume(input string, cfg Config, p Place) *Scanner {
-	return Resume(strings.NewReader(input[p.Offset:]), cfg, []byte(input), p)
+	s := newScanner(strings.NewReader(input[p.Offset:]), cfg)
+	if p.Line > 0 {
+		s.Resume([]byte(input), p)
+	}
+	return s
+}
+
+// grow returns the lines that are found in an input which is looked at each time that it has gained some bytes.
+func grow(t *testing.T, input string, gain func() int) (got []string) {
+	var p Place
+	for size := 0; size < len(input); {
+		size = min(len(input), size+gain())
+		s := resume(input[:size], testConfig, p)
+		for line, err := s.Next(false); !errors.Is(err, io.EOF); line, err = s.Next(false) {
+			require.NoError(t, err)
+			got, p = append(got, string(line.Text)), line.Place
+		}
+	}
+	return got
 }
 
 func toUTF16(t *testing.T, text string, order unicode.Endianness, bom unicode.BOMPolicy) string {
@@ -67,10 +88,10 @@ func TestFilesAsPeopleSaveThemGiveTheSameLines(t *testing.T) {
 		"after a power cut": strings.Replace(clean, "\n", "\n\x00\x00\x00", 1) + strings.Repeat("\x00", 5000),
 	} {
 		t.Run(name, func(t *testing.T) {
-			got, places, err := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), testConfig))
+			got, places, err := readAll(newScanner(iotest.OneByteReader(strings.NewReader(input)), testConfig))
 			require.NoError(t, err)
 			require.Equal(t, want, got)
-			got, atOnce, err := readAll(NewScanner(strings.NewReader(input), testConfig))
+			got, atOnce, err := readAll(newScanner(strings.NewReader(input), testConfig))
 			require.NoError(t, err)
 			require.Equal(t, want, got)
 			require.Equal(t, places, atOnce)
@@ -99,7 +120,7 @@ func TestUnreadableInputNamesItsCause(t *testing.T) {
 		"NUL bytes":       "\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR\x00\x00\x01\x00\x00\x00\x01\x00\x08",
 		"is binary data":  "x\x00\x00" + strings.Repeat("x", 100),
 	} {
-		_, _, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 16}))
+		_, _, err := readAll(newScanner(strings.NewReader(input), Config{MaxBytes: 16}))
 		require.ErrorIs(t, err, ErrUnreadable, cause)
 		assert.ErrorContains(t, err, cause)
 	}
@@ -116,21 +137,9 @@ func TestBytesAreSentAsTheyAre(t *testing.T) {
 		"a\ncut of\x00\x00":                {"1:a", "2:cut of"},
 	} {
 		for _, r := range []io.Reader{strings.NewReader(input), iotest.OneByteReader(strings.NewReader(input))} {
-			got, _, err := readAll(NewScanner(r, Config{MaxBytes: 16}))
+			got, _, err := readAll(newScanner(r, Config{MaxBytes: 16}))
 			require.NoError(t, err)
 			assert.Equal(t, want, got)
-		}
-	}
-}
-
-func TestLineThatIsNotUTF8IsFoundAmongOthers(t *testing.T) {
-	for n := 1; n < 26; n++ {
-		for i := range n {
-			line := bytes.Repeat([]byte{'x'}, n)
-			line[i] = 0x80
-			got, _, err := readAll(NewScanner(strings.NewReader("first\n"+string(line)+"\nlast\n"), testConfig))
-			require.NoError(t, err)
-			require.Equal(t, []string{"1:first", "2!" + string(line), "3:last"}, got)
 		}
 	}
 }
@@ -140,24 +149,23 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return copy(p, bytes.Repeat([]byte("x"), len(p))), nil }
 
 func TestEndlessLineIsReportedAtOnceAndInBoundedMemory(t *testing.T) {
-	s := NewScanner(io.LimitReader(endless{}, 20<<20), testConfig)
+	s := newScanner(io.LimitReader(endless{}, 20<<20), testConfig)
 	line, err := s.Next(false)
 	require.NoError(t, err)
 	require.ErrorContains(t, line.Fault, "longer than 1048576 bytes")
-	assert.LessOrEqual(t, len(s.buf), testConfig.MaxBytes+bufferSize)
+	assert.LessOrEqual(t, cap(s.unread), BufferSize)
 	_, err = s.Next(false)
 	require.ErrorIs(t, err, io.EOF)
-	assert.LessOrEqual(t, len(s.buf), bufferSize)
 }
 
 func TestLineAfterOneThatIsTooLongKeepsItsNumber(t *testing.T) {
 	for _, n := range []int{17, 19, 5000} {
 		text := "a\n\n" + strings.Repeat("x", n) + "\r\nb\n"
 		for _, input := range []string{text, toUTF16(t, text, unicode.BigEndian, unicode.UseBOM)} {
-			got, places, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 16}))
+			got, places, err := readAll(newScanner(strings.NewReader(input), Config{MaxBytes: 16}))
 			require.NoError(t, err)
 			assert.Equal(t, []string{"1:a", "3!", "4:b"}, got)
-			_, slowly, err := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), Config{MaxBytes: 16}))
+			_, slowly, err := readAll(newScanner(iotest.OneByteReader(strings.NewReader(input)), Config{MaxBytes: 16}))
 			require.NoError(t, err)
 			assert.Equal(t, places, slowly)
 		}
@@ -166,50 +174,32 @@ func TestLineAfterOneThatIsTooLongKeepsItsNumber(t *testing.T) {
 
 func TestUTF16WithALeadingNewlineArrivingAByteAtATime(t *testing.T) {
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
-		var written bytes.Buffer
-		var got []string
-		s := NewScanner(&written, testConfig)
-		for _, b := range []byte(toUTF16(t, "\none\ntwo\n", order, unicode.UseBOM)) {
-			written.WriteByte(b)
-			if line, err := s.Next(false); !errors.Is(err, io.EOF) {
-				require.NoError(t, err)
-				got = append(got, string(line.Text))
-			}
-		}
+		got := grow(t, toUTF16(t, "\none\ntwo\n", order, unicode.UseBOM), func() int { return 1 })
 		assert.Equal(t, []string{"one", "two"}, got)
 	}
 }
 
 func TestFewNULsAreDataWhereAnyBytesAre(t *testing.T) {
 	for input, want := range map[string][]string{
-		"\x00\x00\x01\xff\n": {"1:\x00\x00\x01\xff"}, strings.Repeat("\x00", 600) + "a\n": {"1:a"},
+		"\x00\x00\x01\xff\n": {"1!\x00\x00\x01\xff"}, strings.Repeat("\x00", 600) + "a\n": {"1:a"},
 		"1\x00A\x00alice\n2\x00B\x00bobby\n": {"1:1\x00A\x00alice", "2:2\x00B\x00bobby"},
 	} {
-		got, _, err := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), Config{MaxBytes: 16, AnyBytes: true}))
+		got, _, err := readAll(newScanner(iotest.OneByteReader(strings.NewReader(input)), Config{MaxBytes: 16, AnyBytes: true}))
 		require.NoError(t, err)
 		assert.Equal(t, want, got)
 	}
 }
 
-func TestBufferShrinksAfterALongLine(t *testing.T) {
-	s := NewScanner(strings.NewReader(strings.Repeat("x", 4<<20)+"\r\n"+strings.Repeat("y\n", 100_000)), Config{MaxBytes: 4 << 20})
-	got, _, err := readAll(s)
-	require.NoError(t, err)
-	assert.Len(t, got, 100_001)
-	assert.Len(t, s.buf, idleBufferSize)
-}
-
-func TestShrinkingKeepsTheUnreadBytes(t *testing.T) {
-	// What follows the long lines has as much room left as the small buffer has in all.
+func TestLineAfterLongOnesIsWhole(t *testing.T) {
 	input := strings.Repeat("x", 1180647) + "\n" + strings.Repeat("x", 1966079) + "\nlast"
-	got, _, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 8 << 20}))
+	got, _, err := readAll(newScanner(strings.NewReader(input), Config{MaxBytes: 8 << 20}))
 	require.NoError(t, err)
 	require.Len(t, got, 3)
 	assert.Equal(t, "3:last", got[2])
 }
 
 func TestResumeTellsAGrownLine(t *testing.T) {
-	_, places, err := readAll(NewScanner(strings.NewReader("one\ntw"), testConfig))
+	_, places, err := readAll(newScanner(strings.NewReader("one\ntw"), testConfig))
 	require.NoError(t, err)
 	_, err = resume("one\ntwo\n", testConfig, places[1]).Next(false)
 	assert.ErrorIs(t, err, ErrGrew)
@@ -223,19 +213,7 @@ func TestGrowingInputNeverGivesHalfALine(t *testing.T) {
 	}
 	text := strings.Join(want, "\r\n") + "\r\n"
 	for _, input := range []string{text, toUTF16(t, text, unicode.LittleEndian, unicode.UseBOM)} {
-		var written bytes.Buffer
-		var got []string
-		s := NewScanner(&written, testConfig)
-		for input != "" {
-			n := min(len(input), 1+random.IntN(1<<random.IntN(18)))
-			written.WriteString(input[:n])
-			input = input[n:]
-			for line, err := s.Next(false); !errors.Is(err, io.EOF); line, err = s.Next(false) {
-				require.NoError(t, err)
-				got = append(got, string(line.Text))
-			}
-		}
-		require.Equal(t, want, got)
+		require.Equal(t, want, grow(t, input, func() int { return 1 + random.IntN(1<<random.IntN(18)) }))
 	}
 }
 
@@ -248,13 +226,13 @@ func FuzzScanner(f *testing.F) {
 	f.Add("\x00\x00\x00a\n"+strings.Repeat("x", 40)+"\nb", false)
 	f.Fuzz(func(t *testing.T, input string, anyBytes bool) {
 		cfg := Config{MaxBytes: 1 << 20, AnyBytes: anyBytes}
-		all, places, err := readAll(NewScanner(strings.NewReader(input), cfg))
-		slowly, slowPlaces, slowErr := readAll(NewScanner(iotest.OneByteReader(strings.NewReader(input)), cfg))
+		all, places, err := readAll(newScanner(strings.NewReader(input), cfg))
+		slowly, slowPlaces, slowErr := readAll(newScanner(iotest.OneByteReader(strings.NewReader(input)), cfg))
 		if err == nil && slowErr == nil { // a refusal depends on how much of the start has been read
 			require.Equal(t, all, slowly)
 			require.Equal(t, places, slowPlaces)
 		}
-		if _, _, err := readAll(NewScanner(strings.NewReader(input), Config{MaxBytes: 7})); err != nil {
+		if _, _, err := readAll(newScanner(strings.NewReader(input), Config{MaxBytes: 7})); err != nil {
 			require.ErrorIs(t, err, ErrUnreadable)
 		}
 		if err != nil {

@@ -28,14 +28,14 @@ func TestPositionFormatsAreKept(t *testing.T) {
 	})
 	first, err := parsePosition("v1:2:3:40:000000ff:77:1000:ab")
 	require.NoError(t, err)
-	assert.Equal(t, &table{OriginFrom: 3, Numbered: 3, since: 1000, rows: []row{
-		{Number: 2, Line: 3, Offset: 40, Known: digest{40, 255}, Unread: unknown, Live: true, WasLive: true},
+	assert.Equal(t, &table{OriginFrom: 3, Numbered: 3, since: 1000, rows: []*row{
+		{Number: 2, Line: 3, Offset: 40, Known: digest{40, 255}, Unread: -1, Live: true, WasLive: true},
 	}}, first)
 
 	for _, text := range []string{storedVersion2, storedVersion3} {
 		table, err := parsePosition(text)
 		require.NoError(t, err)
-		assert.JSONEq(t, storedVersion3, table.encode(table.encodeFinished()))
+		assert.JSONEq(t, storedVersion3, table.encode())
 		short, err := ShortPosition(text)
 		require.NoError(t, err)
 		assert.Equal(t, "v2:2:3:40:000000ff:0123456789ab", short)

@@ -17,7 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 )
 
 var seeds = flag.Uint64("seeds", 60, "how many histories the property test tries")

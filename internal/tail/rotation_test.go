@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 )
 
 func TestFileIsKnownWhateverItsNameTimeOrCompression(t *testing.T) {

@@ -1,22 +1,34 @@
 package tail
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
+	"github.com/pawl/pawl/internal/tail/lines"
 )
 
 const (
 	// unnumbered is the Number of a file from which no line has been taken.
 	unnumbered = -1
-	// unknown is Unread where a position does not say.
-	unknown = -1
 	// Files that have more than bannerBytes in common at their start are hardly two files.
 	bannerBytes = 4 << 10
-	maxWaits    = 64
+	// headBytes is how much of their start the files of a log may have in common all the same.
+	headBytes = 64 << 10
+	maxWaits  = 64
 )
+
+// digest is the length and the checksum of the first bytes of a file's content.
+type digest struct {
+	Size int64    `json:"bytes"`
+	Sum  checksum `json:"crc"`
+}
+
+func digestTo(p lines.Place) digest { return digest{p.Offset, checksum(p.Sum)} }
+
+func (d *digest) Write(b []byte) (int, error) {
+	d.Size, d.Sum = d.Size+int64(len(b)), checksum(lines.Sum(uint32(d.Sum), b))
+	return len(b), nil
+}
 
 // table is all that is known of a log's files. Its exported fields, and those of its rows,
 // are the stored position: see position.go.
@@ -33,14 +45,16 @@ type table struct {
 	Began instant `json:"began,omitempty"`
 	// Forgotten is the time of the newest finished file that has been dropped to make room.
 	Forgotten instant `json:"forgotten_until,omitempty"`
+	// Copies are the files that a compressor made of one with a row, and that have nothing more.
+	Copies []stamp `json:"copies,omitempty"`
 
-	rows []row // in the order of reading
+	rows    []*row // in the order of reading
+	listing        // that they were matched with
 	// since, if not 0, is a time at which the files before the unfinished ones were complete. It
 	// stands in for rows where those are no full list.
-	since            instant
-	seen             time.Time // when the log was last seen to have a file, or was first looked at
-	hasLive, hasCopy bool      // the log has a live file, and a copy of that
-	strangers        []*entry  // lookalikes that were written since the stream began, and are not taken for the log's
+	since     instant
+	seen      time.Time // when the log was last seen to have a file, or was first looked at
+	strangers []*entry  // lookalikes that were written since the stream began, and are not taken for the log's
 }
 
 // row is one file. It follows the file's content through renames, copies and compression.
@@ -57,7 +71,7 @@ type row struct {
 	Known digest `json:"known"`
 	// Starts has shorter prefixes: to the first line, the second, and the first beyond bannerBytes.
 	Starts  []digest `json:"starts,omitempty"`
-	Unread  int64    `json:"unread,omitempty"`          // bytes that were seen and may hold unsent lines
+	Unread  int64    `json:"unread,omitempty"`          // bytes that were seen and may hold unsent lines; -1 if unknown
 	Partial bool     `json:"unfinished_line,omitempty"` // it ends in a line that waits for its newline
 	LeftOut bool     `json:"left_out,omitempty"`        // finished without being read
 	Live    bool     `json:"live,omitempty"`            // it had the log's name when last seen
@@ -72,27 +86,37 @@ type row struct {
 
 // watch is the part of a row that only the running process has.
 type watch struct {
-	file   *entry  // where the last look found it, or nil if it is missing
-	copy   *entry  // for a file that is open and has no name: the file that was made of it
-	copied digest  // the content of copy, if it is complete
-	reader *reader // nil unless it is open
+	file    *entry         // where the last look found it, or nil if it is missing
+	scanner *lines.Scanner // nil unless reading can go on with it
 
 	begun   bool     // it has had its turn, so nothing holds it back
 	atEnd   bool     // it has been read to its end since it last changed
+	held    bool     // a writer has its unfinished line open
 	waits   []digest // Known at the last few ends
 	trouble error    // why it cannot be read
-	warned  bool     // of a line that is not UTF-8
 
 	found, changed time.Time // when it was first seen with content, and last seen to change
 	troubled       time.Time // when it went missing, or its trouble began
-	writing        time.Time // when a writer was last seen to have its unfinished line open
 }
 
 func (t *table) clone() *table {
 	c := *t
-	c.rows = slices.Clone(t.rows)
+	c.rows = nil
+	for _, r := range t.rows {
+		c.rows = append(c.rows, new(*r))
+	}
 	return &c
 }
+
+// find returns the first row that matches, or nil.
+func (t *table) find(matches func(*row) bool) *row {
+	if i := slices.IndexFunc(t.rows, matches); i >= 0 {
+		return t.rows[i]
+	}
+	return nil
+}
+
+func (t *table) drop(matches func(*row) bool) { t.rows = slices.DeleteFunc(t.rows, matches) }
 
 // lineID returns the ID of the line of r that ends at place.
 func (t *table) lineID(r *row, place lines.Place) ID {
@@ -108,8 +132,8 @@ func (t *table) lineID(r *row, place lines.Place) ID {
 
 // latest returns the unfinished row whose lines came last, or nil.
 func (t *table) latest() (latest *row) {
-	for i := range t.rows {
-		if r := &t.rows[i]; !r.finished && r.Offset > 0 && (latest == nil || r.Number >= latest.Number) {
+	for _, r := range t.rows {
+		if !r.finished && r.Offset > 0 && (latest == nil || r.Number >= latest.Number) {
 			latest = r
 		}
 	}
@@ -117,7 +141,7 @@ func (t *table) latest() (latest *row) {
 }
 
 // advance moves r past the line that ends at place.
-func (t *table) advance(r *row, place *lines.Place) {
+func (t *table) advance(r *row, place lines.Place) {
 	if r.Offset == 0 {
 		r.Starts = nil // they were seen ahead, and may be mended
 	}
@@ -125,7 +149,7 @@ func (t *table) advance(r *row, place *lines.Place) {
 		r.Number = t.Numbered
 		t.Numbered++
 	}
-	d := digest{place.Offset, checksum(place.Sum)}
+	d := digestTo(place)
 	if r.Line, r.Offset = place.Line, place.Offset; d.Size > r.From || d.Size > r.Known.Size {
 		r.Known = d
 	}
@@ -134,67 +158,28 @@ func (t *table) advance(r *row, place *lines.Place) {
 	}
 }
 
-// observe notes the stamp that the row's file has now.
-func (r *row) observe(s stamp, now time.Time) {
-	if s != r.stamp || r.changed.IsZero() {
-		if s.Inode == r.Inode {
-			r.Unread = max(0, r.Unread) + max(0, s.Size-r.Size)
-		}
-		r.stamp, r.changed, r.atEnd, r.trouble = s, now, false, nil
-	}
-	if r.found.IsZero() && s.Size > 0 {
-		r.found = now
-	}
-}
-
-// reachEnd notes that no whole line follows.
-func (r *row) reachEnd(partial bool) {
-	r.Unread, r.Partial, r.atEnd = 0, partial, true
-	if n := len(r.waits); r.Offset > 0 && (n == 0 || r.waits[n-1] != r.Known) {
-		r.waits = append(r.waits[max(0, n-maxWaits):], r.Known)
-	}
-}
-
 // finish makes r a row that needs no reading for as long as its file has this content.
 func (r *row) finish(content digest, leftOut bool) {
-	r.Known, r.Line, r.Offset, r.Starts, r.Unread, r.Partial = content, 0, 0, nil, 0, false
+	r.Name, r.Known, r.Line, r.Offset, r.Starts, r.Unread, r.Partial = "", content, 0, 0, nil, 0, false
 	r.finished, r.LeftOut, r.watch = true, leftOut, watch{file: r.file}
 	if leftOut {
 		r.From = r.Size
 	}
 }
 
-// reopen is for a finished file that has grown.
-func (r *row) reopen() {
-	if !r.LeftOut {
-		r.Offset = r.Known.Size
-	}
-	r.finished, r.LeftOut, r.begun = false, false, true
-}
-
-// rewind takes r back to one of its prefixes.
-func (r *row) rewind(to digest) {
-	r.Starts = slices.DeleteFunc(slices.Clone(r.Starts), func(d digest) bool { return d.Size > to.Size })
-	r.Known, r.Line, r.Offset, r.waits = to, 0, min(r.Offset, to.Size), nil
-	if to.Size <= r.From {
-		r.From = to.Size
-	}
-}
-
-// prefixes returns Starts and Known together with more, shortest first.
-func (r *row) prefixes(more []digest) []digest {
-	all := slices.Concat(r.Starts, more, []digest{r.Known})
-	all = slices.DeleteFunc(all, func(d digest) bool { return d.Size > r.Known.Size })
-	slices.SortFunc(all, func(a, b digest) int { return cmp.Compare(a.Size, b.Size) })
-	return slices.Compact(all)
-}
-
 // isVague reports whether no more is known of the content than a first line, which many files may have.
-func (r *row) isVague() bool {
-	return r.Line < 2 && len(r.Starts) < 2 && r.Known.Size <= bannerBytes
-}
+func (r *row) isVague() bool { return r.Line < 2 && len(r.Starts) < 2 && r.Known.Size <= bannerBytes }
 
-func (r *row) hasBegun() bool { return r.begun || r.Number != unnumbered }
+func (r *row) isUnfinished() bool { return !r.finished }
+func (r *row) isMissing() bool    { return r.file == nil }
+func (r *row) isDeleted() bool    { return r.file != nil && r.file.nameless }
+func (r *row) hasContent() bool   { return !r.finished && r.file != nil && r.Size > 0 }
+func (r *row) hasBegun() bool     { return r.begun || r.Number != unnumbered }
 
 // sent returns the offset up to which no line needs sending.
 func (r *row) sent() int64 { return max(r.Offset, r.From) }
+
+// place returns the end of the last line that was sent, if that is known.
+func (r *row) place() (lines.Place, bool) {
+	return lines.Place{Line: r.Line, Offset: r.Offset, Sum: uint32(r.Known.Sum)}, r.Line > 0 && r.Known.Size == r.Offset
+}

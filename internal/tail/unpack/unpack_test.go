@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 )
 
 func TestTextThatStartsLikeAMagicNumberPassesUnchanged(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
+	"github.com/pawl/pawl/internal/tail/lines"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -28,13 +28,14 @@ type folder struct {
 	*logtest.Folder
 	cfg    Config
 	losses atomic.Int64
+	log    *Log // if set, each run is another attempt of this one
 }
 
 func inFolder(t *testing.T, test func(f *folder)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		f := &folder{Folder: logtest.New(t)}
-		f.cfg = Config{Path: f.Path(live), Lines: lines.Config{MaxBytes: 1024}, RotationWait: rotationWait, Logger: f.Logger(), Folders: &Folders{}}
+		f.cfg = Config{Path: f.Path(live), Lines: lines.Config{MaxBytes: 1024}, RotationWait: rotationWait, Logger: f.Logger(), Names: &Names{}}
 		test(f)
 	})
 }
@@ -62,9 +63,10 @@ type recorder struct {
 }
 
 func (r *recorder) Begin() error { return r.Idle("") }
-func (r *recorder) Lost()        { r.f.losses.Add(1) }
 
 func (r *recorder) Idle(string) error {
+	r.f.losses.Add(r.log.Losses)
+	r.log.Losses = 0
 	if r.pos = cmp.Or(r.log.Position(), r.pos); len(r.positions) < len(r.texts) {
 		r.positions = append(r.positions, r.pos)
 	}
@@ -85,13 +87,10 @@ func (f *folder) read(from string, follow bool, watch func(run)) run {
 
 func (f *folder) readUntil(ctx context.Context, from string, follow bool, watch func(run)) run {
 	cfg := f.cfg
-	cfg.Follow, cfg.Memory = follow, cmp.Or(cfg.Memory, &Memory{})
-	log, err := New(cfg, from)
-	if err != nil {
-		return run{err: err}
-	}
+	cfg.Follow = follow
+	log := cmp.Or(f.log, New(cfg))
 	r := &recorder{run: run{pos: from}, f: f, log: log, watch: watch}
-	r.err = log.Run(ctx, r)
+	r.err = log.Run(ctx, from, r)
 	_ = r.Idle("")
 	return r.run
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 )
 
 func TestHoursAndDaysAreNoCounters(t *testing.T) {
@@ -73,7 +73,7 @@ func TestLinesSeenAheadOfLine0AreALossWhenTheyAreGone(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inFolder(t, func(f *folder) {
 				f.Add(live, "head\na\n")
-				pos, err := Before(f.Context(), f.cfg, 1)
+				pos, err := Before(f.Context(), f.cfg.Path, 1)
 				require.NoError(f, err)
 
 				change(f, live, "head\na\nb\n")
@@ -90,7 +90,7 @@ func TestLinesSeenAheadOfLine0AreALossWhenTheyAreGone(t *testing.T) {
 
 func TestLinesThatAnEarlierAttemptSawInAnEmptyFileCountAsUnsent(t *testing.T) {
 	inFolder(t, func(f *folder) {
-		f.cfg.Memory = &Memory{}
+		f.log = New(f.cfg)
 		f.Add(live, "")
 		pos := f.expect("")
 		f.Add(live, "a\n")
@@ -165,9 +165,9 @@ func TestNewFileThatStartsLikeAFinishedOneIsSent(t *testing.T) {
 
 // A waiting file may have no row in the position, and is then found again only if it is newer than the forgotten ones.
 func TestForgettingStopsShortOfAFileThatWaits(t *testing.T) {
-	table := &table{rows: []row{{Number: unnumbered, stamp: stamp{Modified: 10}}}}
+	table := &table{rows: []*row{{Number: unnumbered, stamp: stamp{Modified: 10}}}}
 	for n := range maxFinishedRows + 1 {
-		table.rows = append(table.rows, row{finished: true, stamp: stamp{Modified: instant(n + 1)}})
+		table.rows = append(table.rows, &row{finished: true, stamp: stamp{Modified: instant(n + 1)}})
 	}
 	table.forgetOldest()
 	assert.EqualValues(t, 9, table.Forgotten)
@@ -175,11 +175,11 @@ func TestForgettingStopsShortOfAFileThatWaits(t *testing.T) {
 
 func TestMissingFileIsNoLossWhileAnotherCannotBeOpened(t *testing.T) {
 	now := time.Now()
-	table := &table{hasLive: true, rows: []row{
+	table := &table{listing: listing{live: &entry{}}, rows: []*row{
 		{Offset: 1, Known: digest{Size: 1}, Unread: 5, watch: watch{troubled: now}},
 		{Number: unnumbered, watch: watch{file: &entry{}, trouble: fs.ErrPermission, troubled: now}},
 	}}
-	assert.Equal(t, step{wait, 1, fs.ErrPermission}, table.next(listing{}, rules{follow: true}, now.Add(time.Hour)))
+	assert.Equal(t, step{wait, table.rows[1], fs.ErrPermission}, planner{table, &Config{Follow: true}, now.Add(time.Hour)}.next())
 }
 
 func TestDeletedFileKeepsItsTurnWhileItsWriterGoesOn(t *testing.T) {
@@ -199,19 +199,16 @@ func TestDeletedFileKeepsItsTurnWhileItsWriterGoesOn(t *testing.T) {
 	})
 }
 
-func TestMemoryVouchesOnlyForWhatItHasRead(t *testing.T) {
+func TestLaterAttemptTrustsOnlyWhatItHasRead(t *testing.T) {
 	inFolder(t, func(f *folder) {
-		f.cfg.Memory = &Memory{}
-		f.Add(live, strings.Repeat("a line of the log\n", headBytes/8))
-		require.NoError(f, f.readAll("").err)
-		file, err := openFile(f.Path(live))
-		require.NoError(f, err)
-		defer file.Close()
-		var prefix digest
-		require.NoError(f, prefix.extend(file.content(f.Context()), headBytes+1))
-		assert.True(f, f.cfg.Memory.vouches(f.Context(), file, prefix))
-		prefix.Sum++
-		assert.False(f, f.cfg.Memory.vouches(f.Context(), file, prefix))
+		f.log = New(f.cfg)
+		text := strings.Repeat("a line of the log\n", headBytes/8)
+		f.Add(live, "first\n"+text)
+		pos := f.readAll("").pos
+		f.Add(live, "more\n")
+		f.expect(pos, "more")
+		f.Rewrite(live, "other\n"+text+"more\nand more\n")
+		f.expectRefusal(pos, "replaced or edited")
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
+	"github.com/pawl/pawl/internal/tail/lines"
 )
 
 const sampleLine = `{"order_id":"ord-1001","customer_id":"cus-021","sku":"MUG-STONE-350","quantity":2,"ship_to":"Lisbon"}` + "\n"
@@ -33,9 +33,8 @@ func fileLoop(tb testing.TB) func() {
 	path := filepath.Join(tb.TempDir(), "orders.jsonl")
 	require.NoError(tb, os.WriteFile(path, []byte(strings.Repeat(sampleLine, sampleLines)), 0o600))
 	return func() {
-		log, err := New(Config{Path: path, Lines: lines.Config{MaxBytes: 1024}, Folders: &Folders{}, Memory: &Memory{}}, "")
-		require.NoError(tb, err)
-		require.NoError(tb, log.Run(tb.Context(), &idSink{}))
+		log := New(Config{Path: path, Lines: lines.Config{MaxBytes: 1024}, Names: &Names{}})
+		require.NoError(tb, log.Run(tb.Context(), "", &idSink{}))
 	}
 }
 

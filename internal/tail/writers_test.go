@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/logtest"
+	"github.com/pawl/pawl/internal/testsupport/logtest"
 )
 
 func TestNameThatAnotherLogCouldHaveNeedsEvidence(t *testing.T) {
@@ -140,15 +140,6 @@ func TestFileThatIsSeenAndThenDeletedIsSentOrALoss(t *testing.T) {
 	})
 }
 
-func TestLineThatIsNotUTF8GetsOneWarningForItsFile(t *testing.T) {
-	inFolder(t, func(f *folder) {
-		f.Add(live, "ok\nP caf\xc3\nF \xa9\n")
-		f.expect("", "ok", "P caf\xc3", "F \xa9")
-		assert.Equal(f, 1, strings.Count(f.Logged(), "not valid UTF-8"))
-		assert.Regexp(f, "Latin-1.*app.log line=2", f.Logged())
-	})
-}
-
 func TestFirstStartSaysWhatItLeavesOut(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live+".2.gz", logtest.Pack(f, ".gz", "oldest\n"))
@@ -232,7 +223,7 @@ func TestEditThatKeepsTheStampIsNotReadPast(t *testing.T) {
 	for _, lines := range []int{2, headBytes} {
 		inFolder(t, func(f *folder) {
 			f.Add(live, strings.Repeat("a\n", lines)+"unsent\n")
-			pos, err := Before(f.Context(), f.cfg, int64(lines)+1)
+			pos, err := Before(f.Context(), f.cfg.Path, int64(lines)+1)
 			require.NoError(f, err)
 			before, err := os.Stat(f.Path(live))
 			require.NoError(f, err)
@@ -273,7 +264,7 @@ func TestFileThatMovesDuringAListingIsNotPassedOver(t *testing.T) {
 				f.Rename(live+"-20260102.tmp", live+"-20260102")
 			}
 			return false
-		}}
+		}, IsCrowded: func() bool { return false }}
 		f.cfg.RotationWait = 0
 		f.expect(pos, "b", "c")
 	})
@@ -285,7 +276,7 @@ func TestLargeFolderIsListedOnceForItsLogs(t *testing.T) {
 			f.Add(fmt.Sprint("log", n), "")
 		}
 		list := func(prefix string) []string {
-			names, err := f.cfg.Folders.startingWith(f.Dir, stampAt(f.Dir), prefix)
+			names, err := f.cfg.Names.startingWith(f.Dir, prefix)
 			require.NoError(f, err)
 			return names
 		}
@@ -310,9 +301,8 @@ func TestPositionStaysSmallAmongThousandsOfRotatedFiles(t *testing.T) {
 			f.Add(time.Unix(int64(n)*3600, 0).UTC().Format("app.log-2006010215"), fmt.Sprintln(n))
 		}
 		f.Touch(live)
-		log, err := New(Config{Path: f.cfg.Path, Lines: f.cfg.Lines, Logger: f.cfg.Logger, Folders: &Folders{}, Memory: &Memory{}}, pos)
-		require.NoError(f, err)
-		require.NoError(f, log.Run(f.Context(), noSink{}))
+		log := New(f.cfg)
+		require.NoError(f, log.Run(f.Context(), pos, noSink{}))
 		assert.EqualValues(f, count, log.table.Numbered)
 		assert.NotZero(f, log.table.Forgotten)
 		assert.Less(f, len(log.Position()), 700<<10)

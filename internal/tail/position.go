@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
+	"github.com/pawl/pawl/internal/tail/lines"
 )
 
 // A position is a table as text. That is a stored format, which docs/formats.md describes: change it only
@@ -32,7 +32,7 @@ type (
 
 func (c checksum) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%08x", uint32(c)), nil }
 func (o origin) MarshalText() ([]byte, error)   { return fmt.Appendf(nil, "%012x", uint64(o)), nil }
-func (i instant) MarshalText() ([]byte, error)  { return time.Unix(0, int64(i)).UTC().MarshalText() }
+func (i instant) MarshalText() ([]byte, error)  { return i.time().UTC().MarshalText() }
 
 func (c *checksum) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseUint(string(text), 16, 32)
@@ -52,61 +52,47 @@ func (i *instant) UnmarshalText(text []byte) error {
 	return err
 }
 
+func (i instant) time() time.Time { return time.Unix(0, int64(i)) }
+
 type position struct {
 	Version int `json:"version"`
 	table
-	Reading  []row `json:"reading"`
-	Finished []row `json:"finished,omitempty"`
+	Reading  []*row `json:"reading"`
+	Finished []*row `json:"finished,omitempty"`
 }
 
-// encode returns the position. finished is the result of encodeFinished, which changes less often.
-func (t *table) encode(finished string) string {
-	p := position{Version: version, table: *t, Reading: []row{}}
+func (t *table) encode() string {
+	p := position{Version: version, table: *t, Reading: []*row{}}
 	room := maxWaitingRows // a file that has no row is sent all the same
-	for i := range t.rows {
-		r := &t.rows[i]
-		if r.finished || !r.hasBegun() && room <= 0 {
-			continue
-		}
-		if p.Reading, room = append(p.Reading, *r), room-1; r.file == nil && !t.seen.IsZero() {
-			room = 0 // whoever puts that file back may remove the ones that have taken its place
+	for _, r := range t.rows {
+		if r.finished {
+			p.Finished = append(p.Finished, r)
+		} else if r.hasBegun() || room > 0 {
+			if p.Reading, room = append(p.Reading, r), room-1; r.file == nil && !t.seen.IsZero() {
+				room = 0 // whoever puts that file back may remove the ones that have taken its place
+			}
 		}
 	}
 	text, _ := json.Marshal(p) // its types cannot fail
-	return string(text[:len(text)-1]) + `,"finished":` + finished + "}"
-}
-
-func (t *table) encodeFinished() string {
-	rows := []row{}
-	for _, r := range t.rows {
-		if r.Name = ""; r.finished {
-			rows = append(rows, r)
-		}
-	}
-	text, _ := json.Marshal(rows) // its types cannot fail
 	return string(text)
 }
 
 // forgetOldest drops finished rows beyond the limit. Their files are from then on told by their time.
 func (t *table) forgetOldest() {
 	var times []instant
-	for i := range t.rows {
-		if t.rows[i].finished {
-			times = append(times, t.rows[i].Modified)
-		}
-	}
-	if len(times) <= maxFinishedRows {
-		return
-	}
-	slices.Sort(times)
-	until := times[len(times)-maxFinishedRows*9/10]
-	for i := range t.rows {
-		if r := &t.rows[i]; !r.finished && !r.Live && !r.hasBegun() {
+	until := instant(all)
+	for _, r := range t.rows {
+		if r.finished {
+			times = append(times, r.Modified)
+		} else if !r.Live && !r.hasBegun() {
 			until = min(until, r.Modified-1)
 		}
 	}
-	t.Forgotten = max(t.Forgotten, until)
-	t.rows = slices.DeleteFunc(t.rows, func(r row) bool { return r.finished && r.Modified <= until })
+	if len(times) > maxFinishedRows {
+		slices.Sort(times)
+		t.Forgotten = max(t.Forgotten, min(until, times[len(times)-maxFinishedRows*9/10]))
+		t.drop(func(r *row) bool { return r.finished && r.Modified <= t.Forgotten })
+	}
 }
 
 // ShortPosition returns the ID of the line that a position is at the end of.
@@ -115,8 +101,10 @@ func ShortPosition(text string) (string, error) {
 	if err != nil || text == "" {
 		return "", err
 	}
-	if r := t.latest(); r != nil && r.Line > 0 && r.Known.Size == r.Offset {
-		return t.lineID(r, lines.Place{Line: r.Line, Offset: r.Offset, Sum: uint32(r.Known.Sum)}).String(), nil
+	if r := t.latest(); r != nil {
+		if place, ok := r.place(); ok {
+			return t.lineID(r, place).String(), nil
+		}
 	}
 	return t.lineID(&row{Number: unnumbered}, lines.Place{}).String(), nil
 }
@@ -134,11 +122,11 @@ func parsePosition(text string) (*table, error) {
 		return nil, ErrBadPosition
 	}
 	p.rows = slices.Concat(p.Finished, p.Reading)
-	for i := range p.rows {
-		r := &p.rows[i]
-		if r.finished = i < len(p.Finished); r.Number < unnumbered || r.Line < 0 || r.Offset < 0 || r.Known.Size < r.Offset {
+	for i, r := range p.rows {
+		if r == nil || r.Number < unnumbered || r.Line < 0 || r.Offset < 0 || r.Known.Size < r.Offset {
 			return nil, ErrBadPosition
 		}
+		r.finished, r.atEnd = i < len(p.Finished), r.Offset > 0 && r.Unread == 0
 	}
 	return &p.table, nil
 }
@@ -171,7 +159,7 @@ func parseOld(text string) (*table, error) {
 		return all
 	}
 	t := &table{Numbered: number(m[1], 10)}
-	r := row{Number: unnumbered, Line: number(m[2], 10), Offset: number(m[3], 10), Unread: unknown, Live: true, WasLive: true}
+	r := &row{Number: unnumbered, Line: number(m[2], 10), Offset: number(m[3], 10), Unread: -1, Live: true, WasLive: true}
 	r.Known = digest{r.Offset, checksum(number(m[4], 16))}
 	if isVersion1 {
 		t.since, t.OriginFrom = instant(number(m[5], 10)), t.Numbered+1 // a replay must repeat version 1's IDs
@@ -196,18 +184,15 @@ func parseOld(text string) (*table, error) {
 		}
 		for text := range strings.SplitSeq(m[8], ":") {
 			if f := numbers(text); text != "" {
-				old := row{Number: f[0], stamp: stamp{f[3], instant(f[4]), f[5]}}
+				old := &row{Number: f[0], stamp: stamp{f[3], instant(f[4]), f[5]}}
 				old.finish(digest{f[1], checksum(f[2])}, f[0] == unnumbered)
 				t.rows = append(t.rows, old)
 			}
 		}
-		for i := range t.rows {
-			if t.rows[i].Number == 0 {
-				t.rows[i].From = n[1]
+		for _, first := range append(t.rows, r) {
+			if first.Number == 0 {
+				first.From = n[1]
 			}
-		}
-		if r.Number == 0 {
-			r.From = n[1]
 		}
 	}
 	if r.Line > 0 || r.ID != 0 || t.since != 0 && t.Folders == 0 {

@@ -56,21 +56,24 @@ func layoutOf(head []byte) *layout {
 	return &layout{cr: []byte("\r"), lf: []byte("\n")}
 }
 
+// whole rounds a length down to whole characters.
+func (l *layout) whole(n int) int { return n &^ (len(l.lf) - 1) }
+
 // index finds a character in b, which starts with a whole one.
-func index(b, char []byte) int {
+func (l *layout) index(b, char []byte) int {
 	for from := 0; ; from++ {
 		i := bytes.Index(b[from:], char)
 		if i < 0 {
 			return -1
 		}
-		if from += i; from%len(char) == 0 {
+		if from += i; l.whole(from) == from {
 			return from
 		}
 	}
 }
 
 func (l *layout) trimReturns(b []byte) []byte {
-	for len(b)%len(l.cr) == 0 && bytes.HasSuffix(b, l.cr) {
+	for l.whole(len(b)) == len(b) && len(b) > 0 && b[len(b)-1] <= '\r' && bytes.HasSuffix(b, l.cr) {
 		b = b[:len(b)-len(l.cr)]
 	}
 	return b
@@ -99,7 +102,7 @@ func (s *Scanner) checkStart(n int, ended bool) error {
 	switch {
 	case s.layout.mark == nil && !s.cfg.AnyBytes && (strayNULs(first) > 1 || strayNULs(sample) >= binaryNULs):
 		return errBinary
-	case !ended && s.at.Line == 0 && index(s.layout.trimReturns(s.unread[:n]), s.layout.cr) >= 0:
+	case !ended && s.at.Line == 0 && s.layout.index(s.layout.trimReturns(s.unread[:n]), s.layout.cr) >= 0:
 		return errCROnly
 	}
 	return nil
@@ -110,5 +113,5 @@ func strayNULs(b []byte) int { return bytes.Count(holes.ReplaceAll(b, nil), nuls
 
 func isBlank(text []byte) bool {
 	const dosEndOfFile = "\x1a"
-	return len(bytes.TrimLeft(text, " \t\r"+dosEndOfFile)) == 0
+	return len(text) == 0 || text[0] <= ' ' && len(bytes.TrimLeft(text, " \t\r"+dosEndOfFile)) == 0
 }

@@ -147,7 +147,7 @@ func inOrder(files []*entry) []*entry {
 
 // follows reports whether a program may have gone on in f after other, as winston goes from NAME to NAME.1 and NAME.2.
 func (f *entry) follows(other *entry) bool {
-	return f.counted && !f.packed && f.Modified > other.Modified && slices.Compare(f.numbers, other.numbers) > 0
+	return f.counted && !f.isPacked() && f.Modified > other.Modified && slices.Compare(f.numbers, other.numbers) > 0
 }
 
 // LiveName returns the name of the log that a file called candidate belongs to by its name, which may be its own.

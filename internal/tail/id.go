@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	"github.com/pawl/pawl/pipeline/filesource/internal/lines"
+	"github.com/pawl/pawl/internal/tail/lines"
 )
 
 const originBytes = 6
