@@ -5,6 +5,7 @@ package scale
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"testing"
 	"time"
@@ -50,7 +51,7 @@ func BenchmarkWorkers(b *testing.B) {
 			began := time.Now()
 			require.NoError(b, pipeline.Run(b.Context(), pipeline.Stream{
 				ID: "s", Source: pipeline.Source{Identity: "tasks", Read: read}, Destination: "kafka", Dial: dial, Store: mocks.NewStore(),
-			}))
+			}, pipeline.WithLogger(slog.New(slog.DiscardHandler))))
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(c.tasks)/time.Since(began).Seconds(), "tasks/s")
 		})

@@ -17,6 +17,8 @@ const MaxWorkers = 100_000
 // busy while the oldest task is slow, or while tasks wait for their key.
 const tasksPerWorker = 4
 
+var errLate = errors.New("a task was submitted after its source had returned")
+
 // Pool is a number of workers, which any number of queues can share. It has no
 // goroutine while it has no task.
 type Pool struct {
@@ -44,21 +46,23 @@ func NewPool(workers int, name string) *Pool {
 type Queue struct {
 	pool *Pool
 	ctx  context.Context
-	stop context.CancelCauseFunc
 	// own is room for one task outside the pool's backlog, so that a queue which is stuck
 	// and has filled the backlog does not stop the others.
 	own chan struct{}
 
-	mu      sync.Mutex
-	last    *task // the one submitted last
-	running sync.WaitGroup
+	mu   sync.Mutex
+	tail chan *task // takes the next task that is submitted; nil once there can be none
 }
 
 type task struct {
-	released chan struct{} // closed when the next task of its key may start
-	ended    chan struct{} // closed when it is delivered or dropped
-	// err is set before ended is closed. It is nil if this task and all before it are delivered.
-	err error
+	deliver func(error) error
+	room    chan struct{} // has its token
+	next    chan *task    // gets the queue's next task, or is closed
+
+	key string
+	// released is done when the next task of its key may start, and finished once the errors are set.
+	released, finished sync.WaitGroup
+	err, dropped       error // the work's own, and why it may have been cut short
 }
 
 // Run calls submit with a new queue, and returns when no task of that queue is running.
@@ -68,17 +72,51 @@ type task struct {
 // error is returned. If submit fails, the tasks that it had submitted are still delivered.
 // When ctx ends, the tasks that had finished are delivered, up to the first that had not.
 func (p *Pool) Run(ctx context.Context, submit func(context.Context, *Queue) error) error {
-	q := &Queue{pool: p, own: make(chan struct{}, 1)}
-	q.ctx, q.stop = context.WithCancelCause(ctx)
-	defer q.running.Wait()
-	defer q.stop(nil)
+	q := &Queue{pool: p, own: make(chan struct{}, 1), tail: make(chan *task, 1)}
+	var stop context.CancelCauseFunc
+	q.ctx, stop = context.WithCancelCause(ctx)
+	var failure error
+	var delivering sync.WaitGroup
+	first := q.tail
+	delivering.Go(func() { failure = q.deliverAll(first, stop) })
+	finish := func() {
+		q.mu.Lock()
+		if q.tail != nil {
+			close(q.tail)
+		}
+		q.tail = nil
+		q.mu.Unlock()
+		delivering.Wait()
+	}
+	defer finish() // if submit panics
+	defer stop(nil)
+
 	err := submit(q.ctx, q)
-	q.running.Wait()
+	finish()
 	// A task that was dropped because ctx ended must not hide a failure of submit.
-	if last := q.last; last != nil && last.err != nil && (err == nil || !errors.Is(last.err, context.Cause(ctx))) {
-		return last.err
+	if failure != nil && (err == nil || !errors.Is(failure, context.Cause(ctx))) {
+		return failure
 	}
 	return err
+}
+
+// deliverAll has one goroutine for all tasks, since a delivery needs a deep stack, which is costly to grow.
+func (q *Queue) deliverAll(first chan *task, stop context.CancelCauseFunc) (failure error) {
+	for t := <-first; t != nil; t = <-t.next {
+		if t.finished.Wait(); failure == nil {
+			if failure = t.dropped; failure == nil {
+				failure = t.deliver(t.err)
+			}
+			if failure != nil {
+				stop(failure)
+			}
+		}
+		if t.err != nil {
+			q.pool.release(t) // only its delivery has shown whether the failure stops the queue
+		}
+		<-t.room
+	}
+	return failure
 }
 
 // Submit adds a task, and waits while the backlog is full. work runs on a worker, after the
@@ -90,46 +128,37 @@ func (q *Queue) Submit(key []byte, work func(context.Context) error, deliver fun
 	if err != nil {
 		return err
 	}
-	t := &task{released: make(chan struct{}), ended: make(chan struct{})}
+	t := &task{deliver: deliver, room: room, next: make(chan *task, 1), key: string(key)}
+	t.released.Add(1)
+	t.finished.Add(1)
+	var sameKey *task
 	q.mu.Lock()
-	previous := q.last
-	q.last = t
-	sameKey, releaseKey := q.pool.takeKey(key, t)
-	q.running.Add(1)
-	q.mu.Unlock()
+	defer q.mu.Unlock()
+	if q.tail == nil {
+		<-room
+		return errLate
+	}
+	if key != nil {
+		sameKey = q.pool.take(t)
+	}
+	q.tail <- t
+	q.tail = t.next
 
 	q.pool.code.Go(func() error {
 		if sameKey != nil {
-			<-sameKey.released
+			sameKey.released.Wait()
 		}
 		q.pool.workers <- struct{}{}
 		if q.ctx.Err() != nil {
 			return nil //nolint:nilerr // the task is dropped below
 		}
 		return work(q.ctx)
-	}, func(workErr error) {
-		defer q.running.Done()
-		// Work that was cut short may have returned half a result.
-		t.err = context.Cause(q.ctx)
-		<-q.pool.workers
-		if workErr == nil {
-			releaseKey()
-		} else {
-			defer releaseKey() // only its delivery shows whether the failure stops the queue
+	}, func(err error) {
+		t.err, t.dropped = err, context.Cause(q.ctx) // work that was cut short may have returned half a result
+		if <-q.pool.workers; err == nil {
+			q.pool.release(t)
 		}
-
-		if previous != nil {
-			if <-previous.ended; previous.err != nil {
-				t.err = previous.err
-			}
-		}
-		if t.err == nil {
-			if t.err = deliver(workErr); t.err != nil {
-				q.stop(t.err)
-			}
-		}
-		close(t.ended)
-		<-room
+		t.finished.Done()
 	})
 	return nil
 }
@@ -149,21 +178,19 @@ func (q *Queue) waitForRoom() (chan struct{}, error) {
 	}
 }
 
-// takeKey makes t the newest task of key, and returns the one that it must wait for, if any.
-func (p *Pool) takeKey(key []byte, t *task) (before *task, release func()) {
-	if key == nil {
-		return nil, func() {}
-	}
-	name := string(key)
+// take makes t the newest task of its key, and returns the one that it must wait for, if any.
+func (p *Pool) take(t *task) (before *task) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	before, p.newest[name] = p.newest[name], t
-	return before, func() {
-		close(t.released)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if p.newest[name] == t {
-			delete(p.newest, name)
-		}
+	before, p.newest[t.key] = p.newest[t.key], t
+	return before
+}
+
+func (p *Pool) release(t *task) {
+	t.released.Done()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.newest[t.key] == t {
+		delete(p.newest, t.key)
 	}
 }

@@ -22,8 +22,8 @@ var _ = add([]mutant{
 		"./e2e/group", "MemberStartsNoWriteAfterItsSessionTimeout",
 	},
 	{
-		"workers' results are sent as they finish", "internal/ordered/ordered.go",
-		"if previous != nil {", "if previous = nil; previous != nil {",
+		"workers' results are sent before they are ready", "internal/ordered/ordered.go",
+		"if t.finished.Wait(); failure == nil {", "if failure == nil {",
 		"./internal/ordered", "OrderKeysAndLimits",
 	},
 })
