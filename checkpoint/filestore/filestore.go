@@ -34,7 +34,8 @@ const (
 type Store struct {
 	dir      string
 	disk     disk
-	prepared atomic.Bool // dir is known to be durable, and has been swept
+	saving   chan struct{} // has a token for each Put under way
+	prepared atomic.Bool   // dir is known to be durable, and has been swept
 }
 
 // Open returns the store in dir. The folder and its parents are created by
@@ -53,7 +54,7 @@ func Open(dir string) (*Store, error) {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("filestore: %w", err)
 	}
-	return &Store{dir: dir, disk: osDisk{}}, nil
+	return &Store{dir: dir, disk: osDisk{}, saving: make(chan struct{}, maxSaves)}, nil
 }
 
 // Path returns the file that holds key, a valid stream id.

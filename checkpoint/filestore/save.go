@@ -19,10 +19,20 @@ import (
 // its writer be alive after all, that save starts again.
 const orphanAge = time.Hour
 
+// maxSaves bounds the saves that run at once. Each blocks a thread while the disk works, and Go ends a
+// process that has 10,000.
+const maxSaves = 64
+
 // Put implements checkpoint.Store.
 func (s *Store) Put(ctx context.Context, key string, value []byte, version string) (next string, err error) {
 	if len(value) > registry.MaxValueBytes {
 		return "", fmt.Errorf("%w value: it has %d bytes, and may have at most %d (4 MiB)", registry.ErrInvalid, len(value), registry.MaxValueBytes)
+	}
+	select {
+	case s.saving <- struct{}{}:
+		defer func() { <-s.saving }()
+	case <-ctx.Done():
+		return "", ctx.Err()
 	}
 	for patience := lockPatience; ; patience = min(2*patience, time.Minute) {
 		if next, err = s.save(ctx, key, value, version, patience); !errors.Is(err, errRevoked) {
