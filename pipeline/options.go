@@ -69,9 +69,9 @@ func WithBackoff(first, limit time.Duration) Option {
 	return func(s *settings) { s.minBackoff, s.maxBackoff = first, limit }
 }
 
-// WithHealthyRefill also refills the restart budget once an attempt has run for d
-// and no record is stuck. It is for sources that are idle for days, and off by
-// default.
+// WithHealthyRefill sets for how long an attempt must have run, with no record stuck, to refill the
+// restart budget without progress. So rare failures do not add up while a source is idle. The default
+// is an hour, and 0 turns it off.
 func WithHealthyRefill(d time.Duration) Option { return func(s *settings) { s.healthyRefill = d } }
 
 // WithMaxDeadLetters sets how many records in a row, with no good one between
@@ -116,7 +116,7 @@ func newSettings(opts []Option) (*settings, error) {
 		logger: slog.Default(), failureLevel: slog.LevelError,
 		interval: time.Second, storeTimeout: 10 * time.Second, grace: 20 * time.Second,
 		maxRestarts: 10, minBackoff: time.Second, maxBackoff: time.Minute,
-		maxDeadLetters: 100,
+		healthyRefill: time.Hour, maxDeadLetters: 100,
 	}
 	for _, opt := range opts {
 		opt(s)

@@ -404,3 +404,16 @@ func TestNilErrorPointerFromTheSourceIsAFailureLikeAnyOther(t *testing.T) {
 		assert.ErrorIs(t, r.run(failing((*pawl.Error)(nil)), pipeline.WithMaxRestarts(0)), pawl.ErrSourceFailed)
 	})
 }
+
+func TestRareFailuresOfAnIdleSourceDoNotAddUpByDefault(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		attempts := 0
+		assert.NoError(t, r.run(func(context.Context, string, *pipeline.Output) error {
+			if attempts++; attempts == 15 {
+				return nil
+			}
+			time.Sleep(61 * time.Minute)
+			return errOdd
+		}))
+	})
+}
