@@ -12,6 +12,11 @@ var _ = add([]mutant{
 		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
 	},
 	{
+		"a sweep deletes the earlier record of a dead letter", "pipeline/pgsource/internal/notice/book.go",
+		"(r.Read || r.Sent)", "r.Read",
+		"./pipeline/pgsource/internal/notice", "AfterADeadLetter",
+	},
+	{
 		"a snapshot's last key reaches the status", "pipeline/pgsource/position.go",
 		`return before + "}}"`, `return before[:0] + position`,
 		"./pipeline/pgsource", "FuzzPosition",

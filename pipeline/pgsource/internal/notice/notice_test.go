@@ -247,3 +247,18 @@ func TestAFaultEndsThoughItsRepairIsBegunAgainHalfWay(t *testing.T) {
 	b.HasSwept("t", 2, nil, false)
 	assert.Empty(t, b.Faults("t"))
 }
+
+func TestASweepAfterADeadLetterComparesAndSendsNothingAgain(t *testing.T) {
+	var b Book
+	r := b.Begin("t", Need{Read: true, Sweep: true}, Means{}, 1)
+	b.HasRead("t")
+	assert.True(t, b.DeadLettered("t"))
+	assert.True(t, r.Compare, "or it would delete the row's earlier record")
+	assert.False(t, b.DeadLettered("t"), "a sweep that compares can go on")
+	b.HasSwept("t", 1, nil, true)
+	assert.True(t, b.Idle())
+	assert.Equal(t, DeadLetter, b.Faults("t")[0].Code)
+
+	b.Truncate("t", Means{}, 2)
+	assert.False(t, b.DeadLettered("t"), "after a TRUNCATE, no earlier record is the row's")
+}
