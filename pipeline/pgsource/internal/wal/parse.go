@@ -15,10 +15,16 @@ var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // The kinds of an Event.
 const (
-	Begin, Commit, Origin            = 'B', 'C', 'O'
-	Describe, DescribeType           = 'R', 'Y'
-	Insert, Update, Delete, Truncate = 'I', 'U', 'D', 'T'
-	Emit                             = 'M' // by pg_logical_emit_message
+	Begin        = 'B'
+	Commit       = 'C'
+	Origin       = 'O'
+	Describe     = 'R'
+	DescribeType = 'Y'
+	Insert       = 'I'
+	Update       = 'U'
+	Delete       = 'D'
+	Truncate     = 'T'
+	Emit         = 'M' // by pg_logical_emit_message
 )
 
 // Event is a parsed message of pgoutput. Only the fields of its kind are valid, and its bytes point
