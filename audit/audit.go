@@ -11,7 +11,7 @@
 // # Limits
 //
 // An Audit keeps 64-bit hashes, never the bytes, and needs under 50 bytes for
-// each record sent, whatever its size. It takes up to 4 billion records on
+// each record sent, whatever its size, and 8 more during a Report if it has a key. It takes up to 4 billion records on
 // either side.
 //
 // Records with the same ID and key cannot be told apart. They are matched to
@@ -55,7 +55,6 @@ type Audit struct {
 	seed       maphash.Seed
 	entries    entries
 	byID       index // of the records that share an id, the last one sent
-	byKey      index // scratch space for Report
 	partitions map[int32]*partition
 
 	sent, found                     int64
@@ -76,8 +75,7 @@ func (p *partition) covers(position int64) bool { return p.stored && position <=
 // New returns an empty Audit.
 func New() *Audit {
 	a := &Audit{seed: maphash.MakeSeed(), partitions: map[int32]*partition{}}
-	a.byID.hash = func(r ref) uint64 { return a.entries.at(r).id }
-	a.byKey.hash = func(r ref) uint64 { return a.entries.at(r).key }
+	a.byID = index{entries: &a.entries, slots: make([]ref, 16)}
 	return a
 }
 
@@ -132,7 +130,7 @@ func (a *Audit) Found(r Record) error {
 	a.found++
 	tick := uint32(a.found)
 
-	last := a.byID.get(a.hashID(r))
+	last := *a.byID.slot(a.hashID(r))
 	if last == none {
 		a.unexpected.add(Place{Partition: r.Partition, Position: r.Position})
 		return nil

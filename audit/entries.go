@@ -1,9 +1,6 @@
 package audit
 
-import (
-	"iter"
-	"slices"
-)
+import "iter"
 
 // entry is one record of the source, in 32 bytes and without pointers.
 type entry struct {
@@ -73,82 +70,37 @@ func (s *entries) all() iter.Seq2[ref, *entry] {
 	}
 }
 
-// backward is all in reverse.
-func (s *entries) backward() iter.Seq2[ref, *entry] {
-	return func(yield func(ref, *entry) bool) {
-		for i, c := range slices.Backward(s.chunks) {
-			for j := c.used - 1; j >= 0; j-- {
-				if !yield(ref(i*chunkSize+j+1), &c.entries[j]) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// index is an open-addressing hash table of refs. The hashes stay in the
+// index is an open-addressing hash table of the entries' ids. The ids stay in the
 // entries, so a slot takes 4 bytes where a Go map would take about 20.
 type index struct {
-	hash  func(ref) uint64
-	slots []ref // its length is a power of two
-	used  int
+	entries *entries
+	slots   []ref // its length is a power of two
+	used    int
 }
 
-// get returns the ref with this hash, or none.
-func (x *index) get(hash uint64) ref {
-	if len(x.slots) == 0 {
-		return none
-	}
-	return *x.slot(hash)
-}
-
-// put stores r, and returns the ref with the same hash that it replaced, or none.
-func (x *index) put(r ref) ref {
-	x.reserve(x.used + 1)
-	slot := x.slot(x.hash(r))
-	replaced := *slot
-	*slot = r
-	if replaced == none {
-		x.used++
-	}
-	return replaced
-}
-
-// reserve makes room for n refs, at a load of at most three quarters.
-func (x *index) reserve(n int) {
-	size := max(len(x.slots), 16)
-	for n > size/4*3 {
-		size *= 2
-	}
-	if size == len(x.slots) {
-		return
-	}
-	old := x.slots
-	x.slots = make([]ref, size)
-	for _, r := range old {
-		if r != none {
-			*x.slot(x.hash(r)) = r
-		}
-	}
-}
-
-func (x *index) reset() {
-	clear(x.slots)
-	x.used = 0
-}
-
-func (x *index) slot(hash uint64) *ref {
+// slot returns the place of the ref with this id, which holds none if there is no such ref.
+func (x *index) slot(id uint64) *ref {
 	mask := uint64(len(x.slots) - 1)
-	for i := hash; ; i++ {
-		if slot := &x.slots[i&mask]; *slot == none || x.hash(*slot) == hash {
+	for i := id; ; i++ {
+		if slot := &x.slots[i&mask]; *slot == none || x.entries.at(*slot).id == id {
 			return slot
 		}
 	}
 }
 
-// refSet is a set of refs, one bit each.
-type refSet []uint64
-
-func newRefSet(highest int64) refSet { return make(refSet, highest/64+1) }
-func (s refSet) add(r ref)           { s[r/64] |= 1 << (r % 64) }
-func (s refSet) has(r ref) bool      { return s[r/64]&(1<<(r%64)) != 0 }
+// put stores r, and returns the ref with the same id that it replaced, or none.
+func (x *index) put(r ref) (replaced ref) {
+	if old := x.slots; x.used >= len(old)/4*3 {
+		x.slots = make([]ref, 2*len(old))
+		for _, r := range old {
+			if r != none {
+				*x.slot(x.entries.at(r).id) = r
+			}
+		}
+	}
+	slot := x.slot(x.entries.at(r).id)
+	if replaced, *slot = *slot, r; replaced == none {
+		x.used++
+	}
+	return replaced
+}

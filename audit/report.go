@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 )
@@ -69,7 +70,7 @@ func (f *Finding) add(p Place) {
 func (f *Finding) clone() Finding { return Finding{Count: f.Count, Examples: slices.Clone(f.Examples)} }
 
 // Report judges what the Audit has been told so far. The Audit can be told more
-// and asked again; each call takes time linear in the records sent.
+// and asked again; each call sorts the records that have a key.
 func (a *Audit) Report() Report {
 	report := Report{
 		Sent:       a.sent,
@@ -81,87 +82,74 @@ func (a *Audit) Report() Report {
 	keyed := 0
 	for r, e := range a.entries.all() {
 		switch {
-		case ordered(e):
-			keyed++
 		case e.found():
+			keyed += int(min(e.key, 1))
 		case a.entries.chunk(r).owner.covers(e.position):
 			report.Lost.add(a.entries.place(r))
 		default:
 			report.Pending.add(a.entries.place(r))
 		}
 	}
-	report.Overtaken = a.overtaken(keyed)
-	report.Reordered, report.Stale = a.disorder(keyed)
+
+	var overtaken, reordered, stale []ref
+	for history := range a.histories(keyed) {
+		newest := history[len(history)-1]
+		// A key is in order if every copy of each record precedes the first copy of all newer ones.
+		firstOfNewer, lastOfOlder, inOrder := a.entries.at(newest).firstSeen(), uint32(0), true
+		for _, r := range slices.Backward(history[:len(history)-1]) {
+			e := a.entries.at(r)
+			if e.firstSeen() > firstOfNewer {
+				overtaken = append(overtaken, r)
+			}
+			inOrder = inOrder && e.lastSeen < firstOfNewer
+			firstOfNewer, lastOfOlder = min(firstOfNewer, e.firstSeen()), max(lastOfOlder, e.lastSeen)
+		}
+		if lastOfOlder > a.entries.at(newest).lastSeen {
+			stale = append(stale, newest)
+		} else if !inOrder {
+			reordered = append(reordered, newest)
+		}
+	}
+	report.Overtaken, report.Reordered, report.Stale = a.finding(overtaken), a.finding(reordered), a.finding(stale)
 	return report
 }
 
-// ordered reports whether e takes part in the order of a key.
-func ordered(e *entry) bool { return e.found() && e.key != 0 }
-
-// overtaken judges the first copies of the n ordered entries. Going from the newest to
-// the oldest, it keeps for each key the record that arrived first so far.
-func (a *Audit) overtaken(n int) (overtaken Finding) {
-	first := &a.byKey
-	first.reset()
-	first.reserve(n)
-	late := newRefSet(a.entries.size())
-	for r, e := range a.entries.backward() {
-		if !ordered(e) {
-			continue
+// histories yields, for each key, those of its records that were found, in the order sent. There are n
+// in all. They are sorted afresh, because state per key would not fit when all keys are distinct.
+func (a *Audit) histories(n int) iter.Seq[[]ref] {
+	return func(yield func([]ref) bool) {
+		// Half of the key and the ref make one number, so that the sort need not look at the entries.
+		sorted := make([]uint64, 0, n)
+		for r, e := range a.entries.all() {
+			if e.found() && e.key != 0 {
+				sorted = append(sorted, e.key<<32|uint64(r))
+			}
 		}
-		if newer := first.get(e.key); newer != none && a.entries.at(newer).firstSeen() < e.firstSeen() {
-			late.add(r)
-		} else {
-			first.put(r)
+		slices.Sort(sorted)
+		var history []ref
+		for start, first := range sorted {
+			if ref(first) == none {
+				continue // it was part of an earlier history
+			}
+			history = history[:0]
+			for i := start; i < len(sorted) && sorted[i]>>32 == first>>32; i++ {
+				if r := ref(sorted[i]); r != none && a.entries.at(r).key == a.entries.at(ref(first)).key {
+					history, sorted[i] = append(history, r), sorted[i]-uint64(r)
+				}
+			}
+			if !yield(history) {
+				return
+			}
 		}
 	}
-	for r := range a.entries.all() {
-		if late.has(r) {
-			overtaken.add(a.entries.place(r))
-		}
-	}
-	return overtaken
 }
 
-// disorder judges each key among the n ordered entries. It works the keys out
-// afresh, because state per key would not fit when all keys are distinct.
-func (a *Audit) disorder(n int) (reordered, stale Finding) {
-	newest := &a.byKey
-	newest.reset()
-	newest.reserve(n)
-
-	// A key is in order if every copy of each record precedes the first copy of
-	// the next. The mark is handed on, so that it reaches the key's newest record.
-	disordered := newRefSet(a.entries.size())
-	for r, e := range a.entries.all() {
-		if !ordered(e) {
-			continue
-		}
-		previous := newest.put(r)
-		if previous != none && (disordered.has(previous) || a.entries.at(previous).lastSeen > e.firstSeen()) {
-			disordered.add(r)
-		}
+func (a *Audit) finding(cases []ref) (f Finding) {
+	slices.Sort(cases)
+	for _, r := range cases {
+		f.add(a.entries.place(r))
 	}
-
-	overwritten := newRefSet(a.entries.size())
-	for _, e := range a.entries.all() {
-		if !ordered(e) {
-			continue
-		}
-		if r := newest.get(e.key); e.lastSeen > a.entries.at(r).lastSeen {
-			overwritten.add(r)
-		}
-	}
-
-	for r, e := range a.entries.all() {
-		switch {
-		case overwritten.has(r):
-			stale.add(a.entries.place(r))
-		case disordered.has(r) && newest.get(e.key) == r:
-			reordered.add(a.entries.place(r))
-		}
-	}
-	return reordered, stale
+	return f
 }
 
 // String returns one line for people. It always counts the lost records, and
