@@ -80,24 +80,19 @@ func (c *Cluster) SaramaConfig() *sarama.Config {
 
 // Secure gives config the TLS and SASL settings that the files have now.
 func (c *Cluster) Secure(config *sarama.Config) {
-	settings := c.currentSecurity()
-	if settings.tls != nil {
-		config.Net.TLS.Enable, config.Net.TLS.Config = true, c.withCurrentCertificates(settings.tls)
+	if secured := c.tlsConfig(); secured != nil {
+		config.Net.TLS.Enable, config.Net.TLS.Config = true, secured
 	}
-	if settings.sasl != nil {
-		c.configureSaramaSASL(config, settings.sasl)
+	if login := c.currentSecurity().sasl; login != nil {
+		c.configureSaramaSASL(config, login)
 	}
 }
 
 // FranzOptions returns the cluster's TLS and SASL for franz-go, without the brokers.
 func (c *Cluster) FranzOptions() []kgo.Opt {
-	settings := c.currentSecurity()
-	opts := []kgo.Opt{kgo.ClientID(cmp.Or(c.clientID, defaultClientID))}
-	if settings.tls != nil {
-		opts = append(opts, kgo.DialTLSConfig(c.withCurrentCertificates(settings.tls)))
-	}
-	if settings.sasl != nil {
-		opts = append(opts, kgo.SASL(c.franzMechanism(settings.sasl.mechanism)))
+	opts := []kgo.Opt{kgo.ClientID(cmp.Or(c.clientID, defaultClientID)), kgo.DialTLSConfig(c.tlsConfig())}
+	if login := c.currentSecurity().sasl; login != nil {
+		opts = append(opts, kgo.SASL(c.franzMechanism(login.mechanism)))
 	}
 	return opts
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -71,26 +72,42 @@ func (f *Flags) wantsSASL() bool {
 
 // Cluster checks the flags and reads the files that they name. It connects to nothing.
 func (f *Flags) Cluster() (*Cluster, error) {
-	files := &secretFiles{flags: f, contents: map[string][]byte{}}
-	p, err := files.readProperties()
+	c := &Cluster{files: newSecretFiles(f)}
+	p, err := c.files.readProperties()
+	if err == nil {
+		c.clientID, c.Compression = p.get("client.id"), strings.ToLower(p.get("compression.type", "compression.codec"))
+		c.Brokers, err = f.brokers(p)
+	}
+	if err == nil {
+		c.security, err = c.files.readSecurity(p)
+	}
+	if err == nil {
+		err = f.check(c, p)
+	}
 	if err != nil {
 		return nil, exit.Usagef("%w", err)
-	}
-	c := &Cluster{files: files, clientID: p.get("client.id"), Compression: strings.ToLower(p.get("compression.type", "compression.codec"))}
-	if c.Brokers, err = f.brokers(p); err == nil {
-		c.security, err = files.readSecurity(p)
-	}
-	if err != nil {
-		return nil, exit.Usagef("%w", err)
-	}
-	if _, known := Codecs[c.Compression]; !known && c.Compression != "" {
-		return nil, exit.Usagef("%w", p.errorf("compression.type must be %s", CodecNames))
-	}
-	if err := c.SaramaConfig().Validate(); err != nil {
-		return nil, exit.Usagef("%w", p.errorf("%w", err))
 	}
 	c.warnings = p.warnings()
 	return c, nil
+}
+
+func (f *Flags) check(c *Cluster, p *clientProperties) error {
+	if _, known := Codecs[c.Compression]; !known && c.Compression != "" {
+		return p.errorf("compression.type must be %s", CodecNames)
+	}
+	chosen := c.security.tls != nil || f.changed(f.prefix+"tls") || strings.EqualFold(p.get("security.protocol"), "SASL_PLAINTEXT")
+	if name := c.security.sasl.mechanismName(); (name == saslPlain || name == saslOAuth) && !chosen && slices.ContainsFunc(c.Brokers, isRemote) {
+		return fmt.Errorf("%s would send the secret in clear; give %s, or %[2]s=false if the network is safe", name, f.flag("tls"))
+	}
+	if err := c.SaramaConfig().Validate(); err != nil {
+		return p.errorf("%w", err)
+	}
+	return nil
+}
+
+func isRemote(broker string) bool {
+	host, _, _ := net.SplitHostPort(broker)
+	return host != "localhost" && !net.ParseIP(host).IsLoopback()
 }
 
 // listenerName is what Kafka's own clients allow before an address, as in SASL_SSL://.

@@ -25,3 +25,27 @@ func TestConnectionFlagsTakeAPrefix(t *testing.T) {
 	assert.True(t, config.Net.TLS.Enable)
 	assert.Equal(t, "secret", config.Net.SASL.Password)
 }
+
+// Cluster connects to nothing, so the address is never used.
+func TestSecretGoesInClearOnlyByChoice(t *testing.T) {
+	t.Setenv("PAWL_SASL_PASSWORD", "secret")
+	const remote = "--brokers localhost:9092,kafka.invalid:9092 --sasl-user u "
+	for line, refused := range map[string]bool{
+		remote + "--sasl-mechanism PLAIN":                                          true,
+		remote + "--sasl-token-url https://idp.invalid":                            true,
+		remote + "--sasl-mechanism PLAIN --tls":                                    false,
+		remote + "--sasl-mechanism PLAIN --tls=false":                              false,
+		remote + "--sasl-mechanism SCRAM-SHA-512":                                  false,
+		"--brokers localhost:9092,[::1]:9092 --sasl-user u --sasl-mechanism PLAIN": false,
+	} {
+		var f Flags
+		cmd := &cobra.Command{}
+		f.Register(cmd, "")
+		require.NoError(t, cmd.ParseFlags(strings.Fields(line)))
+		if _, err := f.Cluster(); refused {
+			assert.ErrorContains(t, err, "in clear; give --tls, or --tls=false", line)
+		} else {
+			assert.NoError(t, err, line)
+		}
+	}
+}

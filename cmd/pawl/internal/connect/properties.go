@@ -20,8 +20,12 @@ type clientProperties struct {
 	used   map[string]bool // the keys that were asked for
 }
 
+func newProperties(origin string, values map[string]string) *clientProperties {
+	return &clientProperties{origin: origin, values: values, used: map[string]bool{}}
+}
+
 func (s *secretFiles) readProperties() (*clientProperties, error) {
-	p := &clientProperties{origin: s.flags.flag("client-properties") + " " + s.flags.properties, used: map[string]bool{}}
+	p := newProperties(s.flags.flag("client-properties")+" "+s.flags.properties, nil)
 	if s.flags.properties == "" {
 		return p, nil
 	}
@@ -50,16 +54,13 @@ func ParseProperties(text string) (map[string]string, error) {
 
 // ReadText returns a file of settings, without its byte order mark.
 func ReadText(path string) (string, error) {
-	return (&secretFiles{contents: map[string][]byte{}}).readText(path)
+	return newSecretFiles(nil).readText(path)
 }
 
 // ReadTLS reads Kafka's ssl.* settings for a server that is no broker. It also returns the keys that it knows.
 func ReadTLS(origin string, values map[string]string) (_ *tls.Config, known map[string]bool, err error) {
-	p := &clientProperties{origin: origin, values: values, used: map[string]bool{}}
-	config, err := (&secretFiles{contents: map[string][]byte{}}).readTLS(&Flags{}, p)
-	if err == nil && config.InsecureSkipVerify {
-		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyServer(config, state) }
-	}
+	p := newProperties(origin, values)
+	config, err := newSecretFiles(nil).readServerTLS(p)
 	return config, p.used, err
 }
 

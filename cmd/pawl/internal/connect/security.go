@@ -28,6 +28,10 @@ type secretFiles struct {
 	changes  int               // how often a file was found to have changed
 }
 
+func newSecretFiles(f *Flags) *secretFiles {
+	return &secretFiles{flags: f, contents: map[string][]byte{}}
+}
+
 // read returns a file's content. Only a regular file is read more than once, since a pipe
 // would be empty or block. A file that has gone keeps its last content.
 func (s *secretFiles) read(path string) ([]byte, error) {

@@ -44,6 +44,15 @@ func (s *secretFiles) readTLS(f *Flags, p *clientProperties) (_ *tls.Config, err
 	return config, nil
 }
 
+// readServerTLS is readTLS for a server that is no broker.
+func (s *secretFiles) readServerTLS(p *clientProperties) (*tls.Config, error) {
+	config, err := s.readTLS(new(Flags), p)
+	if err == nil && config.InsecureSkipVerify { // only the name goes unchecked
+		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyServer(config, state) }
+	}
+	return config, err
+}
+
 // withCurrentCertificates returns a copy of config that reads the authorities and the client's
 // certificate again for each connection. crypto/tls has no hook for the authorities, so its check
 // is replaced by the same check of our own. Connect with a dialer.Dialer, which supplies the name.

@@ -110,16 +110,9 @@ func readExtensions(p *clientProperties, jaas map[string]string) (map[string]str
 // readEndpointTLS reads the token endpoint's own settings: Java's ssl.* options in the JAAS line,
 // or librdkafka's https.ca.*. Those for the brokers do not apply to it.
 func (s *secretFiles) readEndpointTLS(p *clientProperties, jaas map[string]string) (*tls.Config, error) {
-	options := &clientProperties{
-		origin: p.origin + ": for the token endpoint", used: map[string]bool{},
-		values: map[string]string{"ssl.ca.location": p.get("https.ca.location"), "ssl.ca.pem": p.get("https.ca.pem")},
-	}
-	maps.Copy(options.values, jaas)
-	config, err := s.readTLS(new(Flags), options)
-	if err == nil && config.InsecureSkipVerify { // only the name goes unchecked
-		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyServer(config, state) }
-	}
-	return config, err
+	values := map[string]string{"ssl.ca.location": p.get("https.ca.location"), "ssl.ca.pem": p.get("https.ca.pem")}
+	maps.Copy(values, jaas)
+	return s.readServerTLS(newProperties(p.origin+": for the token endpoint", values))
 }
 
 func tokenCommand(ctx context.Context, line string) (*exec.Cmd, error) {
@@ -183,26 +176,22 @@ func (s tokenSource) fromCommand(ctx context.Context) (token string, reuse time.
 		cmd.Stdout = &output
 		err = cmd.Run()
 	}
-	if err != nil && !output.overflowed {
+	if err != nil && len(output) <= maxFileBytes {
 		return "", 0, fault.Unavailable("token_command", fmt.Errorf("the token command failed; run it by hand to see why: %w", err))
 	}
-	if token = strings.TrimSpace(string(output.text)); output.overflowed || !bearerToken.MatchString(token) {
+	if token = strings.TrimSpace(string(output)); len(output) > maxFileBytes || !bearerToken.MatchString(token) {
 		return "", 0, fault.Fatal("token_command", errors.New("the token command must print one token and nothing else"))
 	}
 	return token, tokenReuse, nil
 }
 
-// tokenBuffer takes as much as a token's file may have.
-type tokenBuffer struct {
-	text       []byte
-	overflowed bool
-}
+// tokenBuffer takes little more than a token's file may have.
+type tokenBuffer []byte
 
 func (b *tokenBuffer) Write(p []byte) (int, error) {
-	if b.overflowed = len(b.text)+len(p) > maxFileBytes; b.overflowed {
+	if *b = append(*b, p...); len(*b) > maxFileBytes {
 		return 0, io.ErrShortBuffer
 	}
-	b.text = append(b.text, p...)
 	return len(p), nil
 }
 
