@@ -3,6 +3,7 @@ package deadletters
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -99,7 +101,7 @@ func (in *input) readFile(ctx context.Context, from string, fn func(entry) error
 		return err
 	}
 	defer file.Close()
-	count, sum, resumed := 0, crc32.NewIEEE(), from == ""
+	count, sum, line, resumed := 0, uint32(0), []byte(nil), from == ""
 	for letter, err := range deadletter.Read(transform.NewReader(file, unicode.BOMOverride(transform.Nop))) {
 		if errors.Is(err, deadletter.ErrCutShort) {
 			in.logger.Warn("passed over a line that was cut short; its stream sends that record again", "line", letter.Line)
@@ -109,8 +111,11 @@ func (in *input) readFile(ctx context.Context, from string, fn func(entry) error
 			return fmt.Errorf("%s: %w", in.path, err)
 		}
 		count++
-		fmt.Fprintf(sum, "%d %q %q %x %x\n", letter.Time.UnixNano(), letter.Stream, letter.At, letter.Record.Key, letter.Record.Value)
-		position := fmt.Sprintf("v1:%d:%08x", count, sum.Sum32())
+		line = append(strconv.AppendInt(line[:0], letter.Time.UnixNano(), 10), ' ')
+		line = append(strconv.AppendQuote(append(strconv.AppendQuote(line, letter.Stream), ' '), letter.At), ' ')
+		line = append(hex.AppendEncode(append(hex.AppendEncode(line, letter.Record.Key), ' '), letter.Record.Value), '\n')
+		sum = crc32.Update(sum, crc32.IEEETable, line)
+		position := fmt.Sprintf("v1:%d:%08x", count, sum)
 		if !resumed {
 			resumed = position == from
 		} else if err := fn(entry{Letter: letter, place: pipeline.Locator{Name: "line", Number: letter.Line}, position: position}); err != nil {

@@ -27,31 +27,27 @@ var errOtherTimestamps = errors.New("timestamps cannot be compared")
 // comparison looks for the records of a mirror's inputs in its outputs. A copy does not say where
 // it came from, so records are matched by their content.
 type comparison struct {
-	from, to       *connect.Cluster
+	route
 	keepPartitions bool
-	since          time.Time // zero for all records
-	patience       time.Duration
-	dead           map[deadRecord]bool
+	deadLetter     string
+	last, patience time.Duration
+
+	since time.Time // zero for all records
+	dead  map[[sha256.Size]byte]bool
 }
 
 // deadRecord identifies the record that a dead letter excuses. Its place is not enough: a topic
 // that is created again, or another cluster's, has other records at the same offsets.
-type deadRecord struct {
-	at        string
-	timestamp int64 // in milliseconds, and -1 for none
-	content   [sha256.Size]byte
+func deadRecord(at string, r *kgo.Record) [sha256.Size]byte {
+	return sha256.Sum256(appendFields(binary.AppendVarint([]byte(at+"\n"), max(-1, r.Timestamp.UnixMilli())), r))
 }
 
-func newDeadRecord(at string, r *kgo.Record) deadRecord {
-	return deadRecord{at, max(-1, r.Timestamp.UnixMilli()), sha256.Sum256(appendFields(nil, r))}
-}
-
-func deadRecordOf(l deadletter.Letter) deadRecord {
+func (c *comparison) excuse(l deadletter.Letter) {
 	r := kgo.Record{Key: l.Record.Key, Value: l.Record.Value, Timestamp: l.Record.Timestamp}
 	for _, h := range l.Record.Headers {
-		r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Key, Value: h.Value})
+		r.Headers = append(r.Headers, kgo.RecordHeader(h))
 	}
-	return newDeadRecord(l.At, &r)
+	c.dead[deadRecord(l.At, &r)] = true
 }
 
 // findings is the result for one output.
@@ -60,14 +56,6 @@ type findings struct {
 	partitions []string // by the report's number for an input partition: its locator's name
 	excused    int64    // dead letters
 	ahead      int64    // the inputs' offsets beyond the group's
-}
-
-func (c *comparison) compare(ctx context.Context, inputs []string, output string, offsets kadm.OffsetResponses) (*findings, error) {
-	result, err := c.audit(ctx, inputs, output, offsets, true)
-	if errors.Is(err, errOtherTimestamps) {
-		return c.audit(ctx, inputs, output, offsets, false)
-	}
-	return result, err
 }
 
 func (c *comparison) audit(ctx context.Context, inputs []string, output string, offsets kadm.OffsetResponses, withTimestamps bool) (*findings, error) {
@@ -94,7 +82,7 @@ func (c *comparison) audit(ctx context.Context, inputs []string, output string, 
 				return nil
 			case withTimestamps && r.Timestamp.UnixMilli() < 0:
 				return errOtherTimestamps
-			case len(c.dead) > 0 && c.dead[newDeadRecord(pipeline.Locator{Name: result.partitions[number], Number: r.Offset}.String(), r)]:
+			case len(c.dead) > 0 && c.dead[deadRecord(pipeline.Locator{Name: result.partitions[number], Number: r.Offset}.String(), r)]:
 				result.excused++
 				return nil
 			}

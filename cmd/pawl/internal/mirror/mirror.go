@@ -2,16 +2,16 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/spf13/cobra"
 
-	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/group"
@@ -38,6 +38,10 @@ type options struct {
 	discoveryInterval                time.Duration
 	start, reset                     string
 	sessionTimeout, rebalanceTimeout time.Duration
+
+	// started is set once inputs have been found. From then on a missing topic is no mistake
+	// in the flags, and brokers that are starting up may not know it yet.
+	started atomic.Bool
 }
 
 // NewCommand returns the subcommand.
@@ -63,12 +67,7 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
   pawl mirror --brokers east:9092 --from-topic orders --to-brokers west:9092 --topic orders --group to-west
   pawl mirror --brokers east:9092 --from-pattern 'shop\..*' --to-brokers west:9092 --topic 'east.{topic}' --group shop`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.check(); err != nil {
-				return err
-			}
-			return f.mirror(cmd)
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.mirror(cmd) },
 	}
 	flags := cmd.Flags()
 	f.registerTopics(cmd)
@@ -87,10 +86,7 @@ Exit status: 0 stopped by a signal, after draining and committing; 2 usage;
 	return cmd
 }
 
-func (f *options) check() error {
-	if err := f.route.check(); err != nil {
-		return err
-	}
+func (f *options) checkSettings() error {
 	switch {
 	case f.discoveryInterval <= 0:
 		return exit.Usagef("--discovery-interval must be positive")
@@ -107,29 +103,38 @@ func (f *options) check() error {
 }
 
 func (f *options) mirror(cmd *cobra.Command) error {
-	from, to, err := f.clusters()
-	if err != nil {
+	if err := cmp.Or(f.checkSettings(), f.open()); err != nil {
 		return err
 	}
 	r := f.run.Start(cmd)
 	defer r.Stop()
 
-	r.Use(from)
+	r.Use(f.from)
 	// The sender may not know yet of partitions that were added to the output. If they really
 	// are missing, the next attempt says so before it reads.
 	r.RestartAfter = sarama.ErrInvalidPartition
-	target := r.Destination(to, "", f.topics.namedOutputs()...)
-	routes := &router{topics: &f.topics, from: from, to: to, keepPartitions: f.run.KeepPartitions}
-	opts := append(f.groupOptions(from, r.Logger),
-		group.WithDiscovery(f.discoveryInterval, routes.inputs),
-		group.WithDestination(func(ctx context.Context, topic string) (string, error) {
-			return target.NameOf(ctx, f.topics.outputOf(topic))
-		}))
-	source, err := group.NewMirror(from.Brokers, f.group, nil, f.topics.outputOf, opts...)
+	target := r.Destination(f.to, "", f.outputsOf(f.named)...)
+	config := f.from.SaramaConfig()
+	config.Consumer.Group.Session.Timeout = f.sessionTimeout
+	config.Consumer.Group.Heartbeat.Interval = min(f.sessionTimeout, f.rebalanceTimeout) / heartbeatsPerSession
+	config.Consumer.Group.Rebalance.Timeout = f.rebalanceTimeout
+	opts := []group.Option{
+		group.WithConfig(config),
+		group.WithCredentials(f.from.Secure),
+		group.WithLogger(r.Logger.With("stream", mirrorStream)),
+		group.WithStart(edges[f.start]),
+		group.WithOutageTimeout(f.run.DeliveryTimeout),
+		group.WithDiscovery(f.discoveryInterval, f.inputs),
+		group.WithDestination(func(ctx context.Context, topic string) (string, error) { return target.NameOf(ctx, f.outputOf(topic)) }),
+	}
+	if f.reset != "" {
+		opts = append(opts, group.WithReset(edges[f.reset]))
+	}
+	source, err := group.NewMirror(f.from.Brokers, f.group, nil, f.outputOf, opts...)
 	if err != nil {
 		return err
 	}
-	_, err = r.Supervise(run.Job{ID: mirrorStream, Source: source, Destination: target, Topic: f.topics.output, Endless: true})
+	_, err = r.Supervise(run.Job{ID: mirrorStream, Source: source, Destination: target, Topic: f.output, Endless: true})
 	switch {
 	case errors.Is(err, sarama.ErrOffsetOutOfRange), errors.Is(err, group.ErrTopicRecreated):
 		return fmt.Errorf("%w\nTo go on with the records that Kafka still has, add --reset oldest", err)
@@ -137,22 +142,4 @@ func (f *options) mirror(cmd *cobra.Command) error {
 		return fmt.Errorf("%w\nTo copy the input to this destination as well, give another --group", err)
 	}
 	return err
-}
-
-func (f *options) groupOptions(from *connect.Cluster, logger *slog.Logger) []group.Option {
-	config := from.SaramaConfig()
-	config.Consumer.Group.Session.Timeout = f.sessionTimeout
-	config.Consumer.Group.Heartbeat.Interval = min(f.sessionTimeout, f.rebalanceTimeout) / heartbeatsPerSession
-	config.Consumer.Group.Rebalance.Timeout = f.rebalanceTimeout
-	opts := []group.Option{
-		group.WithConfig(config),
-		group.WithCredentials(from.Secure),
-		group.WithLogger(logger.With("stream", mirrorStream)),
-		group.WithStart(edges[f.start]),
-		group.WithOutageTimeout(f.run.DeliveryTimeout),
-	}
-	if f.reset != "" {
-		opts = append(opts, group.WithReset(edges[f.reset]))
-	}
-	return opts
 }

@@ -3,6 +3,7 @@ package mirror
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -21,19 +22,11 @@ import (
 	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/cmd/pawl/internal/run"
 	"github.com/pawl/pawl/internal/offsetmeta"
-	"github.com/pawl/pawl/pipeline/deadletter"
 )
-
-type verifyOptions struct {
-	route
-	keepPartitions bool
-	deadLetter     string
-	last, patience time.Duration
-}
 
 // NewVerifyCommand returns the subcommand "pawl verify mirror".
 func NewVerifyCommand() *cobra.Command {
-	var f verifyOptions
+	f := comparison{dead: map[[sha256.Size]byte]bool{}}
 	cmd := &cobra.Command{
 		Use:   "mirror " + routeUsage,
 		Short: "Check that a mirror's output has every record that its group's offsets cover",
@@ -62,120 +55,96 @@ matches the pattern is not being copied, or it could not check.`,
 	return cmd
 }
 
-func (f *verifyOptions) verify(cmd *cobra.Command) (err error) {
-	switch err := f.check(); {
+func (c *comparison) verify(cmd *cobra.Command) error {
+	switch err := c.open(); {
 	case err != nil:
 		return err
-	case f.last < 0:
+	case c.last < 0:
 		return exit.Usagef("--last must not be negative")
-	case f.patience <= 0:
+	case c.patience <= 0:
 		return exit.Usagef("--timeout must be positive")
+	case c.last > 0:
+		c.since = time.Now().Add(-c.last)
 	}
-	c := comparison{keepPartitions: f.keepPartitions, patience: f.patience, dead: map[deadRecord]bool{}}
-	if f.last > 0 {
-		c.since = time.Now().Add(-f.last)
-	}
-	if c.from, c.to, err = f.clusters(); err != nil {
-		return err
-	}
-	logger := logs.New(cmd, cmd.ErrOrStderr())
+	ctx, logger := cmd.Context(), logs.New(cmd, cmd.ErrOrStderr())
 	c.from.LogTo(logger)
 	c.to.LogTo(logger)
-
-	// The offsets are read first. Whatever they cover was in the output, or in the file, by then.
-	offsets, err := f.committed(cmd.Context(), c.from, c.to)
+	topics, err := c.describe(ctx, c.from, c.named) // first, since it names a wrong port or login
 	if err != nil {
 		return err
 	}
-	if err := deadletters.ReadExcused(f.deadLetter, func(l deadletter.Letter) { c.dead[deadRecordOf(l)] = true }); err != nil {
+	// The offsets are read before the rest. Whatever they cover was in the output, or in the file, by then.
+	offsets, err := c.committed(ctx, topics)
+	if err != nil {
 		return err
 	}
-	leftOut := f.checkAllCopied(cmd.Context(), c.from, offsets)
-	inputsOf := map[string][]string{}
-	for _, input := range slices.Sorted(maps.Keys(offsets)) {
-		output := f.topics.outputOf(input)
-		inputsOf[output] = append(inputsOf[output], input)
+	if err := deadletters.ReadExcused(c.deadLetter, c.excuse); err != nil {
+		return err
 	}
-	var missing []error
-	for _, output := range slices.Sorted(maps.Keys(inputsOf)) {
-		result, err := c.compare(cmd.Context(), inputsOf[output], output, offsets)
-		if err != nil {
-			return errors.Join(append(missing, err)...)
-		}
-		missing = append(missing, result.print(cmd.OutOrStdout(), output))
-	}
-	if err := errors.Join(missing...); err != nil {
-		return fmt.Errorf("%w\nThe output's retention or compaction, --start newest, a reset or a dead-letter file not given here can cause that. "+
-			"To copy all of the input again, mirror it under a new --group", errors.Join(err, leftOut))
-	}
-	return leftOut
-}
-
-// checkAllCopied names the topics that match the pattern, and that the group has never read.
-func (f *verifyOptions) checkAllCopied(ctx context.Context, from *connect.Cluster, offsets kadm.OffsetResponses) error {
-	if f.topics.matcher == nil {
-		return nil
-	}
-	all, err := from.DescribeAll(ctx)
 	var leftOut []string
-	for topic := range all.Partitions {
-		if f.topics.isInput(topic) && len(offsets[topic]) == 0 {
+	for topic := range topics.Partitions {
+		if c.isInput(topic) && len(offsets[topic]) == 0 {
 			leftOut = append(leftOut, strconv.Quote(topic))
 		}
 	}
-	if len(leftOut) == 0 {
-		return err
+	var notCopied, missing error
+	if len(leftOut) > 0 {
+		notCopied = fmt.Errorf("--from-pattern matches %s, of which group %q has copied nothing; check that the output exists and that the mirror is running",
+			listOf(leftOut), c.group)
 	}
-	return fmt.Errorf("--from-pattern matches %s, of which group %q has copied nothing; check that the output exists and that the mirror is running",
-		listOf(leftOut), f.group)
+	inputs := slices.Sorted(maps.Keys(offsets))
+	for _, output := range c.outputsOf(inputs) {
+		own := slices.DeleteFunc(slices.Clone(inputs), func(input string) bool { return c.outputOf(input) != output })
+		result, err := c.audit(ctx, own, output, offsets, true)
+		if errors.Is(err, errOtherTimestamps) {
+			result, err = c.audit(ctx, own, output, offsets, false)
+		}
+		if err != nil {
+			return errors.Join(missing, err)
+		}
+		missing = errors.Join(missing, result.print(cmd.OutOrStdout(), output))
+	}
+	if missing != nil {
+		return fmt.Errorf("%w\nThe output's retention or compaction, --start newest, a reset or a dead-letter file not given here can cause that. "+
+			"To copy all of the input again, mirror it under a new --group", errors.Join(missing, notCopied))
+	}
+	return notCopied
 }
 
 // committed returns the group's offsets for the inputs, after checking that they belong to these topics.
-func (f *verifyOptions) committed(ctx context.Context, from, to *connect.Cluster) (kadm.OffsetResponses, error) {
-	if _, err := from.Describe(ctx, f.topics.named...); err != nil { // it names a wrong port or login
-		return nil, err
-	}
-	client, err := from.Client()
+func (c *comparison) committed(ctx context.Context, topics connect.Metadata) (kadm.OffsetResponses, error) {
+	client, err := c.from.Client()
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
-	fetchCtx, cancel := context.WithTimeout(ctx, f.patience)
+	fetchCtx, cancel := context.WithTimeout(ctx, c.patience)
 	defer cancel()
-	offsets, err := kadm.NewClient(client).FetchOffsets(fetchCtx, f.group)
+	offsets, err := kadm.NewClient(client).FetchOffsets(fetchCtx, c.group)
 	if err := cmp.Or(err, offsets.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, fmt.Errorf("read the offsets of group %q: %w", f.group, err)
+		return nil, fmt.Errorf("read the offsets of group %q: %w", c.group, err)
 	}
-	offsets.DeleteFunc(func(o kadm.OffsetResponse) bool { return o.At < 0 || !f.topics.isInput(o.Topic) })
-	for _, input := range f.topics.named {
+	offsets.DeleteFunc(func(o kadm.OffsetResponse) bool { return o.At < 0 || !c.isInput(o.Topic) })
+	for _, input := range c.named {
 		if len(offsets[input]) == 0 {
-			return nil, fmt.Errorf("group %q has no offsets for topic %q; give the mirror's own --group", f.group, input)
+			return nil, fmt.Errorf("group %q has no offsets for topic %q; give the mirror's own --group", c.group, input)
 		}
 	}
 	if len(offsets) == 0 {
-		return nil, fmt.Errorf("group %q has no offsets for a topic that matches --from-pattern; give the mirror's own --group", f.group)
+		return nil, fmt.Errorf("group %q has no offsets for a topic that matches --from-pattern; give the mirror's own --group", c.group)
 	}
-
-	var outputs []string
-	for input := range offsets {
-		outputs = append(outputs, f.topics.outputOf(input))
-	}
-	inputs, err := from.Describe(ctx, slices.Collect(maps.Keys(offsets))...)
-	if err != nil {
-		return nil, err
-	}
-	clusterID, err := to.Identify(ctx, slices.Compact(slices.Sorted(slices.Values(outputs)))...)
+	clusterID, err := c.to.Identify(ctx, c.outputsOf(slices.Collect(maps.Keys(offsets)))...)
 	if err != nil {
 		return nil, err
 	}
 	for _, o := range offsets.Sorted() {
-		switch bound, here := offsetmeta.Parse(o.Metadata), run.DestinationName(clusterID, f.topics.outputOf(o.Topic)); {
+		switch bound, here := offsetmeta.Parse(o.Metadata), run.DestinationName(clusterID, c.outputOf(o.Topic)); {
 		case bound.Format > offsetmeta.Format:
 			return nil, fmt.Errorf("a newer pawl committed the offsets of topic %q: upgrade this one", o.Topic)
 		case bound.Destination != "" && bound.Destination != here:
-			return nil, fmt.Errorf("the offsets of group %q for topic %q are for destination %q, and this is %q", f.group, o.Topic, bound.Destination, here)
-		case !offsetmeta.SameTopic(bound.TopicID, inputs.TopicIDs[o.Topic]):
-			return nil, fmt.Errorf("topic %q was deleted and created again, and the offsets of group %q belong to the old one", o.Topic, f.group)
+			return nil, fmt.Errorf("the offsets of group %q for topic %q are for destination %q, and this is %q", c.group, o.Topic, bound.Destination, here)
+		case !offsetmeta.SameTopic(bound.TopicID, topics.TopicIDs[o.Topic]):
+			return nil, fmt.Errorf("topic %q was deleted and created again, and the offsets of group %q belong to the old one", o.Topic, c.group)
 		}
 	}
 	return offsets, nil

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/internal/tail"
+	"github.com/pawl/pawl/internal/wait"
 	"github.com/pawl/pawl/pipeline"
 )
 
@@ -57,33 +59,17 @@ func (c *console) replaceProgress(text string, isProgress bool) error {
 
 // showProgress keeps the progress line up to date until stop is called.
 func (c *console) showProgress(p *pipeline.Pipeline) (stop func()) {
-	if c.terminal == nil {
-		return func() {}
-	}
-	done := make(chan struct{})
-	var drawing sync.WaitGroup
-	drawing.Go(func() {
-		ticker := time.NewTicker(progressInterval)
-		defer ticker.Stop()
-		for began := time.Now(); ; {
-			select {
-			case <-ticker.C:
-				line := progressLine(combined(p.Status()), time.Since(began))
-				// A line that wraps cannot be erased.
-				if width, _, err := term.GetSize(int(c.terminal.Fd())); err == nil && width > 0 && len(line) >= width {
-					line = line[:width-1]
-				}
-				_ = c.replaceProgress(line, true)
-			case <-done:
-				_ = c.replaceProgress("", false)
-				return
+	return inBackground(func(ctx context.Context) {
+		for began := time.Now(); c.terminal != nil && wait.Sleep(ctx, progressInterval); {
+			line := progressLine(combined(p.Status()), time.Since(began))
+			// A line that wraps cannot be erased.
+			if width, _, err := term.GetSize(int(c.terminal.Fd())); err == nil && width > 0 && len(line) >= width {
+				line = line[:width-1]
 			}
+			_ = c.replaceProgress(line, true)
 		}
+		_ = c.replaceProgress("", false)
 	})
-	return func() {
-		close(done)
-		drawing.Wait()
-	}
 }
 
 // combined adds up several streams for the progress line.

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -20,12 +21,6 @@ import (
 
 const monitorTimeout = 10 * time.Second
 
-// monitor serves --listen. A nil monitor serves nothing.
-type monitor struct {
-	server  *http.Server
-	serving sync.WaitGroup
-}
-
 func checkListenAddress(address string) error {
 	if _, _, err := net.SplitHostPort(address); address != "" && err != nil {
 		return exit.Usagef("--listen must be HOST:PORT, such as 127.0.0.1:9100: %w", err)
@@ -33,9 +28,10 @@ func checkListenAddress(address string) error {
 	return nil
 }
 
-func startMonitor(address string, p *pipeline.Pipeline, logger *slog.Logger) (*monitor, error) {
+// startMonitor serves --listen until stop is called.
+func startMonitor(address string, p *pipeline.Pipeline, logger *slog.Logger) (stop func(), _ error) {
 	if address == "" {
-		return nil, nil
+		return func() {}, nil
 	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
@@ -50,22 +46,26 @@ func startMonitor(address string, p *pipeline.Pipeline, logger *slog.Logger) (*m
 	}
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 
-	m := &monitor{server: &http.Server{
+	server := &http.Server{
 		Handler: routes, ReadTimeout: monitorTimeout, WriteTimeout: monitorTimeout,
 		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
-	}}
-	m.serving.Go(func() {
-		if err := m.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	}
+	logger.Info("serving /status, /healthz, /readyz and /metrics", "address", listener.Addr().String())
+	return inBackground(func(ctx context.Context) {
+		context.AfterFunc(ctx, func() { _ = server.Close() })
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			logger.Error("--listen has stopped serving", "error", err)
 		}
-	})
-	logger.Info("serving /status, /healthz, /readyz and /metrics", "address", listener.Addr().String())
-	return m, nil
+	}), nil
 }
 
-func (m *monitor) close() {
-	if m != nil {
-		_ = m.server.Close()
-		m.serving.Wait()
+// inBackground runs work on a goroutine. stop ends its context, and waits for it.
+func inBackground(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }

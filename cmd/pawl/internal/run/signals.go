@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
+	"github.com/pawl/pawl/internal/wait"
 )
 
 // signalEcho is how long a repeated signal counts as the first one. Programs such
@@ -56,25 +57,22 @@ func (f *Flags) Start(cmd *cobra.Command) *Run {
 	if f.RestartForever && !cmd.Flags().Changed("max-restarts") {
 		f.maxRestarts = unlimitedRestarts
 	}
-	return f.startIgnoringSignals(cmd, 0)
+	return f.startIgnoringSignals(cmd, time.Time{})
 }
 
 // Next starts a run that follows r, and that an echo of r's signal does not end.
 func (r *Run) Next(cmd *cobra.Command) *Run {
 	bySignal, _ := errors.AsType[signalError](context.Cause(r.Context))
-	return r.flags.startIgnoringSignals(cmd, time.Until(bySignal.at.Add(signalEcho)))
+	return r.flags.startIgnoringSignals(cmd, bySignal.at.Add(signalEcho))
 }
 
 // startIgnoringSignals starts a run that ignores signals for a while.
-func (f *Flags) startIgnoringSignals(cmd *cobra.Command, ignoreFor time.Duration) *Run {
-	ignoreUntil := time.Now().Add(max(0, ignoreFor))
+func (f *Flags) startIgnoringSignals(cmd *cobra.Command, ignoreUntil time.Time) *Run {
 	ctx, cancel := context.WithCancelCause(cmd.Context())
 	console := newConsole(cmd)
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	stopped := make(chan struct{})
-	var watching sync.WaitGroup
-	watching.Go(func() {
+	stopWatching := inBackground(func(watching context.Context) {
 		defer signal.Stop(signals)
 		for ctx.Err() == nil {
 			select {
@@ -87,15 +85,11 @@ func (f *Flags) startIgnoringSignals(cmd *cobra.Command, ignoreFor time.Duration
 			case <-ctx.Done():
 			}
 		}
-		select {
-		case <-time.After(signalEcho):
-		case <-stopped:
-		}
+		wait.Sleep(watching, signalEcho)
 	})
 	stop := func() {
 		cancel(nil)
-		close(stopped)
-		watching.Wait()
+		stopWatching()
 	}
 	return &Run{
 		flags: f, console: console, Logger: console.logger, Out: cmd.OutOrStdout(), Context: ctx, Stop: stop,

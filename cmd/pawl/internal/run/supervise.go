@@ -48,11 +48,11 @@ func (r *Run) Supervise(j Job) (pipeline.Status, error) {
 // SuperviseWith is Supervise for a pipeline whose streams come and go. runPipeline runs p,
 // and returns the sum of its streams. Of j, only Topic and Endless count.
 func (r *Run) SuperviseWith(p *pipeline.Pipeline, j Job, runPipeline func(context.Context) (pipeline.Status, error)) (pipeline.Status, error) {
-	monitor, err := startMonitor(r.flags.listen, p, r.Logger)
+	stopMonitor, err := startMonitor(r.flags.listen, p, r.Logger)
 	if err != nil {
 		return pipeline.Status{}, err
 	}
-	defer monitor.close()
+	defer stopMonitor()
 	began, stopProgress := time.Now(), r.console.showProgress(p)
 	status, err := runPipeline(r.Context)
 	stopProgress()

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -35,13 +36,10 @@ func (p streamsPrinter) shown(info checkpoint.Info) checkpoint.Info {
 }
 
 func (p streamsPrinter) list(infos []checkpoint.Info) error {
-	for i, info := range infos {
-		infos[i] = p.shown(info)
-	}
 	if p.json {
 		streams := make([]streamJSON, len(infos))
 		for i, info := range infos {
-			streams[i] = newStreamJSON(info)
+			streams[i] = newStreamJSON(p.shown(info))
 		}
 		return p.encoder().Encode(streams)
 	}
@@ -52,7 +50,7 @@ func (p streamsPrinter) list(infos []checkpoint.Info) error {
 			fmt.Fprintf(table, "%s\t-\t-\t(unreadable)\t-\t-\n", info.Stream.ID)
 			continue
 		}
-		position := describePosition(run.ShortPosition(info.Position))
+		position := describePosition(run.ShortPosition(p.shown(info).Position))
 		if utf8.RuneCountInString(position) > maxListedPosition {
 			position = fmt.Sprintf("%.*s...", maxListedPosition-3, position)
 		}
@@ -62,20 +60,26 @@ func (p streamsPrinter) list(infos []checkpoint.Info) error {
 	return table.Flush()
 }
 
+// resettable returns the name and the value of each field that a reset can change.
+func resettable(info checkpoint.Info) [][2]string {
+	s := info.Stream
+	return [][2]string{
+		{"kind", printableText(s.Kind)}, {"source", printableText(s.Source)}, {"destination", printableText(s.Destination)},
+		{"position", describePosition(info.Position)},
+	}
+}
+
 func (p streamsPrinter) one(info checkpoint.Info) error {
 	if p.json {
 		return p.encoder().Encode(newStreamJSON(info))
 	}
-	_, err := fmt.Fprintf(p.w, `id:           %s
-kind:         %s
-source:       %s
-destination:  %s
-position:     %s
-epoch:        %d
-updated:      %s (%s ago)
-`, info.Stream.ID, printableText(info.Stream.Kind), printableText(info.Stream.Source), printableText(info.Stream.Destination),
-		describePosition(info.Position), info.Epoch, info.UpdatedAt.Format(time.RFC3339), describeAge(time.Since(info.UpdatedAt)))
-	return err
+	table := tabwriter.NewWriter(p.w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "id:\t%s\n", info.Stream.ID)
+	for _, field := range resettable(info) {
+		fmt.Fprintf(table, "%s:\t%s\n", field[0], field[1])
+	}
+	fmt.Fprintf(table, "epoch:\t%d\nupdated:\t%s (%s ago)\n", info.Epoch, info.UpdatedAt.Format(time.RFC3339), describeAge(time.Since(info.UpdatedAt)))
+	return table.Flush()
 }
 
 // reset prints a stream as a reset has left it, or would, and the values that were replaced.
@@ -87,29 +91,17 @@ func (p streamsPrinter) reset(before, after checkpoint.Info, dryRun bool) error 
 			DryRun   bool       `json:"dry_run,omitempty"`
 		}{newStreamJSON(after), newStreamJSON(before), dryRun})
 	}
-	var text strings.Builder
-	verb := "replaced"
+	verb, closing, err := "replaced", "", p.one(after)
 	if dryRun {
-		verb = "would replace"
+		verb, closing = "would replace", "dry run: nothing was changed\n"
 	}
-	for _, field := range []struct{ name, before, after string }{
-		{"kind", printableText(before.Stream.Kind), printableText(after.Stream.Kind)},
-		{"source", printableText(before.Stream.Source), printableText(after.Stream.Source)},
-		{"destination", printableText(before.Stream.Destination), printableText(after.Stream.Destination)},
-		{"position", describePosition(before.Position), describePosition(after.Position)},
-	} {
-		if field.before != field.after {
-			fmt.Fprintf(&text, "%s %s: %s\n", verb, field.name, field.before)
+	for i, field := range resettable(before) {
+		if field != resettable(after)[i] {
+			fmt.Fprintf(p.w, "%s %s: %s\n", verb, field[0], field[1])
 		}
 	}
-	if dryRun {
-		text.WriteString("dry run: nothing was changed\n")
-	}
-	if err := p.one(after); err != nil {
-		return err
-	}
-	_, err := io.WriteString(p.w, text.String())
-	return err
+	_, last := io.WriteString(p.w, closing)
+	return cmp.Or(err, last)
 }
 
 func (p streamsPrinter) removed(id string) error {
