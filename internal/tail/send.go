@@ -73,7 +73,7 @@ func (l *Log) sendLines(ctx context.Context, r *row, a action) error {
 	f := r.file
 	defer func() { f.learn(r.Known) }()
 	// A compressed file takes long to read again, and gains nothing unless it is the followed one.
-	complete, out := a != read || f.compressed && !(r.Live && l.cfg.Follow), Line{Path: f.path}
+	complete, out := a != read || f.compressed && (!r.Live || !l.cfg.Follow), Line{Path: f.path}
 	for n := 0; ; {
 		line, err := r.scanner.Next(complete)
 		if err != nil {
