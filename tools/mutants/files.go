@@ -23,7 +23,7 @@ var _ = add([]mutant{
 	},
 	{
 		"any file passes for that of line 0", "internal/tail/update.go",
-		"r.Starts, r.Known = starts, starts[len(starts)-1]", "r.Starts = starts",
+		"r.Starts, r.Known = starts, starts[len(starts)-1]", "_ = starts",
 		"./internal/tail", "AheadOfLine0",
 	},
 	{
