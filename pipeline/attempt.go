@@ -80,7 +80,9 @@ func (a *attempt) perform(action lifecycle.Action) {
 		a.stopReading()
 	case lifecycle.CutSender:
 		a.out.refuse(do.Err)
-		a.guard.forbid(do.Err)
+		if a.guard.forbid(do.Err); a.out.search != nil {
+			a.out.search.cut()
+		}
 		a.tasks.Go(func() { cutSender(a.sender) })
 	case lifecycle.Drain:
 		a.out.refuse(errOutputClosed)

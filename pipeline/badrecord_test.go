@@ -225,6 +225,28 @@ func TestFencedSearchWritesNoMore(t *testing.T) {
 	})
 }
 
+func TestSearchThatIsFencedDuringItsDialWritesNothing(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.Source.Confirm = nil
+		r.cluster.FailRecords(func(producer.Record) error {
+			if r.cluster.Dials() == 1 {
+				return sarama.ErrInvalidRecord
+			}
+			return nil
+		})
+		r.Dial = func(ctx context.Context, opts ...producer.Option) (*producer.Sender, error) {
+			if r.cluster.Dials() == 2 { // the third is the search's own
+				assert.NoError(t, checkpoint.NewRegistry(r.store).Remove(ctx, r.ID))
+				<-ctx.Done()
+			}
+			return r.cluster.Dial(ctx, opts...)
+		}
+		require.ErrorIs(t, r.run(thenIdle(count(5, 5))), checkpoint.ErrFenced)
+		assert.Equal(t, 3, r.cluster.Dials())
+		assert.Empty(t, r.cluster.Records())
+	})
+}
+
 // The source marks after each row, but its position moves only at the end of a group.
 func TestRepeatedPositionDoesNotEndASearch(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {

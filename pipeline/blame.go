@@ -2,11 +2,11 @@ package pipeline
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"slices"
-	"sync/atomic"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/delivery/refusal"
@@ -103,21 +103,16 @@ func (s *search) findWitness(ctx context.Context, suspect *heldRecord, refused e
 	s.mu.Lock()
 	candidates := slices.Clone(s.held[1:min(len(s.held), maxCandidates)])
 	s.mu.Unlock()
-	defer s.closeProbe() // the user's own callback is to hear of the records that count
 
-	var landed atomic.Int32
 	partition, failed := fault.WithCode(pawl.CodeProduceDataFailed, refused).Partition, []*heldRecord{suspect}
 	for _, c := range candidates {
 		overtakes := c.record.Key != nil && slices.ContainsFunc(failed, func(f *heldRecord) bool { return bytes.Equal(f.record.Key, c.record.Key) })
 		if overtakes || c.record.Topic != suspect.record.Topic || partition < 0 || len(failed) > maxRefused {
 			continue
 		}
-		landed.Store(-1)
-		if err := s.openProbe(ctx, producer.WithResultCallback(func(r producer.Result) { landed.Store(r.Partition) })); err != nil {
-			return nil, err
-		}
+		s.landed.Store(-1)
 		switch err := s.send(ctx, c); {
-		case err == nil && landed.Load() == partition:
+		case err == nil && s.landed.Load() == partition:
 			return c, nil
 		case refusalOf(err) != refusal.None:
 			failed = append(failed, c)
@@ -134,17 +129,16 @@ func (s *search) send(ctx context.Context, batch ...*heldRecord) error {
 	if err != nil {
 		return err
 	}
-	a := s.attempt
-	a.fenced.Load().Apply(s.probe.Fence)
+	s.attempt.fenced.Load().Apply(s.probe.Fence)
 	for i := 0; i < len(batch) && err == nil; i++ {
 		r := batch[i].record
 		if r.Context == nil {
 			r.Context = batch[i].ctx
 		}
-		err = firstCause(s.probe.SendAt(a.drainCtx, r, producer.Locator(batch[i].at)))
+		err = firstCause(s.probe.SendAt(s.sendCtx, r, producer.Locator(batch[i].at)))
 	}
 	if err == nil {
-		err = s.probe.SnapshotState(a.drainCtx)
+		err = s.probe.SnapshotState(s.sendCtx)
 	}
 	if err != nil {
 		s.closeProbe()
@@ -154,10 +148,13 @@ func (s *search) send(ctx context.Context, batch ...*heldRecord) error {
 
 // openProbe makes sure that there is a probe. It shares the attempt's sender if it can, and so writes under
 // the producer id that the store knows of.
-func (s *search) openProbe(ctx context.Context, opts ...producer.Option) (err error) {
+func (s *search) openProbe(ctx context.Context) (err error) {
 	a := s.attempt
-	if err = a.guard.check(); err == nil && ctx.Err() == nil && s.probe == nil {
-		opts = append(opts, producer.WithLogger(slog.New(slog.DiscardHandler))) // its failures are expected
+	if s.probe == nil && ctx.Err() == nil && a.guard.check() == nil {
+		opts := []producer.Option{
+			producer.WithLogger(slog.New(slog.DiscardHandler)), // its failures are expected
+			producer.WithResultCallback(func(r producer.Result) { s.landed.Store(r.Partition) }),
+		}
 		if s.probe, err = a.sender.Share(opts...); errors.Is(err, producer.ErrNotShareable) {
 			waiting, cancel := context.WithTimeout(ctx, lifecycle.DialTimeout)
 			defer cancel()
@@ -168,7 +165,7 @@ func (s *search) openProbe(ctx context.Context, opts ...producer.Option) (err er
 	if ctx.Err() != nil {
 		return fault.SendCancelled("", context.Canceled)
 	}
-	if err != nil {
+	if err = cmp.Or(a.guard.check(), err); err != nil { // the stream may have been lost during the dial
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
 	}
 	return nil

@@ -16,7 +16,6 @@ type Option func(*settings)
 
 type settings struct {
 	logger                 *slog.Logger
-	failureLevel           slog.Leveler
 	classifier             *classify.Classifier
 	interval, storeTimeout time.Duration
 	grace                  time.Duration
@@ -34,12 +33,6 @@ type settings struct {
 // WithLogger sets where the pipeline and its senders log. The default is
 // [slog.Default].
 func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.logger = l } }
-
-// WithFailureLogLevel sets the level at which a stream that has failed for good is logged, for a
-// caller that reports Run's error itself. The default is [slog.LevelError].
-func WithFailureLogLevel(level slog.Leveler) Option {
-	return func(s *settings) { s.failureLevel = level }
-}
 
 // WithClassifier has the failures of sources, senders and stores judged by c.
 func WithClassifier(c *classify.Classifier) Option { return func(s *settings) { s.classifier = c } }
@@ -113,7 +106,7 @@ func newSettings(opts []Option) (*settings, error) {
 	host, _ := os.Hostname() // it is only shown to people
 	s := &settings{
 		lease: 10 * time.Second, holder: fmt.Sprintf("%s:%d", host, os.Getpid()),
-		logger: slog.Default(), failureLevel: slog.LevelError,
+		logger:   slog.Default(),
 		interval: time.Second, storeTimeout: 10 * time.Second, grace: 20 * time.Second,
 		maxRestarts: 10, minBackoff: time.Second, maxBackoff: time.Minute,
 		healthyRefill: time.Hour, maxDeadLetters: 100,
@@ -124,8 +117,6 @@ func newSettings(opts []Option) (*settings, error) {
 	switch {
 	case s.logger == nil:
 		return nil, errors.New("WithLogger: the logger is nil")
-	case s.failureLevel == nil:
-		return nil, errors.New("WithFailureLogLevel: the level is nil")
 	case s.interval < 0:
 		return nil, errors.New("WithCheckpointInterval: the interval is negative")
 	case s.storeTimeout <= 0:

@@ -98,15 +98,11 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 	}
 	close(r.ended)
 	r.dialContexts.end()
-	if r.end.Failure != nil {
-		r.logFailure(ctx, r.end.Failure)
+	if failure := r.end.Failure; failure != nil {
+		r.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
+			"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
 	}
 	return r.end.Failure
-}
-
-func (r *runner) logFailure(ctx context.Context, failure *pawl.Error) {
-	r.log.Log(ctx, r.settings.failureLevel.Level(), "stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
-		"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
 }
 
 func (r *runner) receive(ctx context.Context, l letter) {

@@ -67,9 +67,14 @@ func (p *searchPlan) consider(kind refusal.Kind, final bool) bool {
 // hold and barrier may be called on a nil search.
 type search struct {
 	attempt *attempt
-	plan    *searchPlan      // changed under mu, by the search's goroutine
-	probe   *producer.Sender // that goroutine's own, or nil; a refusal latches it, and not the attempt's sender
-	over    atomic.Bool      // set under mu, once records go straight to the attempt's sender
+	// sendCtx ends when the attempt's sender is cut, and takes the probe with it.
+	sendCtx context.Context
+	cut     context.CancelFunc
+
+	plan   *searchPlan      // changed under mu, by the search's goroutine
+	probe  *producer.Sender // that goroutine's own, or nil; a refusal latches it, and not the attempt's sender
+	landed atomic.Int32     // the partition of the probe's last result
+	over   atomic.Bool      // set under mu, once records go straight to the attempt's sender
 
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -106,6 +111,7 @@ func (h *heldRecord) Wait(context.Context) error {
 
 func newSearch(a *attempt, from string) *search {
 	s := &search{attempt: a, plan: &a.runner.plan, position: from, last: &heldRecord{done: make(chan struct{})}}
+	s.sendCtx, s.cut = context.WithCancel(a.drainCtx)
 	s.changed.L = &s.mu
 	close(s.last.done)
 	return s
@@ -181,7 +187,7 @@ func (s *search) newest() commit.Barrier {
 // run delivers what is held until the search is over or fails. A stop of the stream drops the rest, which
 // no stored position covers.
 func (s *search) run() error {
-	ctx, cancel := context.WithCancel(s.attempt.drainCtx)
+	ctx, cancel := context.WithCancel(s.sendCtx)
 	defer cancel()
 	defer context.AfterFunc(s.attempt.streamCtx, cancel)()
 

@@ -2,7 +2,6 @@ package pipeline_test
 
 import (
 	"context"
-	"log/slog"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -181,7 +180,6 @@ func TestNewRefusesWhatCannotRun(t *testing.T) {
 		"WithBackoff":            pipeline.WithBackoff(2, 1),
 		"WithHealthyRefill":      pipeline.WithHealthyRefill(-1),
 		"WithLeaseDuration":      pipeline.WithLeaseDuration(0),
-		"WithFailureLogLevel":    pipeline.WithFailureLogLevel(nil),
 		"WithMaxDeadLetters":     pipeline.WithMaxDeadLetters(0),
 	} {
 		assert.ErrorContains(t, pipeline.Run(t.Context(), good, opt), name)
@@ -233,13 +231,5 @@ func TestSourcesGuardStopsWritesAndEndsWithItsAttempt(t *testing.T) {
 		assert.Len(t, r.cluster.Records(), 1)
 		assert.EqualValues(t, 1, r.status().Restarts)
 		assert.ErrorIs(t, r.status().LastFailure, errOdd)
-	})
-}
-
-func TestFailureLogLevelAppliesToAStreamsEnd(t *testing.T) {
-	inBubble(t, func(t *testing.T, r *rig) {
-		require.ErrorIs(t, r.run(failing(errOdd), pipeline.WithMaxRestarts(0), pipeline.WithFailureLogLevel(slog.LevelInfo)), errOdd)
-		assert.Len(t, r.log.With(`level=INFO msg="stream failed for good"`), 1)
-		assert.Empty(t, r.log.With("level=ERROR"))
 	})
 }

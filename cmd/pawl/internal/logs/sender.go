@@ -7,15 +7,25 @@ import (
 
 // QuietSenders returns l with the senders' failures at debug level, since their streams report the
 // restart or the end that follows.
-func QuietSenders(l *slog.Logger) *slog.Logger { return slog.New(quiet{l.Handler()}) }
+func QuietSenders(l *slog.Logger) *slog.Logger {
+	return slog.New(quiet{l.Handler(), slog.LevelError + 1})
+}
 
-type quiet struct{ slog.Handler }
+// QuietFailures is QuietSenders for a pipeline whose failure ends the command, which then prints it.
+func QuietFailures(l *slog.Logger) *slog.Logger { return slog.New(quiet{l.Handler(), slog.LevelError}) }
 
-func (q quiet) WithAttrs(attrs []slog.Attr) slog.Handler { return quiet{q.Handler.WithAttrs(attrs)} }
+type quiet struct {
+	slog.Handler
+	from slog.Level // lines at this level or above are lowered too
+}
+
+func (q quiet) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return quiet{q.Handler.WithAttrs(attrs), q.from}
+}
 
 func (q quiet) Handle(ctx context.Context, r slog.Record) error {
 	for attr := range r.Attrs {
-		if attr.Key == "latched" {
+		if attr.Key == "latched" || r.Level >= q.from {
 			r.Level = slog.LevelDebug
 		}
 	}

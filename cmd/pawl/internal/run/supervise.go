@@ -6,12 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/pawl/pawl/checkpoint"
 	"github.com/pawl/pawl/cmd/pawl/internal/connect"
 	"github.com/pawl/pawl/cmd/pawl/internal/exit"
+	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/deadletter"
 )
@@ -85,7 +85,7 @@ func (r *Run) newPipeline(j Job) (_ *pipeline.Pipeline, err error) {
 	}
 	opts := r.PipelineOptions()
 	if !r.flags.stayUp {
-		opts = append(opts, pipeline.WithFailureLogLevel(slog.LevelDebug)) // the command ends, and prints it
+		opts = append(opts, pipeline.WithLogger(logs.QuietFailures(r.Logger)))
 	}
 	return pipeline.New([]pipeline.Stream{stream}, opts...)
 }
