@@ -81,12 +81,16 @@ func (r *raw) batch(id int64, epoch int16, sequence int32, values string) []byte
 	return bytes.Clone(records.Encode(batch.Producer{ID: id, Epoch: epoch, Sequence: sequence}, 0, nil))
 }
 
-func (r *raw) request(to kmsg.Requestor, batches ...[]byte) kmsg.ProduceResponseTopicPartition {
+func (r *raw) produceRequest(batches ...[]byte) *kmsg.ProduceRequest {
 	topic := kmsg.ProduceRequestTopic{Topic: r.topic, TopicID: r.id}
 	for _, b := range batches {
 		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Records: b})
 	}
-	resp, err := (&kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{topic}}).RequestWith(r.ctx, to)
+	return &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{topic}}
+}
+
+func (r *raw) request(to kmsg.Requestor, batches ...[]byte) kmsg.ProduceResponseTopicPartition {
+	resp, err := r.produceRequest(batches...).RequestWith(r.ctx, to)
 	require.NoError(r.t, err)
 	return resp.Topics[0].Partitions[0]
 }
@@ -219,4 +223,31 @@ func TestBrokerKeepsDuplicatesAndFencesThroughALeaderChange(t *testing.T) {
 	assert.ErrorIs(t, r.write(reached, 0, 1, "late"), kerr.InvalidProducerEpoch)
 	assert.ErrorIs(t, r.write(unseen, 0, 0, "late"), kerr.InvalidProducerEpoch)
 	assert.Equal(t, "a b fence fence", r.values())
+}
+
+// A broker that stops in good order stores its producers' state. One that is killed rebuilds it from the log.
+func TestBrokerKeepsDuplicatesAndFencesThroughARestart(t *testing.T) {
+	c := oneBroker(t, nil)
+	r := newRaw(t, c, nil)
+	for name, end := range map[string]func() error{
+		"stopped": func() error { return c.Stop(r.ctx, 0) },
+		"killed":  func() error { return c.Kill(0) },
+	} {
+		before := r.values()
+		writer, reached, unseen := r.producerID(), r.producerID(), r.producerID()
+		require.NoError(t, r.write(writer, 0, 0, "a"))
+		require.NoError(t, r.write(reached, 0, 0, "b"))
+		require.NoError(t, r.write(reached, 16_001, 0, "fence"))
+		require.NoError(t, r.write(unseen, 16_001, 0, "fence"))
+
+		require.NoError(t, end())
+		require.NoError(t, c.Heal(r.ctx))
+		// The request that finds the old connection closed fails. This one is a duplicate, so it changes nothing.
+		_, _ = r.produceRequest(r.batch(writer, 0, 0, "a")).RequestWith(r.ctx, r.leader())
+
+		assert.NoError(t, r.write(writer, 0, 0, "a"), name)
+		assert.ErrorIs(t, r.write(reached, 0, 1, "late"), kerr.InvalidProducerEpoch, name)
+		assert.ErrorIs(t, r.write(unseen, 0, 0, "late"), kerr.InvalidProducerEpoch, name)
+		assert.Equal(t, "a b fence fence", strings.TrimSpace(strings.TrimPrefix(r.values(), before)), name)
+	}
 }

@@ -274,7 +274,7 @@ func (c *Core) Paused(f *Flow) bool {
 	}
 	// Two records of any size may be pending, and a flow with less than its share of the window goes on.
 	records, _ := f.Ledger.Pending()
-	if records < 2 || f.bytes*c.flows*2 < b.pacer.Window() || !b.pacer.Full(b.flowing+b.pacer.Window()/8, b.stuck) {
+	if records < 2 || f.bytes*c.flows*2 < b.pacer.Window() || !b.pacer.Full(b.flowing+b.flowing/8, b.stuck) {
 		f.pausedBy = nil // only now, so that the source wakes for more than one record
 	}
 	return f.pausedBy != nil

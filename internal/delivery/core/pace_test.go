@@ -1,6 +1,7 @@
 package core
 
 import (
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -17,12 +18,34 @@ import (
 type link struct {
 	bytesPerSecond float64
 	roundTrip      time.Duration
-	freeAt         Time
+	uneven         time.Duration // each answer is later by up to this much
+	// Until badUntil, the link or a quota lets only badRate pass.
+	badUntil Time
+	quota    bool
+
+	freeAt, answeredAt Time
+}
+
+const badRate = 50e3
+
+func (l *link) serve(r *Request, now Time, random *rand.Rand) answer {
+	a := answer{request: r, response: Response{Results: slices.Repeat([]Result{{Answered: true}}, len(r.Batches))}}
+	takes := func(rate float64) time.Duration { return time.Duration(float64(r.bytes) / rate * 1e9) }
+	l.freeAt = max(l.freeAt, now) + takes(l.bytesPerSecond)
+	if now < l.badUntil && l.quota {
+		a.response.Throttle = takes(badRate)
+	} else if now < l.badUntil {
+		l.freeAt += takes(badRate)
+	}
+	l.answeredAt = max(l.answeredAt, l.freeAt+l.roundTrip+time.Duration(random.Float64()*float64(l.uneven)))
+	a.at = l.answeredAt
+	return a
 }
 
 type answer struct {
-	request *Request
-	at      Time
+	request  *Request
+	response Response
+	at       Time
 }
 
 // outcome is what an endless source has met in the second half of a run.
@@ -47,6 +70,7 @@ func run(length time.Duration, links ...*link) (got outcome) {
 		c.Added(s, 0)
 	}
 	var answers []answer
+	random := rand.New(rand.NewPCG(1, 2))
 	for now, sent := Time(0), int32(0); now < length; now += step {
 		for ; !c.Paused(f); sent++ {
 			send(sent%partitions, now)
@@ -55,15 +79,13 @@ func run(length time.Duration, links ...*link) (got outcome) {
 			send(partitions, now)
 		}
 		for r := c.Next(now); r != nil; r = c.Next(now) {
-			l := links[r.Broker]
-			l.freeAt = max(l.freeAt, now) + time.Duration(float64(r.bytes)/l.bytesPerSecond*1e9)
-			answers = append(answers, answer{r, l.freeAt + l.roundTrip})
+			answers = append(answers, links[r.Broker].serve(r, now, random))
 		}
 		answers = slices.DeleteFunc(answers, func(a answer) bool {
 			if a.at > now {
 				return false
 			}
-			for _, e := range c.Answer(a.request, Response{Results: slices.Repeat([]Result{{Answered: true}}, len(a.request.Batches))}, now, nil) {
+			for _, e := range c.Answer(a.request, a.response, now, nil) {
 				if records := f.Ledger.Settle(&e.Segment.Entry); now >= length/2 && a.request.Broker == 0 {
 					got.bytesPerSecond += float64(records*len(value)) / (length / 2).Seconds()
 					got.oldest = max(got.oldest, now-e.Segment.Since)
@@ -83,11 +105,15 @@ func TestWindowKeepsALinkBusyWithLittlePending(t *testing.T) {
 		link
 		length, oldest time.Duration
 	}{
-		"near":         {link{bytesPerSecond: 300e6, roundTrip: time.Millisecond}, time.Second, 20 * time.Millisecond},
-		"far":          {link{bytesPerSecond: 50e6, roundTrip: 20 * time.Millisecond}, 3 * time.Second, 100 * time.Millisecond},
-		"far and wide": {link{bytesPerSecond: 250e6, roundTrip: 20 * time.Millisecond}, 700 * time.Millisecond, 100 * time.Millisecond},
-		"slow":         {link{bytesPerSecond: 100e3, roundTrip: 20 * time.Millisecond}, time.Minute, 3 * time.Second},
-		"slow and far": {link{bytesPerSecond: 1e6, roundTrip: 700 * time.Millisecond}, time.Minute, 3 * time.Second},
+		"near":              {link{bytesPerSecond: 300e6, roundTrip: time.Millisecond}, time.Second, 20 * time.Millisecond},
+		"far":               {link{bytesPerSecond: 50e6, roundTrip: 20 * time.Millisecond}, 3 * time.Second, 100 * time.Millisecond},
+		"far and wide":      {link{bytesPerSecond: 250e6, roundTrip: 20 * time.Millisecond}, 700 * time.Millisecond, 100 * time.Millisecond},
+		"for minutes":       {link{bytesPerSecond: 20e6, roundTrip: 20 * time.Millisecond}, 2 * time.Minute, 120 * time.Millisecond},
+		"uneven":            {link{bytesPerSecond: 50e6, roundTrip: time.Millisecond, uneven: 80 * time.Millisecond}, 10 * time.Second, time.Second},
+		"after a quota":     {link{bytesPerSecond: 50e6, roundTrip: 20 * time.Millisecond, badUntil: 10 * time.Second, quota: true}, 30 * time.Second, time.Second},
+		"after a slow link": {link{bytesPerSecond: 50e6, roundTrip: 20 * time.Millisecond, badUntil: 10 * time.Second}, 30 * time.Second, time.Second},
+		"slow":              {link{bytesPerSecond: 100e3, roundTrip: 20 * time.Millisecond}, time.Minute, 3 * time.Second},
+		"slow and far":      {link{bytesPerSecond: 1e6, roundTrip: 700 * time.Millisecond}, time.Minute, 3 * time.Second},
 	} {
 		got := run(tc.length, &tc.link)
 		t.Logf("%s: %+v", name, got)

@@ -7,6 +7,7 @@
 package pace
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -18,11 +19,18 @@ const (
 	// is baseWindow, or baseBatch for each busy partition, unless the broker needs longer than baseTime for that.
 	baseWindow, baseBatch, baseTime = 512 << 10, 6 << 10, time.Second
 	// Above that, it holds what the broker takes in slack and a few round trips, much as in TCP BBR.
-	slack, roundTrips, maxHorizon = 5 * time.Millisecond, 2.5, 2 * time.Second
-	// It holds several lingers' worth too, or it would keep from a batch the records that it waits for.
+	slack, roundTrips, maxHorizon = 5 * time.Millisecond, 2, 2 * time.Second
+	// A busy cluster answers unevenly, and its shortest round trip says little. So the window also covers some
+	// deviations of the time that a request takes, as TCP's timeout does, if those are longer.
+	deviations, maxUnevenness = 4, 200 * time.Millisecond
+	// A partition has one batch under way, and the next filling. Any more would only wait.
+	perPartition = 2 << 20
+	// The window holds several lingers' worth too, or it would keep from a batch the records that it waits for.
 	lingers = 4
-	// roundTripLife is how long the shortest round trip is remembered.
-	roundTripLife = 10 * time.Second
+	// The shortest round trip is remembered for roundTripLife, or for so many of them. A full window keeps a queue at
+	// the broker, which would count as distance and widen the window again and again. So before it is measured anew,
+	// the window is cut to a quarter while that queue drains.
+	roundTripLife, roundTripsRemembered = 10 * time.Second, 50
 
 	// An outage is when nothing has been acknowledged for minPatience, or for patientRounds times the last request.
 	minPatience, patientRounds = 2 * time.Second, 4
@@ -60,7 +68,8 @@ type Pacer struct {
 	progressAt                       time.Duration // the last acknowledgement, or the start of work
 	lastTook, roundTrip, roundTripAt time.Duration
 	nextRoundTrip                    time.Duration // the shortest since roundTripAt
-	pausedUntil                      time.Duration
+	usualTook, deviation             time.Duration
+	drainUntil, pausedUntil          time.Duration
 }
 
 // New returns the pacer of a sender with this delivery timeout and linger.
@@ -95,10 +104,13 @@ func (p *Pacer) Acknowledged(bytes, partitions int, sent, now time.Duration) {
 	}
 	p.progressAt, p.lastTook = now, now-sent
 	p.roundTrip, p.nextRoundTrip = min(p.roundTrip, p.lastTook), min(p.nextRoundTrip, p.lastTook)
-	if now-p.roundTripAt > roundTripLife {
-		p.roundTrip, p.nextRoundTrip, p.roundTripAt = p.nextRoundTrip, math.MaxInt64, now
+	if now-p.roundTripAt > max(roundTripLife, roundTripsRemembered*p.roundTrip) {
+		p.roundTrip, p.nextRoundTrip, p.roundTripAt, p.drainUntil = p.nextRoundTrip, math.MaxInt64, now, now+2*p.lastTook
 	}
-	horizon := max(min(slack+time.Duration(roundTrips*float64(p.roundTrip)), maxHorizon), lingers*p.linger)
+	p.usualTook = cmp.Or(p.usualTook, p.lastTook)
+	p.deviation += ((p.lastTook - p.usualTook).Abs() - p.deviation) / 16
+	p.usualTook += (p.lastTook - p.usualTook) / 4
+	horizon := max(min(slack+max(roundTrips*p.roundTrip, min(deviations*p.deviation, maxUnevenness)), maxHorizon), lingers*p.linger)
 	horizon = max(min(horizon, p.timeout/16), slack)
 	throttled := p.pausedUntil > 0 && now-p.pausedUntil < maxEvidence
 	if p.recent.add(bytes, busy, 2*horizon); p.heldBack || throttled {
@@ -109,6 +121,7 @@ func (p *Pacer) Acknowledged(bytes, partitions int, sent, now time.Duration) {
 	}
 	p.latest.add(bytes, busy, max(p.roundTrip/2, 2*slack))
 	wanted := max(p.latest.in(horizon), p.recent.in(horizon), min(max(baseWindow, partitions*baseBatch), p.recent.in(baseTime)))
+	wanted = min(wanted, partitions*perPartition)
 	switch {
 	case throttled: // a quota lets a burst through at full speed, and then pauses for as long as that has earned
 		p.window = min(wanted, p.sustained.in(baseTime), 2*p.window)
@@ -117,6 +130,9 @@ func (p *Pacer) Acknowledged(bytes, partitions int, sent, now time.Duration) {
 	}
 	p.window = max(p.window, minWindow)
 	p.limit, p.capacity, p.heldBack = p.window, max(p.capacity, p.window), false
+	if now < p.drainUntil {
+		p.limit /= 4
+	}
 }
 
 // Tick is called a few times a second. In an outage it lets the source go on into the buffer, but no
