@@ -30,6 +30,36 @@ func NewConfig() *sarama.Config {
 	return cfg
 }
 
+// sarama allocates 32 bytes per retry for each partition, so a Retry.Max
+// near the largest int passes Validate and then takes the process down.
+const maxRetries = 100_000
+
+// checkWrapped refuses a producer that would break the promise, hang a barrier or crash.
+func checkWrapped(p sarama.AsyncProducer, cfg *sarama.Config, s *settings) error {
+	refusal := saramaclient.Refusal
+	switch {
+	case s.durableOnly:
+		return fault.Fatal("invalid_option", errors.New("WithDurableTopicsOnly needs a sender from Dial, which can read topics' settings"))
+	case p == nil:
+		return refusal("the producer is nil")
+	case cfg == nil:
+		return refusal("the config is nil: pass the one that the producer was built from")
+	case p.IsTransactional():
+		return refusal("the producer has a Producer.Transaction.ID: the sender does not use transactions")
+	case cfg.Producer.RequiredAcks != sarama.WaitForAll:
+		return refusal("Producer.RequiredAcks must be WaitForAll, or an acknowledged record can be lost; start from producer.NewConfig")
+	case !cfg.Producer.Return.Successes:
+		return refusal("Producer.Return.Successes must be true, or no barrier passes; start from producer.NewConfig")
+	case !cfg.Producer.Return.Errors:
+		return refusal("Producer.Return.Errors must be true, or failures go unheard; start from producer.NewConfig")
+	case cfg.Producer.Flush.Frequency == 0 && (cfg.Producer.Flush.Messages > 0 || cfg.Producer.Flush.Bytes > 0):
+		return refusal("Producer.Flush.Frequency must be set along with Flush.Messages or Flush.Bytes, or a partial batch is never sent")
+	case cfg.Producer.Retry.Max > maxRetries:
+		return refusal("Producer.Retry.Max must be at most %d: sarama allocates memory for every retry of every partition", maxRetries)
+	}
+	return saramaclient.Check(cfg, s.deliveryTimeout)
+}
+
 // Dial connects to a cluster and returns a sender that owns its client. Such a
 // sender rides out any outage shorter than the delivery timeout, and cuts its
 // connections when it latches. ctx bounds this call only. Dial itself fails at

@@ -1,10 +1,8 @@
 package producer
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -12,9 +10,7 @@ import (
 
 	"github.com/pawl/pawl/internal/delivery/core"
 	"github.com/pawl/pawl/internal/delivery/ledger"
-	"github.com/pawl/pawl/internal/delivery/saramaclient"
 	"github.com/pawl/pawl/internal/delivery/transport"
-	"github.com/pawl/pawl/internal/fault"
 )
 
 // NewNonTransactionalSender takes over p, which was built from cfg: from now on
@@ -49,36 +45,6 @@ func NewNonTransactionalSender(p sarama.AsyncProducer, cfg *sarama.Config, opts 
 	return s, nil
 }
 
-// sarama allocates 32 bytes per retry for each partition, so a Retry.Max
-// near the largest int passes Validate and then takes the process down.
-const maxRetries = 100_000
-
-// checkWrapped refuses a producer that would break the promise, hang a barrier or crash.
-func checkWrapped(p sarama.AsyncProducer, cfg *sarama.Config, s *settings) error {
-	refusal := saramaclient.Refusal
-	switch {
-	case s.durableOnly:
-		return fault.Fatal("invalid_option", errors.New("WithDurableTopicsOnly needs a sender from Dial, which can read topics' settings"))
-	case p == nil:
-		return refusal("the producer is nil")
-	case cfg == nil:
-		return refusal("the config is nil: pass the one that the producer was built from")
-	case p.IsTransactional():
-		return refusal("the producer has a Producer.Transaction.ID: the sender does not use transactions")
-	case cfg.Producer.RequiredAcks != sarama.WaitForAll:
-		return refusal("Producer.RequiredAcks must be WaitForAll, or an acknowledged record can be lost; start from producer.NewConfig")
-	case !cfg.Producer.Return.Successes:
-		return refusal("Producer.Return.Successes must be true, or no barrier passes; start from producer.NewConfig")
-	case !cfg.Producer.Return.Errors:
-		return refusal("Producer.Return.Errors must be true, or failures go unheard; start from producer.NewConfig")
-	case cfg.Producer.Flush.Frequency == 0 && (cfg.Producer.Flush.Messages > 0 || cfg.Producer.Flush.Bytes > 0):
-		return refusal("Producer.Flush.Frequency must be set along with Flush.Messages or Flush.Bytes, or a partial batch is never sent")
-	case cfg.Producer.Retry.Max > maxRetries:
-		return refusal("Producer.Retry.Max must be at most %d: sarama allocates memory for every retry of every partition", maxRetries)
-	}
-	return saramaclient.Check(cfg, s.deliveryTimeout)
-}
-
 // wrapped runs a producer that the caller built. It may be a mock, so nothing is
 // assumed: a message may get two results or none, and may be kept afterwards.
 type wrapped struct {
@@ -98,13 +64,6 @@ type wrapped struct {
 	closed  bool // by someone else; sarama's second close would panic out of reach
 }
 
-// standIn is a producer of package mocks, which stands for the brokers of a dialled sender. So its
-// sender stops when it latches.
-type standIn interface {
-	// AwaitLateAnswers returns when records that were on their way are to count as aborted.
-	AwaitLateAnswers(allAnswered <-chan struct{})
-}
-
 // message is a pending record. The producer's own message stays as a caller would have written it.
 type message struct {
 	ledger.Entry
@@ -117,9 +76,6 @@ type message struct {
 
 // messageCost is what a record takes beside its bytes, with sarama's structures for it, and headerCost a header.
 const messageCost, headerCost = 540, 118
-
-// lateResults is how long a producer that is being closed has to report on its last records.
-const lateResults = 400 * time.Millisecond
 
 // accept queues a copy of r.
 func (w *wrapped) accept(ctx context.Context, r *Record, o *sending) error {
@@ -257,16 +213,6 @@ func (w *wrapped) othersHaveOwnTime(topic string) bool {
 	return false
 }
 
-// aborted settles m, which may be nil. The sender stops with a record pending only once it has latched.
-func (w *wrapped) aborted(m *message) {
-	if s := w.sender; m != nil {
-		s.mu.Lock()
-		latch := s.ledger.Latched()
-		s.mu.Unlock()
-		w.settle(m, result{partition: -1, offset: -1, err: cutOff(m.Topic, latch), count: &s.tally.Aborted})
-	}
-}
-
 // claim returns the record behind native, the first time only.
 func (w *wrapped) claim(native *sarama.ProducerMessage) *message {
 	w.sender.mu.Lock()
@@ -288,42 +234,4 @@ func (w *wrapped) settle(m *message, r result) {
 	s.readClock()
 	s.settle(r)
 	s.wake()
-}
-
-func (w *wrapped) closedEarly() {
-	s := w.sender
-	s.mu.Lock()
-	again := w.closed || w.wire.Err() != nil
-	w.closed = w.closed || !again
-	s.mu.Unlock()
-	if !again {
-		s.fail(s.judge("", -1, fault.Fatal("producer_closed", errors.New("the producer was closed while the sender was using it"))))
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.stop()
-	}
-}
-
-// stop closes the producer, and aborts the records on which it does not report in time.
-func (w *wrapped) stop() {
-	late, cancel := context.WithTimeout(context.Background(), lateResults)
-	defer cancel()
-	if w.standIn != nil {
-		w.sender.mu.Lock()
-		swept := w.sender.when(w.sender.swept)
-		w.sender.mu.Unlock()
-		w.standIn.AwaitLateAnswers(swept)
-	}
-	w.cut()
-	select {
-	case <-w.drained:
-	case <-late.Done():
-	}
-	w.sender.mu.Lock()
-	left := slices.SortedFunc(maps.Values(w.pending), func(a, b *message) int { return cmp.Compare(a.number, b.number) })
-	clear(w.pending)
-	w.sender.mu.Unlock()
-	for _, m := range left {
-		w.aborted(m)
-	}
 }

@@ -35,9 +35,6 @@ type Records struct {
 // Size is what the batch takes uncompressed.
 func (b *Records) Size() int { return max(len(b.buf), HeaderSize) }
 
-// Capacity is the memory that the batch holds.
-func (b *Records) Capacity() int { return cap(b.buf) }
-
 // Bytes returns the encoded records.
 func (b *Records) Bytes() []byte { return b.buf[HeaderSize:] }
 

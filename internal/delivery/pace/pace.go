@@ -22,7 +22,7 @@ const (
 	slack, roundTrips, maxHorizon = 5 * time.Millisecond, 2, 2 * time.Second
 	// A busy cluster answers unevenly, and its shortest round trip says little. So the window also covers some
 	// deviations of the time that a request takes, as TCP's timeout does, if those are longer.
-	deviations, maxUnevenness = 4, 200 * time.Millisecond
+	deviations, maxUnevenness = 5, 200 * time.Millisecond
 	// A partition has one batch under way, and the next filling. Any more would only wait.
 	perPartition = 2 << 20
 	// The window holds several lingers' worth too, or it would keep from a batch the records that it waits for.
