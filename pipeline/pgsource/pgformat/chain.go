@@ -146,7 +146,10 @@ type header struct {
 	*node
 }
 
-func (r *record) compile() *output {
+func (r *record) writers() *output {
+	if r.output != nil {
+		return r.output
+	}
 	o := &output{key: newPart(r.key), value: newPart(r.value)}
 	if r.topicFrom != nil {
 		o.topic = r.topicFrom.compile()
@@ -160,6 +163,7 @@ func (r *record) compile() *output {
 		}
 		o.headers = append(o.headers, h)
 	}
+	r.output = o
 	return o
 }
 
@@ -167,19 +171,16 @@ func (ch *chain) send(ctx context.Context, r *record, key []byte, send func(prod
 	if r.dropped {
 		return nil
 	}
-	if r.output == nil {
-		r.output = r.compile()
-	}
-	e, out := &ch.event, &ch.out
+	e, out, o := &ch.event, &ch.out, r.writers()
 	out.Topic, out.Key, out.Value, out.Timestamp, out.Partition = ch.topic(r), key, nil, e.now.at, ch.unplaced
-	ch.makeHeaders(r.output.headers)
+	ch.makeHeaders(o.headers)
 	if key == nil {
-		if out.Key, err = ch.key.make(ctx, &r.output.key, out.Topic, e); err != nil {
+		if out.Key, err = ch.key.make(ctx, &o.key, out.Topic, e); err != nil {
 			return err
 		}
 	}
 	if r.fill == nil || r.fill(out, e) {
-		if out.Value, err = ch.value.make(ctx, &r.output.value, out.Topic, e); err != nil {
+		if out.Value, err = ch.value.make(ctx, &o.value, out.Topic, e); err != nil {
 			return err
 		}
 	}

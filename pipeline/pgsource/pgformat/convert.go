@@ -135,7 +135,7 @@ type converting struct {
 
 // part writes one kind of record's key or value. Its zero value writes none.
 type part struct {
-	root  *node
+	node  *node
 	write writer
 	// varies says that the schema depends on the event. convert is for the latest topic and schema.
 	varies        bool
@@ -147,7 +147,7 @@ func newPart(root *node) part {
 	if root == nil {
 		return part{}
 	}
-	return part{root: root, write: root.compile(), varies: slices.ContainsFunc(slices.Collect(root.all), func(n *node) bool { return n.vary != nil })}
+	return part{node: root, write: root.compile(), varies: slices.ContainsFunc(slices.Collect(root.all), func(n *node) bool { return n.vary != nil })}
 }
 
 // make returns bytes that are valid until c is used again. A bad record stays JSON, which a converter might not take.
@@ -160,7 +160,7 @@ func (c *converting) make(ctx context.Context, p *part, topic string, e *event) 
 	}
 	if p.convert == nil || p.topic != topic || p.varies {
 		if p.convert == nil || p.varies {
-			c.bytes = p.root.appendSchema(reusable(c.bytes), e, false)
+			c.bytes = p.node.appendSchema(reusable(c.bytes), e, false)
 			p.schema = string(c.bytes)
 		}
 		if p.convert, err = c.prepare(ctx, topic, p.schema); err != nil {

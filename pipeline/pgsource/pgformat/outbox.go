@@ -147,7 +147,7 @@ func (o EventRouter) fill(payload, timestamp, partition *node) func(*producer.Re
 	return func(out *producer.Record, e *event) bool {
 		if o.Timestamp != "" {
 			if v := e.rows[after][timestamp.column.index]; v.Kind == pgsource.Present && !isInfinite(v.Text) {
-				out.Timestamp = time.UnixMilli(countTimestamp(1000)(v.Text))
+				out.Timestamp = time.UnixMilli(count(v.Text, time.Millisecond))
 			}
 		}
 		if text = partitionOf(text[:0], e); !jsonscan.IsNull(text) {

@@ -100,51 +100,48 @@ func (ch *chain) readKey(ctx context.Context, t *pgsource.Table, key []byte) (va
 
 // keyRow returns the row that has nothing known but a key's columns, or nil if the table could not have made the key.
 func (ch *chain) keyRow(ctx context.Context, l *layout, key []byte) pgsource.Row {
-	root := l.record(pgsource.OpRead).key
+	root := &l.record(pgsource.OpRead).writers().key
 	key, err := ch.key.read(ctx, key)
-	if root == nil || err != nil {
+	if root.write == nil || err != nil {
 		return nil
 	}
-	fields, values := []*node{root}, [][]byte{key}
-	if text := ch.key.isText(); root.column == nil {
-		if text {
-			key = structJSON(key, root)
-		}
-		fields, values = root.fields, nil
-		for label, value := range jsonscan.Members(key) {
-			if len(values) == len(fields) || string(label) != quote(fields[len(values)].field) {
-				return nil
-			}
-			values = append(values, value)
-		}
-	} else if text && root.kind == "string" {
-		values[0] = appendString(nil, key)
-	}
 	row := slices.Repeat(pgsource.Row{{Kind: pgsource.Unknown}}, len(l.table.Columns))
-	for i, f := range fields {
-		if i >= len(values) || f.column == nil || f.column.read == nil {
+	for n := range root.node.all {
+		if n.column == nil {
+			continue
+		}
+		var text []byte
+		if n.column.read != nil {
+			text = n.column.read(ch.keyValue(key, n, n == root.node))
+		}
+		if text == nil {
 			return nil
 		}
-		text := f.column.read(values[i])
-		if text == nil || !bytes.Equal(f.column.append(nil, text), values[i]) {
-			return nil
-		}
-		row[f.column.index] = pgsource.Value{Kind: pgsource.Present, Text: bytes.Clone(text)}
+		row[n.column.index] = pgsource.Value{Kind: pgsource.Present, Text: bytes.Clone(text)}
+	}
+	again := root.write(nil, &event{rows: [sides]pgsource.Row{after: row}})
+	if ch.key.isText() {
+		again = appendJavaText(nil, again)
+	}
+	if !bytes.Equal(again, key) {
+		return nil
 	}
 	return row
 }
 
-// structJSON is the reverse of appendJavaText for a struct with one field. With more, the text is ambiguous.
-func structJSON(text []byte, root *node) []byte {
-	f := root.fields[0]
-	value, found := bytes.CutPrefix(bytes.TrimSuffix(text, []byte("}")), []byte("Struct{"+f.field+"="))
-	if !found || len(root.fields) > 1 {
-		return nil
+// keyValue returns the JSON that a key has for a column. Java's text for a struct tells that only if it has one field.
+func (ch *chain) keyValue(key []byte, n *node, whole bool) []byte {
+	switch {
+	case whole:
+	case ch.key.isText():
+		key = bytes.TrimPrefix(bytes.TrimSuffix(key, []byte("}")), []byte("Struct{"+n.field+"="))
+	default:
+		return jsonscan.Member(key, quote(n.field))
 	}
-	if f.kind == "string" {
-		value = appendString(nil, value)
+	if ch.key.isText() && n.kind == "string" {
+		return appendString(nil, key)
 	}
-	return slices.Concat([]byte("{"+quote(f.field)+":"), value, []byte("}"))
+	return key
 }
 
 func (ch *chain) delete(ctx context.Context, c *pgsource.Change, last *producer.Record, send func(producer.Record) error) error {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/big"
 	"strconv"
-	"time"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/jsonscan"
 )
@@ -56,53 +55,4 @@ func readDecimal(scale int) reader {
 func readVariableDecimal(value []byte) []byte {
 	scale, _ := leadingInt(jsonscan.Member(value, `"scale"`))
 	return readDecimal(int(int16(scale)))(jsonscan.Member(value, `"value"`))
-}
-
-// datedLayouts have PostgreSQL's text after the year.
-var datedLayouts = map[string]string{"date": "-01-02", "timestamp": "-01-02 15:04:05.999999", "timestamptz": "-01-02 15:04:05.999999+00"}
-
-// readCount reads a time that is counted from 1970, in units of so many microseconds.
-func readCount(infinite infinities, unit int64, layout string) reader {
-	return func(value []byte) []byte {
-		n, err := strconv.ParseInt(string(value), 10, 64)
-		switch {
-		case err != nil:
-			return nil
-		case n != 0 && n == infinite[0]:
-			return []byte("-infinity")
-		case n != 0 && n == infinite[1]:
-			return []byte("infinity")
-		}
-		at := time.Unix(n*(unit/microsPerSecond), 0).UTC()
-		if unit == nanosecond {
-			at = time.Unix(0, n).UTC()
-		} else if unit < microsPerSecond {
-			at = time.UnixMicro(n * unit).UTC()
-		}
-		return formatTime(at, layout)
-	}
-}
-
-// formatTime writes a time as PostgreSQL does. Without a layout, it writes the time of day.
-func formatTime(at time.Time, layout string) []byte {
-	switch {
-	case layout == "":
-		return at.AppendFormat(nil, "15:04:05.999999")
-	case at.Year() <= 0:
-		return fmt.Appendf(nil, "%04d%s BC", 1-at.Year(), at.Format(layout))
-	}
-	return fmt.Appendf(nil, "%04d%s", at.Year(), at.Format(layout))
-}
-
-// readISO reads a date, or a date and a time, that is written as in ISO 8601 and in UTC.
-func readISO(layout string) reader {
-	return func(value []byte) []byte {
-		text := textOf(value)
-		if isInfinite(text) {
-			return text
-		}
-		days, rest := parseDays(text)
-		micros, _ := parseClock(next(rest))
-		return formatTime(time.Unix(days*86400, micros*1000).UTC(), layout)
-	}
 }

@@ -75,7 +75,7 @@ func TestParseGivesTheRowAlone(t *testing.T) {
 
 func TestKeysComeBack(t *testing.T) {
 	all := formats()
-	all["structured"] = newFormat(t, Config{Types: Types{Times: TimesStructured}})
+	all["structured"], all["iso"] = newFormat(t, Config{Types: Types{Times: TimesStructured}}), newFormat(t, Config{Types: Types{Times: TimesISO}})
 	for name, f := range all {
 		for of, texts := range map[*pgsource.Type][]string{
 			new(builtin("int8", -1)): {"-9223372036854775808", "0"}, new(builtin("text", -1)): {"", "null", "é\"\\\n😀,}"},

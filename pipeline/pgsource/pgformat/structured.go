@@ -70,28 +70,15 @@ func structuredMapping(name string, digits int32) (m mapping) {
 		}
 		return jsonscan.Close(to, '}')
 	}
-	zero, layout := "1970-01-01", datedLayouts[name]
-	if m.read = readStructured(layout); layout == "" {
-		zero = "00:00:00"
+	m.zero = strings.Replace(string(m.append(nil, []byte(temporalTypes[name].zero))), `"Z"`, "null", 1)
+	if temporalTypes[name].layout == "" {
+		return m
 	}
-	if name == "interval" || name == "timetz" {
-		m.read = nil
+	m.read = func(value []byte) []byte {
+		t := struct{ Year, Month, Day, Hour, Minute, Second, Nanos int }{Year: 1970, Month: 1, Day: 1}
+		_ = json.Unmarshal(value, &t) // the caller checks the result
+		return formatTime(name, time.Date(t.Year, time.Month(t.Month), t.Day, 0, 0, 0, 0, time.UTC).Unix()/86400,
+			time.Duration((t.Hour*60+t.Minute)*60+t.Second)*time.Second+time.Duration(t.Nanos))
 	}
-	m.zero = strings.Replace(string(m.append(nil, []byte(zero))), `"Z"`, "null", 1)
-	return m
-}
-
-func readStructured(layout string) reader {
-	return func(value []byte) []byte {
-		var t struct {
-			Year, Month, Day, Hour, Minute, Second, Nanos int
-			SpecialValue                                  string
-		}
-		if json.Unmarshal(value, &t) != nil {
-			return nil
-		} else if t.SpecialValue != "" {
-			return []byte(map[string]string{"POSITIVE_INFINITY": "infinity", "NEGATIVE_INFINITY": "-infinity"}[t.SpecialValue])
-		}
-		return formatTime(time.Date(t.Year, time.Month(t.Month), t.Day, t.Hour, t.Minute, t.Second, t.Nanos, time.UTC), layout)
-	}
+	return m.with(infinities{string(m.append(nil, []byte("-infinity"))), string(m.append(nil, []byte("infinity")))})
 }

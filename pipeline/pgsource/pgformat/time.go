@@ -10,34 +10,13 @@ import (
 )
 
 const (
+	day             = 24 * time.Hour
 	microsPerSecond = 1_000_000
 	microsPerDay    = 86400 * microsPerSecond
 	microsPerMonth  = microsPerDay * 36525 / 1200 // as Debezium counts
 )
 
-// infinities are what Debezium sends for -infinity and infinity.
-type infinities [2]int64
-
-var (
-	infiniteDays   = infinities{-2147472691, 2146033979}
-	infiniteMillis = infinities{-9223372036832400000, 9223372036825200000}
-	infiniteMicros = infinities{math.MinInt64, math.MaxInt64}
-)
-
 func isInfinite(text []byte) bool { return bytes.HasSuffix(text, []byte("infinity")) }
-
-// counter returns an appender for the number that count makes of a finite value.
-func counter(infinite infinities, count func(text []byte) int64) appender {
-	return func(to, text []byte) []byte {
-		switch {
-		case !isInfinite(text):
-			return strconv.AppendInt(to, count(text), 10)
-		case text[0] == '-':
-			return strconv.AppendInt(to, infinite[0], 10)
-		}
-		return strconv.AppendInt(to, infinite[1], 10)
-	}
-}
 
 // next passes over one separator.
 func next(text []byte) []byte { return text[min(1, len(text)):] }
@@ -50,12 +29,6 @@ func parseDate(text []byte) (year, month, day int64, rest []byte) {
 	month, rest = leadingInt(next(rest))
 	day, rest = leadingInt(next(rest))
 	return year, month, day, rest
-}
-
-// parseDays returns the days since 1970.
-func parseDays(text []byte) (days int64, rest []byte) {
-	year, month, day, rest := parseDate(text)
-	return time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC).Unix() / 86400, rest
 }
 
 // parseClock returns the microseconds of text that starts like -12:34:56.789, or with less of it.
@@ -80,41 +53,50 @@ func parseClock(text []byte) (micros int64, rest []byte) {
 	return sign * micros, rest
 }
 
-func countDays(text []byte) int64 {
-	days, _ := parseDays(text)
-	return days
+// parseTime takes a date, a time or a timestamp, and returns the days since 1970 and the time of day.
+func parseTime(text []byte) (days int64, clock time.Duration) {
+	if len(text) > 2 && text[2] != ':' {
+		year, month, day, rest := parseDate(text)
+		days, text = time.Date(int(year), time.Month(month), int(day), 0, 0, 0, 0, time.UTC).Unix()/86400, next(rest)
+	}
+	micros, _ := parseClock(text)
+	return days, time.Duration(micros) * time.Microsecond
 }
 
-// nanosecond stands for that unit where others are given in microseconds.
-const nanosecond = 0
-
-// countClock counts a time in units of so many microseconds.
-func countClock(unit int64) func([]byte) int64 {
-	return func(text []byte) int64 {
-		micros, _ := parseClock(text)
-		if unit == nanosecond {
-			return micros * 1000
-		}
-		return micros / unit
+// formatTime is the reverse of parseTime, for the type with that name.
+func formatTime(name string, days int64, clock time.Duration) []byte {
+	at := time.Unix(days*86400, int64(clock)).UTC()
+	switch text := at.Format(temporalTypes[name].layout); {
+	case name == "time":
+		return []byte(text)
+	case at.Year() <= 0:
+		return fmt.Appendf(nil, "%04d%s BC", 1-at.Year(), text)
+	default:
+		return fmt.Appendf(nil, "%04d%s", at.Year(), text)
 	}
 }
 
-// countTimestamp counts a timestamp since 1970 in units of so many microseconds.
-func countTimestamp(unit int64) func([]byte) int64 {
-	return func(text []byte) int64 {
-		days, rest := parseDays(text)
-		micros, _ := parseClock(next(rest))
-		if unit == nanosecond {
-			return saturated(days, microsPerDay*1000, micros*1000)
+// readISO reads what is written as in ISO 8601, in UTC.
+func readISO(name string) reader {
+	return func(value []byte) []byte {
+		if text := textOf(value); !isInfinite(text) {
+			days, clock := parseTime(text)
+			return formatTime(name, days, clock)
 		}
-		return saturated(days, microsPerDay/unit, micros/unit)
+		return textOf(value)
 	}
+}
+
+// count returns the units since 1970 or, for a time, since midnight.
+func count(text []byte, unit time.Duration) int64 {
+	days, clock := parseTime(text)
+	return saturated(days, int64(day/unit), int64(clock/unit))
 }
 
 func checkNanoseconds(text []byte) string {
 	for value := range bytes.SplitSeq(text, []byte(",")) {
 		value = bytes.Trim(value, `{}"`)
-		if n := countTimestamp(nanosecond)(value); len(value) > len("-infinity") && (n == math.MinInt64 || n == math.MaxInt64) {
+		if n := count(value, time.Nanosecond); len(value) > len("-infinity") && (n == math.MinInt64 || n == math.MaxInt64) {
 			return "a time outside the years 1677 to 2262"
 		}
 	}
@@ -153,10 +135,10 @@ func parseInterval(text []byte) (months, days, micros int64) {
 	return months, days, micros
 }
 
-func countInterval(text []byte) int64 {
+func appendIntervalMicros(to, text []byte) []byte {
 	months, days, micros := parseInterval(text)
 	const unit = 1800 * microsPerSecond // divides both a month and a day
-	return saturated(months*(microsPerMonth/unit)+days*(microsPerDay/unit), unit, micros)
+	return strconv.AppendInt(to, saturated(months*(microsPerMonth/unit)+days*(microsPerDay/unit), unit, micros), 10)
 }
 
 func appendISOInterval(to, text []byte) []byte {
@@ -205,20 +187,6 @@ func appendZonedTime(to, text []byte) []byte {
 		return append(to, `"24:00:00Z"`...)
 	}
 	return time.UnixMicro(micros-offset).UTC().AppendFormat(to, `"15:04:05.999999Z"`)
-}
-
-// isoTime returns the appender for a date or a timestamp, with what Debezium has for the infinities.
-func isoTime(earliest, latest string) appender {
-	finite := zonedTimestamp(0)
-	return func(to, text []byte) []byte {
-		switch {
-		case !isInfinite(text):
-			return finite(to, text)
-		case text[0] == '-':
-			return appendString(to, []byte(earliest))
-		}
-		return appendString(to, []byte(latest))
-	}
 }
 
 func appendISOTime(to, text []byte) []byte {

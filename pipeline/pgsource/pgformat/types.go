@@ -121,7 +121,7 @@ func (ts Types) mapping(t pgsource.Type) (mapping, bool) {
 	case "json", "jsonb":
 		return stringMapping(appendString, "io.debezium.data.Json"), true
 	case "xml", "ltree", "tsvector":
-		return stringMapping(appendString, "io.debezium.data."+strings.ToUpper(t.Name[:1])+t.Name[1:]), true
+		return stringMapping(appendString, "io.debezium.data."+capitalized(t.Name)), true
 	}
 	if ts.Unknown == UnknownAsText || slices.Contains(characterTypes, name) || slices.Contains(otherTextTypes, name) || t.Name == "isbn" || unlikeDebezium(t) {
 		return stringMapping(appendString, ""), true
@@ -131,6 +131,8 @@ func (ts Types) mapping(t pgsource.Type) (mapping, bool) {
 	m.append, m.read = func(to, text []byte) []byte { return binary(to, fmt.Appendf(nil, "%x", text)) }, nil
 	return m, ts.Unknown == UnknownAsBinary
 }
+
+func capitalized(name string) string { return strings.ToUpper(name[:1]) + name[1:] }
 
 func (ts Types) binaryMapping() (m mapping) {
 	switch ts.Binary {
@@ -219,73 +221,6 @@ func (ts Types) decimalMapping(money bool, modifier int32) (m mapping) {
 	return m
 }
 
-func (ts Types) temporalMapping(name string, digits int32) (m mapping, found bool) {
-	if digits < 0 {
-		digits = 6
-	}
-	if _, found := structuredTimes[name]; found && ts.Times == TimesStructured {
-		return structuredMapping(name, digits), true
-	}
-	const epoch, midnight = "1970-01-01 00:00:00", "00:00:00"
-	layout := datedLayouts[name]
-	text := func(f appender, read reader, logical, generated string) mapping {
-		m := stringMapping(f, "io.debezium.time."+logical)
-		m.read, m.generated, m.zero = read, generated, string(f(nil, []byte(generated)))
-		return m
-	}
-	count := func(kind, logical string, infinite infinities, f func([]byte) int64, unit int64, generated string) mapping {
-		m := integerMapping(counter(infinite, f), named(kind, logical))
-		m.read, m.generated = readCount(infinite, unit, layout), generated
-		return m
-	}
-	unit, logical := ts.timeUnit(name, digits)
-	switch iso := ts.Times == TimesISO; {
-	case name == "timestamptz":
-		m = text(zonedTimestamp(int(digits)), readISO(layout), "ZonedTimestamp", epoch+"+00")
-		m.zero = `"1970-01-01T00:00:00Z"`
-	case name == "timetz":
-		m = text(appendZonedTime, nil, "ZonedTime", midnight+"+00")
-	case name == "interval" && ts.IntervalStrings:
-		m = text(appendISOInterval, nil, "Interval", midnight)
-	case name == "interval":
-		m = count("int64", "io.debezium.time.MicroDuration", infiniteMicros, countInterval, 1, midnight)
-		m.read = nil
-	case name == "date" && iso:
-		m = text(isoTime("-5877611-06-22Z", "+5877611-06-21Z"), readISO(layout), "IsoDate", "1970-01-01")
-	case name == "time" && iso:
-		m = text(appendISOTime, nil, "IsoTime", midnight)
-	case name == "timestamp" && iso:
-		m = text(isoTime("-292275055-05-16T23:00:00Z", "+292278994-08-16T23:00:00Z"), readISO(layout), "IsoTimestamp", epoch)
-	case name == "date":
-		m = count("int32", logical+"Date", infiniteDays, countDays, microsPerDay, "1970-01-01")
-	case name == "time":
-		m = count(map[bool]string{true: "int32", false: "int64"}[unit == 1000], logical+"Time", infinities{}, countClock(unit), unit, midnight)
-	case name == "timestamp" && unit == 1000:
-		m = count("int64", logical+"Timestamp", infiniteMillis, countTimestamp(unit), unit, epoch)
-	case name == "timestamp":
-		if m = count("int64", logical+"Timestamp", infiniteMicros, countTimestamp(unit), unit, epoch); unit == nanosecond {
-			m.check = checkNanoseconds
-		}
-	default:
-		return m, false
-	}
-	return m, true
-}
-
-// timeUnit returns the microseconds in the unit of a time or timestamp, and how its schema's name starts.
-func (ts Types) timeUnit(name string, digits int32) (unit int64, logical string) {
-	switch {
-	case ts.Times == TimesConnect:
-		return 1000, "org.apache.kafka.connect.data."
-	case name == "date":
-	case ts.Times == TimesNanoseconds:
-		return nanosecond, "io.debezium.time.Nano"
-	case digits > 3, ts.Times == TimesMicroseconds, ts.Times == TimesAdaptiveMicroseconds && name == "time":
-		return 1, "io.debezium.time.Micro"
-	}
-	return 1000, "io.debezium.time."
-}
-
 var (
 	// A constant is a number or a boolean, or quoted text with one cast.
 	constantDefault = regexp.MustCompile(`^(?:(\d+(?:\.\d+)?|true|false)|'((?s:[^']|'')*)'::([^():|']+)(?:\([\d,]+\)[a-z ]*)?)$`)
@@ -336,7 +271,7 @@ func plainMapping(t pgsource.Type) mapping {
 	case "money":
 		m.append, m.read = moneyNumber(moneyScale(t.Modifier)), nil
 	case "timestamp", "timestamptz":
-		m.append, m.read = appendISOTimestamp, readISO(datedLayouts[t.Name])
+		m.append, m.read = appendISOTimestamp, readISO(t.Name)
 	case "hstore":
 		m.append, m.read = appendHstore, nil
 	}
