@@ -103,7 +103,7 @@ func (s *sender) sendDelete(c *Change, last *producer.Record) error {
 				return err
 			}
 		}
-		return send(producer.Record{Topic: last.Topic, Key: last.Key}) // also for a record that the format cannot read
+		return send(producer.Record{Topic: last.Topic, Key: last.Key, Partition: last.Partition}) // also for a record that the format cannot read
 	})
 }
 

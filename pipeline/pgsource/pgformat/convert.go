@@ -128,9 +128,10 @@ func (c *Converter) check(root *node) error {
 // converting is a format's converter of keys or of values, with what it keeps from one record to the next.
 type converting struct {
 	Converter
-	isKey       bool
-	prepared    map[[2]string]Convert // by topic and schema
-	json, bytes []byte
+	isKey         bool
+	prepared      map[[2]string]Convert // by topic and schema
+	preparedBytes int
+	json, bytes   []byte
 }
 
 // part writes one kind of record's key or value. Its zero value writes none.
@@ -188,6 +189,9 @@ func (c *converting) prepare(ctx context.Context, topic, schema string) (Convert
 		convert = func(to, _ []byte) ([]byte, error) { return to, err }
 	} else if convert, err = c.Prepare(ctx, topic, c.isKey, []byte(schema)); err != nil {
 		return nil, err
+	}
+	if c.preparedBytes += len(schema); c.preparedBytes > 16<<20 { // payloads can have any number of schemas, of any size
+		c.prepared, c.preparedBytes = nil, len(schema)
 	}
 	c.prepared = remember(c.prepared, [2]string{topic, schema}, convert)
 	return convert, nil

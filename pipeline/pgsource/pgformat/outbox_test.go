@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/pipeline/pgsource"
+	"github.com/pawl/pawl/producer"
 )
 
 func outboxInsert(payload, number string) *pgsource.Change {
@@ -55,6 +56,11 @@ func TestAnOutboxRowChoosesItsPartition(t *testing.T) {
 	other := narrowInsert()
 	other.Table.Name = "other"
 	assert.Equal(t, int32(-1), encodeAll(t, f.Encode, other)[0].Partition)
+	for _, key := range []string{`{"id":1}`, `not a key of this table`} {
+		var deletes []producer.Record
+		require.NoError(t, f.Delete(t.Context(), other, &producer.Record{Key: []byte(key)}, collect(&deletes)))
+		assert.Equal(t, int32(-1), deletes[0].Partition)
+	}
 	for _, router := range []EventRouter{{Partition: "id"}, {SchemaVersion: "id", Fields: []Placed{{"n", "n"}}}} {
 		_, err := newFormat(t, steps(router.Step())).Route(outboxInsert("", "").Table)
 		require.ErrorContains(t, err, "must be an integer")

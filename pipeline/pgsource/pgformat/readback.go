@@ -156,7 +156,7 @@ func (ch *chain) delete(ctx context.Context, c *pgsource.Change, last *producer.
 		}
 	}
 	if row == nil {
-		return send(producer.Record{Topic: topic, Key: last.Key})
+		return send(producer.Record{Topic: topic, Key: last.Key, Partition: ch.unplaced})
 	}
 	ch.flaw = nil
 	return ch.emit(ctx, l, c, pgsource.OpDelete, [sides]pgsource.Row{before: row}, last.Key, send)

@@ -26,7 +26,8 @@ var structuredKinds = map[string]string{
 
 // timeParts returns the numbers of a structured time, in the order of its fields.
 func timeParts(name string, text []byte) (parts [8]int64) {
-	clock, micros := parts[3:], int64(0)
+	var micros int64
+	clock := parts[3:]
 	switch name {
 	case "interval":
 		parts[1], parts[2], micros = parseInterval(text)
