@@ -123,6 +123,7 @@ func TestATopicFollowsItsTableThroughAMigration(t *testing.T) {
 			CREATE TABLE t (id int PRIMARY KEY, v moods); INSERT INTO t VALUES (1, '[sad,)')`, []string{`ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'`}, ""},
 		"truncate and replace":    {createParts, []string{`TRUNCATE t; DROP TABLE t;` + strings.ReplaceAll(createOther, " n ", " t ")}, ""},
 		"truncate and drop":       {createParts, []string{`TRUNCATE t; DROP TABLE low`}, ""},
+		"truncate, fill and drop": {createParts, []string{`TRUNCATE t; INSERT INTO t VALUES (2, 0); DROP TABLE low`}, "(SELECT 2 AS id, 0 AS v)"},
 		"drop, truncate and drop": {createParts + `CREATE TABLE top PARTITION OF t DEFAULT;`, []string{`DROP TABLE low`, `TRUNCATE high`, `INSERT INTO t VALUES (11, 0)`, `TRUNCATE t; DROP TABLE high`}, ""},
 		"unlogged for a while":    {createParts, []string{`ALTER TABLE low SET UNLOGGED`, `UPDATE t SET v = 0; DELETE FROM t WHERE id = 1`, `ALTER TABLE low SET LOGGED`}, ""},
 		"retention":               {createParts, []string{`DROP TABLE low`, `TRUNCATE high`}, "(SELECT i AS id, i AS v FROM generate_series(1, 9) i)"},

@@ -139,12 +139,18 @@ const (
 	extraBytes    = 1 << 20
 )
 
+// lastRecord is a key's latest record.
+type lastRecord struct {
+	producer.Record
+	offset int64
+}
+
 // eachExtra reads the latest records of the extra keys again, and passes them to visit in batches.
-func (c *comparison) eachExtra(ctx context.Context, visit func([]producer.Record) error) error {
+func (c *comparison) eachExtra(ctx context.Context, visit func([]lastRecord) error) error {
 	if len(c.extra) == 0 {
 		return nil
 	}
-	var batch []producer.Record
+	var batch []lastRecord
 	size := 0
 	from, to := c.extra.Span(len(c.boundary))
 	err := c.capture.topics.Read(ctx, c.topic, from, to, func(partition int32, offset int64, r *producer.Record) (err error) {
@@ -155,7 +161,7 @@ func (c *comparison) eachExtra(ctx context.Context, visit func([]producer.Record
 		for _, h := range r.Headers {
 			kept.Headers = append(kept.Headers, producer.Header{Key: h.Key, Value: bytes.Clone(h.Value)})
 		}
-		if batch, size = append(batch, kept), size+len(r.Key)+len(r.Value); len(batch) == extraPerBatch || size >= extraBytes {
+		if batch, size = append(batch, lastRecord{kept, offset}), size+len(r.Key)+len(r.Value); len(batch) == extraPerBatch || size >= extraBytes {
 			err, batch, size = visit(batch), nil, 0
 		}
 		return err
@@ -177,7 +183,7 @@ const (
 )
 
 // homes returns the home of each record's key.
-func (c *comparison) homes(ctx context.Context, conn *pgx.Conn, records []producer.Record) ([]home, error) {
+func (c *comparison) homes(ctx context.Context, conn *pgx.Conn, records []lastRecord) ([]home, error) {
 	t, format, homes := c.table, &c.capture.format, make([]home, len(records))
 	var keys [][]byte
 	var asked []int

@@ -5,13 +5,11 @@ import (
 	"crypto/rand"
 	"fmt"
 	"hash/maphash"
-	"slices"
 	"time"
 
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/keyset"
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
-	"github.com/pawl/pawl/producer"
 )
 
 const (
@@ -35,8 +33,8 @@ type sweep struct {
 	signal string
 	cancel context.CancelFunc
 
-	ends    chan Topic             // from the follower, at the signal
-	deletes chan []producer.Record // closed at its end, after which the rest may be read
+	ends    chan Topic        // from the follower, at the signal
+	deletes chan []lastRecord // closed at its end, after which the rest may be read
 	err     error
 	found   comparison
 	// fault is what it has found that it cannot mend.
@@ -59,7 +57,7 @@ func (f *follower) startSweep(name string) {
 	if facts := f.pos.Tables.byName[name]; facts != nil {
 		departed = len(facts.Departed) > 0
 	}
-	w := &sweep{name: name, repair: *f.book.Pending[name], table: c.table, signal: rand.Text(), cancel: cancel, ends: make(chan Topic, 1), deletes: make(chan []producer.Record, 16)}
+	w := &sweep{name: name, repair: *f.book.Pending[name], table: c.table, signal: rand.Text(), cancel: cancel, ends: make(chan Topic, 1), deletes: make(chan []lastRecord, 16)}
 	w.found = comparison{capture: f.capture, table: c, topic: w.repair.Topic, boundary: w.repair.Boundary, keys: keyset.New()}
 	w.spares = f.book.Spares(name, f.capture.manualDeletes)
 	r := f.newReader(ctx, c)
@@ -119,7 +117,7 @@ func (w *sweep) run(ctx context.Context, r *reader, floor []int64, departed bool
 		w.fault = notice.Fault{Code: notice.LSNWentBack, Reason: "its topic has records of another server, whose LSNs are higher than any new one; " +
 			"delete the topic, or, if no consumer goes by source.lsn, run: pawl cdc accept " + w.name}
 	}
-	return c.eachExtra(ctx, func(batch []producer.Record) error {
+	return c.eachExtra(ctx, func(batch []lastRecord) error {
 		if c.table.Partitioned && !w.repair.Replaced {
 			if batch, err = w.withoutRetained(ctx, r, batch, departed); err != nil {
 				return err
@@ -138,19 +136,19 @@ func (w *sweep) run(ctx context.Context, r *reader, floor []int64, departed bool
 }
 
 // withoutRetained leaves out the keys of partitions that have been dropped or detached. departed says that some have.
-func (w *sweep) withoutRetained(ctx context.Context, r *reader, batch []producer.Record, departed bool) (gone []producer.Record, _ error) {
+func (w *sweep) withoutRetained(ctx context.Context, r *reader, batch []lastRecord, departed bool) (gone []lastRecord, _ error) {
 	homes, err := w.found.homes(ctx, r.conn, batch)
+	emptied := padded(w.repair.Emptied, len(w.found.boundary))
 	for i, home := range homes {
-		if home == homePartition || home == homeDefault && w.repair.Default || home != homeNone && !departed {
-			gone = append(gone, batch[i])
+		if last := batch[i]; last.offset < emptied[last.Partition] || home == homePartition || home == homeDefault && w.repair.Default || home != homeNone && !departed {
+			gone = append(gone, last)
+			continue
 		}
-	}
-	if len(gone) < len(batch) { // a later sweep must see them: the partitions may have changed since the last look
-		w.found.floor, w.retained = nil, true
-	}
-	if departed && slices.Contains(homes, homeUnknown) {
-		w.fault = notice.Fault{Code: "cannot_delete", Reason: w.repair.Why + ", and some of its topic's keys cannot be told from those of dropped partitions; " +
-			"delete the topic, or run: pawl cdc accept " + w.name}
+		w.found.floor, w.retained = nil, true // a later sweep must see it: the partitions may have changed since the last look
+		if home == homeUnknown {
+			w.fault = notice.Fault{Code: "cannot_delete", Reason: w.repair.Why + ", and some of its topic's keys cannot be told from those of dropped partitions; " +
+				"delete the topic, or run: pawl cdc accept " + w.name}
+		}
 	}
 	return gone, err
 }
@@ -177,7 +175,7 @@ func (f *follower) sendDeletes() (busy bool, _ error) {
 		if !full && time.Since(began) > tickInterval {
 			break
 		}
-		batch, open := []producer.Record(nil), true
+		batch, open := []lastRecord(nil), true
 		select {
 		case batch, open = <-w.deletes:
 		default:
@@ -192,7 +190,7 @@ func (f *follower) sendDeletes() (busy bool, _ error) {
 		}
 		change := Change{Op: OpDelete, Table: w.table, LSN: w.repair.LSN, PreviousLSN: w.repair.LSN, Time: time.Now()}
 		for i := range batch {
-			if err := f.sender.sendDelete(&change, &batch[i]); err != nil {
+			if err := f.sender.sendDelete(&change, &batch[i].Record); err != nil {
 				return false, err
 			}
 		}

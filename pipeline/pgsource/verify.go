@@ -11,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/keyset"
-	"github.com/pawl/pawl/producer"
 )
 
 // Comparison is how a topic differs from its table.
@@ -244,7 +243,7 @@ func (v *verifier) retained(ctx context.Context, c *comparison) (count int64, er
 	}
 	facts := v.pos.Tables.byName[c.table.String()]
 	departed := facts == nil || len(facts.Departed) > 0
-	err = c.eachExtra(ctx, func(batch []producer.Record) error {
+	err = c.eachExtra(ctx, func(batch []lastRecord) error {
 		homes, err := c.homes(ctx, v.conn, batch)
 		for _, home := range homes {
 			if home == homeNone || home != homePartition && departed {

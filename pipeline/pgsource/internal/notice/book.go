@@ -210,6 +210,7 @@ func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
 	r := &Repair{LSN: lsn, Topic: m.Topic}
 	if old != nil && (!need.First || old.First) {
 		r.Merge(old.Need)
+		r.Emptied = old.Emptied
 		r.Mends = old.Mends // its rows may have been sent already
 	}
 	r.Merge(need)
@@ -227,13 +228,12 @@ func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
 }
 
 // Truncate takes in a TRUNCATE of the whole table, which ends any other repair: from here on,
-// every row is in the log. The rows of dropped partitions go too, since nothing tells which of them
-// were dropped only afterwards. It returns the sweep, or nil if there is to be none.
+// every row is in the log. It returns the sweep, or nil if there is to be none.
 func (b *Book) Truncate(name string, m Means, lsn uint64) *Repair {
 	n, old := b.Note(name), b.Pending[name]
-	r := &Repair{Need: Need{Sweep: !m.Archive && !m.Events, Replaced: true, Why: "it has been truncated"}, LSN: lsn, Topic: m.Topic}
+	r := &Repair{Need: Need{Sweep: !m.Archive && !m.Events, Default: true, Why: "it has been truncated"}, LSN: lsn, Topic: m.Topic}
 	if old != nil {
-		r.Mends = old.Mends
+		r.Mends, r.Replaced = old.Mends, old.Replaced
 	}
 	b.put(name, r)
 	if n.Archived = n.Archived || m.Archive; m.Manual && r.Sweep {

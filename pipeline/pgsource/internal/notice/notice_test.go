@@ -135,7 +135,7 @@ func codes(b *Book) (all []string) {
 
 func TestASweepWithoutAWholeReadComparesFirst(t *testing.T) {
 	var b Book
-	require.Equal(t, Need{Sweep: true, Replaced: true, Why: "it has been truncated"}, b.Truncate("t", Means{}, 1).Need)
+	require.Equal(t, Need{Sweep: true, Default: true, Why: "it has been truncated"}, b.Truncate("t", Means{}, 1).Need)
 	assert.True(t, b.Begin("t", Need{Read: true, Parts: []uint32{7}}, Means{}, 2).Compare, "its boundary moves past rows that are not sent again")
 	r := b.Begin("t", Need{Read: true}, Means{}, 3)
 	assert.Equal(t, [2]bool{true, true}, flags(r.Need))
