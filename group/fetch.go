@@ -66,13 +66,13 @@ func (s *session) fetch() {
 
 // planFetches returns the partitions to ask each idle broker for, and how long a broker that has
 // nothing may wait. A partition that is left out must soon be asked for, or idle ones would slow it
-// down. So the wait is no longer than the time for which its reader has kept it already.
+// down. So the wait is a fraction of the time for which its reader has kept it already.
 func (s *session) planFetches(busy map[int32]bool) (ready map[int32][]*claim, patience time.Duration) {
 	ready, patience = map[int32][]*claim{}, s.cfg.Consumer.MaxWaitTime
 	now, topics := time.Now(), *s.layout.Load()
 	for _, c := range s.claims {
 		if c.withReader.Load() {
-			patience = min(patience, now.Sub(c.handedAt)+time.Millisecond)
+			patience = min(patience, now.Sub(c.handedAt)/4+time.Millisecond)
 			continue
 		}
 		if c.asked || now.Before(c.retryAt) {
