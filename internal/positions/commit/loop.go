@@ -51,7 +51,10 @@ func (c *Committer) loop(ctx context.Context) error {
 			due = true
 		case <-check.C:
 			if c.cfg.Check != nil {
-				if err := c.cfg.Check(ctx); err != nil {
+				// Reading an entry takes a deep stack, which this goroutine would keep.
+				checked := make(chan error)
+				go func() { checked <- c.cfg.Check(ctx) }()
+				if err := <-checked; err != nil {
 					return err
 				}
 				check.Reset(checkEvery)
