@@ -138,6 +138,9 @@ func BenchmarkStartUp(b *testing.B) {
 func BenchmarkTakeover(b *testing.B) {
 	dial := fakeKafka(b)
 	eachSize(b, func(b *testing.B, store checkpoint.Store, n int) {
+		if _, folder := store.(*filestore.Store); folder && n > 1000 {
+			b.Skip("the leases need 5,000 saves a second, which is more than a folder takes")
+		}
 		holder := startReplica(b, dial, store, n, pipeline.WithStandby())
 		defer holder.stop()
 		holder.await(b, "first", time.Now())
