@@ -37,7 +37,7 @@ var _ = add([]mutant{
 		"./producer", "Hole",
 	},
 	{
-		"acks=1 is allowed", "producer/wrap.go",
+		"acks=1 is allowed", "producer/new.go",
 		"case cfg.Producer.RequiredAcks != sarama.WaitForAll:", "case cfg.Producer.RequiredAcks == sarama.NoResponse:",
 		"./producer", "Config",
 	},

@@ -119,9 +119,10 @@ func (c *Core) throttle(b *broker, response Response, now Time) {
 func (c *Core) answer(b *Batch, result Result, now Time, events []Event) []Event {
 	p, code := b.partition, result.Code
 	event := Event{Topic: p.topic, Partition: p.number, Code: code, Offset: result.Offset}
-	if code == CodeCorrupt {
+	switch code {
+	case CodeCorrupt:
 		b.corrupt++
-	} else if code == codeUnknown {
+	case codeUnknown:
 		b.unknown++
 	}
 	// Brokers before Kafka 2.4 call a record without a key corrupt, if its topic is compacted.
