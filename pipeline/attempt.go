@@ -203,7 +203,7 @@ func (a *attempt) tick() lifecycle.Tick {
 		patience = min(patience, refill/2)
 	}
 	// A sender that has just timed out has nothing pending either.
-	return lifecycle.Tick{Healthy: a.runner.status.read().Sender.OldestPendingAge < patience && a.sender.Err() == nil}
+	return lifecycle.Tick{Healthy: a.runner.status.oldestPendingAge() < patience && a.sender.Err() == nil}
 }
 
 // senderFailed lets the runner interrupt a source that is not sending when its sender fails.

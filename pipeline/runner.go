@@ -98,11 +98,16 @@ func (r *runner) run(ctx context.Context) *pawl.Error {
 	}
 	close(r.ended)
 	r.dialContexts.end()
-	if failure := r.end.Failure; failure != nil {
-		r.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
-			"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
+	if r.end.Failure != nil {
+		r.logFailure(r.end.Failure)
 	}
 	return r.end.Failure
+}
+
+// logFailure keeps its copy of the status out of the frame that every running stream has on its stack.
+func (r *runner) logFailure(failure *pawl.Error) {
+	r.log.Error("stream failed for good", "position", fmt.Sprintf("%.256s", r.status.read().Position),
+		"code", failure.Code, "verdict", failure.Verdict(), "error", failure.Error())
 }
 
 func (r *runner) receive(ctx context.Context, l letter) {

@@ -147,6 +147,15 @@ func (h *statusHolder) read() Status {
 	return st
 }
 
+func (h *statusHolder) oldestPendingAge() time.Duration {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.sender == nil {
+		return 0
+	}
+	return h.sender.Stats().OldestPendingAge
+}
+
 // failingAge is the age at which a pending record makes its stream show as failing.
 const failingAge = 10 * time.Second
 
