@@ -36,12 +36,14 @@ func TestFrozenMirrorWritesNothingWhenItWakes(t *testing.T) {
 			stall.Remove()
 			pawl.Until("the next owner had copied all", func() bool { return w.committed() == all(10) })
 			next.Stop()
+			w.foundAfterAFence(output, values(0, 10))
+			before := w.found(output)
 
 			frozen.Thaw()
 			pawl.Until("it had joined again", func() bool { return strings.Count(frozen.Output(), "joined the group") > 1 })
 			frozen.Stop()
 			assert.Contains(t, frozen.Output(), "partitions_lost")
-			assert.Equal(t, values(0, 10), w.found(output))
+			assert.Equal(t, before, w.found(output))
 		})
 	}
 }
