@@ -35,6 +35,7 @@ func (d *disk) recall(l *listing, before listing) {
 	}
 	for _, f := range l.all() {
 		if f.id != 0 && f.seen != f.stamp && d.with(f, func() error { return nil }) != nil {
+			f.close()
 			f.file = &file{}
 		}
 	}
@@ -101,13 +102,12 @@ func (d *disk) prefix(f *entry, size int64) (read digest, err error) {
 			read = known
 		}
 	}
-	if read.Size == size {
-		return read, nil
+	if read.Size != size {
+		err = d.with(f, func() error {
+			_, err := io.CopyN(&read, f.content(read.Size), size-read.Size)
+			return err
+		})
 	}
-	err = d.with(f, func() error {
-		_, err := io.CopyN(&read, f.content(read.Size), size-read.Size)
-		return err
-	})
 	if err == nil {
 		f.learn(read)
 	} else if errors.Is(err, io.EOF) || isUnreadable(err) {

@@ -1,16 +1,21 @@
 package tail
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawl/pawl/internal/tail/lines"
 	"github.com/pawl/pawl/internal/testsupport/logtest"
 )
 
@@ -223,4 +228,62 @@ func TestCompressedCounterComesFirstThoughItsTimeIsNewer(t *testing.T) {
 		f.Touch(live + ".2.gz")
 		f.expect(pos, "c", "d", "e")
 	})
+}
+
+func TestCopyOfAFileThatThePositionLeavesOutIsSent(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "a\nb\nc\n")
+		pos := f.readAll("").positions[1]
+		f.Rotate("d\ne\n")
+		f.Rotate("f\n")
+		f.Rename(live+".2", "elsewhere")
+		var once sync.Once
+		r := f.read(pos, false, func(run) { once.Do(func() { f.Compress(live+".1", ".gz") }) })
+		require.ErrorIs(f, r.err, ErrChanged)
+
+		f.Rename("elsewhere", live+".2")
+		f.expect(r.pos, "c", "d", "e", "f")
+	})
+}
+
+func TestTruncationJustAfterTheLastWholeLineWasReadNeedsNoHelp(t *testing.T) {
+	for text, isLoss := range map[string]bool{"a\nb\nhalf a li": false, "a\nb\n" + strings.Repeat("more\n", lines.BufferSize): true} {
+		inFolder(t, func(f *folder) {
+			f.Add(live, text)
+			var once sync.Once
+			var last string
+			r := f.read("", false, func(r run) {
+				if len(r.texts) > 0 {
+					once.Do(func() { f.Rewrite(live, "c\n") })
+					last = r.texts[len(r.texts)-1]
+				}
+			})
+			if isLoss {
+				require.ErrorIs(f, r.err, ErrChanged)
+				return
+			}
+			require.NoError(f, r.err)
+			assert.Equal(f, "c", last)
+			assert.Contains(f, f.Logged(), "truncated")
+		})
+	}
+}
+
+// failing is a Sink that refuses every line.
+type failing struct {
+	noSink
+	err error
+}
+
+func (s failing) Line(*Line) error { return s.err }
+
+func TestErrorOfTheSinkIsNeverTakenForOneOfTheFile(t *testing.T) {
+	for _, cause := range []error{syscall.ESTALE, fs.ErrPermission, io.EOF, lines.ErrUnreadable} {
+		f := logtest.New(t)
+		f.Add(live, "a\n")
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		cfg := Config{Path: f.Path(live), Lines: lines.Config{MaxBytes: 1024}}
+		assert.Equal(t, cause, New(cfg.quietly()).Run(ctx, "", failing{err: cause}))
+		cancel()
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/pawl/pawl/internal/tail/unpack"
 )
@@ -136,5 +137,8 @@ func (f *file) content(from int64) io.Reader {
 	}
 }
 
-// learn notes a prefix that has been read.
-func (f *file) learn(prefix digest) { f.sums = append(f.sums[max(0, len(f.sums)-maxSums):], prefix) }
+// learn notes a prefix that has been read or asked for. The one that has been of no use for longest makes room.
+func (f *file) learn(prefix digest) {
+	f.sums = slices.DeleteFunc(f.sums, func(known digest) bool { return known == prefix })
+	f.sums = append(f.sums[max(0, len(f.sums)-maxSums):], prefix)
+}

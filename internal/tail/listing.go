@@ -118,6 +118,7 @@ func (c *Config) list() (l listing, err error) {
 	if l.named = inOrder(l.named); l.live != nil {
 		l.named = append(l.named, l.live)
 	}
+	l.away = l.live == nil && c.Set != nil && c.Set.IsAway()
 	return l, nil
 }
 
@@ -178,16 +179,26 @@ func (c Config) HasFiles() bool {
 	return err != nil || len(l.named) > 0
 }
 
-// Activity returns a number that changes when the log's files do. It is 0 if no file is surely the log's.
-func (c Config) Activity() (sum int64) {
+// Away is the activity of a log that has no file, and whose folder may only be out of reach.
+const Away = -1
+
+// Activity returns a number that changes when the log's files do. It is 0 or Away if no file is surely the log's.
+func (c Config) Activity() int64 {
 	l, err := c.list()
 	if err != nil {
 		return 1
 	}
+	return l.activity()
+}
+
+func (l listing) activity() (sum int64) {
 	for _, f := range l.named {
 		if !f.lookalike || f.usual {
 			sum += f.Size + int64(f.Modified) + f.Inode
 		}
+	}
+	if sum == 0 && l.away {
+		return Away
 	}
 	return sum
 }

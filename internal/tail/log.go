@@ -105,6 +105,14 @@ func (l *Log) Position() string {
 // Unread returns how many bytes are known to follow the position.
 func (l *Log) Unread() int64 { return l.table.unread() }
 
+// Activity returns the [Config.Activity] that the last look has found.
+func (l *Log) Activity() int64 { return l.table.activity() }
+
+// IsGone reports whether a run has ended for want of a file, and not only to make room.
+func (l *Log) IsGone() bool {
+	return l.Activity() == 0 && (!l.cfg.Follow || time.Since(l.table.seen) >= goneAfter)
+}
+
 // ForgetLinesAhead forgets what was seen of the line that the sink has, so that a later run accepts the file once
 // that line has been mended.
 func (l *Log) ForgetLinesAhead() {

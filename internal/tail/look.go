@@ -29,9 +29,7 @@ func (l *Log) look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if set := l.cfg.Set; set != nil {
-		files.away, files.crowded = files.live == nil && set.IsAway(), set.IsCrowded() && time.Since(l.began) >= maxPollInterval
-	}
+	files.crowded = l.cfg.Set != nil && l.cfg.Set.IsCrowded() && time.Since(l.began) >= maxPollInterval
 	d := l.disk(ctx)
 	d.recall(&files, l.table.listing)
 	t, notices := l.planner().match(files, d)

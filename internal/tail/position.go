@@ -71,6 +71,8 @@ func (t *table) encode() string {
 			if p.Reading, room = append(p.Reading, r), room-1; r.file == nil && !t.seen.IsZero() {
 				room = 0 // whoever puts that file back may remove the ones that have taken its place
 			}
+		} else {
+			p.Copies = nil // one may be all that is left of this file
 		}
 	}
 	text, _ := json.Marshal(p) // its types cannot fail

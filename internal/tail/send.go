@@ -35,11 +35,11 @@ func (l *Log) send(ctx context.Context, r *row, a action) error {
 		err = l.sendLines(ctx, r, a)
 	}
 	switch {
+	case l.reading != nil: // the sink's own
+		return err
 	case errors.Is(err, errMoved), errors.Is(err, syscall.ESTALE):
 		r.Modified = 0 // the stamp vouches for nothing now
 		return l.lookUntilDone(ctx)
-	case err != nil && l.reading != nil: // the sink's own
-		return err
 	case isUnreadable(err):
 		r.fail(fmt.Errorf("%s: %w", r.file.path, err))
 	case !CannotOpen(err):
@@ -56,12 +56,16 @@ func (l *Log) scan(ctx context.Context, r *row, resume bool) error {
 			return errors.Join(d.err, errMoved)
 		}
 		place, ok := r.place()
+		dropped := r.dropped.Offset >= max(1, r.Offset) && (&matcher{contents: d}).hasPrefix(f, digestTo(r.dropped))
+		if dropped {
+			place = r.dropped
+		}
 		if resume = resume && ok && f.canSeek(); !resume {
 			place.Offset = 0
 		}
 		r.scanner = lines.NewScanner(f.content(place.Offset), l.cfg.Lines, int(min(lines.BufferSize, bannerBytes+4*max(0, f.Size-place.Offset))))
 		if resume {
-			r.scanner.Resume(f.first, place)
+			r.scanner.Resume(f.first, place, dropped)
 		}
 		return nil
 	})
@@ -72,8 +76,9 @@ func (l *Log) sendLines(ctx context.Context, r *row, a action) error {
 	const linesPerClockRead = 1024
 	f := r.file
 	defer func() { f.learn(r.Known) }()
-	// A compressed file takes long to read again, and gains nothing unless it is the followed one.
-	complete, out := a != read || f.compressed && (!r.Live || !l.cfg.Follow), Line{Path: f.path}
+	// Only a last line that has been seen has been checked for a writer. A compressed file takes long to
+	// read again, and gains nothing unless it is the followed one.
+	complete, out := a != read && r.Partial || f.compressed && (!r.Live || !l.cfg.Follow), Line{Path: f.path}
 	for n := 0; ; {
 		line, err := r.scanner.Next(complete)
 		if err != nil {
@@ -115,10 +120,14 @@ func (l *Log) reachEnd(ctx context.Context, r *row, a action) error {
 	if n := len(r.waits); r.Offset > 0 && (n == 0 || r.waits[n-1] != r.Known) {
 		r.waits = append(r.waits[max(0, n-maxWaits):], r.Known)
 	}
+	if place, ok := r.scanner.Dropped(); ok {
+		r.dropped = place
+		f.learn(content)
+	}
 	if !f.compressed || r.Partial {
 		r.scanner = nil // an idle file takes no buffer
 	}
-	if a != finish {
+	if a != finish || r.Partial {
 		return nil
 	}
 	if !f.compressed {

@@ -88,6 +88,7 @@ type row struct {
 type watch struct {
 	file    *entry         // where the last look found it, or nil if it is missing
 	scanner *lines.Scanner // nil unless reading can go on with it
+	dropped lines.Place    // how far a line that is too long had come, so that an endless one is read only once
 
 	begun   bool     // it has had its turn, so nothing holds it back
 	atEnd   bool     // it has been read to its end since it last changed

@@ -1,10 +1,12 @@
 package tail
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -308,5 +310,30 @@ func TestPositionStaysSmallAmongThousandsOfRotatedFiles(t *testing.T) {
 		assert.Less(f, len(log.Position()), 700<<10)
 		f.Rotate("new\n")
 		f.expect(log.Position(), "new")
+	})
+}
+
+func TestLineThatIsBegunJustBeforeItsFileIsLeftIsNotSentInPart(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells whether a file has a writer")
+	}
+	inFolder(t, func(f *folder) {
+		f.cfg.RotationWait = 0
+		f.Add(live+".1", "older\n")
+		f.Add(live, "a\n")
+		pos := f.expect("", "a")
+		writer, err := os.OpenFile(f.Path(live), os.O_WRONLY|os.O_APPEND, 0)
+		require.NoError(f, err)
+		defer writer.Close()
+		f.Rotate("b\n")
+		f.Add(live+".2", "late\n")
+		var once sync.Once
+		r := f.read(pos, false, func(run) { once.Do(func() { _, err = writer.WriteString("paid 2") }) })
+		require.NoError(f, errors.Join(err, r.err))
+		assert.Equal(f, []string{"late", "b"}, r.texts)
+
+		_, err = writer.WriteString("500\n")
+		require.NoError(f, err)
+		f.expect(r.pos, "paid 2500")
 	})
 }

@@ -199,3 +199,41 @@ func TestNewLogInAFolderThatWasEmptyAtTheStartIsSent(t *testing.T) {
 		})
 	}
 }
+
+func TestLogThatMakesRoomInTheMiddleOfARotationKeepsItsCheckpoint(t *testing.T) {
+	withFile(t, "a\n", func(r *rig) {
+		r.Add("busy.log", "")
+		stop := r.followSet("{app,busy}.log", filesource.WithMaxFiles(1))
+		r.Add(live, "b\n")
+		r.Rename(live, "app-1.log")
+		for range 10 {
+			r.Add("busy.log", "\n")
+			r.pass(time.Second)
+		}
+		r.Add("app-1.log", "c\n")
+		r.Add(live, "d\n")
+		require.ErrorIs(r, stop(), context.Canceled)
+		assert.Equal(r, []string{"a", "b", "c", "d"}, r.values())
+	})
+}
+
+func TestLogWhoseVolumeIsAwayJustAsItsTurnComesIsSent(t *testing.T) {
+	inFolder(t, func(r *rig) {
+		r.Add("logs/a.log", "a\n")
+		r.expectSet("logs/*.log", []string{"a"})
+		r.Add("logs/a.log", "b\n")
+		release := r.store.HoldWrites() // so the stream has its turn, and has not looked yet
+		cancel := background(r.Context(), func(ctx context.Context) error {
+			_, err := r.runSet(ctx, []string{"logs/*.log"}, filesource.WithFollow())
+			return err
+		})
+		r.pass(100 * time.Millisecond)
+		r.Rename("logs", "unmounted")
+		release()
+		r.pass(500 * time.Millisecond)
+		r.Rename("unmounted", "logs")
+		r.pass(10 * time.Second)
+		require.ErrorIs(r, cancel(), context.Canceled)
+		assert.Equal(r, []string{"a", "b"}, r.values())
+	})
+}

@@ -53,7 +53,6 @@ func New(path, topic string, opts ...Option) (pipeline.Source, error) {
 }
 
 func fileSource(log *tail.Log, topic string, s settings) pipeline.Source {
-	s.warned = map[int64]bool{}
 	read := func(ctx context.Context, from string, out *pipeline.Output) error {
 		e := newEmitter(ctx, out, topic, s)
 		e.log, e.marked = log, from

@@ -44,20 +44,8 @@ type trackedLog struct {
 	id, position string
 	state        pipeline.State // empty while it has no stream
 	turn         int            // the last that it had
-	activity     int64          // before that turn; it gets another once this has changed
 	folder       os.FileInfo    // in which this process has seen its live file, or nil
 	lastSeen     time.Time      // of any file of it, while its stream stands by
-}
-
-// away stands for the activity of a log whose folder may only be out of reach.
-const away = -1
-
-func (l *trackedLog) activityNow() int64 {
-	activity := l.Activity()
-	if activity == 0 && l.Set.IsAway() {
-		return away
-	}
-	return activity
 }
 
 // manage returns nil when ctx ends or nothing is left to do.
@@ -106,6 +94,7 @@ func (m *manager) track(ctx context.Context, log, position string, old bool) {
 	if l.Path, l.Logger, l.StartAtEnd = log, l.Logger.With("stream", l.id), old && l.StartAtEnd; l.stream != "" {
 		l.stream = l.id
 	}
+	l.warned = map[int64]bool{}
 	l.Set = &tail.Set{Matches: m.matches, IsAway: func() bool { return m.isAway(log, l.folder) }, IsCrowded: m.crowded.Load}
 	l.Keep = func(path string) bool {
 		return !old && !m.excluded.hold(path) || !m.settings.StartAtEnd && m.matches(path)
@@ -199,7 +188,7 @@ func (m *manager) removeEnded(ctx context.Context) (trouble error) {
 			continue
 		}
 		var err error
-		gone := !dismissed && l.activityNow() == 0
+		gone := !dismissed && l.log.IsGone() && l.Activity() == 0
 		if !gone {
 			err = m.pipeline.Remove(ctx, l.id)
 		} else if err = m.recordPatterns(ctx); err == nil {
@@ -220,7 +209,7 @@ func (m *manager) removeEnded(ctx context.Context) (trouble error) {
 // isDismissed reports whether a stream has stood by for a log that is gone. Its holder then removes
 // the checkpoint, which must not fail this process. A log that is made again is found anew.
 func (l *trackedLog) isDismissed(st pipeline.Status) bool {
-	if st.State != pipeline.StateStandby || l.state != pipeline.StateStandby || l.Activity() != 0 {
+	if st.State != pipeline.StateStandby || l.state != pipeline.StateStandby || !slices.Contains([]int64{0, tail.Away}, l.Activity()) {
 		l.lastSeen = time.Now()
 	}
 	return time.Since(l.lastSeen) >= standbyGoneAfter ||
@@ -234,9 +223,10 @@ func (m *manager) startStreams() (active int, absent, err error) {
 	for _, log := range slices.Sorted(maps.Keys(m.logs)) {
 		switch l := m.logs[log]; l.state {
 		case "":
-			if l.turn == 0 || l.activityNow() != l.activity {
+			// Only its stream can tell what has become of a log that has no sure file.
+			if last := l.log.Activity(); l.turn == 0 || last == 0 || last != l.Activity() {
 				waiting = append(waiting, l)
-			} else if l.activity == away && absent == nil {
+			} else if last == tail.Away && absent == nil {
 				absent = fmt.Errorf("the folder of %s is absent or empty; its checkpoints stay in case it comes back", l.Path)
 			}
 		case pipeline.StateFailed, pipeline.StateStopped, pipeline.StateFinished:
@@ -252,7 +242,7 @@ func (m *manager) startStreams() (active int, absent, err error) {
 			l.folder, _ = os.Stat(filepath.Dir(l.Path))
 		}
 		m.turns++
-		l.state, l.turn, l.activity = pipeline.StateStarting, m.turns, l.activityNow()
+		l.state, l.turn = pipeline.StateStarting, m.turns
 		stream := m.template
 		stream.ID, stream.Source = l.id, fileSource(l.log, m.topic, l.settings)
 		if err := m.pipeline.Add(stream); err != nil {

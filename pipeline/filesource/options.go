@@ -26,7 +26,7 @@ type settings struct {
 }
 
 func newSettings(opts []Option) (settings, error) {
-	s := settings{maxFiles: 10_000, streamID: StreamID}
+	s := settings{maxFiles: 10_000, streamID: StreamID, warned: map[int64]bool{}}
 	s.Lines.MaxBytes, s.RotationWait, s.Logger, s.Names = lines.DefaultMaxBytes, 2*time.Second, slog.Default(), &tail.Names{}
 	for _, opt := range opts {
 		opt(&s)

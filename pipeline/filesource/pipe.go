@@ -32,7 +32,6 @@ func FromReader(r io.Reader, topic string, opts ...Option) (pipeline.Source, err
 }
 
 func pipeSource(topic string, s settings, open func() (io.ReadCloser, error)) pipeline.Source {
-	s.warned = map[int64]bool{}
 	read := func(ctx context.Context, _ string, out *pipeline.Output) (err error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()

@@ -462,3 +462,17 @@ func TestLateWriteKeepsThePositionOfALogWhoseVolumeIsAway(t *testing.T) {
 		r.expectSet(pattern, []string{"d"}, archive)
 	})
 }
+
+func TestFileThatIsNotUTF8GetsOneWarningInAllItsTurns(t *testing.T) {
+	withFile(t, "caf\xe9\n", func(r *rig) {
+		r.Add("other.log", "caf\xe9\n")
+		stop := r.followSet("*.log", filesource.WithMaxFiles(1))
+		r.pass(10 * time.Second)
+		r.Add(live, "caf\xe9\n")
+		r.pass(10 * time.Second)
+		r.Add("other.log", "caf\xe9\n")
+		require.ErrorIs(r, stop(), context.Canceled)
+		assert.Len(r, r.values(), 4)
+		assert.Equal(r, 2, strings.Count(r.Logged(), "not valid UTF-8"))
+	})
+}

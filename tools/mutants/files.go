@@ -72,6 +72,16 @@ var _ = add([]mutant{
 		"./pipeline/filesource", "DuringAnOutage",
 	},
 	{
+		"a position keeps the copy of a file that it leaves out", "internal/tail/position.go",
+		"p.Copies = nil //", "//",
+		"./internal/tail", "ThePositionLeavesOut",
+	},
+	{
+		"a log that makes room passes for gone", "pipeline/filesource/manager.go",
+		"!dismissed && l.log.IsGone() &&", "!dismissed &&",
+		"./pipeline/filesource", "MakesRoomInTheMiddle",
+	},
+	{
 		"a file that starts like a finished one passes for it", "internal/tail/match.go",
 		"&& !m.isLike(f, r):", "&& !m.has(f, r):",
 		"./internal/tail", "StartsLikeAFinishedOne",

@@ -81,10 +81,16 @@ func NewScanner(r io.Reader, cfg Config, bufferSize int) *Scanner {
 	return s
 }
 
-// Resume tells a new Scanner that its reader starts at p, in an input whose first bytes are head.
-func (s *Scanner) Resume(head []byte, p Place) {
+// Resume tells a new Scanner that its reader starts at p, in an input whose first bytes are head. That is the
+// place of a line, or one that [Scanner.Dropped] has given.
+func (s *Scanner) Resume(head []byte, p Place, dropped bool) {
 	p.Line--
-	s.layout, s.at, s.begun, s.resumed = layoutOf(head), p, true, true
+	s.layout, s.at, s.begun, s.resumed, s.dropping = layoutOf(head), p, true, !dropped, dropped
+}
+
+// Dropped returns the place that has been reached in a line that is too long, if its end is yet to come.
+func (s *Scanner) Dropped() (Place, bool) {
+	return Place{s.at.Line + 1, s.at.Offset, s.at.Sum}, s.dropping
 }
 
 // Sum continues the checksum of a Place over more bytes.
@@ -136,7 +142,7 @@ func (s *Scanner) take(atEnd bool) error {
 	n, newline, hole := s.findEnd(atEnd)
 	raw := s.layout.trimReturns(s.unread[:n])
 	ended := newline > 0 || hole || atEnd
-	tooLong := len(raw) > s.cfg.MaxBytes && (ended || n > s.cfg.MaxBytes+maxEndingBytes+holeInAnyBytes)
+	tooLong := ended && len(raw) > s.cfg.MaxBytes || n > s.cfg.MaxBytes+maxEndingBytes+holeInAnyBytes
 	switch {
 	case s.dropping:
 		s.dropping = !ended

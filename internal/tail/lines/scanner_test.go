@@ -42,7 +42,7 @@ func newScanner(r io.Reader, cfg Config) *Scanner { return NewScanner(r, cfg, 64
 func resume(input string, cfg Config, p Place) *Scanner {
 	s := newScanner(strings.NewReader(input[p.Offset:]), cfg)
 	if p.Line > 0 {
-		s.Resume([]byte(input), p)
+		s.Resume([]byte(input), p, false)
 	}
 	return s
 }
@@ -245,4 +245,10 @@ func FuzzScanner(f *testing.F) {
 			require.Equal(t, all[i+1:], append([]string{}, rest...))
 		}
 	})
+}
+
+func TestEndlessRunOfReturnsIsALineThatIsTooLong(t *testing.T) {
+	got, _, err := readAll(newScanner(strings.NewReader("a\nb"+strings.Repeat("\r", 2*BufferSize)+"\nc\n"), Config{MaxBytes: 100}))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"1:a", "2!", "3:c"}, got)
 }
