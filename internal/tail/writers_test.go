@@ -337,3 +337,17 @@ func TestLineThatIsBegunJustBeforeItsFileIsLeftIsNotSentInPart(t *testing.T) {
 		f.expect(r.pos, "paid 2500")
 	})
 }
+
+func TestRunThatEndsSendsWhatWasWrittenWhileItRan(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "a\nb\n")
+		var once sync.Once
+		r := f.read("", false, func(r run) {
+			if len(r.texts) > 0 {
+				once.Do(func() { f.Rotate("c\n") })
+			}
+		})
+		require.NoError(f, r.err)
+		assert.Equal(f, []string{"a", "b", "c"}, r.texts)
+	})
+}
