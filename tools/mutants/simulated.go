@@ -16,6 +16,11 @@ var _ = add([]mutant{
 		simulator, "Schedules",
 	},
 	{
+		"simulated: a write in doubt is not settled before the replay", "internal/stream/keeper/keeper.go",
+		"k.lease.Settle(ctx)", "k.lease.Refresh(ctx)",
+		simulator, "Schedules",
+	},
+	{
 		"simulated: a lease counts from the answer to its renewal", "internal/stream/lifecycle/standby.go",
 		"m.standby.until = m.checkpoint.began + m.cfg.Lease", "m.standby.until = m.now + m.cfg.Lease",
 		simulator, "Schedules",

@@ -47,11 +47,6 @@ var _ = add([]mutant{
 		"./e2e/sender", "DoubtOutlasts",
 	},
 	{
-		"a write in doubt is not settled before the replay", "internal/stream/keeper/keeper.go",
-		"k.lease.Settle(ctx)", "k.lease.Refresh(ctx)",
-		"./pipeline", "WriteInDoubt",
-	},
-	{
 		"a commit comes before its barrier", "internal/positions/commit/core.go",
 		"barrier: barrier})", "barrier: Passed})",
 		"./checkpoint", "Barrier",

@@ -44,6 +44,12 @@ func (w *world) checkStored(p *process, s *stream) {
 	case p.denied:
 		w.violate("%s took %s though it cannot write", p.name, s.id)
 	}
+	// The next restart would skip the rest of the replay, and leave keys with the old values that it has written.
+	for _, r := range p.runners {
+		if a := r.attempt; r.stream == s && !p.dead && a != nil && a.source != nil && position > a.source.next {
+			w.violate("position %d of %s landed while its replay was at %d", position, s.id, a.source.next)
+		}
+	}
 	e.crowded = e.crowded || bytes.Count(e.value, []byte("producer_id")) > fence.MaxWriters
 	e.position, e.epoch, e.writers[epoch] = position, epoch, p.name
 }
