@@ -77,8 +77,8 @@ func (l *Log) sendLines(ctx context.Context, r *row, a action) error {
 	f := r.file
 	defer func() { f.learn(r.Known) }()
 	// Only a last line that has been seen has been checked for a writer. A compressed file takes long to
-	// read again, and gains nothing unless it is the followed one.
-	complete, out := a != read && r.Partial || f.compressed && (!r.Live || !l.cfg.Follow), Line{Path: f.path}
+	// read again, and gains nothing unless it is the live one.
+	complete, out := a != read && r.Partial || f.compressed && !r.Live, Line{Path: f.path}
 	for n := 0; ; {
 		line, err := r.scanner.Next(complete)
 		if err != nil {

@@ -78,6 +78,21 @@ func TestLineThatItsWriterHasOpenIsLeftForTheNextRun(t *testing.T) {
 	})
 }
 
+func TestCompressedLineThatItsWriterHasOpenIsLeftToo(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells whether a file has a writer")
+	}
+	inFolder(t, func(f *folder) {
+		f.Add(live, logtest.Pack(f, ".gz", "paid 1\npaid 2"))
+		writer, err := os.OpenFile(f.Path(live), os.O_WRONLY|os.O_APPEND, 0)
+		require.NoError(f, err)
+		pos := f.expect("", "paid 1")
+		f.Add(live, logtest.Pack(f, ".gz", "500"))
+		require.NoError(f, writer.Close())
+		f.expect(pos, "paid 2500")
+	})
+}
+
 func TestProgramThatGoesOnInNumberedFilesIsFollowed(t *testing.T) {
 	inFolder(t, func(f *folder) {
 		f.Add(live, "")
