@@ -91,6 +91,43 @@ func TestAStreamsLifeOnTheCommandLine(t *testing.T) {
 	assert.Contains(t, p.Output(), "1 record acknowledged")
 }
 
+func TestASnapshotAloneEndsOnlyWhenItIsWholeAndDropsOnlyItsOwnSlot(t *testing.T) {
+	db := newDatabase(t, createItems, `INSERT INTO items VALUES (1, 0); CREATE TABLE notes (id int PRIMARY KEY, v text);
+		INSERT INTO notes VALUES (1, repeat('x', 2000000))`)
+	r, state := newCommandRig(t, db, "alone_snapshot", "--tables", "items"), t.TempDir()
+	run := func(status int, name string, args ...string) string {
+		t.Helper()
+		file := filepath.Join(t.TempDir(), "connector.properties")
+		require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, "name=%s\ntable.include.list=public.%[1]s\n"+
+			"connector.class=PostgresConnector\ntopic.prefix=alone\nsnapshot.mode=initial_only\n", name), 0o600))
+		p := r.pawl.Start(nil, append(args, "--connector-config", file, "--postgres", db.url, "--state", state,
+			"--brokers", r.kafka.ListenAddrs()[0], "--format", "debezium", "--create-topics")...)
+		p.Exits(status)
+		return p.Output()
+	}
+	slots := func() string {
+		return db.text(`SELECT string_agg(slot_name, ' ' ORDER BY slot_name) FROM pg_replication_slots WHERE database = current_database()`)
+	}
+	other := r.start()
+	r.await("alone_snapshot.public.items", `{"id":1,"v":0}`)
+	other.Stop()
+
+	assert.Contains(t, run(2, "items", "cdc", "--slot", "pawl_alone_snapshot"), "--slot does not go with")
+	assert.Contains(t, run(0, "items", "cdc"), "1 record acknowledged")
+	assert.Equal(t, "pawl_alone_snapshot", slots(), "a stream with a like name keeps its slot")
+	assert.Contains(t, run(0, "items", "cdc"), "an earlier run has sent the snapshot")
+	assert.Regexp(t, `public.items +1 +0 +0 +0 +0 +0 +ok`, run(0, "items", "verify", "cdc"))
+	db.exec(`UPDATE items SET v = 1`)
+	assert.Regexp(t, `public.items +1 +0 +1 +0`, run(3, "items", "verify", "cdc"))
+
+	run(3, "notes", "cdc") // another connector with the same prefix, whose row is too large
+	assert.Contains(t, slots(), "pawl_alone_snapshot_notes_")
+	db.exec(`UPDATE notes SET v = 'x'`)
+	run(0, "notes", "cdc")
+	assert.Regexp(t, `public.notes +1 +0 +0 +0 +0 +0 +ok`, run(0, "notes", "verify", "cdc"))
+	assert.Equal(t, "pawl_alone_snapshot", slots())
+}
+
 func TestAUserWhoMayNotWriteTakesNoStream(t *testing.T) {
 	db := newDatabase(t, createItems, `INSERT INTO items VALUES (1, 0)`)
 	allow := func(topic string, operation kmsg.ACLOperation) kfake.ACL {

@@ -105,8 +105,12 @@ type attempt struct {
 
 func (s *source) read(ctx context.Context, from string, out *pipeline.Output) error {
 	pos, err := parsePosition(from)
-	if pos.Finished = pos.Finished && s.capture.snapshotOnly; err != nil || pos.Finished {
+	if err != nil {
 		return err
+	}
+	if pos.Finished = pos.Finished && s.capture.snapshotOnly; pos.Finished {
+		s.capture.logger.Warn("an earlier run has sent the snapshot, so this one sends nothing; to send it again, first run: pawl cdc drop")
+		return nil
 	}
 	conn, err := s.capture.server.connect(ctx)
 	if err != nil {

@@ -41,7 +41,7 @@ func Verify(ctx context.Context, config *pgx.ConnConfig, format Format, topics T
 		if err := c.readBack(format, topics); err != nil {
 			return err
 		}
-		if !slot.exists {
+		if !slot.exists && !c.snapshotOnly { // which needs none once it has ended
 			return fmt.Errorf("slot %s does not exist, so there is no stream to verify", c.slot)
 		}
 		if p.facts, err = loadServerFacts(ctx, p.db); err != nil {

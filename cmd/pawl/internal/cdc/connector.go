@@ -23,8 +23,12 @@ func (f *streamFlags) readConnector(given connector.Given) (err error) {
 		return exit.Usagef("--connector-config: %w", err)
 	}
 	c := f.connector
-	if c.SnapshotOnly { // Debezium then opens no slot, so the file's may well be another stream's
-		if c.Slot = slotFor(c.Prefix + "_snapshot"); c.PublicationMode == "all_tables" || c.PublicationMode == "filtered" {
+	if c.SnapshotOnly {
+		// The slot is dropped at the end, so it must be no other stream's. Debezium opens none, and no prefix has a space.
+		if f.slot != "" {
+			return exit.Usagef("--slot does not go with snapshot.mode=initial_only, which makes a slot of its own and drops it")
+		}
+		if c.Slot = slotFor(c.Prefix + " snapshot " + c.Name); c.PublicationMode == "all_tables" || c.PublicationMode == "filtered" {
 			c.Publication = ""
 		}
 	}

@@ -31,6 +31,8 @@ type Connector struct {
 	// Database is nil if one was given.
 	Database                  *pgx.ConnConfig
 	Prefix, Slot, Publication string
+	// Name is the connector's, and is read only with SnapshotOnly.
+	Name string
 	// PublicationMode is publication.autocreate.mode.
 	PublicationMode string
 
@@ -128,8 +130,10 @@ func (c *Connector) readStream(s section, given Given) {
 	c.Slot, c.Publication = s.text("slot.name", "debezium"), s.text("publication.name", "dbz_publication")
 	c.PublicationMode = s.choice("publication.autocreate.mode", "all_tables", "filtered", "disabled", "no_tables")
 	c.ViaRoot = s.isTrue("publish.via.partition.root")
+	if c.SnapshotOnly = strings.EqualFold(s.text("snapshot.mode", ""), "initial_only"); c.SnapshotOnly {
+		c.Name = s.text("name", "")
+	}
 	if given.StreamOnly {
-		c.SnapshotOnly = strings.EqualFold(s.text("snapshot.mode", ""), "initial_only")
 		return
 	}
 	mode := s.choice("snapshot.mode", "initial", "when_needed", "exported", "no_data", "never", "always", "initial_only", "configuration_based")
@@ -141,7 +145,7 @@ func (c *Connector) readStream(s section, given Given) {
 			based.refuse("start.stream", "pawl has only true; for a snapshot alone, set snapshot.mode to initial_only")
 		}
 	}
-	c.NoSnapshot, c.AlwaysSnapshot, c.SnapshotOnly = mode == "no_data" || mode == "never", mode == "always", mode == "initial_only"
+	c.NoSnapshot, c.AlwaysSnapshot = mode == "no_data" || mode == "never", mode == "always"
 }
 
 func tableID(t pgsource.TableName) string { return t.Schema + "." + t.Name }
