@@ -187,6 +187,41 @@ func TestADeadLetterPutsItsTableOutOfSyncAndARepairKeepsItsRow(t *testing.T) {
 	}
 }
 
+func TestADeadLetterOutlastsACrashAfterACheckpointThatKnowsNothingOfIt(t *testing.T) {
+	t.Parallel()
+	s := newStream(newDatabase(t, createT, createOther))
+	letters := make(chan []byte, 10)
+	s.deadLetters = letters
+	g := s.holdAt(func(c *pgsource.Change) bool { return c.Op == pgsource.OpDelete })
+	hold := s.before
+	s.before = func(ctx context.Context, c *pgsource.Change) error {
+		if c.Op != pgsource.OpUpdate {
+			return hold(ctx, c)
+		}
+		c.Reject(errors.New("the format cannot hold it"))
+		// The delete comes before the dead letter's signal in the log, and so late that a mark is due before it.
+		_, err := s.Exec(`SELECT pg_sleep(0.2); DELETE FROM n WHERE id = 15`)
+		return err
+	}
+	before := s.start().settle().rowsOf("t")
+	updated := s.text(`UPDATE t SET v = 0 WHERE id = 1 RETURNING pg_current_wal_insert_lsn()`)
+	g.wait(t)
+	s.until("the checkpoint passes the dead letter", func() bool {
+		lsn, rest, _ := strings.Cut(s.status().Position, " ")
+		return strings.Contains(rest, `"partial"`) || s.holds(`$1::pg_lsn > $2::pg_lsn`, lsn, updated)
+	})
+	require.NotContains(t, s.status().Position, "dead_letter")
+	s.store.FailWrites(errors.New("the process has crashed"))
+	s.cancel()
+	close(g.open)
+	<-s.done
+	s.store.FailWrites(nil)
+
+	s.start().awaitOutOfSync("t", "dead_letter")
+	assert.Len(t, letters, 1, "the change has not come again")
+	assert.Equal(t, before, s.replayed("t"))
+}
+
 func TestAValueThatCouldNotBeFetchedIsSentLater(t *testing.T) {
 	t.Parallel()
 	s := newStream(newDatabase(t, createDocuments, fillDocuments(1), createItems))

@@ -17,8 +17,45 @@ func TestAPlaceCoversOnlyEarlierChangesOfItsTransaction(t *testing.T) {
 	}
 }
 
+func TestAResumedTransactionSendsJustTheChangesThatAreLeft(t *testing.T) {
+	places := []Place{{100, 40, 0}, {100, 50, 0}, {100, 50, 1}, {100, 50, 2}, {100, 60, 0}}
+	for i, last := range places {
+		p, sent := Resume(10, last), []Place{}
+		p.Keepalive(100)
+		require.Equal(t, last, p.Partial, "the server has read up to its commit, and not past it")
+		p.Begin(100)
+		for _, at := range places {
+			require.NoError(t, p.Change(at.LSN, func() error { sent = append(sent, p.At()); return nil }))
+		}
+		assert.Equal(t, places[i+1:], sent)
+		assert.True(t, p.Commit(108))
+		assert.Zero(t, p.Partial)
+		p.Begin(200)
+		assert.False(t, p.Commit(208))
+	}
+}
+
+func TestAWindowIsFullOnlyPastItsLimits(t *testing.T) {
+	w := Window[string]{untracked: make([]uint32, maxUntracked)}
+	assert.True(t, w.Begin(1, nil))
+	w.untracked = append(w.untracked, 1)
+	assert.False(t, w.Begin(2, nil))
+
+	w = Window[string]{}
+	w.Begin(20, nil)
+	w.Touch(make([]byte, maxWindowBytes-touchOverhead), "same")
+	_, sent := sendKeys(t, &w, Visibility{Next: 20})
+	assert.True(t, sent)
+	w.Touch(nil, "same")
+	_, sent = sendKeys(t, &w, Visibility{Next: 20})
+	assert.False(t, sent, "the keys that outlast a chunk still count")
+}
+
 func TestVisibilityAcrossAWraparound(t *testing.T) {
-	v, err := ParseVisibility("4294967290:4294967301:4294967294,4294967299") // xmax is 5 in the next epoch
+	v, err := ParseVisibility("7:7:")
+	require.NoError(t, err)
+	assert.True(t, v.Sees(6))
+	v, err = ParseVisibility("4294967290:4294967301:4294967294,4294967299") // xmax is 5 in the next epoch
 	require.NoError(t, err)
 	for xid, want := range map[uint32]bool{4294967200: true, 4294967294: false, 4294967295: true, 3: false, 4: true, 5: false, 900: false} {
 		assert.Equal(t, want, v.Sees(xid), xid)
