@@ -55,6 +55,22 @@ func TestAnArchiveKeepsItsTruncatedRowsForAsLongAsItIsOne(t *testing.T) {
 	s.requireInSync("t", "t")
 }
 
+func TestARepairThatAPersonStartsDeletesTheTruncatedRowsOfADroppedPartition(t *testing.T) {
+	t.Parallel()
+	for name, option := range map[string]pgsource.Option{"deletes": pgsource.WithManualDeletes(), "repairs": pgsource.WithManualRepair("t")} {
+		t.Run("manual "+name, func(t *testing.T) {
+			t.Parallel()
+			s := newStream(newDatabase(t, createParts), option).start().settle()
+			s.exec(`TRUNCATE t`, `DROP TABLE low`)
+			s.look().settle().awaitOutOfSync("t", "manual_repair")
+			s.stop()
+			s.requestRepair("t")
+			s.start().requireInSync("t", "t")
+			assert.NotContains(t, s.status().Position, "emptied")
+		})
+	}
+}
+
 func TestANewTableTakesTheRowsOfDroppedPartitionsThatASweepHasPassed(t *testing.T) {
 	t.Parallel()
 	s := newStream(newDatabase(t, createParts)).start().settle()

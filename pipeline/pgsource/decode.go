@@ -208,9 +208,9 @@ func (f *follower) handleTruncate(tables []uint32) error {
 		if c := f.attempt.surveyor.latest().tables[l.name]; c != nil {
 			means.Limit = cmp.Or(means.Limit, c.means.Limit)
 		}
+		f.book.Note(l.name).Emptied = ends[l.route.Topic].End
 		if r := f.book.Truncate(l.name, means, f.change.LSN); r != nil {
 			f.bound(l.name, r, means, ends[r.Topic])
-			r.Emptied = r.Boundary
 		}
 		f.bookChanged, f.repairs.due = true, true
 		f.capture.logger.Info("a table has been truncated", "table", l.name, "deletes", f.book.Pending[l.name] != nil)

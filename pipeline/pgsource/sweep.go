@@ -32,6 +32,8 @@ type sweep struct {
 	table  *Table
 	signal string
 	cancel context.CancelFunc
+	// emptied is that of the table's note.
+	emptied []int64
 
 	ends    chan Topic        // from the follower, at the signal
 	deletes chan []lastRecord // closed at its end, after which the rest may be read
@@ -47,19 +49,16 @@ type sweep struct {
 
 func (f *follower) startSweep(name string) {
 	ctx, cancel := context.WithCancel(f.attempt.work)
-	c, floor, departed := f.tables[name], []int64(nil), false
+	c, note, departed := f.tables[name], *f.book.Note(name), false
 	if c == nil || c.table == nil { // it has been truncated and then dropped
 		c = &captured{description: description{table: &Table{TableName: parseDisplayed(name), Database: f.attempt.facts.database}}}
-	}
-	if n := f.book.Notes[name]; n != nil {
-		floor = n.Floor
 	}
 	if facts := f.pos.Tables.byName[name]; facts != nil {
 		departed = len(facts.Departed) > 0
 	}
 	w := &sweep{name: name, repair: *f.book.Pending[name], table: c.table, signal: rand.Text(), cancel: cancel, ends: make(chan Topic, 1), deletes: make(chan []lastRecord, 16)}
 	w.found = comparison{capture: f.capture, table: c, topic: w.repair.Topic, boundary: w.repair.Boundary, keys: keyset.New()}
-	w.spares = f.book.Spares(name, f.capture.manualDeletes)
+	w.spares, w.emptied = f.book.Spares(name, f.capture.manualDeletes), note.Emptied
 	r := f.newReader(ctx, c)
 	f.repairs.sweep = w
 	go func() {
@@ -70,7 +69,7 @@ func (f *follower) startSweep(name string) {
 				w.err = fmt.Errorf("panic of type %T", p)
 			}
 		}()
-		w.err = w.run(ctx, r, floor, departed)
+		w.err = w.run(ctx, r, note.Floor, departed)
 	}()
 }
 
@@ -138,7 +137,7 @@ func (w *sweep) run(ctx context.Context, r *reader, floor []int64, departed bool
 // withoutRetained leaves out the keys of partitions that have been dropped or detached. departed says that some have.
 func (w *sweep) withoutRetained(ctx context.Context, r *reader, batch []lastRecord, departed bool) (gone []lastRecord, _ error) {
 	homes, err := w.found.homes(ctx, r.conn, batch)
-	emptied := padded(w.repair.Emptied, len(w.found.boundary))
+	emptied := padded(w.emptied, len(w.found.boundary))
 	for i, home := range homes {
 		if last := batch[i]; last.offset < emptied[last.Partition] || home == homePartition || home == homeDefault && w.repair.Default || home != homeNone && !departed {
 			gone = append(gone, last)

@@ -37,6 +37,9 @@ type Note struct {
 	Due Need `json:"due,omitzero"`
 	// Floor has, for each of the topic's partitions, an offset below which no sweep has work left.
 	Floor []int64 `json:"floor,omitempty"`
+	// Emptied is the boundary of a TRUNCATE that has yet to be swept. The rows before it go, even those
+	// of dropped partitions: nothing tells which of them were dropped only afterwards.
+	Emptied []int64 `json:"emptied,omitempty"`
 	// Archived says that a TRUNCATE has been skipped, so the topic is meant to have more than the table.
 	Archived bool `json:"archived,omitempty"`
 	// Strays says that the topic may have rows of dropped partitions whose bounds are not known, as when
@@ -73,7 +76,7 @@ func (n *Note) Confirm(began uint64, columns []string) {
 }
 
 func (n *Note) empty() bool {
-	return n.Fault == Fault{} && len(n.Obstacles)+len(n.Accepted)+len(n.Floor)+len(n.Sightings) == 0 && !n.Due.Any() && !n.Archived && !n.Strays
+	return n.Fault == Fault{} && len(n.Obstacles)+len(n.Accepted)+len(n.Floor)+len(n.Emptied)+len(n.Sightings) == 0 && !n.Due.Any() && !n.Archived && !n.Strays
 }
 
 // Means says what can be done for a table.
@@ -210,7 +213,6 @@ func (b *Book) Begin(name string, need Need, m Means, lsn uint64) *Repair {
 	r := &Repair{LSN: lsn, Topic: m.Topic}
 	if old != nil && (!need.First || old.First) {
 		r.Merge(old.Need)
-		r.Emptied = old.Emptied
 		r.Mends = old.Mends // its rows may have been sent already
 	}
 	r.Merge(need)
@@ -302,8 +304,9 @@ func (b *Book) keepIfAny(name string, r *Repair) *Repair {
 	if r.Any() {
 		return r
 	}
-	if delete(b.Pending, name); r.Mends {
-		b.Note(name).Fault = Fault{}
+	if delete(b.Pending, name); r.Mends || b.Note(name).Fault == (Fault{}) { // under a fault, a TRUNCATE may still wait for a person
+		n := b.Note(name)
+		n.Fault, n.Emptied = Fault{}, nil
 	}
 	return nil
 }
@@ -349,6 +352,6 @@ func (b *Book) Vanish(name string) {
 		delete(b.Pending, name)
 	}
 	if n := b.Notes[name]; n != nil {
-		*n = Note{Archived: n.Archived}
+		*n = Note{Archived: n.Archived, Emptied: n.Emptied}
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 func TestTidyingKeepsEveryNoteThatSaysSomething(t *testing.T) {
 	for _, n := range []Note{
-		{Fault: Fault{Code: NoKey}}, {Due: Need{Read: true}}, {Archived: true}, {Strays: true},
+		{Fault: Fault{Code: NoKey}}, {Due: Need{Read: true}}, {Archived: true}, {Strays: true}, {Emptied: []int64{1}},
 		{Obstacles: []Fault{{}}, Accepted: []string{""}}, {Accepted: []string{""}, Floor: []int64{1}}, {Floor: []int64{1}, Sightings: []Sighting{{}}},
 	} {
 		b := Book{Notes: map[string]*Note{"t": &n, "blank": {}}}
@@ -134,10 +134,12 @@ func TestAFaultBelowTheFloorHasTheWholeTopicRead(t *testing.T) {
 	}
 }
 
-func TestAKeylessTableIsSentOnRequestWithoutAFault(t *testing.T) {
-	var b Book
-	b.Begin("t", Need{Read: true, Requested: true}, Means{Keyless: true}, 1)
-	assert.Empty(t, codes(&b))
+func TestAKeylessTableIsSentAgainWithoutAFaultOnlyOnRequest(t *testing.T) {
+	for _, requested := range []bool{true, false} {
+		var b Book
+		b.Begin("t", Need{Read: true, Requested: requested}, Means{Keyless: true}, 1)
+		assert.Equal(t, requested, codes(&b) == nil)
+	}
 }
 
 func TestADeadLetterMakesASweepCompareWhileTheRowsAreStillRead(t *testing.T) {

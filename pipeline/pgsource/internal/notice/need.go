@@ -63,9 +63,6 @@ type Repair struct {
 	// there on is kept right by the stream, and a sweep leaves it alone.
 	Topic    string  `json:"topic,omitempty"`
 	Boundary []int64 `json:"boundary,omitempty"`
-	// Emptied is the boundary of a TRUNCATE that has yet to be swept. The rows before it go, even those
-	// of dropped partitions: nothing tells which of them were dropped only afterwards.
-	Emptied []int64 `json:"emptied,omitempty"`
 	// Sent says that it has sent all rows.
 	Sent bool `json:"sent,omitempty"`
 	// Mends says that the table's fault ends with it.
