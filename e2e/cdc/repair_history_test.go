@@ -230,7 +230,7 @@ func TestADeadLetterOutlastsACrashAfterACheckpointThatKnowsNothingOfIt(t *testin
 	s.store.FailWrites(errors.New("the process has crashed"))
 	s.cancel()
 	close(g.open)
-	<-s.done
+	require.Error(t, <-s.done)
 	s.store.FailWrites(nil)
 
 	s.start().awaitOutOfSync("t", "dead_letter")
