@@ -76,6 +76,8 @@ const turns = "swwswsswwsswswws"
 // The suspect is guilty only if it is refused every time, and a witness on its partition never is. Otherwise it
 // has been delivered, or the attempt fails as it would have without a search.
 func (s *search) try(ctx context.Context, suspect *heldRecord, refused error) (guilty bool, _ error) {
+	s.trying.Store(true)
+	defer s.trying.Store(false)
 	witness, err := s.findWitness(ctx, suspect, refused)
 	if err != nil {
 		return false, err
@@ -114,7 +116,7 @@ func (s *search) findWitness(ctx context.Context, suspect *heldRecord, refused e
 		switch err := s.send(ctx, c); {
 		case err == nil && s.landed.Load() == partition:
 			return c, nil
-		case refusalOf(err) != refusal.None:
+		case refusalOf(err) != refusal.None, errors.Is(err, producer.ErrInvalidRecord):
 			failed = append(failed, c)
 		case err != nil:
 			return nil, err
@@ -154,6 +156,7 @@ func (s *search) openProbe(ctx context.Context) (err error) {
 		opts := []producer.Option{
 			producer.WithLogger(slog.New(slog.DiscardHandler)), // its failures are expected
 			producer.WithResultCallback(func(r producer.Result) { s.landed.Store(r.Partition) }),
+			producer.WithBadRecordHandler(s.badRecord),
 		}
 		if s.probe, err = a.sender.Share(opts...); errors.Is(err, producer.ErrNotShareable) {
 			waiting, cancel := context.WithTimeout(ctx, lifecycle.DialTimeout)
@@ -169,6 +172,15 @@ func (s *search) openProbe(ctx context.Context) (err error) {
 		return fault.WithCode(pawl.CodeProduceDataFailed, err)
 	}
 	return nil
+}
+
+// badRecord is the probe's handler. In a trial it sets nothing aside, or a record that its partition
+// has never accepted would pass for a witness.
+func (s *search) badRecord(bad producer.BadRecord) error {
+	if s.trying.Load() {
+		return bad.Err
+	}
+	return s.attempt.badRecord(bad)
 }
 
 func (s *search) closeProbe() {

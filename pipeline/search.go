@@ -74,6 +74,7 @@ type search struct {
 	plan   *searchPlan      // changed under mu, by the search's goroutine
 	probe  *producer.Sender // that goroutine's own, or nil; a refusal latches it, and not the attempt's sender
 	landed atomic.Int32     // the partition of the probe's last result
+	trying atomic.Bool      // a suspect is on trial
 	over   atomic.Bool      // set under mu, once records go straight to the attempt's sender
 
 	mu       sync.Mutex

@@ -2,10 +2,11 @@ package search
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
-	"slices"
+	"regexp"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -34,6 +35,17 @@ type batch = kmsg.ProduceRequestTopicPartition
 
 // refusing starts a broker that answers code to each request with a batch for which refuse holds.
 func refusing(t *testing.T, code *kerr.Error, refuse func(batch) bool) []string {
+	return answering(t, func(b batch) *kerr.Error {
+		if refuse(b) {
+			return code
+		}
+		return nil
+	})
+}
+
+// answering starts a broker that refuses each request with the code of its last batch that has one. It acknowledges
+// the others itself: kfake keeps one epoch for a producer, where Kafka keeps one for each of its partitions.
+func answering(t *testing.T, codeOf func(batch) *kerr.Error) []string {
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(3, "orders"))
 	require.NoError(t, err)
 	t.Cleanup(cluster.Close)
@@ -41,14 +53,17 @@ func refusing(t *testing.T, code *kerr.Error, refuse func(batch) bool) []string 
 		cluster.KeepControl()
 		request, _ := r.(*kmsg.ProduceRequest)
 		topic := request.Topics[0]
-		if !slices.ContainsFunc(topic.Partitions, refuse) {
-			return nil, nil, false
+		var code int16
+		for _, b := range topic.Partitions {
+			if refusal := codeOf(b); refusal != nil {
+				code = refusal.Code
+			}
 		}
 		response, _ := request.ResponseKind().(*kmsg.ProduceResponse)
 		response.Topics = []kmsg.ProduceResponseTopic{{Topic: topic.Topic, TopicID: topic.TopicID}}
 		for _, p := range topic.Partitions {
 			response.Topics[0].Partitions = append(response.Topics[0].Partitions,
-				kmsg.ProduceResponseTopicPartition{Partition: p.Partition, ErrorCode: code.Code})
+				kmsg.ProduceResponseTopicPartition{Partition: p.Partition, ErrorCode: code})
 		}
 		return response, nil, true
 	})
@@ -106,6 +121,47 @@ func TestUnclearRefusalOfAWholePartitionBlamesNoRecord(t *testing.T) {
 		assert.ErrorContains(t, err, "gave up after 4 restarts")
 		assert.Empty(t, dead)
 	})
+}
+
+// A broker checks a record before it finds that it cannot write, so such a record says nothing about its partition.
+func TestInvalidRecordIsNoWitnessAgainstAGoodOne(t *testing.T) {
+	good := regexp.MustCompile(`<row \d>`)
+	relay(t, func(t *testing.T) []string {
+		return answering(t, func(b batch) *kerr.Error {
+			switch {
+			case b.Partition != 1:
+				return nil
+			case good.Match(b.Records):
+				return kerr.UnknownServerError
+			}
+			return kerr.InvalidRecord
+		})
+	}, func(t *testing.T, dead []int64, err error) {
+		assert.ErrorContains(t, err, "gave up after 4 restarts")
+		assert.Empty(t, dead)
+	})
+}
+
+// The sender itself refuses the second row, which the trial of the first asks before any other.
+func TestInvalidRecordBehindASuspectDoesNotEndItsTrial(t *testing.T) {
+	dead := map[int64]bool{}
+	brokers := refusing(t, kerr.UnknownServerError, func(b batch) bool { return bytes.Contains(b.Records, []byte("<row 0>")) })
+	err := pipeline.Run(t.Context(), pipeline.Stream{
+		ID: "orders", Destination: "orders", Dial: pipeline.Brokers(brokers, nil), Store: mocks.NewStore(),
+		DeadLetter: func(_ context.Context, d pipeline.DeadLetter) error { dead[d.At.Number] = true; return nil },
+		Source: pipeline.Source{Identity: "rows", Read: func(ctx context.Context, _ string, out *pipeline.Output) (err error) {
+			for i := 0; i < 20 && err == nil; i++ {
+				r := producer.Record{Topic: "orders", Key: fmt.Append(nil, i), Value: fmt.Appendf(nil, "<row %d>", i)}
+				if i == 1 {
+					r.Timestamp = time.Unix(-1, 0)
+				}
+				err = out.SendAt(ctx, r, pipeline.Locator{Name: "row", Number: int64(i)})
+			}
+			return cmp.Or(err, out.Mark("end"))
+		}},
+	}, pipeline.WithLogger(slog.New(slog.DiscardHandler)), pipeline.WithBackoff(time.Millisecond, time.Millisecond))
+	require.NoError(t, err)
+	assert.Equal(t, map[int64]bool{0: true, 1: true}, dead)
 }
 
 // Each row has the key of the refused one, so none can bear witness against it.

@@ -62,6 +62,11 @@ var _ = add([]mutant{
 		"./pipeline", "WaitsForTheHandler",
 	},
 	{
+		"a record that was set aside bears witness", "pipeline/blame.go",
+		"if s.trying.Load() {", "if false {",
+		"./e2e/search", "NoWitness",
+	},
+	{
 		"a trial lets a record pass one with its key", "pipeline/blame.go",
 		"if overtakes || ", "if overtakes && false || ",
 		"./e2e/search", "Overtakes",
