@@ -77,6 +77,11 @@ func (s *session) bindingOf(p partition) offsetmeta.Binding {
 	return b
 }
 
+// toStore returns all that the session commits for o.
+func (s *session) toStore(o offset) storedOffset {
+	return storedOffset{o.next, s.claims[o.partition].written.before(o.next), s.bindingOf(o.partition)}
+}
+
 // withdrawSender commits the offsets of a session that has drained again, without its sender.
 func (s *session) withdrawSender() {
 	s.committed.mu.Lock()
@@ -84,7 +89,7 @@ func (s *session) withdrawSender() {
 	if closing := s.out.ClosingNote(s.senders); closing != s.senders {
 		s.senders = closing
 		// If this fails, the next owner writes a few duplicates, and this member may need a new sender.
-		_ = s.coordinator.commit(s.commitCtx, s.assignment.membership, s.offsets(), s.bindingOf)
+		_ = s.coordinator.commit(s.commitCtx, s.assignment.membership, s.offsets(), s.toStore)
 	}
 }
 
@@ -128,7 +133,7 @@ func (s *session) bindOffsets(starts []offset, before map[partition]storedOffset
 	// A rebalance must not come between the steps, and the other member's start often causes one.
 	ctx, cancel := context.WithTimeout(s.drainCtx, s.drainTimeout())
 	defer cancel()
-	if err := s.coordinator.commit(ctx, s.assignment.membership, starts, s.bindingOf); err != nil || s.destination == nil || len(starts) == 0 {
+	if err := s.coordinator.commit(ctx, s.assignment.membership, starts, s.toStore); err != nil || s.destination == nil || len(starts) == 0 {
 		return err
 	}
 	if _, err := s.fetchOffsets(ctx, topics); !errors.Is(err, ErrOtherDestination) {
@@ -141,7 +146,7 @@ func (s *session) bindOffsets(starts []offset, before map[partition]storedOffset
 			replaced[i].next = old.next
 		}
 	}
-	return cmp.Or(s.coordinator.commit(ctx, s.assignment.membership, replaced, func(p partition) offsetmeta.Binding { return before[p].Binding }), errContested)
+	return cmp.Or(s.coordinator.commit(ctx, s.assignment.membership, replaced, func(o offset) storedOffset { return before[o.partition] }), errContested)
 }
 
 func describeDestination(name string) string {

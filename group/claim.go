@@ -27,6 +27,7 @@ type claim struct {
 	locator   string       // the Name of its messages' pipeline.Locator
 	next      atomic.Int64 // every send for the messages below this offset has returned
 	committed int64        // under the session's commits.mu
+	written   epochs
 
 	// While withReader is set, blocks holds an answer or the reader is decoding it, and fetchFrom is the reader's.
 	withReader atomic.Bool
@@ -35,8 +36,10 @@ type claim struct {
 
 	// The rest belongs to fetch.
 	asked                           bool // a request for it is under way
+	fromReplica                     bool // that request, or the last, did not go to the leader
 	epoch, replica                  int32
 	handedAt, retryAt, replicaUntil time.Time
+	leaderUntil                     time.Time // its replica has failed, so none is to be named before this
 }
 
 func newClaim(p partition) *claim {
@@ -80,6 +83,7 @@ func (s *session) receiveBlock(c *claim, queue *ordered.Queue, block *kmsg.Fetch
 		s.fail(c.partition, fmt.Errorf("decoding the records from offset %d: %w", c.fetchFrom, decoded.Err))
 		return decoded.Err
 	}
+	c.written.noteBatches(block.RecordBatches, end)
 	c.fetchFrom = end
 	c.withReader.Store(false)
 	s.needsFetch.raise()
@@ -134,6 +138,12 @@ func (s *session) copyAll(c *claim, records []*kgo.Record) error {
 
 // timestampOf returns the zero time for Kafka's -1, which means that r has none.
 func timestampOf(r *kgo.Record) time.Time {
+	// franz-go multiplies the milliseconds by 2^6 * 15625, which overflows after the year 2262, as when a
+	// producer has written microseconds. Undoing that gives back all but the top six bits.
+	const inverseOf15625 = 0x10fb65668c26139 // modulo 2^58
+	if nanos := r.Timestamp.UnixNano(); !r.Timestamp.IsZero() && nanos%1e6 != 0 {
+		return time.UnixMilli((nanos >> 6 * inverseOf15625) & (1<<58 - 1))
+	}
 	if r.Timestamp.Unix() < 0 {
 		return time.Time{}
 	}

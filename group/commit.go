@@ -79,7 +79,7 @@ func (s *session) commitWithRetries(ctx context.Context, as membership, offsets 
 
 	last := errNoAnswer
 	for s.commitCtx.Err() == nil {
-		err := s.coordinator.commit(ctx, as, offsets, s.bindingOf)
+		err := s.coordinator.commit(ctx, as, offsets, s.toStore)
 		switch {
 		case err == nil:
 			s.retrying.commit.Store(nil)

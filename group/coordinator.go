@@ -66,7 +66,7 @@ func (c *coordinator) heartbeat(ctx context.Context, as membership) error {
 }
 
 // commit returns nil only if the broker has confirmed every offset.
-func (c *coordinator) commit(ctx context.Context, as membership, offsets []offset, metadata func(partition) offsetmeta.Binding) error {
+func (c *coordinator) commit(ctx context.Context, as membership, offsets []offset, details func(offset) storedOffset) error {
 	if len(offsets) == 0 {
 		return nil
 	}
@@ -75,8 +75,9 @@ func (c *coordinator) commit(ctx context.Context, as membership, offsets []offse
 	for topic, offsets := range byTopic(offsets) {
 		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
 		for _, o := range offsets {
+			stored := details(o)
 			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
-				Partition: o.number, Offset: o.next, LeaderEpoch: unknown, Metadata: new(metadata(o.partition).String()),
+				Partition: o.number, Offset: o.next, LeaderEpoch: stored.epoch, Metadata: new(stored.String()),
 			})
 		}
 		request.Topics = append(request.Topics, t)
@@ -112,7 +113,8 @@ func commitError(response *kmsg.OffsetCommitResponse, offsets []offset) (first e
 
 // storedOffset is a partition's committed offset, with its metadata.
 type storedOffset struct {
-	next int64
+	next  int64
+	epoch int32 // of the record before next
 	offsetmeta.Binding
 }
 
@@ -132,7 +134,7 @@ func (c *coordinator) fetch(ctx context.Context, topics layout) (map[partition]s
 		for _, p := range t.Partitions {
 			unanswered--
 			if err = cmp.Or(err, codeError(p.ErrorCode)); p.Offset >= 0 {
-				stored[partition{t.Topic, p.Partition}] = storedOffset{p.Offset, offsetmeta.Parse(*cmp.Or(p.Metadata, new("")))}
+				stored[partition{t.Topic, p.Partition}] = storedOffset{p.Offset, p.LeaderEpoch, offsetmeta.Parse(*cmp.Or(p.Metadata, new("")))}
 			}
 		}
 	}

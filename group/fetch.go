@@ -79,7 +79,7 @@ func (s *session) planFetches(busy map[int32]bool) (ready map[int32][]*claim, pa
 			continue
 		}
 		at, err := topics.leaderOf(c.partition)
-		if at.epoch == c.epoch && now.Before(c.replicaUntil) {
+		if c.fromReplica = err == nil && at.epoch == c.epoch && now.Before(c.replicaUntil); c.fromReplica {
 			at.broker = c.replica
 		}
 		switch {
@@ -106,7 +106,11 @@ func (s *session) newFetch(claims []*claim, patience time.Duration) *kmsg.FetchR
 		for _, c := range claims {
 			p := kmsg.NewFetchRequestTopicPartition()
 			p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = c.number, c.epoch, c.fetchFrom, sizes.Default
+			p.LastFetchedEpoch = c.written.before(c.fetchFrom)
 			t.Partitions = append(t.Partitions, p)
+			if time.Now().Before(c.leaderUntil) {
+				request.Rack = "" // a leader that names a replica sends no records
+			}
 		}
 		request.Topics = append(request.Topics, t)
 	}
@@ -133,6 +137,12 @@ func (s *session) deliver(answer fetched) {
 			s.stalled(c, cmp.Or(answer.err, sarama.ErrIncompleteResponse))
 		case block.ErrorCode != 0:
 			s.stalled(c, codeError(block.ErrorCode))
+		case block.DivergingEpoch.EndOffset >= 0 && c.fromReplica:
+			s.stalled(c, sarama.ErrReplicaNotAvailable) // only the leader's word counts
+		case block.DivergingEpoch.EndOffset >= 0:
+			// The next session goes back, so that a session's offsets only ever grow.
+			s.diverged[c.partition] = storedOffset{next: min(block.DivergingEpoch.EndOffset, c.fetchFrom), epoch: block.DivergingEpoch.Epoch}
+			s.stopReading()
 		default:
 			if s.stalls[c.partition] != nil {
 				delete(s.stalls, c.partition)
@@ -156,11 +166,11 @@ type stalls map[partition]*outage
 
 // stalled retries a partition after an error that can pass, and otherwise stops the member.
 func (s *session) stalled(c *claim, err error) {
-	fromReplica := time.Now().Before(c.replicaUntil) // which may be behind its leader
 	c.retryAt, c.replicaUntil = time.Now().Add(retryPause), time.Time{}
 	s.needsLayout.raise()
 	switch outOfRange := errors.Is(err, sarama.ErrOffsetOutOfRange); {
-	case fromReplica:
+	case c.fromReplica: // which may be behind its leader, or out of reach
+		c.leaderUntil = time.Now().Add(replicaLease)
 		return
 	case outOfRange && s.reset == nil:
 		s.fail(c.partition, fmt.Errorf("%w; records were deleted before group %q read them, or the topic was recreated: "+

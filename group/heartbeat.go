@@ -128,7 +128,7 @@ func (s *session) sendHeartbeats() {
 
 	interval := min(g.Heartbeat.Interval, lease/3)
 	startReading := sync.OnceFunc(func() { close(s.firstHeartbeat) })
-	connected := false
+	connected, settled := false, time.Now() // when the group was last known not to be rebalancing
 	for pause := time.Duration(0); wait.Sleep(s.commitCtx, pause); {
 		// A connection that has gone silent is replaced while the session can still be saved.
 		// Making a new one may take longer, with its handshakes and login.
@@ -141,11 +141,13 @@ func (s *session) sendHeartbeats() {
 		pause, connected = interval, err == nil
 		switch {
 		case err == nil:
+			settled = sent
 			s.ownership.renew(sent.Add(lease))
 			silence.Reset(readTimeout - time.Since(sent))
 			s.retrying.heartbeat.Store(nil)
 			startReading()
 		case errors.Is(err, sarama.ErrRebalanceInProgress): // it keeps the session alive too
+			s.ownership.endBy(settled.Add(g.Rebalance.Timeout)) // the rebalance may have begun long before this news of it
 			s.ownership.renew(sent.Add(lease))
 			s.stopReading()
 		case isRebalance(err):
@@ -153,6 +155,9 @@ func (s *session) sendHeartbeats() {
 		case s.commitCtx.Err() == nil:
 			if err = fmt.Errorf("staying in group %q: %w", s.group, err); !isTransient(err) {
 				s.fail(noPartition, err)
+			}
+			if errors.Is(err, sarama.ErrFencedInstancedId) { // its twin has the partitions already
+				s.evicted(err)
 			}
 			s.retrying.heartbeat.Store(&err)
 			pause = min(interval, retryPause)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -49,6 +50,11 @@ func (m *member) join(ctx context.Context, topics []string) (a assignment, _ err
 			return a, err
 		}
 	}
+	if joined.SkipAssignment {
+		if err := m.checkAllAssigned(ctx, a.planned); err != nil {
+			return a, err
+		}
+	}
 	synced, err := ask[*kmsg.SyncGroupResponse](ctx, m.coordinator.send, request)
 	if err != nil {
 		return a, err
@@ -67,6 +73,20 @@ func (m *member) join(ctx context.Context, topics []string) (a assignment, _ err
 		return cmp.Or(cmp.Compare(p.topic, q.topic), cmp.Compare(p.number, q.number))
 	})
 	return a, err
+}
+
+// checkAllAssigned is for a static leader that has restarted. Kafka keeps the group's old assignment, which
+// lacks what was added meanwhile. Such a partition has no offset, and joining again starts a rebalance.
+func (m *member) checkAllAssigned(ctx context.Context, topics layout) error {
+	stored, err := m.coordinator.fetch(ctx, topics)
+	partitions := 0
+	for _, topic := range topics {
+		partitions += len(topic.leaders)
+	}
+	if err != nil || len(stored) < partitions {
+		return cmp.Or(err, error(sarama.ErrRebalanceInProgress))
+	}
+	return nil
 }
 
 func (m *member) sendJoin(ctx context.Context, topics []string) (*kmsg.JoinGroupResponse, error) {
@@ -147,6 +167,9 @@ func (m *member) assign(ctx context.Context, joined *kmsg.JoinGroupResponse) (sh
 func (m *member) leave() {
 	if m.id == "" || m.instanceID() != nil {
 		return
+	}
+	if s := m.latest.Load(); s != nil {
+		s.ownership.endBy(time.Now()) // the next owner may begin at once
 	}
 	ctx, cancel := context.WithTimeout(m.drainCtx, leaveTimeout)
 	defer cancel()

@@ -45,6 +45,7 @@ type member struct {
 	userData []byte // the balance strategy's
 	topics   []string
 	stalls   stalls
+	diverged map[partition]storedOffset // where a leader's log differs from what was read
 
 	latest atomic.Pointer[session] // the only session that may commit
 	lag    atomic.Int64
@@ -56,6 +57,7 @@ type member struct {
 
 func newMember(ctx context.Context, s *source, out *pipeline.Output) *member {
 	m := &member{settings: s.settings, source: s, out: out, sourceCtx: ctx, drainCtx: out.DrainContext(), stalls: stalls{}}
+	m.diverged = map[partition]storedOffset{}
 	m.runCtx, m.stop = context.WithCancelCause(ctx)
 	m.coordinator = &coordinator{settings: s.settings, connCtx: m.drainCtx}
 	m.heartbeats = &coordinator{settings: s.settings, connCtx: m.drainCtx}

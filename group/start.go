@@ -59,6 +59,7 @@ func (s *session) tryStarts() error {
 	for name, topic := range topics {
 		s.source.topicIDs[name] = topic.id
 	}
+	clear(s.diverged)
 	s.layout.Store(&topics)
 	return nil
 }
@@ -82,19 +83,26 @@ func (s *session) chooseStarts(topics layout, stored map[partition]storedOffset)
 	resets = map[partition]string{}
 	for _, p := range s.assignment.partitions {
 		old, known := stored[p]
+		if old.Format == 0 { // another client may mean something else by it
+			old.epoch = unknown
+		}
+		if at, diverged := s.diverged[p]; diverged && at.next <= old.next {
+			old, resets[p] = at, "counted records which an unclean leader election has removed"
+		}
 		oldest, listed := ends[bounds[Oldest]][p]
 		switch gone := slices.Contains(recreated, p); {
 		case gone && !listed:
 			return nil, nil, sarama.ErrLeaderNotAvailable // it must not be read from its old offset
 		case gone:
-			old.next, resets[p] = ends[bounds[*s.reset]][p], "belonged to a deleted topic"
+			old.next, old.epoch, resets[p] = ends[bounds[*s.reset]][p], unknown, "belonged to a deleted topic"
 		case !known && !listed:
 			continue
 		case !known:
 			old.next = ends[bounds[s.startOf(p)]][p]
 		case listed && (old.next < oldest || old.next > ends[highWaterMark][p]): // one within an open transaction is in range
-			old.next, resets[p] = ends[bounds[*s.reset]][p], "was out of range"
+			old.next, old.epoch, resets[p] = ends[bounds[*s.reset]][p], unknown, "was out of range"
 		}
+		s.claims[p].written.note(unknown, old.epoch)
 		starts = append(starts, offset{p, old.next})
 	}
 	return starts, resets, nil
@@ -114,15 +122,15 @@ func (s *session) startOf(p partition) Edge {
 func (s *session) recreatedPartitions(stored map[partition]storedOffset) (recreated []partition, _ error) {
 	var forgotten []offset
 	// Kafka drops a deleted topic's offsets, and then only this process knows the topic's old id.
-	lastSeen := func(p partition) offsetmeta.Binding {
-		b := s.bindingOf(p)
-		b.TopicID = s.source.topicIDs[p.topic]
-		return b
+	lastSeen := func(o offset) storedOffset {
+		b := s.bindingOf(o.partition)
+		b.TopicID = s.source.topicIDs[o.topic]
+		return storedOffset{o.next, unknown, b}
 	}
 	for _, p := range s.assignment.partitions {
 		o, known := stored[p]
 		if !known {
-			o.Binding = lastSeen(p)
+			o = lastSeen(offset{p, 0})
 		}
 		if !offsetmeta.SameTopic(o.TopicID, s.bindingOf(p).TopicID) {
 			recreated = append(recreated, p)

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -160,4 +161,35 @@ func TestOffsetPassesMarkersBehindItsWorkers(t *testing.T) {
 	m.untilCommitted([partitions]int64{4})
 	m.stop()
 	assert.Equal(t, map[string]int{"0": 1}, w.found(output))
+}
+
+func TestMemberStaysWithTheLeaderIfTheReplicaThatItNamesCannotBeRead(t *testing.T) {
+	w := newWorld(t)
+	w.apart()
+	w.write(2)
+	replica := w.CoordinatorFor(groupID)
+	w.ControlKey(kmsg.Fetch.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		w.KeepControl()
+		fetch := r.(*kmsg.FetchRequest)
+		if w.CurrentNode() == replica {
+			return nil, errors.New("hanging up"), true
+		}
+		if fetch.Rack == "" {
+			return nil, nil, false
+		}
+		response := r.ResponseKind().(*kmsg.FetchResponse)
+		for _, topic := range fetch.Topics {
+			answer := kmsg.FetchResponseTopic{Topic: topic.Topic}
+			for _, p := range topic.Partitions {
+				block := kmsg.NewFetchResponseTopicPartition()
+				block.Partition, block.PreferredReadReplica = p.Partition, replica
+				answer.Partitions = append(answer.Partitions, block)
+			}
+			response.Topics = append(response.Topics, answer)
+		}
+		return response, nil, true
+	})
+	m := w.join(spec{tune: func(c *sarama.Config) { c.RackID = "west" }})
+	m.untilCommitted(all(2))
+	m.stop()
 }

@@ -10,8 +10,10 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl"
@@ -212,4 +214,57 @@ func TestStaticMemberIsFencedByItsTwin(t *testing.T) {
 	w.write(5)
 	second.untilCommitted(all(10))
 	second.stop()
+}
+
+// The next owner may start as soon as the coordinator has the request, however late its answer is.
+func TestMemberWritesNothingOnceItHasAskedToLeave(t *testing.T) {
+	w := newWorld(t)
+	w.begin()
+	w.fail(kmsg.OffsetCommit, input, kerr.GroupAuthorizationFailed) // which cuts the drain short
+	w.write(1)
+	m := w.join(spec{pipeline: onlyOnDrain})
+	m.until("the first records were acknowledged", func() bool { return m.status().Sender.Acknowledged == partitions })
+	stall := w.stall(output)
+	w.write(1)
+	m.untilAccepted(2 * partitions)
+
+	leaving := make(chan struct{})
+	w.ControlKey(kmsg.LeaveGroup.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		w.DropControl()
+		w.SleepControl(func() {
+			time.Sleep(4 * retry) // for a request that was under way
+			close(leaving)
+			time.Sleep(2 * time.Second)
+		})
+		return nil, nil, false
+	})
+	m.cancel()
+	<-leaving
+	stall.Remove()
+	require.ErrorIs(t, m.wait(), sarama.ErrGroupAuthorizationFailed)
+	assert.Equal(t, values(0, 1), w.found(output))
+}
+
+// Kafka gives a static member its old share again, without a rebalance.
+func TestStaticLeaderFindsPartitionsThatWereAddedWhileItWasAway(t *testing.T) {
+	w := newWorld(t)
+	w.write(1)
+	s := spec{tune: func(c *sarama.Config) { c.Consumer.Group.InstanceId = "host-1" }}
+	m := w.join(s)
+	m.untilCommitted(all(1))
+	m.stop()
+	generation := w.GroupInfo(groupID).Epoch
+
+	w.write(1)
+	m = w.join(s)
+	m.untilCommitted(all(2))
+	m.stop()
+	assert.Equal(t, generation, w.GroupInfo(groupID).Epoch, "a mere restart costs no rebalance")
+
+	_, err := kadm.NewClient(w.client()).CreatePartitions(t.Context(), 1, input)
+	require.NoError(t, err)
+	require.NoError(t, w.client().ProduceSync(t.Context(), &kgo.Record{Topic: input, Partition: partitions}).FirstErr())
+	m = w.join(s)
+	m.untilAccepted(1)
+	m.stop()
 }
