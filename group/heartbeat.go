@@ -96,6 +96,9 @@ func hasPassed(t time.Time) bool {
 // process that wakes from a freeze may reach the socket before any of its timers has fired.
 func (m *member) guardWrite() error {
 	if s := m.latest.Load(); s != nil && s.ownership.lost() {
+		if cause := context.Cause(m.runCtx); errors.Is(cause, sarama.ErrFencedInstancedId) {
+			return cause // which is fatal: a restart would fence its twin in turn
+		}
 		return errPartitionsLost
 	}
 	return nil

@@ -89,7 +89,7 @@ func TestInterceptorsSeeEachMessage(t *testing.T) {
 	w := newWorld(t)
 	w.write(3)
 	var seen counter
-	m := w.join(spec{tune: func(c *sarama.Config) { c.Consumer.Interceptors = []sarama.ConsumerInterceptor{&seen} }})
+	m := w.join(spec{mirror: true, tune: func(c *sarama.Config) { c.Consumer.Interceptors = []sarama.ConsumerInterceptor{&seen} }})
 	m.untilCommitted(all(3))
 	m.stop()
 	assert.EqualValues(t, 3*partitions, seen.Load())

@@ -190,6 +190,7 @@ func copyTo(topic string) group.Transform {
 // spec describes a member. The zero value copies the input, and never restarts.
 type spec struct {
 	transform  group.Transform
+	mirror     bool // NewMirror stands in for the transform
 	topics     []string
 	tune       func(*sarama.Config)
 	sender     *sarama.Config
@@ -226,8 +227,11 @@ func (w *world) join(s spec) *member {
 	if s.topics == nil {
 		s.topics = []string{input}
 	}
-	source, err := group.NewSource(w.addrs, groupID, s.topics, s.transform,
-		append([]group.Option{group.WithConfig(cfg), group.WithLogger(m.log.Logger())}, s.source...)...)
+	opts := append([]group.Option{group.WithConfig(cfg), group.WithLogger(m.log.Logger())}, s.source...)
+	source, err := group.NewSource(w.addrs, groupID, s.topics, s.transform, opts...)
+	if s.mirror {
+		source, err = group.NewMirror(w.addrs, groupID, s.topics, func(string) string { return output }, opts...)
+	}
 	require.NoError(w, err)
 	m.pipeline, err = pipeline.New([]pipeline.Stream{{
 		ID: "copy", Source: source, DeadLetter: s.deadLetter,

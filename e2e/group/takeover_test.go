@@ -6,6 +6,7 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -33,10 +34,11 @@ func TestStaticMemberWritesNothingOnceItIsFenced(t *testing.T) {
 	m := w.join(spec{tune: static})
 	m.untilAccepted(partitions)
 	fenced := w.fail(kmsg.Heartbeat, "", kerr.FencedInstanceID)
-	m.until("it was told", func() bool { return fenced.Hits() > 0 })
+	assert.Eventually(t, func() bool { return fenced.Hits() > 0 }, patience, retry)
 	time.Sleep(time.Second) // for a request that was under way
 	stall.Remove()
-	m.fails(pawl.CodeSourceFailed, "kafka_82", classify.Fatal)
+	require.ErrorIs(t, m.wait(), sarama.ErrFencedInstancedId) // from the source or the sender, whichever is first
+	assert.Equal(t, classify.Fatal, classify.Classify(m.err).Disposition)
 	assert.Empty(t, w.found(output))
 }
 
