@@ -94,3 +94,27 @@ func TestASenderThatComesBackWithAnIDThatIsBeingFencedIsToldSo(t *testing.T) {
 	_, fenced = open(t, &l, 1, 0)
 	assert.Equal(t, map[int64]int{1: 2, 2: 1}, fenced)
 }
+
+// Senders that share connections share an id.
+func TestIDIsCleanOnlyIfEachOfItsSendersEndedCleanly(t *testing.T) {
+	for _, ends := range [][]bool{{true, false}, {false, true}, {false, false}} {
+		var l Log
+		s, _ := open(t, &l, 1, 0)
+		s.Ended(ends[0])
+		s.Dialled("west", 1)
+		assert.True(t, l.Close(*s, false).Lists(1), "it is writing again")
+		s.Ended(ends[1])
+		assert.Equal(t, ends[0] || ends[1], l.Close(*s, false).Lists(1), "in doubt: %v", ends)
+	}
+}
+
+func TestDoubtStaysWithItsID(t *testing.T) {
+	var l Log
+	s, _ := open(t, &l, 0, 0)
+	s.Ended(true)
+	s.Dialled("west", 1)
+	l, err := l.Open(*s, start)
+	require.NoError(t, err)
+	s.Ended(false)
+	assert.Equal(t, []Writer{{0, 1, start.Unix()}}, l.Close(*s, false).Writers)
+}

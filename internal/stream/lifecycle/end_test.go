@@ -70,3 +70,18 @@ func TestLateAnswerToASaveOpensNoAttempt(t *testing.T) {
 	use, _ := actions[0].(UseStore)
 	assert.Equal(t, OpSettle, use.Op)
 }
+
+// A replay that was stopped may not have reached every partition, so the next sender must fence again.
+func TestOnlyTheEndOfTheInputEndsTheFences(t *testing.T) {
+	for _, stopped := range []bool{false, true} {
+		m := New(Config{HasStore: true, Grace: time.Second})
+		for _, e := range []Event{Tick{}, Dialled{}, StoreAnswered{}, SourceReturned{Interrupted: stopped}, Drained{}, SenderClosed{}} {
+			m.Step(0, e)
+		}
+		actions := m.Step(0, Disposed{})
+		require.Len(t, actions, 1)
+		use, _ := actions[0].(UseStore)
+		assert.Equal(t, OpRelease, use.Op)
+		assert.Equal(t, !stopped, use.Finished)
+	}
+}
