@@ -43,7 +43,14 @@ type conn struct {
 // longWrite is the size from which a write is likely to wait for the network.
 const longWrite = 32 << 10
 
-func (c *conn) Write(p []byte) (int, error) {
+// Write ends the connection if it fails. Part of a request may be out, and sarama would send the next
+// one behind it, whose first bytes would complete it.
+func (c *conn) Write(p []byte) (n int, err error) {
+	defer func() {
+		if err != nil {
+			_ = c.Close()
+		}
+	}()
 	if c.dialer.Gate == nil {
 		return c.write(p)
 	}
@@ -51,7 +58,6 @@ func (c *conn) Write(p []byte) (int, error) {
 	if !c.identified && followsLogin(p) {
 		c.identified = true
 		if err := c.identify(); err != nil {
-			_ = c.Close() // the response may still come, and the client would take it for its own
 			return 0, err
 		}
 	}
@@ -60,7 +66,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	}
 	// The guard is asked again before the last byte. The process may have been frozen while it
 	// waited, and a broker acts only on a request that is whole.
-	n, err := c.write(p[:len(p)-1])
+	n, err = c.write(p[:len(p)-1])
 	if err != nil {
 		return n, err
 	}
@@ -78,7 +84,8 @@ func (c *conn) write(p []byte) (int, error) {
 			return 0, ErrAborted
 		}
 	}
-	return c.check(c.Conn.Write(p))
+	n, err := c.Conn.Write(p)
+	return n, c.dialer.failed(err)
 }
 
 // identify refuses a broker of another cluster than the gate's first connection has found.
@@ -98,9 +105,8 @@ func (c *conn) identify() error {
 	return c.SetReadDeadline(time.Time{})
 }
 
-func (c *conn) Read(p []byte) (int, error) { return c.check(c.Conn.Read(p)) }
-
-func (c *conn) check(n int, err error) (int, error) {
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		_ = c.Close() // sarama would wait on the same silent socket twice more
 	}
@@ -109,5 +115,6 @@ func (c *conn) check(n int, err error) (int, error) {
 
 func (c *conn) Close() error {
 	c.release()
-	return c.Conn.Close()
+	cut(c.Conn)
+	return nil
 }

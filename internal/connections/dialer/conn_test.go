@@ -49,6 +49,60 @@ func TestGuardKeepsAWriteThatHadToWaitFromEnding(t *testing.T) {
 	})
 }
 
+// A request often ends in a zero, and the next begins with one.
+func TestNextRequestDoesNotCompleteOneThatTheGuardHasStopped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ours, theirs := net.Pipe()
+		asked := 0
+		d := dialer.Dialer{
+			Life: t.Context(), Open: func(context.Context, string, string) (net.Conn, error) { return ours, nil },
+			Gate: &dialer.Gate{Refuse: func(error) {}, Guard: func() error { // as for a sender from Share, which stops alone
+				if asked++; asked == 2 {
+					return errors.New("expired")
+				}
+				return nil
+			}},
+		}
+		conn, err := d.Dial("tcp", "broker:9092")
+		require.NoError(t, err)
+
+		request := bytes.Repeat([]byte("x"), 1<<20)
+		go func() {
+			for range 2 {
+				_, err := conn.Write(request)
+				assert.Error(t, err)
+			}
+			assert.NoError(t, conn.Close())
+		}()
+		got, _ := io.ReadAll(theirs)
+		assert.Less(t, len(got), len(request))
+	})
+}
+
+// polite is like a TLS connection, whose Close waits up to 5 seconds to say goodbye.
+type polite struct{ net.Conn }
+
+func (c polite) NetConn() net.Conn { return c.Conn }
+
+func (c polite) Close() error {
+	_ = c.SetWriteDeadline(time.Now().Add(5 * time.Second))
+	_, _ = c.Write([]byte("goodbye"))
+	return c.Conn.Close()
+}
+
+// During that wait, an abort would not reach the socket, and what it holds could still go out.
+func TestClosingDoesNotWaitForAFrozenBroker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ours, _ := net.Pipe()
+		d := dialer.Dialer{Life: t.Context(), Open: func(context.Context, string, string) (net.Conn, error) { return polite{ours}, nil }}
+		conn, err := d.Dial("tcp", "broker:9092")
+		require.NoError(t, err)
+		start := time.Now()
+		require.NoError(t, conn.Close())
+		assert.Zero(t, time.Since(start))
+	})
+}
+
 func TestFailingSourceOfCredentialsIsCalledLessAndLess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := dialer.Dialer{Life: t.Context(), Timeout: time.Minute}
