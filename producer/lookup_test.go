@@ -35,6 +35,15 @@ type brokers struct {
 	largest  int // the most records in a batch
 	tooLarge int // batches above this size are refused, unless it is zero
 	warnings []string
+
+	placing func() // is called by the partitioner, which is asked about records without a key
+}
+
+func (b *brokers) Partition(*producer.Record, *transport.Layout) (int32, error) {
+	if b.placing != nil {
+		b.placing()
+	}
+	return 0, nil
 }
 
 func (b *brokers) with(change func()) {
@@ -48,9 +57,13 @@ func (b *brokers) dial(t *testing.T, opts ...producer.Option) *producer.Sender {
 	warn := producer.WithWeakTopicHandler(func(w producer.WeakTopic) { b.with(func() { b.warnings = append(b.warnings, w.Reason) }) })
 	s, err := producer.DialTransport(t.Context(), []string{"broker:9092"}, func(env transport.Env) (*transport.Transport[producer.Record], error) {
 		b.life = env.Life
-		return &transport.Transport[producer.Record]{Client: b, JavaKeys: true, Dialer: &dialer.Dialer{Gate: env.Gate}, Limits: transport.Limits{
-			RecordBytes: 1 << 20, BatchBytes: func(string) int { return 1 << 20 }, Batching: core.Config{RequestBytes: 1 << 20, Linger: time.Millisecond},
-		}}, nil
+		return &transport.Transport[producer.Record]{
+			Client: b, JavaKeys: true, Dialer: &dialer.Dialer{Gate: env.Gate},
+			Partitioner: func(string) transport.Partitioner[producer.Record] { return b },
+			Limits: transport.Limits{
+				RecordBytes: 1 << 20, BatchBytes: func(string) int { return 1 << 20 }, Batching: core.Config{RequestBytes: 1 << 20, Linger: time.Millisecond},
+			},
+		}, nil
 	}, append(opts, quiet, warn)...)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = s.Close(cancelled()) })
@@ -200,6 +213,25 @@ func TestIdleTopicIsForgottenAndComesBackUnderANewEpoch(t *testing.T) {
 		deliver(t, s, "idle0", 1)
 		deliver(t, s, "busy", 1)
 		b.with(func() { assert.Equal(t, []batch.Producer{{ID: 1, Epoch: 1}, {ID: 1, Sequence: 7}}, b.written) })
+	})
+}
+
+// Under a freed route, the record would share its sequence number with the next, which the broker would drop.
+func TestTopicIsNotForgottenWhileItsFirstRecordIsPlaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &brokers{down: io.EOF}
+		b.placing = func() {
+			b.with(func() { b.down = io.EOF }) // or a refresh would wait for a lock, and the bubble's clock with it
+			time.Sleep(6 * time.Minute)
+			b.with(func() { b.down = nil })
+		}
+		s := b.dial(t, producer.WithDeliveryTimeout(24*time.Hour))
+		require.NoError(t, s.Send(t.Context(), producer.Record{Topic: "orders"}))
+		time.Sleep(61 * time.Minute)
+		b.with(func() { b.down = nil })
+		require.NoError(t, s.SnapshotState(t.Context()))
+		deliver(t, s, "orders", 1)
+		b.with(func() { assert.Equal(t, []batch.Producer{{ID: 1}, {ID: 1, Sequence: 1}}, b.written) })
 	})
 }
 

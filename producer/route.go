@@ -184,14 +184,14 @@ func (r *route) found(t transport.Topic) {
 	for len(r.parked) > 0 {
 		p := r.parked[0]
 		r.parked[0], r.parked = parked{}, r.parked[1:]
+		r.usedAt = c.now() // or the route might be freed while the record is neither parked nor queued
 		c.mu.Unlock()
 		partition, _, err := r.place(&p.record, layout, false)
 		if err != nil {
 			p.sender.failUnlessStopped(p.sender.judge(t.Name, -1, err))
 		}
 		c.mu.Lock()
-		r.usedAt = c.now()
-		c.core.Place(p.segment, &r.topic, partition, r.usedAt)
+		c.core.Place(p.segment, &r.topic, partition, c.now())
 	}
 	r.layout.Store(layout)
 	if partition := r.topic.Leaderless(); partition >= 0 {
