@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 type plain struct {
@@ -65,5 +66,21 @@ func TestRecordsComeBackAsTheyWentInAlsoFromACopy(t *testing.T) {
 		whole := copied.Encode(Producer{ID: 7}, 0, nil)
 		require.EqualValues(t, len(whole)-12, binary.BigEndian.Uint32(whole[8:]))
 		require.Equal(t, crc32.Checksum(whole[21:], castagnoli), binary.BigEndian.Uint32(whole[17:]))
+	}
+}
+
+func TestHeaderHasWhatABrokerMatchesDuplicatesAndOffsetsBy(t *testing.T) {
+	var b Records
+	for _, timestamp := range []int64{20, 30, 10} {
+		Append[Header](&b, nil, []byte("v"), nil, timestamp, Body[Header](nil, []byte("v"), nil))
+	}
+	for codec, records := range [][]byte{b.Bytes(), []byte("compressed")} {
+		var got kmsg.RecordBatch
+		require.NoError(t, got.ReadFrom(b.Encode(Producer{ID: 7, Epoch: 8, Sequence: 9}, int8(codec), records)))
+		require.Equal(t, kmsg.RecordBatch{
+			Length: int32(HeaderSize - 12 + len(records)), PartitionLeaderEpoch: -1, Magic: 2, CRC: got.CRC, Attributes: int16(codec),
+			LastOffsetDelta: 2, FirstTimestamp: 20, MaxTimestamp: 30, ProducerID: 7, ProducerEpoch: 8, FirstSequence: 9,
+			NumRecords: 3, Records: records,
+		}, got)
 	}
 }

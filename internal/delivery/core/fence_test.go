@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/ledger"
 )
 
@@ -37,4 +38,31 @@ func TestAnOutageDoesNotUseUpAFencesTries(t *testing.T) {
 	}
 	c.Answer(c.Next(now), Response{Results: []Result{{Answered: true, Code: codeUnknown}}}, now, nil)
 	assert.EqualValues(t, old, c.Next(now + time.Minute).Batches[0].Producer.ID)
+}
+
+func TestPartitionThatRefusesOnlyCopiesIsFencedAFewTimes(t *testing.T) {
+	const old = 7
+	c, f := newOnePartition(), NewFlow(ledger.New())
+	c.Fence(f, old, 1)
+	for range maxFenceMisses {
+		c.add(f, "v")
+		copied, _ := c.reply(t, codeInvalidRecord, 0)
+		record, _ := c.reply(t, 0, 0)
+		assert.Equal(t, []int64{old, 0}, []int64{copied.ID, record.ID})
+	}
+	c.add(f, "v")
+	record, _ := c.reply(t, 0, 0)
+	assert.Zero(t, record.ID)
+}
+
+func TestAClustersFirstProducerIsFencedAtItsHighestRound(t *testing.T) {
+	c, f := newOnePartition(), NewFlow(ledger.New())
+	c.cfg.Producer.ID = 7
+	c.Fence(f, 0, 1)
+	c.Fence(f, 0, 3)
+	c.Fence(f, 0, 2)
+	c.add(f, "v")
+	copied, events := c.reply(t, 0, 0)
+	assert.Equal(t, batch.Producer{Epoch: lastOwnEpoch + 3}, copied)
+	assert.Empty(t, events)
 }

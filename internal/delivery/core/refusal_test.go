@@ -72,12 +72,11 @@ func TestBadRecordAmongManyFlowsIsFoundByHalves(t *testing.T) {
 }
 
 func TestOtherRetriesDoNotCountTowardsCallingARecordKeyless(t *testing.T) {
-	const notLeader = 6
 	c := newOnePartition()
 	c.add(NewFlow(ledger.New()), "good")
 	c.Flush()
 	var kinds []EventKind
-	for i, code := range []int16{notLeader, notLeader, CodeCorrupt, CodeCorrupt, CodeCorrupt} {
+	for i, code := range []int16{codeNotLeader, codeNotLeader, CodeCorrupt, CodeCorrupt, CodeCorrupt} {
 		now := Time(i) * time.Second
 		r := c.Next(now)
 		require.NotNil(t, r, "after %v", kinds)

@@ -14,9 +14,6 @@ type Entry struct {
 	prev, next    *Entry
 }
 
-// Records returns how many records of e are pending.
-func (e *Entry) Records() int { return e.records }
-
 // Ledger tracks records from their acceptance to their result. It is not safe for concurrent use.
 //
 // Records are numbered as they are accepted. Pending entries form a list in the order of their
