@@ -163,3 +163,19 @@ func TestOnlyAnotherIDMakesAnotherTopic(t *testing.T) {
 	}
 	assert.Equal(t, []batch.Producer{{}, {Sequence: 1}, {Epoch: 1}}, producers)
 }
+
+func TestFailureOfOneFlowsBatchIsNotSplit(t *testing.T) {
+	c, f := newOnePartition(), NewFlow(ledger.New())
+	c.add(f, "a")
+	c.add(f, "b")
+	_, events := c.reply(t, codeDenied, 0)
+	require.Len(t, events, 1)
+	assert.Equal(t, Failed, events[0].Kind)
+}
+
+func TestPartitionThatTheBrokersNoLongerListHasNoLeader(t *testing.T) {
+	c := newOnePartition()
+	c.add(NewFlow(ledger.New()), "v")
+	c.SetLeaders(c.topic, [16]byte{}, nil, 0)
+	assert.Equal(t, 0, c.topic.Leaderless())
+}
