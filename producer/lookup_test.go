@@ -216,7 +216,7 @@ func TestIdleTopicIsForgottenAndComesBackUnderANewEpoch(t *testing.T) {
 	})
 }
 
-// Under a freed route, the record would share its sequence number with the next, which the broker would drop.
+// Under a freed route, the record could be overtaken by the next, and its retry would find no route.
 func TestTopicIsNotForgottenWhileItsFirstRecordIsPlaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := &brokers{down: io.EOF}
