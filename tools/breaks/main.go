@@ -130,6 +130,9 @@ func lookUp(subject, change, manual string) (name string, shown bool) {
 	if change == "added" && len(words) > 1 { // a method that users' types must now have
 		name = words[len(words)-2]
 	}
+	if !token.IsExported(name) { // no program can name it, whatever the manual means by that word
+		return name, false
+	}
 	use := `\b` + name + `\b`
 	if plainWord.MatchString(name) { // it could begin a sentence, so it counts only where it looks like code
 		use = "[.`]" + name + `\b|\b` + name + `[:({]`

@@ -11,7 +11,7 @@ import (
 
 func TestOnlyWhatTheManualShowsNeedsAnUpgradeStep(t *testing.T) {
 	const manual = "Call `producer.Dial`, `Barrier` and sender.Close(ctx), with pipeline.Stream{Store: s}. Implement `checkpoint.Store`.\n" +
-		"See `WithOld`, `WithOlder` and `mocks.NewCluster`. A Room is no code. // or NewCollector"
+		"See `WithOld`, `WithOlder` and `mocks.NewCluster`. A Room is no code in a manual. // or NewCollector"
 	const changelog = "## Since bbb\n`producer.WithOld` is gone. Barrier is no code, and `DialAll` is another name.\n" +
 		"## From aaa to bbb\n`WithOlder` is gone.\n"
 	changes, err := releases.ChangesSince("bbb", changelog)
@@ -29,6 +29,7 @@ func TestOnlyWhatTheManualShowsNeedsAnUpgradeStep(t *testing.T) {
 		"- ./producer.Dial: changed from func(*int) to func(*settings)":            true,
 		"- ./producer.WithOlder: removed":                                          true,
 		"- ./producer.WithOld: removed":                                            false,
+		"- ./producer.manual: changed from struct{} to int":                        false,
 		"- ./producer.(*Sender).Room: removed":                                     false,
 		"- package example.com/pawl/unshown: removed":                              false,
 		"- ./pipeline.Stream: old is comparable, new is not":                       false,
