@@ -15,10 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 	"github.com/pawl/pawl/tools/bench/internal/broker"
 	"github.com/pawl/pawl/tools/bench/internal/client"
 	"github.com/pawl/pawl/tools/bench/internal/trial"
-	"github.com/pawl/pawl/internal/testsupport/kafkatest"
 )
 
 // Runner runs rows, one process at a time. Close it when done.

@@ -12,9 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pawl/pawl/producer"
 	"github.com/pawl/pawl/tools/bench/internal/broker"
 	"github.com/pawl/pawl/tools/bench/internal/client"
-	"github.com/pawl/pawl/producer"
 )
 
 const (

@@ -12,11 +12,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pawl/pawl/tools/bench/internal/client"
 	"github.com/pawl/pawl/checkpoint/filestore"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/pipeline/filesource"
 	"github.com/pawl/pawl/producer"
+	"github.com/pawl/pawl/tools/bench/internal/client"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pawl/pawl/tools/bench/internal/client"
 	"github.com/pawl/pawl/producer"
+	"github.com/pawl/pawl/tools/bench/internal/client"
 )
 
 // The warm-up opens connections, fills pools and grows the heap.
