@@ -16,7 +16,6 @@ const (
 	CodeNoLeader         = 5
 	CodeTooLarge         = 10
 	CodeListTooLarge     = 18
-	codeUnknown          = -1
 	codeInvalidTimestamp = 32
 	codeInvalidEpoch     = 47
 	codeUnknownProducer  = 59
@@ -30,8 +29,11 @@ var retriable = []int16{CodeCorrupt, CodeUnknownTopic, CodeNoLeader, 6, 7, 8, 9,
 // corruptTries is how often a batch is called corrupt before the network is ruled out as the cause.
 const corruptTries = 3
 
-// unknownFenceTries is how often a fence is sent again after an unknown error, before the record goes without it.
-const unknownFenceTries = 5
+// fenceTries is how often a fence is sent again after a refusal that may pass, before the record goes without it.
+const fenceTries = 5
+
+// finalForFence has the answers after which it is no use to send a fence again.
+var finalForFence = []int16{0, codeInvalidEpoch, CodeTooLarge, CodeListTooLarge, codeInvalidRecord, codeInvalidTimestamp}
 
 // ErrFenced is the failure of a core whose producer id another writer has fenced.
 var ErrFenced = fault.Unavailable("producer_fenced", errors.New("a later writer has fenced this sender's producer id"))
@@ -119,16 +121,17 @@ func (c *Core) throttle(b *broker, response Response, now Time) {
 func (c *Core) answer(b *Batch, result Result, now Time, events []Event) []Event {
 	p, code := b.partition, result.Code
 	event := Event{Topic: p.topic, Partition: p.number, Code: code, Offset: result.Offset}
-	switch code {
-	case CodeCorrupt:
+	if code == CodeCorrupt {
 		b.corrupt++
-	case codeUnknown:
-		b.unknown++
 	}
 	// Brokers before Kafka 2.4 call a record without a key corrupt, if its topic is compacted.
 	keyless := code == CodeCorrupt && b.corrupt >= corruptTries && b.hasKeyless()
-	// Nor is an unknown error a definite answer to a fence, unless the broker keeps giving it.
-	unsure := b.fence && code == codeUnknown && b.unknown <= unknownFenceTries
+	// A denial or an unknown error may pass before the record is sent, which would then land without its fence.
+	unsure := b.fence && !slices.Contains(finalForFence, code) && !slices.Contains(retriable, code)
+	if unsure {
+		b.refusals++
+		unsure = b.refusals <= fenceTries
+	}
 	if !result.Answered || slices.Contains(retriable, code) && !keyless || unsure {
 		b.mayHaveLanded, b.unanswered = b.mayHaveLanded || code != CodeCorrupt, b.unanswered || !result.Answered
 		p.tries++

@@ -17,7 +17,7 @@ func TestAFenceIsSentAgainAfterAnUnknownErrorButNotForEver(t *testing.T) {
 	c.Fence(f, old, 1)
 	c.add(f, "v")
 	var ids []int64
-	for now := time.Hour; len(ids) < unknownFenceTries+2; now += time.Minute {
+	for now := time.Hour; len(ids) < fenceTries+2; now += time.Minute {
 		r := c.Next(now)
 		require.NotNil(t, r)
 		ids = append(ids, r.Batches[0].Producer.ID)
@@ -26,13 +26,24 @@ func TestAFenceIsSentAgainAfterAnUnknownErrorButNotForEver(t *testing.T) {
 	assert.Equal(t, []int64{old, old, old, old, old, old, 0}, ids)
 }
 
+const codeUnknown = -1
+
+func TestFenceIsSentAgainAfterADenialThatPasses(t *testing.T) {
+	const old = 7
+	c, f := newOnePartition(), NewFlow(ledger.New())
+	c.Fence(f, old, 1)
+	c.add(f, "v")
+	c.Answer(c.Next(time.Hour), Response{Results: []Result{{Answered: true, Code: codeDenied}}}, time.Hour, nil)
+	assert.EqualValues(t, old, c.Next(2 * time.Hour).Batches[0].Producer.ID)
+}
+
 func TestAnOutageDoesNotUseUpAFencesTries(t *testing.T) {
 	const old = 7
 	c, f := newOnePartition(), NewFlow(ledger.New())
 	c.Fence(f, old, 1)
 	c.add(f, "v")
 	now := time.Hour
-	for range 2 * unknownFenceTries {
+	for range 2 * fenceTries {
 		c.Answer(c.Next(now), Response{}, now, nil)
 		now += time.Minute
 	}

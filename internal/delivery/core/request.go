@@ -43,7 +43,7 @@ type Batch struct {
 	underWay bool
 	// mayHaveLanded says that an earlier try failed, and unanswered that one of those may yet land.
 	mayHaveLanded, unanswered bool
-	corrupt, unknown          int // how often it was called corrupt, and got an unknown error
+	corrupt, refusals         int // how often it was called corrupt and, as a fence, was refused
 }
 
 func (b *Batch) carries(f *Flow) bool {
