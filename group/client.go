@@ -103,8 +103,11 @@ func (c *connection) Close() error {
 	return nil
 }
 
+// transport is the way to one broker, or to any.
+type transport func(context.Context, kmsg.Request) (kmsg.Response, error)
+
 // ask sends one request. Kafka's error codes come back as sarama's, whichever client has met them.
-func ask[Response kmsg.Response](ctx context.Context, send func(context.Context, kmsg.Request) (kmsg.Response, error), request kmsg.Request) (Response, error) {
+func ask[Response kmsg.Response](ctx context.Context, send transport, request kmsg.Request) (Response, error) {
 	answer, err := send(ctx, request)
 	response, _ := answer.(Response)
 	if code, ok := errors.AsType[*kerr.Error](err); ok {

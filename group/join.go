@@ -30,8 +30,9 @@ type assignment struct {
 
 // join waits for the group to settle, and returns the member's share of topics.
 func (m *member) join(ctx context.Context, topics []string) (a assignment, _ error) {
-	// A missing topic should not cost the other members a rebalance at each try.
-	if _, err := m.describeAll(ctx, topics); err != nil {
+	// A missing topic should not cost the other members a rebalance at each try. The leaders' client is not asked,
+	// since its connections may still wait for an answer that the last session has given up on.
+	if _, err := describeAll(ctx, m.coordinator.send, topics); err != nil {
 		return a, err
 	}
 	joined, err := m.sendJoin(ctx, topics)
@@ -131,7 +132,7 @@ func (m *member) assign(ctx context.Context, joined *kmsg.JoinGroupResponse) (sh
 		members[other.MemberID] = sarama.ConsumerGroupMemberMetadata{Topics: subscription.Topics, UserData: subscription.UserData, RackID: subscription.Rack}
 		wanted = append(wanted, subscription.Topics...)
 	}
-	topics, err := m.describe(ctx, slices.Compact(slices.Sorted(slices.Values(wanted))))
+	topics, err := describe(ctx, m.coordinator.send, slices.Compact(slices.Sorted(slices.Values(wanted))))
 	if err != nil {
 		return nil, nil, err
 	}

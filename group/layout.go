@@ -44,13 +44,13 @@ func (l layout) check(names []string) (err error) {
 }
 
 // describe looks topics up. It returns every one of them, if only with its error.
-func (m *member) describe(ctx context.Context, names []string) (layout, error) {
+func describe(ctx context.Context, send transport, names []string) (layout, error) {
 	request, topics := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}, layout{} // nil would ask for all
 	for _, name := range names {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 		topics[name] = topicLayout{err: sarama.ErrIncompleteResponse}
 	}
-	response, err := ask[*kmsg.MetadataResponse](ctx, m.client.Request, request)
+	response, err := ask[*kmsg.MetadataResponse](ctx, send, request)
 	if err != nil {
 		return nil, err
 	}
@@ -71,8 +71,8 @@ func (m *member) describe(ctx context.Context, names []string) (layout, error) {
 }
 
 // describeAll is describe for topics that must all exist.
-func (m *member) describeAll(ctx context.Context, names []string) (layout, error) {
-	topics, err := m.describe(ctx, names)
+func describeAll(ctx context.Context, send transport, names []string) (layout, error) {
+	topics, err := describe(ctx, send, names)
 	return topics, cmp.Or(err, topics.check(names))
 }
 

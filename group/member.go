@@ -101,7 +101,7 @@ func (m *member) checkBrokers() error {
 		return err
 	}
 	for range m.brokers { // each try begins with another
-		if _, err = m.describe(m.runCtx, nil); err == nil {
+		if _, err = describe(m.runCtx, m.client.Request, nil); err == nil {
 			return nil
 		}
 	}

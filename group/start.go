@@ -28,7 +28,7 @@ func (s *session) commitStarts() error {
 }
 
 func (s *session) tryStarts() error {
-	topics, err := s.describeAll(s.readCtx, s.assignment.topics)
+	topics, err := describeAll(s.readCtx, s.client.Request, s.assignment.topics)
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func (s *session) watchLayout() {
 		case <-time.After(s.lookPause()):
 		case <-s.readCtx.Done():
 		}
-		topics, err := s.describe(s.readCtx, names)
+		topics, err := describe(s.readCtx, s.client.Request, names)
 		if err != nil {
 			continue // fetches and heartbeats report an outage
 		}
