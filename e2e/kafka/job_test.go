@@ -81,7 +81,11 @@ func (j *job) relay(ctx context.Context) (err error) {
 	}
 	return j.play(ctx, from, func(n int64, r producer.Record) error {
 		// The mark is made even after a failed Send, which must not move the checkpoint.
-		return cmp.Or(sender.Send(ctx, r), writer.Mark(strconv.FormatInt(n, 10)))
+		err := cmp.Or(sender.Send(ctx, r), writer.Mark(strconv.FormatInt(n, 10)))
+		if cut, ok := errors.AsType[*producer.CutOffError](err); ok { // the broker was quicker than the feed
+			return cut.First
+		}
+		return err
 	})
 }
 

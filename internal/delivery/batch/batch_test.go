@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 type plain struct {
@@ -69,18 +68,33 @@ func TestRecordsComeBackAsTheyWentInAlsoFromACopy(t *testing.T) {
 	}
 }
 
+// header is that of a record batch, as Kafka's protocol has it. A client's type would reach users' go.sum.
+type header struct {
+	FirstOffset                              int64
+	Length, PartitionLeaderEpoch             int32
+	Magic                                    int8
+	CRC                                      uint32
+	Attributes                               int16
+	LastOffsetDelta                          int32
+	FirstTimestamp, MaxTimestamp, ProducerID int64
+	ProducerEpoch                            int16
+	FirstSequence, NumRecords                int32
+}
+
 func TestHeaderHasWhatABrokerMatchesDuplicatesAndOffsetsBy(t *testing.T) {
 	var b Records
 	for _, timestamp := range []int64{20, 30, 10} {
 		Append[Header](&b, nil, []byte("v"), nil, timestamp, Body[Header](nil, []byte("v"), nil))
 	}
 	for codec, records := range [][]byte{b.Bytes(), []byte("compressed")} {
-		var got kmsg.RecordBatch
-		require.NoError(t, got.ReadFrom(b.Encode(Producer{ID: 7, Epoch: 8, Sequence: 9}, int8(codec), records)))
-		require.Equal(t, kmsg.RecordBatch{
+		var got header
+		whole := b.Encode(Producer{ID: 7, Epoch: 8, Sequence: 9}, int8(codec), records)
+		n, err := binary.Decode(whole, binary.BigEndian, &got)
+		require.NoError(t, err)
+		require.Equal(t, header{
 			Length: int32(HeaderSize - 12 + len(records)), PartitionLeaderEpoch: -1, Magic: 2, CRC: got.CRC, Attributes: int16(codec),
-			LastOffsetDelta: 2, FirstTimestamp: 20, MaxTimestamp: 30, ProducerID: 7, ProducerEpoch: 8, FirstSequence: 9,
-			NumRecords: 3, Records: records,
+			LastOffsetDelta: 2, FirstTimestamp: 20, MaxTimestamp: 30, ProducerID: 7, ProducerEpoch: 8, FirstSequence: 9, NumRecords: 3,
 		}, got)
+		require.Equal(t, records, whole[n:])
 	}
 }
