@@ -1,6 +1,8 @@
 package franz
 
 import (
+	"slices"
+
 	"bytes"
 	"context"
 
@@ -38,9 +40,9 @@ func newPartitioner(inner kgo.TopicPartitioner) transport.Partitioner[producer.R
 func (p *partitioner) Partition(r *producer.Record, l *transport.Layout) (int32, error) {
 	k := &p.record
 	k.Topic, k.Key, k.Value, k.Timestamp, k.Partition, k.Context = r.Topic, r.Key, r.Value, r.Timestamp, r.Partition, r.Context
-	k.Headers = k.Headers[:0]
-	for _, h := range r.Headers {
-		k.Headers = append(k.Headers, kgo.RecordHeader(h))
+	k.Headers = slices.Grow(k.Headers[:0], len(r.Headers))[:len(r.Headers)]
+	for i := range r.Headers {
+		k.Headers[i].Key, k.Headers[i].Value = r.Headers[i].Key, r.Headers[i].Value
 	}
 	choices := l.All
 	if len(l.Writable) < len(choices) && !p.inner.RequiresConsistency(k) {

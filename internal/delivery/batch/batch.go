@@ -42,8 +42,7 @@ func (b *Records) Bytes() []byte { return b.buf[HeaderSize:] }
 func Body[H ~Header](key, value []byte, headers []H) int {
 	size := sized(len(key)) + sized(len(value)) + varintSize(int64(len(headers)))
 	for i := range headers {
-		h := Header(headers[i])
-		size += sized(len(h.Key)) + sized(len(h.Value))
+		size += sized(len(Header(headers[i]).Key)) + sized(len(Header(headers[i]).Value))
 	}
 	return size
 }
@@ -60,8 +59,8 @@ func varintSize(n int64) int { return (bits.Len64(uint64(n<<1^n>>63)|1) + 6) / 7
 func Append[H ~Header](b *Records, key, value []byte, headers []H, timestamp int64, body int) {
 	buf := binary.AppendVarint(appendBytes(appendBytes(b.begin(timestamp, body), key), value), int64(len(headers)))
 	for i := range headers {
-		h := Header(headers[i])
-		buf = appendBytes(append(binary.AppendVarint(buf, int64(len(h.Key))), h.Key...), h.Value)
+		name := Header(headers[i]).Key // field by field: copying a header that was just written stalls the processor
+		buf = appendBytes(append(binary.AppendVarint(buf, int64(len(name))), name...), Header(headers[i]).Value)
 	}
 	b.buf = buf
 }
