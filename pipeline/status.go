@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -121,6 +122,7 @@ type statusHolder struct {
 	mu     sync.Mutex
 	status Status           // Sender and Traffic have the counts of closed senders
 	sender *producer.Sender // the present one, or nil
+	latch  error            // the last one's, until the machine has left its attempt
 }
 
 func (h *statusHolder) update(change func(*Status)) {
@@ -135,13 +137,14 @@ func (h *statusHolder) read() Status {
 	st := h.status
 	st.Failures, st.WeakTopics = slices.Clone(st.Failures), slices.Clone(st.WeakTopics)
 	st.Source.OutOfSync = slices.Clone(st.Source.OutOfSync)
+	latch := h.latch
 	if h.sender != nil {
-		st.Sender = h.sender.Stats()
+		st.Sender, latch = h.sender.Stats(), h.sender.Err()
 		totals.AddStats(&st.Sender, h.status.Sender)
 		totals.AddTraffic(&st.Traffic, h.sender.Traffic())
 		st.WeakTopics = h.weakTopics()
 	}
-	if err := retrying(&st); err != nil && st.State == StateRunning {
+	if err := trouble(&st, latch); err != nil && st.State == StateRunning {
 		st.Failing, st.LastFailure = true, err
 	}
 	return st
@@ -159,9 +162,12 @@ func (h *statusHolder) oldestPendingAge() time.Duration {
 // failingAge is the age at which a pending record makes its stream show as failing.
 const failingAge = 10 * time.Second
 
-// retrying returns the trouble that the sender or the source is riding out, or nil.
-func retrying(st *Status) *pawl.Error {
+// trouble returns what the sender or the source is riding out, or nil. A latch counts at once, or a stalled
+// stream would look healthy while its attempt winds down.
+func trouble(st *Status, latch error) *pawl.Error {
 	switch sender := &st.Sender; {
+	case latch != nil && !errors.Is(latch, producer.ErrAborted) && !errors.Is(latch, producer.ErrSendCancelled):
+		return fault.WithCode(pawl.CodeProduceDataFailed, latch)
 	case sender.OldestPendingAge >= failingAge && !sender.Throttled:
 		cause := fmt.Errorf("a record has waited for %v", sender.OldestPendingAge.Round(time.Second))
 		if sender.LastCause != nil {
@@ -191,6 +197,7 @@ func (h *statusHolder) follow(m lifecycle.Status) {
 		}
 		if m.State != lifecycle.Running {
 			st.Source.Waiting, st.Source.Incomplete, st.Source.Retrying = "", false, nil
+			h.latch = nil
 		}
 	})
 }
@@ -202,7 +209,7 @@ func (h *statusHolder) showSender(sender *producer.Sender) {
 	if h.sender != nil {
 		totals.AddStats(&h.status.Sender, h.sender.Stats())
 		totals.AddTraffic(&h.status.Traffic, h.sender.Traffic())
-		h.status.WeakTopics = h.weakTopics()
+		h.status.WeakTopics, h.latch = h.weakTopics(), h.sender.Err()
 	}
 	h.sender = sender
 }

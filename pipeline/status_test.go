@@ -3,8 +3,10 @@ package pipeline_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/pawl/pawl"
@@ -30,5 +32,27 @@ func TestStreamIsFailingWhileKafkaLeavesARecordUnanswered(t *testing.T) {
 		assert.False(t, r.status().Failing)
 		cancel()
 		assert.Equal(t, context.Canceled, <-done)
+	})
+}
+
+func TestStreamStaysFailingFromItsSendersLatchToItsRestart(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.cluster.FailRecords(func(producer.Record) error { return sarama.ErrNotEnoughReplicas })
+		ctx, cancel := context.WithCancel(t.Context())
+		stopping, stop := make(chan struct{}), make(chan struct{})
+		done := r.start(ctx, func(ctx context.Context, position string, out *pipeline.Output) error {
+			err := thenIdle(count(1, 1))(ctx, position, out)
+			close(stopping)
+			<-stop
+			return err
+		})
+		<-stopping
+		synctest.Wait()
+		st := r.status()
+		assert.True(t, st.Failing)
+		assert.ErrorIs(t, st.LastFailure, sarama.ErrNotEnoughReplicas)
+		cancel()
+		close(stop)
+		assert.Error(t, <-done)
 	})
 }
