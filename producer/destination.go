@@ -89,14 +89,13 @@ func (s *NonTransactionalSender) ProducerID() int64 {
 // also written under the old id, with an epoch that makes the broker refuse that id's older batches.
 // Pipelines and package checkpoint do this for you.
 //
-// The id must be of this cluster. round is 1 for the first sender that fences it, and one more for each
-// after that. Store the id before its sender writes, and the round before you call Fence. A sender whose
-// own ProducerID is -1 cannot fence.
-func (s *NonTransactionalSender) Fence(producerID int64, round int) {
+// The id must be of this cluster. Store it before its sender writes, and keep it until a sender that has fenced
+// it ends cleanly. To fence an id again costs no further duplicate. A sender whose own ProducerID is -1 cannot fence.
+func (s *NonTransactionalSender) Fence(producerID int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.flow != nil {
-		s.client.core.Fence(s.flow, producerID, round)
+		s.client.core.Fence(s.flow, producerID)
 		s.client.pump() // which fails a sender that is told to fence its own id
 	}
 }

@@ -92,12 +92,12 @@ var _ = add([]mutant{
 	},
 	{
 		"simulated: an old writer is not fenced", "internal/delivery/core/fence.go",
-		"if due == nil || p.fence.refused == s {", "if true {",
+		"if due < 0 || ", "if true || ",
 		simulator, "Schedules",
 	},
 	{
 		"simulated: a fence is not above every epoch of the old writer", "internal/delivery/core/fence.go",
-		"lastOwnEpoch+max(round, 1)", "round",
+		"fenceEpoch = lastOwnEpoch + 1", "fenceEpoch = 1",
 		simulator, "Schedules",
 	},
 	{

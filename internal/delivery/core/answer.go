@@ -17,6 +17,8 @@ const (
 	CodeTooLarge         = 10
 	CodeListTooLarge     = 18
 	codeInvalidTimestamp = 32
+	codeOutOfOrder       = 45
+	codeDuplicate        = 46
 	codeInvalidEpoch     = 47
 	codeUnknownProducer  = 59
 	codeInvalidRecord    = 87
@@ -32,8 +34,11 @@ const corruptTries = 3
 // fenceTries is how often a fence is sent again after a refusal that may pass, before the record goes without it.
 const fenceTries = 5
 
+// fenceStands has the answers to a fence which show that the partition has its epoch, or a higher one.
+var fenceStands = []int16{0, codeOutOfOrder, codeDuplicate, codeInvalidEpoch}
+
 // finalForFence has the answers after which it is no use to send a fence again.
-var finalForFence = []int16{0, codeInvalidEpoch, CodeTooLarge, CodeListTooLarge, codeInvalidRecord, codeInvalidTimestamp}
+var finalForFence = append([]int16{CodeTooLarge, CodeListTooLarge, codeInvalidRecord, codeInvalidTimestamp}, fenceStands...)
 
 // ErrFenced is the failure of a core whose producer id another writer has fenced.
 var ErrFenced = fault.Unavailable("producer_fenced", errors.New("a later writer has fenced this sender's producer id"))

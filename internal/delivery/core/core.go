@@ -79,7 +79,7 @@ type Flow struct {
 
 	segments map[*Segment]struct{} // that have no answer
 	bytes    int                   // of those
-	fences   []batch.Producer
+	fences   []int64
 	// held counts the refusals and failures that its owner has yet to act on. Meanwhile no new batch
 	// takes a record of this flow, so that none lands behind one that is lost.
 	held     int

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"math"
 	"slices"
 
 	"github.com/pawl/pawl/internal/delivery/batch"
@@ -12,6 +11,12 @@ import (
 // a store, which may have been restored or copied, and then the broker may take the copy for a
 // duplicate and drop it. So no answer to a copy counts as delivery, or as failure. The record itself
 // follows under the sender's own id, once the copy has a definite answer and cannot land late.
+//
+// All copies under one id have the same epoch and sequence number, whoever sends them. So once one is on a
+// partition, the broker drops the others as duplicates, and one that a crash has left in the network does no harm.
+
+// fenceEpoch is above every epoch under which a writer sends its own records.
+const fenceEpoch = lastOwnEpoch + 1
 
 // maxFenceMisses is how often a partition may refuse a copy and take the record itself, before it
 // counts as one that cannot fence.
@@ -19,38 +24,31 @@ const maxFenceMisses = 3
 
 // fenceState is how far a partition has got with fencing.
 type fenceState struct {
-	epochs map[int64]int16 // by producer id: nothing with a lower epoch can land
+	done []int64 // the producer ids under which nothing more can land
 	// refused is the record whose copy was refused. It goes without a fence, and the next record tries again.
 	refused *Segment
 	misses  int
 }
 
-// Fence keeps an earlier writer's requests from landing behind any later record of f. round counts the
-// writers that have set out to fence it, since each must also fence the copies of those before.
-func (c *Core) Fence(f *Flow, id int64, round int) {
-	if c.cfg.Producer.ID < 0 || id < 0 {
-		return
-	}
-	if id == c.cfg.Producer.ID { // another writer's copy may be in the network under it, and it cannot fence that
+// Fence keeps an earlier writer's requests from landing behind any later record of f.
+func (c *Core) Fence(f *Flow, id int64) {
+	switch {
+	case c.cfg.Producer.ID < 0, id < 0, slices.Contains(f.fences, id):
+	case id == c.cfg.Producer.ID: // another writer's copy may be in the network under it, and it cannot fence that
 		c.err = ErrFenced
-		return
-	}
-	fence := batch.Producer{ID: id, Epoch: int16(min(lastOwnEpoch+max(round, 1), math.MaxInt16))} //nolint:gosec // bounded
-	if i := slices.IndexFunc(f.fences, func(other batch.Producer) bool { return other.ID == id }); i >= 0 {
-		f.fences[i].Epoch = max(f.fences[i].Epoch, fence.Epoch)
-	} else {
-		f.fences = append(f.fences, fence)
+	default:
+		f.fences = append(f.fences, id)
 	}
 }
 
-// due returns a fence that must go before f's records, or nil.
-func (s *fenceState) due(f *Flow) *batch.Producer {
-	for i, fence := range f.fences {
-		if s.epochs[fence.ID] < fence.Epoch && s.misses < maxFenceMisses {
-			return &f.fences[i]
+// due returns the id of a writer that must be fenced before f's records, or -1.
+func (s *fenceState) due(f *Flow) int64 {
+	for _, id := range f.fences {
+		if !slices.Contains(s.done, id) && s.misses < maxFenceMisses {
+			return id
 		}
 	}
-	return nil
+	return -1
 }
 
 // fence makes b a fence, if the segment at index first of the queue needs one.
@@ -58,10 +56,11 @@ func (c *Core) fence(b *Batch, first int) bool {
 	p := b.partition
 	s := p.queue[first]
 	due := p.fence.due(s.Flow)
-	if due == nil || p.fence.refused == s {
+	if due < 0 || p.fence.refused == s {
 		return false
 	}
-	b.fence, b.segments, b.Producer, b.Data = true, []*Segment{s}, *due, new(batch.Records)
+	b.fence, b.segments, b.Data = true, []*Segment{s}, new(batch.Records)
+	b.Producer = batch.Producer{ID: due, Epoch: fenceEpoch}
 	for _, r := range s.Data.All() {
 		b.Data.Copy(r)
 		break
@@ -74,11 +73,8 @@ func (c *Core) fenced(b *Batch, code int16) {
 	p, s := b.partition, b.segments[0]
 	p.batch = nil
 	switch {
-	case code == 0, code == codeInvalidEpoch: // the second says that a still higher epoch is there
-		if p.fence.epochs == nil {
-			p.fence.epochs = map[int64]int16{}
-		}
-		p.fence.epochs[b.Producer.ID] = b.Producer.Epoch
+	case slices.Contains(fenceStands, code):
+		p.fence.done = append(p.fence.done, b.Producer.ID)
 	case !s.done:
 		if s.Data.Count > 1 {
 			c.split(p, slices.Index(p.queue, s), 1)

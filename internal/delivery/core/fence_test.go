@@ -14,7 +14,7 @@ import (
 func TestAFenceIsSentAgainAfterAnUnknownErrorButNotForEver(t *testing.T) {
 	const old = 7
 	c, f := newOnePartition(), NewFlow(ledger.New())
-	c.Fence(f, old, 1)
+	c.Fence(f, old)
 	c.add(f, "v")
 	var ids []int64
 	for now := time.Hour; len(ids) < fenceTries+2; now += time.Minute {
@@ -31,7 +31,7 @@ const codeUnknown = -1
 func TestFenceIsSentAgainAfterADenialThatPasses(t *testing.T) {
 	const old = 7
 	c, f := newOnePartition(), NewFlow(ledger.New())
-	c.Fence(f, old, 1)
+	c.Fence(f, old)
 	c.add(f, "v")
 	c.Answer(c.Next(time.Hour), Response{Results: []Result{{Answered: true, Code: codeDenied}}}, time.Hour, nil)
 	assert.EqualValues(t, old, c.Next(2 * time.Hour).Batches[0].Producer.ID)
@@ -40,7 +40,7 @@ func TestFenceIsSentAgainAfterADenialThatPasses(t *testing.T) {
 func TestAnOutageDoesNotUseUpAFencesTries(t *testing.T) {
 	const old = 7
 	c, f := newOnePartition(), NewFlow(ledger.New())
-	c.Fence(f, old, 1)
+	c.Fence(f, old)
 	c.add(f, "v")
 	now := time.Hour
 	for range 2 * fenceTries {
@@ -54,7 +54,7 @@ func TestAnOutageDoesNotUseUpAFencesTries(t *testing.T) {
 func TestPartitionThatRefusesOnlyCopiesIsFencedAFewTimes(t *testing.T) {
 	const old = 7
 	c, f := newOnePartition(), NewFlow(ledger.New())
-	c.Fence(f, old, 1)
+	c.Fence(f, old)
 	for range maxFenceMisses {
 		c.add(f, "v")
 		copied, _ := c.reply(t, codeInvalidRecord, 0)
@@ -66,14 +66,22 @@ func TestPartitionThatRefusesOnlyCopiesIsFencedAFewTimes(t *testing.T) {
 	assert.Zero(t, record.ID)
 }
 
-func TestAClustersFirstProducerIsFencedAtItsHighestRound(t *testing.T) {
-	c, f := newOnePartition(), NewFlow(ledger.New())
-	c.cfg.Producer.ID = 7
-	c.Fence(f, 0, 1)
-	c.Fence(f, 0, 3)
-	c.Fence(f, 0, 2)
-	c.add(f, "v")
-	copied, events := c.reply(t, 0, 0)
-	assert.Equal(t, batch.Producer{Epoch: lastOwnEpoch + 3}, copied)
-	assert.Empty(t, events)
+func TestEveryFenceHasOneEpochAndIsSentOnce(t *testing.T) {
+	for _, code := range []int16{0, codeOutOfOrder, codeDuplicate, codeInvalidEpoch} {
+		c, f := newOnePartition(), NewFlow(ledger.New())
+		c.cfg.Producer.ID = 7
+		for _, id := range []int64{3, 0, 3, -1} {
+			c.Fence(f, id)
+		}
+		c.add(f, "v")
+		for _, id := range []int64{3, 0} {
+			copied, events := c.reply(t, code, 0)
+			assert.Equal(t, batch.Producer{ID: id, Epoch: 16_001}, copied, "a stored id is fenced under this epoch by every release")
+			assert.Empty(t, events)
+		}
+		c.reply(t, 0, 0)
+		c.add(f, "w")
+		record, _ := c.reply(t, 0, 0)
+		assert.EqualValues(t, 1, record.Sequence, "answer %d", code)
+	}
 }

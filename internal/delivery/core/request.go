@@ -13,7 +13,7 @@ import (
 // partition, so their order does not matter.
 const MaxRequests = 16
 
-// A writer raises its epoch on a partition up to lastOwnEpoch. Those above it are for fencing the writer.
+// A writer raises its epoch on a partition up to lastOwnEpoch. The next is for fencing the writer.
 const lastOwnEpoch = 16_000
 
 var errEpochs = fault.Unavailable("producer_spent", errors.New("the producer id has used up its epochs"))
@@ -217,7 +217,7 @@ func (c *Core) fill(b *Batch, first int) bool {
 	kept := p.queue[:first]
 	for i, s := range p.queue[first:] {
 		size, count = size+s.size+s.Data.Count*batch.MaxFraming/2, count+s.Data.Count // its deltas grow
-		full := i > 0 && (size > limit || b.segments[len(b.segments)-1].ends || p.fence.due(s.Flow) != nil ||
+		full := i > 0 && (size > limit || b.segments[len(b.segments)-1].ends || p.fence.due(s.Flow) >= 0 ||
 			c.cfg.RequestRecords > 0 && count > c.cfg.RequestRecords)
 		if full {
 			kept = append(kept, p.queue[first+i:]...)

@@ -14,7 +14,7 @@ import (
 
 const (
 	// A sender fences a partition only when it first writes there, and may stop before its replay has
-	// reached them all. So those that begin within horizon of the first fence the same writer again.
+	// reached them all. So those that begin within horizon of an unclean end fence the same writers again.
 	// That is about as long as TCP keeps trying to deliver a request.
 	horizon = 15 * time.Minute
 	// MaxWriters bounds what a crash loop costs. The oldest are forgotten.
@@ -32,10 +32,11 @@ type Log struct {
 // Writer is a sender that has not been seen to end cleanly.
 type Writer struct {
 	ProducerID int64 `json:"producer_id"`
-	// Round counts the senders that have set out to fence it, and Since is when the first did, in seconds since 1970.
-	Round int   `json:"round,omitempty"`
+	// Since is when its horizon began, in seconds since 1970. It is zero until another sender sets out to fence it.
 	Since int64 `json:"since,omitempty"`
 }
+
+func (w Writer) toFence() bool { return w.Since != 0 }
 
 // Senders is what a process knows of its own senders for one position. A copy is safe to keep.
 type Senders struct {
@@ -93,12 +94,15 @@ func (l Log) Open(s Senders, now time.Time) (Log, error) {
 	if !s.known {
 		return l, nil
 	}
+	l = l.Close(s, false)
+	// A sender that has not ended cleanly may have left a fence in the network, under any of these ids.
+	unclean := slices.ContainsFunc(l.Writers, func(w Writer) bool { return !w.toFence() })
 	var writers []Writer
-	for _, w := range l.Close(s, false).Writers {
-		if w.ProducerID == s.last && w.Round == 0 {
+	for _, w := range l.Writers {
+		if w.ProducerID == s.last && !w.toFence() {
 			continue
 		}
-		if w.Round++; w.Round == 1 {
+		if unclean {
 			w.Since = now.Unix()
 		}
 		if now.Sub(time.Unix(w.Since, 0)) < horizon {
@@ -117,7 +121,7 @@ func (l Log) Open(s Senders, now time.Time) (Log, error) {
 // input has finished, the replay has fenced all of those too.
 func (l Log) Close(s Senders, finished bool) Log {
 	l.Writers = slices.DeleteFunc(slices.Clone(l.Writers), func(w Writer) bool {
-		return slices.Contains(s.quiet, w.ProducerID) && w.Round == 0 || finished && w.Round > 0
+		return slices.Contains(s.quiet, w.ProducerID) && !w.toFence() || finished && w.toFence()
 	})
 	if len(l.Writers) == 0 {
 		l.Writers = nil
@@ -132,7 +136,7 @@ func (l Log) Merge(other Log) Log {
 		switch i := slices.IndexFunc(l.Writers, func(known Writer) bool { return known.ProducerID == w.ProducerID }); {
 		case i < 0:
 			l.Writers = append(l.Writers, w)
-		case w.Round > l.Writers[i].Round:
+		case w.Since > l.Writers[i].Since:
 			l.Writers[i] = w
 		}
 	}
@@ -144,11 +148,12 @@ func (l Log) Equal(other Log) bool {
 	return l.Cluster == other.Cluster && l.Reset == other.Reset && slices.Equal(l.Writers, other.Writers)
 }
 
-// Apply calls a sender's Fence for each of its predecessors.
-func (l Log) Apply(fence func(producerID int64, round int)) {
-	for _, w := range l.Writers {
-		if w.Round > 0 {
-			fence(w.ProducerID, w.Round)
+// Apply calls a sender's Fence for each of its predecessors. The newest comes first, since a sender that
+// cannot reach a partition leaves its first fence in the network, and that id is remembered longest.
+func (l Log) Apply(fence func(producerID int64)) {
+	for _, w := range slices.Backward(l.Writers) {
+		if w.toFence() {
+			fence(w.ProducerID)
 		}
 	}
 }

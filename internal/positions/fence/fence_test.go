@@ -10,19 +10,19 @@ import (
 
 var start = time.Unix(1_000_000, 0)
 
-// open has a new process's sender take l, and returns the rounds in which it fences others.
-func open(t *testing.T, l *Log, id int64, after time.Duration) (*Senders, map[int64]int) {
+// open has a new process's sender take l, and returns the ids that it fences.
+func open(t *testing.T, l *Log, id int64, after time.Duration) (*Senders, []int64) {
 	var s Senders
 	s.Dialled("west", id)
 	var err error
 	*l, err = l.Open(s, start.Add(after))
 	require.NoError(t, err)
-	fenced := map[int64]int{}
-	l.Apply(func(id int64, round int) { fenced[id] = round })
+	var fenced []int64
+	l.Apply(func(id int64) { fenced = append(fenced, id) })
 	return &s, fenced
 }
 
-func TestOnlyAnUncleanEndIsFencedAndEachSuccessorGoesHigher(t *testing.T) {
+func TestOnlyAnUncleanEndIsFenced(t *testing.T) {
 	var l Log
 	s, _ := open(t, &l, 0, 0)
 	s.Ended(false)
@@ -33,27 +33,40 @@ func TestOnlyAnUncleanEndIsFencedAndEachSuccessorGoesHigher(t *testing.T) {
 	s.Ended(true)
 	l = l.Close(*s, false)
 	s, fenced = open(t, &l, 2, 24*time.Hour)
-	assert.Equal(t, map[int64]int{1: 1}, fenced, "however long ago it ended")
+	assert.Equal(t, []int64{1}, fenced, "however long ago it ended")
 
 	s.Ended(false)
 	l = l.Close(*s, false)
-	_, fenced = open(t, &l, 3, 24*time.Hour+time.Minute)
-	assert.Equal(t, map[int64]int{1: 2}, fenced, "the last may have stopped before its replay reached every partition")
+	s, fenced = open(t, &l, 3, 24*time.Hour+horizon-time.Second)
+	assert.Equal(t, []int64{1}, fenced, "the last may have stopped before its replay reached every partition")
 
-	s, fenced = open(t, &l, 4, 25*time.Hour)
-	assert.Equal(t, map[int64]int{3: 1}, fenced)
 	s.Ended(false)
 	assert.Equal(t, Log{Cluster: "west"}, l.Close(*s, true))
+	l = l.Close(*s, false)
+	_, fenced = open(t, &l, 4, 24*time.Hour+horizon)
+	assert.Empty(t, fenced)
+}
+
+func TestAnIDStaysWhileAFenceUnderItMayBeInTheNetwork(t *testing.T) {
+	var l Log
+	open(t, &l, 1, 0)
+	open(t, &l, 2, 0) // which first writes to some partition an hour later, and is killed
+	s, fenced := open(t, &l, 3, time.Hour)
+	assert.Equal(t, []int64{2, 1}, fenced)
+
+	s.Ended(false)
+	l = l.Close(*s, false)
+	_, fenced = open(t, &l, 4, time.Hour+time.Minute)
+	assert.Equal(t, []int64{2, 1}, fenced)
 }
 
 func TestCrashLoopIsBounded(t *testing.T) {
 	var l Log
-	var fenced map[int64]int
+	var fenced []int64
 	for id := range int64(100) {
 		_, fenced = open(t, &l, id, 0)
 	}
-	assert.Len(t, fenced, MaxWriters)
-	assert.Contains(t, fenced, int64(98))
+	assert.Equal(t, []int64{98, 97, 96, 95, 94, 93, 92, 91}, fenced)
 }
 
 func TestIDsAreNeverCarriedToAnotherCluster(t *testing.T) {
@@ -69,9 +82,9 @@ func TestIDsAreNeverCarriedToAnotherCluster(t *testing.T) {
 	assert.Equal(t, Log{Cluster: "west", Writers: []Writer{{ProducerID: 6}}}, l)
 }
 
-func TestMergeKeepsTheHighestRound(t *testing.T) {
-	a, b := Log{Writers: []Writer{{1, 2, 9}, {2, 0, 0}}}, Log{Cluster: "west", Writers: []Writer{{1, 1, 8}, {2, 1, 7}, {3, 0, 0}}}
-	assert.Equal(t, Log{Cluster: "west", Writers: []Writer{{1, 2, 9}, {2, 1, 7}, {3, 0, 0}}}, a.Merge(b))
+func TestMergeKeepsTheLatestHorizon(t *testing.T) {
+	a, b := Log{Writers: []Writer{{1, 9}, {2, 0}}}, Log{Cluster: "west", Writers: []Writer{{1, 8}, {2, 7}, {3, 0}}}
+	assert.Equal(t, Log{Cluster: "west", Writers: []Writer{{1, 9}, {2, 7}, {3, 0}}}, a.Merge(b))
 }
 
 func TestASenderThatEndedCleanlyStaysOnceAnotherHasSetOutToFenceIt(t *testing.T) {
@@ -82,7 +95,7 @@ func TestASenderThatEndedCleanlyStaysOnceAnotherHasSetOutToFenceIt(t *testing.T)
 	first.Dialled("west", 3)
 	l, err := l.Open(*first, start)
 	require.NoError(t, err)
-	assert.Equal(t, []Writer{{1, 2, start.Unix()}, {2, 1, start.Unix()}, {ProducerID: 3}}, l.Writers)
+	assert.Equal(t, []Writer{{1, start.Unix()}, {2, start.Unix()}, {ProducerID: 3}}, l.Writers)
 }
 
 func TestASenderThatComesBackWithAnIDThatIsBeingFencedIsToldSo(t *testing.T) {
@@ -92,7 +105,7 @@ func TestASenderThatComesBackWithAnIDThatIsBeingFencedIsToldSo(t *testing.T) {
 	assert.Empty(t, fenced)
 	open(t, &l, 2, 0)
 	_, fenced = open(t, &l, 1, 0)
-	assert.Equal(t, map[int64]int{1: 2, 2: 1}, fenced)
+	assert.Equal(t, []int64{2, 1}, fenced)
 }
 
 // Senders that share connections share an id.
@@ -116,5 +129,5 @@ func TestDoubtStaysWithItsID(t *testing.T) {
 	l, err := l.Open(*s, start)
 	require.NoError(t, err)
 	s.Ended(false)
-	assert.Equal(t, []Writer{{0, 1, start.Unix()}}, l.Close(*s, false).Writers)
+	assert.Equal(t, []Writer{{0, start.Unix()}}, l.Close(*s, false).Writers)
 }

@@ -28,7 +28,7 @@ func TestStreamWithoutAStoreFencesOnlyASenderThatEndedInDoubt(t *testing.T) {
 		read, ok := actions[0].(Read)
 		require.True(t, ok)
 		var fenced []int64
-		read.Fence.Apply(func(id int64, _ int) { fenced = append(fenced, id) })
+		read.Fence.Apply(func(id int64) { fenced = append(fenced, id) })
 		assert.Equal(t, want, fenced)
 	}
 }

@@ -88,6 +88,9 @@ func (w *world) serve(broker int32, request []written, late bool) []core.Result 
 	return results
 }
 
+// fenceEpoch is the lowest epoch that only a fence has.
+const fenceEpoch = 16_001
+
 // append writes a batch, unless the partition refuses it or takes it for a duplicate.
 func (w *world) append(b written, late bool) int16 {
 	if len(b.records) > w.batchLimit {
@@ -106,7 +109,9 @@ func (w *world) append(b written, late bool) int16 {
 		*states = map[int64]*producerState{}
 	}
 	sequences := [2]int32{p.Sequence, p.Sequence + int32(len(b.records))}
-	switch state := (*states)[p.ID]; {
+	state := (*states)[p.ID]
+	fenced := state != nil && state.epoch >= fenceEpoch
+	switch {
 	case sequences[1] < sequences[0]:
 		w.violate("a batch spans the wrap of the sequence numbers")
 	case state == nil, p.Epoch > state.epoch && p.Sequence == 0: // without state, any sequence number will do
@@ -132,8 +137,8 @@ func (w *world) append(b written, late bool) int16 {
 		}
 		w.checkArrival(s, o.index)
 		s.arrived[o.index] = true
-		// A fence goes with the partition's state, and a stream remembers only so many writers.
-		unfenceable := (late || o.epoch != s.entry.epoch) && (b.topic.forgotten[b.partition] || s.entry.crowded)
+		// A fence goes with the partition's state, and a stream remembers only so many writers that are yet to be fenced.
+		unfenceable := (late || o.epoch != s.entry.epoch) && (b.topic.forgotten[b.partition] || s.entry.crowded && !fenced)
 		if last := &s.last[s.input[o.index].key]; !unfenceable || o.index >= *last {
 			*last = o.index + 1
 		}

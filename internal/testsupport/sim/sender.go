@@ -213,7 +213,7 @@ func (c *client) newSender(a *attempt) *sender {
 	return s
 }
 
-func (s *sender) fence(id int64, round int) { s.client.core.Fence(s.flow, id, round) }
+func (s *sender) fence(id int64) { s.client.core.Fence(s.flow, id) }
 func (s *sender) hole(err error)            { s.ledger.Hole(err) }
 func (s *sender) failure() error            { return s.ledger.Err() }
 func (s *sender) barrier() commit.Barrier   { return barrier{s.ledger, s.ledger.Barrier()} }
