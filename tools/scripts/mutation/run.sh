@@ -16,8 +16,9 @@ further_tests() {
   esac
 }
 
-export PAWL_ROOT=$PWD PAWL_GO PAWL_WORK PAWL_PACKAGES PAWL_TESTS
+export PAWL_ROOT=$PWD PAWL_GO PAWL_MODULE PAWL_WORK PAWL_PACKAGES PAWL_TESTS
 PAWL_GO=$(command -v go)
+PAWL_MODULE=$(go list -m)
 PAWL_WORK=$(mktemp -d)
 trap 'rm -rf "$PAWL_WORK"' EXIT
 
@@ -26,11 +27,8 @@ for pattern in "$@"; do
   folder=${pattern%/...}
   [[ $pattern == "$folder" ]] && exclude=/ || exclude='^$'
   PAWL_PACKAGES=./$pattern PAWL_TESTS=${TESTS-$(further_tests "$folder")}
-  : >"$PAWL_WORK/hung"
   echo "=== $pattern, with its own tests and then: $PAWL_TESTS"
   # The time limits are those of the script named go, so that of gremlins is out of reach.
   # shellcheck disable=SC2086 # one word for each flag
   PATH=$PWD/tools/scripts/mutation:$PATH "$GREMLINS" unleash --invert-logical --timeout-coefficient 1000 --exclude-files "$exclude" ${MUTATION:-} "./$folder"
-  echo "Killed by making a test hang: $(wc -l <"$PAWL_WORK/hung")"
-  cat "$PAWL_WORK/hung"
 done
