@@ -8,7 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/pawl/pawl/internal/delivery/batch"
 	"github.com/pawl/pawl/internal/delivery/ledger"
 )
 
@@ -60,23 +59,14 @@ func run(length time.Duration, links ...*link) (got outcome) {
 	c := New(Config{DeliveryTimeout: 2 * time.Minute, RequestBytes: 1_040_000, Linger: time.Millisecond})
 	topic, f, value := &Topic{Name: "t", BatchBytes: 1 << 20}, NewFlow(ledger.New()), make([]byte, 2000)
 	c.SetLeaders(topic, [16]byte{}, append(make([]int32, partitions), 1), 0)
-	send := func(partition int32, now Time) {
-		body := batch.Body[batch.Header](nil, value, nil)
-		s := c.Open(f, topic, partition, body, Style{})
-		if s == nil {
-			s = c.Begin(f, topic, partition, Style{}, now)
-		}
-		batch.Append[batch.Header](&s.Data, nil, value, nil, 1, body)
-		c.Added(s, 0)
-	}
 	var answers []answer
 	random := rand.New(rand.NewPCG(1, 2))
 	for now, sent := Time(0), int32(0); now < length; now += step {
 		for ; !c.Paused(f); sent++ {
-			send(sent%partitions, now)
+			send(c, f, topic, sent%partitions, nil, value, now)
 		}
 		if len(links) > 1 && now%(100*time.Millisecond) == 0 {
-			send(partitions, now)
+			send(c, f, topic, partitions, nil, value, now)
 		}
 		for r := c.Next(now); r != nil; r = c.Next(now) {
 			answers = append(answers, links[r.Broker].serve(r, now, random))
