@@ -72,6 +72,18 @@ func TestNoPositionOutgrowsAValue(t *testing.T) {
 	}
 }
 
+func TestEveryEventAndEveryCharacterIsReadBack(t *testing.T) {
+	for c := range 256 {
+		want := entry{stream: Stream{ID: "orders"}, position: string([]byte{byte(c)}), epoch: 1, token: "token"}
+		want.event = []event{eventAdded, eventOpened, eventReset, eventImported, eventRemoved}[c%5]
+		value, err := want.encode()
+		require.NoError(t, err)
+		got, err := decodeEntry("orders", value)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+}
+
 func FuzzEntry(f *testing.F) {
 	for _, id := range []string{"orders", "binary", "gone"} {
 		f.Add(fixture(f, id))

@@ -31,6 +31,7 @@ type riggedStore struct {
 	*mocks.Store
 	onPut    func(put func() (string, error)) (string, error) // ignores the context
 	afterGet func()
+	getErr   error
 }
 
 func (s *riggedStore) Put(ctx context.Context, key string, value []byte, version string) (string, error) {
@@ -42,6 +43,9 @@ func (s *riggedStore) Put(ctx context.Context, key string, value []byte, version
 }
 
 func (s *riggedStore) Get(ctx context.Context, key string) ([]byte, string, error) {
+	if s.getErr != nil {
+		return nil, "", s.getErr
+	}
 	value, version, err := s.Store.Get(ctx, key)
 	if s.afterGet != nil {
 		s.afterGet()

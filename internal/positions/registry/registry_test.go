@@ -48,7 +48,7 @@ func TestStreamWithoutIdentitiesIsRefused(t *testing.T) {
 }
 
 func TestChecksStateTheRule(t *testing.T) {
-	for _, id := range []string{"a", "a1_", "con", strings.Repeat("z", 128)} {
+	for _, id := range []string{"a", "a1_", "a09", "con", strings.Repeat("z", 128)} {
 		require.NoError(t, registry.CheckID(id))
 	}
 	for _, id := range []string{"", "1a", "_a", "A", "aB", "a-b", "a.b", "a\n", "é", strings.Repeat("z", 129), strings.Repeat("z", 1<<20)} {
@@ -59,6 +59,6 @@ func TestChecksStateTheRule(t *testing.T) {
 	}
 	require.NoError(t, registry.CheckPosition(strings.Repeat("x", 1<<20)))
 	require.ErrorContains(t, registry.CheckPosition(strings.Repeat("x", 1<<20+1)), "1 MiB")
-	require.NoError(t, registry.CheckStream(orders))
+	require.NoError(t, registry.CheckStream(registry.Stream{ID: "a", Source: strings.Repeat("x", 64<<10), Destination: "d"}))
 	require.ErrorContains(t, registry.CheckStream(registry.Stream{ID: "a", Source: strings.Repeat("x", 64<<10+1)}), "64 KiB")
 }
