@@ -47,25 +47,15 @@ func (s *session) bind(topics layout) (_ map[partition]storedOffset, err error) 
 	if err != nil {
 		return nil, err
 	}
-	// Where the stored offsets do not note a topic's first number of partitions, it is taken to have
-	// ended with the last partition that has one.
-	first, notes := map[string]int{}, []string(nil)
-	for p, o := range stored {
-		if offsetmeta.SameTopic(o.TopicID, s.bindingOf(p).TopicID) {
-			first[p.topic] = max(first[p.topic], cmp.Or(o.FirstPartitions, int(p.number)+1))
-		}
+	if s.firstTopics, err = s.beginning(topics, stored); err != nil {
+		return nil, err
 	}
+	var notes []string
 	for _, p := range s.assignment.partitions {
 		notes = append(notes, stored[p].Senders)
 	}
 	if s.senders, err = s.out.FenceSenders(slices.Compact(notes)...); err != nil {
 		return nil, err
-	}
-	for name, b := range s.bindings {
-		if count := len(topics[name].leaders); s.start == Newest {
-			b.FirstPartitions = min(count, cmp.Or(first[name], count))
-			s.bindings[name] = b
-		}
 	}
 	return stored, nil
 }
@@ -73,7 +63,7 @@ func (s *session) bind(topics layout) (_ map[partition]storedOffset, err error) 
 // bindingOf returns the metadata that the session commits with an offset of p.
 func (s *session) bindingOf(p partition) offsetmeta.Binding {
 	b := s.bindings[p.topic]
-	b.Senders = s.senders
+	b.Senders, b.FirstTopics = s.senders, s.firstTopics
 	return b
 }
 

@@ -118,7 +118,7 @@ type storedOffset struct {
 	offsetmeta.Binding
 }
 
-// fetch returns the committed offsets of those partitions that have one.
+// fetch returns the committed offsets of those partitions that have one. With nil, it asks for every topic's.
 func (c *coordinator) fetch(ctx context.Context, topics layout) (map[partition]storedOffset, error) {
 	request, unanswered := &kmsg.OffsetFetchRequest{Group: c.group}, 0
 	for name, topic := range topics {
@@ -138,7 +138,7 @@ func (c *coordinator) fetch(ctx context.Context, topics layout) (map[partition]s
 			}
 		}
 	}
-	if err == nil && unanswered != 0 {
+	if err == nil && topics != nil && unanswered != 0 {
 		err = sarama.ErrIncompleteResponse
 	}
 	return stored, err

@@ -32,7 +32,11 @@ type assignment struct {
 func (m *member) join(ctx context.Context, topics []string) (a assignment, _ error) {
 	// A missing topic should not cost the other members a rebalance at each try. The leaders' client is not asked,
 	// since its connections may still wait for an answer that the last session has given up on.
-	if _, err := describeAll(ctx, m.coordinator.send, topics); err != nil {
+	own, err := describe(ctx, m.coordinator.send, topics)
+	if m.source.firstLayout == nil {
+		m.source.firstLayout = own
+	}
+	if err := cmp.Or(err, own.check(topics)); err != nil {
 		return a, err
 	}
 	joined, err := m.sendJoin(ctx, topics)
@@ -51,43 +55,63 @@ func (m *member) join(ctx context.Context, topics []string) (a assignment, _ err
 			return a, err
 		}
 	}
-	if joined.SkipAssignment {
-		if err := m.checkAllAssigned(ctx, a.planned); err != nil {
-			return a, err
-		}
-	}
 	synced, err := ask[*kmsg.SyncGroupResponse](ctx, m.coordinator.send, request)
 	if err != nil {
 		return a, err
 	}
-	var share kmsg.ConsumerMemberAssignment
-	if err = codeError(synced.ErrorCode); err == nil && len(synced.MemberAssignment) > 0 {
-		err = share.ReadFrom(synced.MemberAssignment)
-		m.userData = share.UserData
+	if err = codeError(synced.ErrorCode); err == nil {
+		a.partitions, m.userData, err = readShare(synced.MemberAssignment)
 	}
-	for _, t := range share.Topics {
-		for _, number := range t.Partitions {
-			a.partitions = append(a.partitions, partition{t.Topic, number})
-		}
+	if err == nil && m.instanceID() != nil && !m.shareChecked {
+		err = m.checkOldShare(ctx, a, own, joined.LeaderID)
 	}
-	slices.SortFunc(a.partitions, func(p, q partition) int {
-		return cmp.Or(cmp.Compare(p.topic, q.topic), cmp.Compare(p.number, q.number))
-	})
 	return a, err
 }
 
-// checkAllAssigned is for a static leader that has restarted. Kafka keeps the group's old assignment, which
-// lacks what was added meanwhile. Such a partition has no offset, and joining again starts a rebalance.
-func (m *member) checkAllAssigned(ctx context.Context, topics layout) error {
-	stored, err := m.coordinator.fetch(ctx, topics)
-	partitions := 0
-	for _, topic := range topics {
-		partitions += len(topic.leaders)
+// checkOldShare is for a static member that has restarted. Kafka gives it its old share without a rebalance,
+// even if its topics have changed. If the old plan no longer fits, the member leaves, which does start one.
+func (m *member) checkOldShare(ctx context.Context, a assignment, own layout, leaderID string) error {
+	response, err := ask[*kmsg.DescribeGroupsResponse](ctx, m.coordinator.send, &kmsg.DescribeGroupsRequest{Groups: []string{m.group}})
+	if err != nil || len(response.Groups) != 1 {
+		return cmp.Or(err, sarama.ErrIncompleteResponse)
 	}
-	if err != nil || len(stored) < partitions {
-		return cmp.Or(err, error(sarama.ErrRebalanceInProgress))
+	group := response.Groups[0]
+	if err := codeError(group.ErrorCode); err != nil || group.State != "Stable" { // a new plan is being made
+		return err
 	}
-	return nil
+	assigned, led := map[partition]bool{}, false
+	for _, other := range group.Members {
+		share, _, _ := readShare(other.MemberAssignment) // a damaged one assigns nothing
+		for _, p := range share {
+			assigned[p] = true
+		}
+		led = led || other.MemberID == leaderID // before Kafka 3.2, a leader that restarts is not told that it leads
+	}
+	unread := slices.ContainsFunc(append(own.partitions(), a.planned.partitions()...), func(p partition) bool { return !assigned[p] })
+	unwanted := slices.ContainsFunc(a.partitions, func(p partition) bool { return !own.has(p) })
+	if m.shareChecked = led && !unread && !unwanted; m.shareChecked {
+		return nil
+	}
+	err = m.sendLeave(ctx)
+	m.shareChecked = err == nil // a strategy may leave partitions out, which must not cost a rebalance each time
+	return cmp.Or(err, error(sarama.ErrRebalanceInProgress))
+}
+
+// readShare returns an assignment's partitions in order, and the balance strategy's data.
+func readShare(encoded []byte) (partitions []partition, userData []byte, err error) {
+	var share kmsg.ConsumerMemberAssignment
+	if len(encoded) > 0 {
+		err = share.ReadFrom(encoded)
+	}
+	for _, t := range share.Topics {
+		for _, number := range t.Partitions {
+			partitions = append(partitions, partition{t.Topic, number})
+		}
+	}
+	slices.SortFunc(partitions, func(p, q partition) int {
+		return cmp.Or(cmp.Compare(p.topic, q.topic), cmp.Compare(p.number, q.number))
+	})
+	return partitions, share.UserData, err
 }
 
 func (m *member) sendJoin(ctx context.Context, topics []string) (*kmsg.JoinGroupResponse, error) {
@@ -174,8 +198,17 @@ func (m *member) leave() {
 	}
 	ctx, cancel := context.WithTimeout(m.drainCtx, leaveTimeout)
 	defer cancel()
-	request := &kmsg.LeaveGroupRequest{Group: m.group, MemberID: m.id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: m.id}}}
-	if _, err := m.coordinator.send(ctx, request); err != nil {
+	if err := m.sendLeave(ctx); err != nil {
 		m.log.Debug("could not leave the group in order", "error", err.Error())
 	}
+}
+
+func (m *member) sendLeave(ctx context.Context) error {
+	response, err := ask[*kmsg.LeaveGroupResponse](ctx, m.coordinator.send, &kmsg.LeaveGroupRequest{
+		Group: m.group, MemberID: m.id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: m.id, InstanceID: m.instanceID()}},
+	})
+	if err != nil {
+		return err
+	}
+	return codeError(response.ErrorCode)
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"encoding/hex"
 	"fmt"
+	"hash/fnv"
 	"maps"
 	"slices"
 
@@ -25,6 +27,29 @@ type topicLayout struct {
 type leader struct{ broker, epoch int32 }
 
 func (t topicLayout) numbers() []int32 { return slices.Sorted(maps.Keys(t.leaders)) }
+
+func (l layout) has(p partition) bool {
+	_, known := l[p.topic].leaders[p.number]
+	return known
+}
+
+func (l layout) partitions() (all []partition) {
+	for _, name := range slices.Sorted(maps.Keys(l)) {
+		for _, number := range l[name].numbers() {
+			all = append(all, partition{name, number})
+		}
+	}
+	return all
+}
+
+// digest changes when a topic or a partition comes or goes. It is stored with offsets.
+func (l layout) digest() string {
+	sum := fnv.New64a()
+	for _, name := range slices.Sorted(maps.Keys(l)) {
+		fmt.Fprintln(sum, name, l[name].id, len(l[name].leaders))
+	}
+	return hex.EncodeToString(sum.Sum(nil))
+}
 
 // leaderOf says why if p has no leader.
 func (l layout) leaderOf(p partition) (leader, error) {
@@ -68,12 +93,6 @@ func describe(ctx context.Context, send transport, names []string) (layout, erro
 		topics[name] = topic
 	}
 	return topics, nil
-}
-
-// describeAll is describe for topics that must all exist.
-func describeAll(ctx context.Context, send transport, names []string) (layout, error) {
-	topics, err := describe(ctx, send, names)
-	return topics, cmp.Or(err, topics.check(names))
 }
 
 // bound is an end of a partition, as a ListOffsets request names it.

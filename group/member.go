@@ -41,11 +41,12 @@ type member struct {
 	heartbeats  *coordinator // a second connection, so that heartbeats never wait for a commit
 
 	// These pass from one session to the next.
-	id       string // empty until the coordinator has given one
-	userData []byte // the balance strategy's
-	topics   []string
-	stalls   stalls
-	diverged map[partition]storedOffset // where a leader's log differs from what was read
+	id           string // empty until the coordinator has given one
+	userData     []byte // the balance strategy's
+	shareChecked bool   // see checkOldShare
+	topics       []string
+	stalls       stalls
+	diverged     map[partition]storedOffset // where a leader's log differs from what was read
 
 	latest atomic.Pointer[session] // the only session that may commit
 	lag    atomic.Int64

@@ -69,10 +69,10 @@ func WithCredentials(update func(*sarama.Config)) Option {
 // WithLogger sets where the source logs. The default is [slog.Default].
 func WithLogger(l *slog.Logger) Option { return func(s *settings) { s.log = l } }
 
-// WithStart sets where a partition is first read if the group has no offset for it.
-// The default is Oldest. The offset is committed before anything is read, so that a
-// restart does not choose a later one. Newest does not apply to a partition that is added
-// to a topic which the group reads, or to a topic that is discovered while the source runs.
+// WithStart sets where a new group begins. The default is Oldest. The offset is committed before
+// anything is read, so that a restart does not choose a later one. Newest applies only to the
+// partitions with which the group begins. A topic or a partition that comes later is read from its
+// oldest record, whether or not a member was running then.
 func WithStart(at Edge) Option { return func(s *settings) { s.start = at } }
 
 // WithReset moves an offset that is out of range, or whose topic was deleted and created

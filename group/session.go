@@ -36,11 +36,12 @@ func (s signal) raise() {
 // rebalance or a stop. commitCtx ends when what was read is committed, or can no longer be.
 type session struct {
 	*member
-	assignment assignment
-	claims     map[partition]*claim
-	bindings   map[string]offsetmeta.Binding // by topic; set before anything is read
-	senders    string                        // the note in each of those; under committed.mu once reading has begun
-	layout     atomic.Pointer[layout]
+	assignment  assignment
+	claims      map[partition]*claim
+	bindings    map[string]offsetmeta.Binding // by topic; set before anything is read
+	senders     string                        // the note in each of those; under committed.mu once reading has begun
+	firstTopics string                        // in each of those too; empty unless the group is still beginning at the newest records
+	layout      atomic.Pointer[layout]
 
 	readCtx     context.Context
 	stopReading context.CancelFunc

@@ -64,7 +64,7 @@ type source struct {
 	current  atomic.Pointer[member] // the member of the last Read
 
 	// The rest belongs to the Read that is running.
-	firstTopics []string          // those that the first attempt found
+	firstLayout layout            // what the brokers first said about the topics; nil until then
 	topicIDs    map[string]string // each topic's id when a session last began to read it
 }
 

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -28,13 +29,13 @@ func (s *session) commitStarts() error {
 }
 
 func (s *session) tryStarts() error {
-	topics, err := describeAll(s.readCtx, s.client.Request, s.assignment.topics)
-	if err != nil {
+	topics, err := describe(s.readCtx, s.client.Request, s.assignment.topics)
+	if err := cmp.Or(err, topics.check(s.assignment.topics)); err != nil {
 		return err
 	}
 	for p := range s.claims {
 		// The broker that was asked may be behind the one that the group's leader asked.
-		if _, known := topics[p.topic].leaders[p.number]; !known {
+		if !topics.has(p) {
 			return fmt.Errorf("%s: %w", p, sarama.ErrUnknownTopicOrPartition)
 		}
 	}
@@ -108,13 +109,34 @@ func (s *session) chooseStarts(topics layout, stored map[partition]storedOffset)
 	return starts, resets, nil
 }
 
-// startOf returns where a partition without an offset is first read. One that has appeared since the
-// group began is read whole: its newest offset would skip what it received before it was noticed.
-func (s *session) startOf(p partition) Edge {
-	if int(p.number) >= s.bindingOf(p).FirstPartitions || !slices.Contains(s.source.firstTopics, p.topic) {
-		return Oldest
+// beginning returns the digest of topics if the group is new and starts at the newest records, and otherwise "".
+//
+// The members commit their starts one by one, so a group with offsets may still be new. It is if every offset, of
+// any topic, has this digest. Otherwise a partition without an offset has appeared since the group began.
+func (s *session) beginning(topics layout, stored map[partition]storedOffset) (string, error) {
+	if s.start != Newest || len(stored) == len(topics.partitions()) {
+		return "", nil
 	}
-	return s.start
+	all, err := s.coordinator.fetch(s.readCtx, nil)
+	if err != nil {
+		return "", fmt.Errorf("reading its offsets: %w", err)
+	}
+	digest := topics.digest()
+	for _, o := range all {
+		if o.FirstTopics != digest {
+			return "", nil
+		}
+	}
+	return digest, nil
+}
+
+// startOf returns where a partition without an offset is first read. One that has appeared since the group
+// or this source began is read whole: its newest offset would skip what it received before it was noticed.
+func (s *session) startOf(p partition) Edge {
+	if s.firstTopics != "" && s.source.firstLayout.has(p) {
+		return Newest
+	}
+	return Oldest
 }
 
 // recreatedPartitions returns the session's partitions whose offset is of an earlier topic

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/offsetmeta"
@@ -67,19 +69,19 @@ func (m *member) findTopics(ctx context.Context) error {
 	topics := slices.Clone(m.givenTopics)
 	if m.discover != nil {
 		found, err := m.discoverTopics(ctx)
+		topics = append(topics, found...)
+		if m.source.firstLayout == nil && (err == nil && len(topics) == 0 || errors.Is(err, kerr.UnknownTopicOrPartition)) {
+			m.source.firstLayout = layout{} // it is waiting for its topics, so all their records will be new
+		}
 		if err != nil {
 			return err
 		}
-		topics = append(topics, found...)
 	}
 	if len(topics) == 0 {
 		return fault.Unavailable("no_topics", errors.New("there is no topic to read"))
 	}
 	slices.Sort(topics)
 	m.topics = slices.Compact(topics)
-	if m.source.firstTopics == nil {
-		m.source.firstTopics = m.topics
-	}
 	return nil
 }
 

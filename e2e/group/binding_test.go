@@ -117,7 +117,6 @@ func TestNewestDoesNotSkipWhatAnAddedPartitionHolds(t *testing.T) {
 
 func TestDiscoveredTopicsComeAndGoWithoutARestart(t *testing.T) {
 	w := newWorld(t)
-	const later = "later"
 	var listed atomic.Bool
 	m := w.join(spec{source: []group.Option{
 		group.WithStart(group.Newest), group.WithOutageTimeout(4 * time.Second),

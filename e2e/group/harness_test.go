@@ -48,6 +48,7 @@ type world struct {
 	*testing.T
 	*kfake.Cluster
 	addrs   []string
+	login   []kgo.Opt // for the test's own clients
 	written [partitions]int64
 }
 
@@ -68,7 +69,7 @@ func (w *world) boot(opts ...kfake.Opt) {
 }
 
 func (w *world) client(opts ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(w.addrs...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+	client, err := kgo.NewClient(append(append(opts, w.login...), kgo.SeedBrokers(w.addrs...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerLinger(0), kgo.FetchMaxWait(50*time.Millisecond))...)
 	require.NoError(w, err)
 	w.Cleanup(client.Close)

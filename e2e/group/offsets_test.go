@@ -1,6 +1,9 @@
 package group
 
 import (
+	"context"
+	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -8,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -97,14 +101,43 @@ func TestRebalanceWhileChoosingTheStart(t *testing.T) {
 	second.stop()
 }
 
+// firstConnection is a dialer whose first connection can go silent.
+type firstConnection struct {
+	net.Conn
+	made, silent atomic.Bool
+}
+
+func (c *firstConnection) Dial(network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(context.Background(), network, address)
+	if err != nil || c.made.Swap(true) {
+		return conn, err
+	}
+	c.Conn = conn
+	return c, nil
+}
+
+func (c *firstConnection) Write(p []byte) (int, error) {
+	if c.silent.Load() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+// The leaders' client takes turns between its connection to the seed, which is a member's first, and the
+// one on which the lookup hangs. Both are silent here, so a join that used that client would hang too.
 func TestSilentLeaderDoesNotHoldUpARebalanceWhileChoosingTheStart(t *testing.T) {
-	w := newWorld(t)
-	w.apart()
-	lookups := w.silence(kmsg.ListOffsets)
-	s := spec{tune: func(c *sarama.Config) { c.Net.ReadTimeout, c.Consumer.Group.Rebalance.Timeout = time.Hour, time.Hour }}
-	first := w.join(s)
+	w := newWorld(t, kfake.NumBrokers(1))
+	lookups, seed := w.silence(kmsg.ListOffsets), new(firstConnection)
+	forever := func(c *sarama.Config) {
+		c.Net.ReadTimeout, c.Consumer.Group.Rebalance.Timeout, c.Consumer.Group.Session.Timeout = time.Hour, time.Hour, 4*time.Minute
+	}
+	first := w.join(spec{tune: func(c *sarama.Config) {
+		forever(c)
+		c.Net.Proxy.Enable, c.Net.Proxy.Dialer = true, seed
+	}})
 	first.until("a lookup hung", func() bool { return lookups.Load() > 0 })
-	second := w.join(s)
+	seed.silent.Store(true)
+	second := w.join(spec{tune: forever})
 	second.untilLogged("joined the group", 1)
 	second.cancel()
 	first.stop()

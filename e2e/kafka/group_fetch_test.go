@@ -130,3 +130,19 @@ func TestGroupsStaticLeaderReadsATopicThatWasAddedWhileItWasAway(t *testing.T) {
 		r.stop()
 	}
 }
+
+func TestGroupsStaticFollowerComesBackWithOtherTopics(t *testing.T) {
+	t.Parallel()
+	c, name := cluster(t), uniqueName()
+	start := func(instance string) *reader {
+		cfg, topic := sarama.NewConfig(), newTopic(t, c, kafkatest.Topic{})
+		cfg.Consumer.Group.InstanceId, cfg.Consumer.Group.Heartbeat.Interval = instance, 200*time.Millisecond
+		writeValues(t, c, topic, kgo.NoCompression(), topic)
+		r := startReader(t, c, kafkatest.Plaintext, name, cfg, topic)
+		r.expect(topic)
+		return r
+	}
+	start("leader")
+	start("follower").stop()
+	start("follower")
+}

@@ -15,9 +15,9 @@ type Binding struct {
 	Format      int    `json:"pawl"`
 	TopicID     string `json:"topic_id,omitempty"` // empty if the brokers report none
 	Destination string `json:"destination,omitempty"`
-	// FirstPartitions is how many partitions the topic had when the group began to read it. Only a
-	// group that starts at the newest record notes it, to tell the partitions that are added later.
-	FirstPartitions int `json:"first_partitions,omitempty"`
+	// FirstTopics is a digest of the topics and partitions with which a group began at the newest record.
+	// It is noted only until they all have offsets, or until they change.
+	FirstTopics string `json:"first_topics,omitempty"`
 	// Senders is the note of pipeline.Output.FenceSenders.
 	Senders string `json:"senders,omitempty"`
 }

@@ -8,7 +8,8 @@ import (
 
 var stored = map[string]Binding{
 	`{"pawl":1,"topic_id":"q1","destination":"kafka:west/orders"}`: {Format: 1, TopicID: "q1", Destination: "kafka:west/orders"},
-	`{"pawl":1,"first_partitions":4,"later":true}`:                 {Format: 1, FirstPartitions: 4},
+	`{"pawl":1,"first_partitions":4,"later":true}`:                 {Format: 1},
+	`{"pawl":1,"first_topics":"00ff"}`:                             {Format: 1, FirstTopics: "00ff"},
 	`{"pawl":2,"destination":{"cluster":"west"}}`:                  {Format: 2},
 	`{"pawl":1,"destination":7}`:                                   {},
 	`{"destination":"another client's"}`:                           {},

@@ -13,7 +13,7 @@ var _ = add([]mutant{
 	},
 	{
 		"a partition that is added starts at its newest record", "group/start.go",
-		"int(p.number) >= s.bindingOf(p).FirstPartitions ||", "",
+		"if o.FirstTopics != digest {", "if o.FirstTopics != digest && false {",
 		"./e2e/group", "NewestDoesNotSkip",
 	},
 	{
