@@ -1,9 +1,11 @@
 package audit_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -157,4 +159,20 @@ func model(sent []audit.Record, checkpoints map[int32]int64, topic []int) (c cou
 		}
 	}
 	return c
+}
+
+// A report sorts by half of a key's hash, which some of so many keys share.
+func TestKeysWithSimilarHashesStayApart(t *testing.T) {
+	const keys = 300_000
+	a := audit.New()
+	record := func(i int) audit.Record { return audit.Record{Key: strconv.AppendInt(nil, int64(i), 10)} }
+	var err error
+	for i := range keys {
+		err = cmp.Or(err, a.Sent(record(i)))
+	}
+	for i := range keys {
+		err = cmp.Or(err, a.Found(record(keys-1-i)))
+	}
+	require.NoError(t, err)
+	assert.Equal(t, audit.Report{Sent: keys, Found: keys}, a.Report())
 }

@@ -162,6 +162,8 @@ func coded(service, code string) decision {
 	case service == "postgres" && len(code) == 5:
 		return cmp.Or(coded("postgres_class", code[:2]), oursUnknown.as("postgres_other"))
 	case err != nil:
+	case code != strconv.Itoa(number):
+		return coded(service, strconv.Itoa(number))
 	case service == "http" && 400 <= number && number < 500:
 		return oursFatal.as(label)
 	case service == "http" && 500 <= number && number < 600:

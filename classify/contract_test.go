@@ -134,6 +134,7 @@ func TestPrecedence(t *testing.T) {
 		{"source beneath generic", dial(denied), authz, "kafka_29"},
 		{"a wrapper takes only the open chains", over("53300", fork{errOpaque, sarama.KError(45)}), readRetry, "postgres_class_53"},
 		{"AUTH beats SOURCE_READ", fork{sarama.KError(1), denied}, authz, "kafka_29"},
+		{"a wrong password explains more than a missing permission", fork{denied, sarama.KError(58)}, authn, "kafka_58"},
 		{"FATAL anywhere is FATAL", fork{noLeader, tooLarge}, readFatal, "kafka_5"},
 		{"RETRIABLE beats UNKNOWN", fork{sarama.KError(-1), sarama.KError(45)}, readRetry, "kafka_-1"},
 		{"a decision beats none", fork{errOpaque, context.Canceled}, oursUnknown, "canceled"},
@@ -146,6 +147,7 @@ func TestOwnVerdict(t *testing.T) {
 		{"nothing beneath is read", fenced, oursFatal, "fenced"},
 		{"no wrapper overrides it", &pgError{link{fenced}, "28P01"}, oursFatal, "fenced"},
 		{"it is one chain of several", fork{fenced, noLeader}, readFatal, "kafka_5"},
+		{"it is kept within bounds", fork{&pinned{link{denied}, classify.Verdict{Category: 200, Code: "two words"}}, errOpaque}, oursUnknown, "custom"},
 		{"a zero verdict counts", &pinned{link: link{denied}}, oursUnknown, "unknown"},
 	})
 	assert.Same(t, fenced, classify.Classify(wrap(fenced)).Err)
@@ -181,6 +183,8 @@ func TestDecidingErrorAndTarget(t *testing.T) {
 		{fork{dial(io.EOF), produce(denied)}, denied, "orders"},
 		{produce(dial(io.EOF)), io.EOF, "127.0.0.1:9092"},
 		{get(io.EOF), io.EOF, "registry:8081"},
+		{&url.Error{Op: "Get", URL: "https://registry/users?name=a@b", Err: io.EOF}, io.EOF, "registry"},
+		{&url.Error{Op: "parse", URL: "postgres://user:secret", Err: errOpaque}, errOpaque, ""}, // url.Parse cuts at a password's #
 		{wrap(connection), connection, "127.0.0.1:9092"},
 		{classify.WithEvidence(dial(io.EOF), classify.Evidence{Target: "broker-1"}), io.EOF, "broker-1"},
 		{wrap(errOpaque), errOpaque, ""},
@@ -214,6 +218,7 @@ func TestEvidence(t *testing.T) {
 		{"a shared cause, static first", fork{with(static, rejected), with(ambient, rejected)}, authn, "grpc_16"},
 		{"a shared cause, static last", fork{with(ambient, rejected), with(static, rejected)}, authn, "grpc_16"},
 		{"a dropped code", classify.WithEvidence(dial(io.EOF), forbidden), authz, "http_403"},
+		{"a padded code", coded("http_0401"), authn, "http_401"},
 		{"a dropped code yields to a kept one", classify.WithEvidence(noLeader, forbidden), readRetry, "kafka_5"},
 		{"a dropped code and a credential", with(static, coded("aws_ExpiredToken")), authn, "aws_ExpiredToken"},
 		{"the code that bootstrap drops", classify.WithEvidence(sarama.Wrap(sarama.ErrOutOfBrokers), classify.Evidence{Code: "kafka_33"}), authn, "kafka_33"},

@@ -122,8 +122,12 @@ func (n *node) target() (target string) {
 		try(func() { target = e.Addr.String() })
 	} else if path := targetFields[n.typ]; path != nil {
 		target = codeOf(n.field(path...))
-		if path[len(path)-1] == "URL" && !strings.Contains(target, "://") {
-			return "" // it has no host, and may have a secret
+		if path[len(path)-1] == "URL" {
+			parsed, err := url.Parse(target)
+			if err != nil {
+				return "" // what looks like its host may be a password
+			}
+			target = parsed.Host
 		}
 	}
 	return cleanTarget(target)

@@ -231,6 +231,7 @@ var textFixtures = []struct{ text, want, code string }{
 
 	{"could not get valid TGT: [Root cause: KDC_Error] KRB Error: (24) KDC_ERR_PREAUTH_FAILED", authn, "kerberos_24"},
 	{"[Root cause: Networking_Error] KRB Error: (37) KRB_AP_ERR_SKEW", oursUnknown, "kerberos_37"},
+	{"KRB Error: (37) KRB_AP_ERR_SKEW < matching key not found in keytab", oursUnknown, "kerberos_37"},
 	{"[Root cause: KRBMessage_Handling_Error] password/keytab incorrect < clock skew with KDC too large", oursUnknown, "kerberos_clock_skew"},
 	{"[Root cause: Decrypting_Error] password/keytab incorrect < matching key not found in keytab", oursFatal, "kerberos_keytab"},
 	{"[Root cause: Decrypting_Error] AS_REP is not valid or client password/keytab incorrect", authn, "kerberos_wrong_key"},

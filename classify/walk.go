@@ -171,7 +171,9 @@ func (w *walker) visit(err error, above scope, depth int) chains {
 	n := newNode(err, above)
 	if c.byTier[tierSource] = ownVerdict(n); c.byTier[tierSource] == nil {
 		for _, cause := range n.causes() {
-			c.add(w.visit(cause, n.scope, depth+1))
+			if c.add(w.visit(cause, n.scope, depth+1)); w.links >= maxLinks {
+				break
+			}
 		}
 		if !c.marked {
 			w.judge(n, &c)
