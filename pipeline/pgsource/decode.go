@@ -77,6 +77,10 @@ func (f *follower) handleRow(data []byte) error {
 	if (c.Op != OpInsert || l.deferrable) && !f.keepsKeys(l, c) {
 		return nil
 	}
+	if c.LSN < l.renamed && l.late != c.XID {
+		l.late = c.XID
+		f.suspect(l.name, f.pos.Tables.byName[l.name].Objects.Need())
+	}
 	if c.InSnapshot {
 		f.besideSnapshot(s, c)
 	}

@@ -63,10 +63,11 @@ func refusesValue(err error) bool {
 	return strings.HasPrefix(sqlState(err), "22") && sqlState(err) != stateBadParameter && !cannotConvert(err)
 }
 
-// refusesParameter reports whether that value is a statement's parameter, which the error's context names.
+// refusesParameter reports whether a statement's parameter, which the error's context names, does not fit
+// its type or names an object that has gone, as a regclass can.
 func refusesParameter(err error) bool {
 	e, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && refusesValue(err) && strings.Contains(e.Where, "$")
+	return ok && (refusesValue(err) || strings.HasPrefix(e.Code, "42") || e.Code == stateNoSchema) && strings.Contains(e.Where, "$")
 }
 
 func fatal(code string, err error) error {

@@ -174,7 +174,7 @@ func (f *follower) fetchPatiently(l *layout, oid uint32, keys [][][]byte, asked 
 		case sqlState(err) == stateNoPrivilege:
 			f.suspect(l.name, unfetched)
 			fallthrough
-		case errors.Is(err, errNothingToFetch) || refusesValue(err): // or the key's type has changed, and a repair follows
+		case errors.Is(err, errNothingToFetch) || refusesValue(err) || refusesParameter(err): // or the key has changed, and a repair follows
 			l.fetched.saw, l.fetched.limit = merge.Visibility{Next: f.change.XID + 1<<20}, maxFetchKeys
 			for _, key := range keys {
 				l.fetched.rows[joinKey(key)] = nil

@@ -36,6 +36,9 @@ type layout struct {
 	// inserted is the last transaction that has inserted a row under a deferrable key.
 	inserted uint32
 	fetched  *fetched
+	// renamed is that of the table's note, and late the last transaction that had a change from before it.
+	renamed uint64
+	late    uint32
 }
 
 // layoutOf returns the layout of a table that the log has described.
@@ -113,6 +116,9 @@ func (f *follower) newLayout(m *wal.Relation) (_ *layout, err error) {
 		return l, nil
 	}
 	l.fill(m, described, now)
+	if n := f.book.Notes[l.name]; n != nil && facts != nil {
+		l.renamed = n.Renamed
+	}
 	if facts != nil && facts.Gone == 0 && recent && !l.route.Events {
 		need := facts.Logged(m.OID, l.table.loggedColumns(), l.table.keyNames())
 		if f.suspect(l.name, need); len(l.table.Columns) > facts.Width {

@@ -36,7 +36,7 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 			n.Confirm(s.began, c.table.loggedColumns())
 		}
 		if n != nil && n.Strays && c.finding.Grown {
-			n.Due.Merge(notice.Need{Compare: true, Sweep: true, Whole: true, Why: "a new partition may have taken the place of a dropped one"})
+			n.Due.Merge(notice.Covered)
 		}
 		if c.route.Topic != "" && (c.finding.Any() || n != nil && (n.Due.Any() || !slices.Equal(n.Obstacles, c.obstacles))) {
 			topics = append(topics, c.route.Topic)
@@ -55,6 +55,9 @@ func (f *follower) adopt(s *survey, lsn uint64, firstStart bool) error {
 	for name, c := range s.tables {
 		if starting && c.means.Archive && !ends[c.route.Topic].isEmpty() { // an earlier stream may have skipped a TRUNCATE
 			f.book.Note(name).Archived = true
+		}
+		if c.finding.Renamed {
+			f.book.Note(name).Renamed = lsn
 		}
 		need, from := f.needOf(name, c, skipNew, lsn)
 		if r := f.book.Begin(name, need, c.means, from); r != nil {

@@ -88,8 +88,10 @@ func (d *describer) readSurvey(ctx context.Context, p *publisher, last *survey) 
 				return err
 			}
 			s.plan = p.plan(s.inventory, members, last.facts)
-			c, err = d.catalog.read(ctx, conn, s.oids(p.excludes()), nil)
-			return err
+			if c, err = d.catalog.read(ctx, conn, s.oids(p.excludes()), nil); err != nil {
+				return err
+			}
+			return c.types.readObjects(ctx, conn)
 		})
 	})
 	if err == nil {
@@ -192,6 +194,7 @@ func (c *captured) forNotice(topic Topic, opaque bool, horizon uint64) *notice.T
 	t := &notice.Table{
 		OID: c.OID, Highest: c.shape.highest, Dropped: c.shape.dropped, Partitioned: c.Partitioned, Opaque: opaque || c.member.ID == c.OID,
 		Route: c.route.Topic + " " + c.route.Settings, TopicPartitions: topic.Partitions, Horizon: uint32(horizon), Constraint: c.shape.constraint,
+		Comparable: c.means.Comparable(),
 	}
 	if topic.ID != [16]byte{} {
 		t.TopicID = crc32.ChecksumIEEE(topic.ID[:]) | 1
@@ -201,7 +204,7 @@ func (c *captured) forNotice(topic Topic, opaque bool, horizon uint64) *notice.T
 	}
 	filled := map[string]bool{}
 	for _, leaf := range c.leaves {
-		l := notice.Leaf{OID: leaf.OID, File: leaf.File, Attached: leaf.Attached, Born: leaf.Born, Default: leaf.isDefault()}
+		l := notice.Leaf{OID: leaf.OID, File: leaf.File, Attached: leaf.Attached, Spans: leaf.Spans, Born: leaf.Born, Default: leaf.isDefault()}
 		if l.Bound = crc32.ChecksumIEEE([]byte(leaf.Bound)); c.member.InsertsOnly && !c.route.Events {
 			l.Unpublished = leaf.Writes
 		}
@@ -230,7 +233,7 @@ func (s *survey) doubt(pos *position) {
 	for name, c := range s.tables {
 		old := pos.Tables.byName[name]
 		rewritten := old != nil && !slices.EqualFunc(old.Leaves, s.facts[name].Leaves, func(a, b notice.Leaf) bool { return a.File == b.File })
-		if m := c.means; c.flows() && (rewritten || m.Limit == "" && !m.Keyless && !m.Manual) {
+		if m := c.means; c.flows() && (rewritten || m.Comparable()) {
 			book.Note(name).Due.Merge(notice.Need{Compare: true, Sweep: rewritten || !m.Archive, Why: "the checkpoint store has lost a write"})
 		}
 	}

@@ -34,12 +34,15 @@ type candidate struct {
 	UniqueIndex string
 	File        uint32
 	Writes      int64 // updates and deletes, by the server's statistics
+	// KeyType is that of a partitioned table's key, as [notice.SpanOf] takes it.
+	KeyType string
 
 	// These are for a partition. Filled has the columns that were added with a value.
 	Bound    string
 	Attached uint32
 	Born     bool
 	Filled   []string
+	Spans    []notice.Span `db:"-"`
 }
 
 // isStoreTable is a condition on c, a row of pg_class, that finds the tables of package pgstore.
@@ -64,6 +67,8 @@ const candidatesQuery = `SELECT c.oid, nspname, relname,
 		AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]) AND NOT attnotnull)
 		ORDER BY indexrelid LIMIT 1), ''),
 	relfilenode, pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid),
+	coalesce((SELECT (SELECT typname::text FROM pg_type WHERE oid = opcintype) FROM pg_partitioned_table JOIN pg_opclass o ON o.oid = partclass[0] LEFT JOIN pg_collation l ON l.oid = partcollation[0]
+		WHERE partrelid = c.oid AND partnatts = 1 AND opcdefault AND collisdeterministic IS NOT false), ''),
 	coalesce(pg_get_expr(relpartbound, 0), ''),
 	coalesce((SELECT xmin FROM pg_inherits WHERE inhrelid = c.oid AND relispartition), '0'),
 	relispartition AND EXISTS (SELECT FROM pg_attribute a JOIN pg_attribute s ON s.attrelid = a.attrelid AND s.attnum = -1
@@ -136,7 +141,9 @@ func (inv inventory) leaves(c candidate) (leaves []candidate) {
 		return []candidate{c}
 	}
 	for _, child := range inv.children[c.OID] {
+		span := notice.SpanOf(c.OID, c.KeyType, child.Bound)
 		for _, leaf := range inv.leaves(child) {
+			leaf.Spans = append(leaf.Spans, span)
 			leaf.Bound, leaf.Attached, leaf.Born = child.Bound+"\n"+leaf.Bound, leaf.Attached*31+child.Attached, leaf.Born && child.Born
 			leaves = append(leaves, leaf)
 		}

@@ -1,8 +1,10 @@
 package pgsource
 
 import (
+	"context"
 	"fmt"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/pawl/pawl/pipeline/pgsource/internal/notice"
@@ -30,6 +32,8 @@ type typeRow struct {
 	LabelOIDs    []uint32
 	LabelWriters []uint32
 	Fields       []uint32 // the types of a composite, or that of a range's bounds
+
+	objects []notice.Object // which only a survey reads
 }
 
 // typesQuery returns some types, and those that they are made of.
@@ -44,6 +48,28 @@ SELECT oid, typname, typnamespace::regnamespace::text, typbasetype, CASE typoutp
 FROM wanted JOIN pg_type t USING (oid)`
 
 const rangeSubtype = `ARRAY(SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid))`
+
+// namedObjects has the types whose text names an object, each with a query for all such objects and their names.
+var namedObjects = map[string]string{
+	"regclass": "regclass::text FROM pg_class", "regtype": "regtype::text FROM pg_type", "regnamespace": "regnamespace::text FROM pg_namespace",
+	"regproc": "regproc::text FROM pg_proc", "regprocedure": "regprocedure::text FROM pg_proc",
+	"regoper": "regoper::text FROM pg_operator", "regoperator": "regoperator::text FROM pg_operator",
+	"regconfig": "regconfig::text FROM pg_ts_config", "regdictionary": "regdictionary::text FROM pg_ts_dict",
+	"regcollation": "regcollation::text FROM pg_collation", "regdatabase": "regdatabase::text FROM pg_database",
+	"regrole": "regrole::text FROM pg_roles", "aclitem": "regrole::text FROM pg_roles",
+}
+
+// readObjects gives each of those types its objects. It leaves out temporary ones and TOAST tables, which come
+// and go all the time, and any that has been dropped since the transaction began, whose name is a number.
+func (ts types) readObjects(ctx context.Context, conn *pgx.Conn) (err error) {
+	for oid, row := range ts {
+		if names := namedObjects[row.Name]; names != "" && oid < firstUserOID && err == nil {
+			row.objects, err = collect[notice.Object](ctx, conn, `SELECT * FROM (SELECT oid, oid::`+names+`) o(oid, name) WHERE name !~ '^(pg_temp|pg_toast|\d)' ORDER BY oid`)
+			ts[oid] = row
+		}
+	}
+	return err
+}
 
 // resolve returns a column's type. One that has been dropped since comes without a name.
 func (ts types) resolve(oid uint32, modifier, moneyDecimals int32) Type {
@@ -77,6 +103,7 @@ func (ts types) signature(c *notice.Column, t Type) {
 		c.Type += fmt.Sprint(t.OID, " ", t.Modifier, ";")
 	}
 	row := ts[t.OID]
+	c.Objects = append(c.Objects, row.objects...)
 	for i, text := range row.Labels {
 		c.Labels = append(c.Labels, notice.Label{OID: row.LabelOIDs[i], Text: text, Writer: row.LabelWriters[i]})
 	}

@@ -45,6 +45,9 @@ type Note struct {
 	// Strays says that the topic may have rows of dropped partitions whose bounds are not known, as when
 	// it is from an earlier stream. Any new partition may then be one that would hold them.
 	Strays bool `json:"strays,omitempty"`
+	// Renamed is where the last look was taken in that found a [Finding.Renamed]. A transaction that was
+	// open there has logged the old names, and its records come too late for the comparison.
+	Renamed uint64 `json:"renamed,omitempty"`
 	// Sightings are the columns of changes that had more than any look had found.
 	Sightings []Sighting `json:"sightings,omitempty"`
 }
@@ -76,7 +79,7 @@ func (n *Note) Confirm(began uint64, columns []string) {
 }
 
 func (n *Note) empty() bool {
-	return n.Fault == Fault{} && len(n.Obstacles)+len(n.Accepted)+len(n.Floor)+len(n.Emptied)+len(n.Sightings) == 0 && !n.Due.Any() && !n.Archived && !n.Strays
+	return n.Fault == Fault{} && len(n.Obstacles)+len(n.Accepted)+len(n.Floor)+len(n.Emptied)+len(n.Sightings) == 0 && !n.Due.Any() && !n.Archived && !n.Strays && n.Renamed == 0
 }
 
 // Means says what can be done for a table.
@@ -92,6 +95,9 @@ type Means struct {
 	// Archive says that truncated rows are to stay.
 	Archive bool
 }
+
+// Comparable reports whether a comparison that finds no difference neither sends anything nor needs a person.
+func (m Means) Comparable() bool { return m.Limit == "" && !m.Keyless && !m.Manual }
 
 // Book holds the repairs and the notes, by name.
 type Book struct {

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"slices"
 )
 
@@ -32,6 +33,8 @@ type Table struct {
 	Partitioned bool
 	// Opaque says that rows can come and go with a new file, and the log would not tell.
 	Opaque bool
+	// Comparable is that of its [Means].
+	Comparable bool
 	// Horizon is a transaction before which all had ended at the last look.
 	Horizon uint32
 	// Route changes with the topic's name, and with the format's settings.
@@ -51,6 +54,8 @@ type Column struct {
 	Logged string
 	// Labels are those of the enums in its type.
 	Labels []Label
+	// Objects are all that a value of its type can name, as a regclass can name any table.
+	Objects []Object
 	// Version changes with any ALTER of the column.
 	Version uint32
 	// Filled says that the rows from before it was added have a value.
@@ -72,6 +77,8 @@ type Leaf struct {
 	// Bound is a checksum of a partition's bounds, and Attached is new whenever it is attached.
 	Bound    uint32 `json:"bound,omitempty"`
 	Attached uint32 `json:"attached,omitempty"`
+	// Spans has a partition's own span, and then those of the partitions above it.
+	Spans []Span `json:"spans,omitempty"`
 	// Unpublished counts the updates and deletes, in a table for which those are not published.
 	Unpublished int64 `json:"unpublished,omitempty"`
 
@@ -97,9 +104,12 @@ type Facts struct {
 	Names  uint32 `json:"names,omitempty"`
 	Leaves []Leaf `json:"leaves,omitempty"`
 	// Departed has the bounds of the last partitions that were dropped or detached. Their rows stay in the topic.
-	Departed        []uint32 `json:"departed,omitempty"`
-	TopicID         uint32   `json:"topic,omitempty"`
-	TopicPartitions int      `json:"partitions,omitempty"`
+	Departed []uint32 `json:"departed,omitempty"`
+	// Vacated has, by their parent, one span that takes in all partitions that were ever dropped or detached.
+	Vacated         map[uint32]Span `json:"vacated,omitempty"`
+	Objects         Objects         `json:"objects,omitzero"`
+	TopicID         uint32          `json:"topic,omitempty"`
+	TopicPartitions int             `json:"partitions,omitempty"`
 	// Unsent says that it has never been published.
 	Unsent bool `json:"unsent,omitempty"`
 	// Gone is the LSN at which the name was found to have no table.
@@ -162,7 +172,7 @@ func (t *Table) facts() *Facts {
 			f.Label = max(f.Label, l.OID)
 		}
 	}
-	f.Sums = t.sums(f.Highest, f.Label)
+	f.Sums, f.Objects = t.sums(f.Highest, f.Label), t.objects(f.Highest, math.MaxUint32)
 	return f
 }
 
@@ -173,7 +183,12 @@ type Finding struct {
 	Unpublished bool
 	// Unwatched says that partitions may have been dropped unseen, and Grown that it has a new one.
 	Unwatched, Grown bool
+	// Renamed says that the objects which its values can name have changed.
+	Renamed bool
 }
+
+// Covered is what a table needs if a new partition could hold rows that its topic has kept of a dropped one.
+var Covered = Need{Compare: true, Sweep: true, Whole: true, Why: "a new partition may have taken the place of a dropped one"}
 
 // Proof reports whether a leaf with a new file still has a row from before the last look, with
 // nulls in these columns.
@@ -236,6 +251,11 @@ func Look(old *Facts, t *Table, sameRows Proof) (now *Facts, found Finding) {
 	if slices.ContainsFunc(t.Columns, func(c Column) bool { return c.Number > old.Highest && slices.ContainsFunc(c.Labels, recent) }) {
 		found.Merge(Need{Compare: true, Why: "a label of a new column's enum may have been renamed"})
 	}
+	// A new object may have been used under another name. That is too faint a doubt for more than a comparison.
+	earlier := t.objects(old.Highest, old.Objects.Newest)
+	if found.Renamed = earlier.Sum != old.Objects.Sum || t.Comparable && now.Objects.Sum != earlier.Sum; found.Renamed {
+		found.Merge(now.Objects.Need())
+	}
 	return now, found
 }
 
@@ -265,12 +285,13 @@ func (found *Finding) lookAtLeaves(old, now *Facts, t *Table, sums Sums, sameRow
 		}
 	}
 	now.Departed = slices.Clone(old.Departed)
+	var departed []Leaf
 	for _, l := range old.Leaves {
-		if _, departed := before[identity{l.OID, l.Attached, l.Bound}]; departed {
-			now.Departed = append(now.Departed, l.Bound)
+		if _, left := before[identity{l.OID, l.Attached, l.Bound}]; left {
+			now.Departed, departed = append(now.Departed, l.Bound), append(departed, l)
 		}
 	}
-	found.Grown = arrived != nil
+	now.Vacated, found.Grown = t.vacate(old.Vacated, departed), arrived != nil
 	for _, l := range arrived {
 		if !l.Born {
 			found.Merge(Need{Read: true, Parts: []uint32{l.OID}, Why: "a partition has been attached"})
@@ -278,6 +299,8 @@ func (found *Finding) lookAtLeaves(old, now *Facts, t *Table, sums Sums, sameRow
 		if slices.Contains(now.Departed, l.Bound) || slices.ContainsFunc(old.Leaves, func(was Leaf) bool { return was.OID == l.OID }) {
 			now.Departed = slices.DeleteFunc(now.Departed, func(bound uint32) bool { return bound == l.Bound })
 			found.Merge(Need{Compare: true, Sweep: true, Whole: true, Default: l.Default, Why: "a partition has been replaced"})
+		} else if l.mayCover(now.Vacated) {
+			found.Merge(Covered)
 		}
 	}
 	now.Departed = now.Departed[max(0, len(now.Departed)-maxDeparted):]
