@@ -85,3 +85,16 @@ func TestEveryFenceHasOneEpochAndIsSentOnce(t *testing.T) {
 		assert.EqualValues(t, 1, record.Sequence, "answer %d", code)
 	}
 }
+
+// The refusal may be that one record's fault, and the next must not land without a fence for it.
+func TestRecordBehindOneWhoseCopyWasRefusedIsFencedAgain(t *testing.T) {
+	const old = 7
+	c := newOneBroker(1, nil)
+	c.Fence(c.flow, old)
+	c.put(0, 100, 0)
+	c.reply(t, codeInvalidRecord, 0)
+	c.put(0, 100, 0)
+	c.reply(t, 0, 0)
+	copied, _ := c.reply(t, 0, 0)
+	assert.EqualValues(t, old, copied.ID)
+}

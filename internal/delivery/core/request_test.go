@@ -264,7 +264,7 @@ func TestProducerStopsShortOfTheEpochsThatFenceIt(t *testing.T) {
 func TestWithoutIdempotenceNoBatchHasAProducer(t *testing.T) {
 	none := batch.Producer{ID: -1, Epoch: -1, Sequence: -1}
 	c := newOneBroker(1, func(cfg *Config) { cfg.Producer = none })
-	c.Fence(c.flow, 7, 1)
+	c.Fence(c.flow, 7)
 	for id := range byte(3) {
 		c.SetLeaders(c.topic, [16]byte{1 + id}, []int32{0}, 0)
 		c.put(0, 100, 0)
@@ -395,4 +395,18 @@ func TestOnlyARecordWithoutAKeyIsBlamedForCorruption(t *testing.T) {
 		_, events := c.reply(t, CodeCorrupt, Time(i)*time.Minute)
 		assert.Equal(t, Retrying, events[0].Kind)
 	}
+}
+
+func TestBatchThatWaitsForARetryAsksForALookupUntilItHasALeaderOrIsDropped(t *testing.T) {
+	c := newOneBroker(1, nil)
+	c.put(0, 100, 0)
+	c.reply(t, codeNotLeader, 0)
+	staleAfterLookup := func() bool {
+		c.topic.Stale = false
+		c.SetLeaders(c.topic, [16]byte{}, []int32{NoLeader}, 0)
+		return c.topic.Stale
+	}
+	assert.True(t, staleAfterLookup())
+	c.Drop(c.flow)
+	assert.False(t, staleAfterLookup())
 }
