@@ -58,8 +58,9 @@ func addDecimal(digits []byte, n int64) bool {
 	}
 	carry := uint64(n)
 	for i := len(digits) - 1; i >= 0 && carry > 0; i-- {
-		carry += uint64(digits[i] - '0')
-		digits[i], carry = '0'+byte(carry%10), carry/10
+		if digits[i], carry = digits[i]+byte(carry%10), carry/10; digits[i] > '9' {
+			digits[i], carry = digits[i]-10, carry+1
+		}
 	}
 	return carry == 0
 }

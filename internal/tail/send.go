@@ -78,7 +78,7 @@ func (l *Log) sendLines(ctx context.Context, r *row, a action) error {
 	defer func() { f.learn(r.Known) }()
 	// Only a last line that has been seen has been checked for a writer. A compressed file takes long to
 	// read again, and gains nothing unless it is the live one.
-	complete, out := a != read && r.Partial || f.compressed && !r.Live, Line{Path: f.path}
+	complete, out := a != read && r.Partial || f.compressed && !r.Live, Line{ID: l.table.lineID(r, lines.Place{}), Path: f.path}
 	for n := 0; ; {
 		line, err := r.scanner.Next(complete)
 		if err != nil {
@@ -96,7 +96,8 @@ func (l *Log) sendLines(ctx context.Context, r *row, a action) error {
 			if line.Line == r.Line && line.Offset-int64(len(line.Text)) < r.Offset {
 				l.cfg.Logger.Warn("a line that was sent without its newline has grown, or was too long; sending it whole", "file", f.path, "line", line.Line)
 			}
-			out.Line, out.ID, l.reading = line, l.table.lineID(r, line.Place), r
+			// Field by field, since copying a struct that was just written stalls the processor.
+			out.Line, out.ID.Line, out.ID.Offset, out.ID.Sum, l.reading = line, line.Line, line.Offset, line.Sum, r
 			if err := l.sink.Line(&out); err != nil {
 				return err
 			}

@@ -94,8 +94,8 @@ func (e *emitter) Line(line *tail.Line) (err error) {
 		e.gate <- struct{}{} // no turn lasts longer than maxTurn
 		e.turn = time.AfterFunc(maxTurn, func() { <-e.gate })
 	}
-	if err = cmp.Or(e.ctx.Err(), err); err != nil {
-		return err
+	if e.ctx.Err() != nil || err != nil {
+		return cmp.Or(e.ctx.Err(), err)
 	}
 	// A cancelled send would void the last mark, and the next run would repeat lines. So sends may outlast ctx.
 	if at := (pipeline.Locator{Name: "line", Number: line.ID.Line}); bad != nil {

@@ -62,6 +62,7 @@ type Scanner struct {
 	complete bool    // the input will not grow
 
 	unread   []byte // what has been read but not consumed
+	ahead    int    // how much takePlain has consumed that in does not know of
 	searched int    // unread[:searched] holds no newline
 	at       Place  // the start of unread; Line counts the newlines before it
 	line     Line
@@ -105,6 +106,9 @@ func (s *Scanner) HoldsPartOfALine() bool { return len(s.unread) > 0 || s.found 
 // Next returns the next line, or io.EOF. A last line that lacks its newline counts only if the
 // input is taken to be complete.
 func (s *Scanner) Next(complete bool) (*Line, error) {
+	if s.takePlain() {
+		return &s.line, nil
+	}
 	for s.complete = complete; s.in.Scan(); {
 		if s.found && !s.inHole {
 			s.found = false
@@ -114,10 +118,27 @@ func (s *Scanner) Next(complete bool) (*Line, error) {
 	return nil, cmp.Or(s.in.Err(), io.EOF)
 }
 
+// takePlain is a short cut past [Scanner.take], for a line that has been read whole and has nothing special about it.
+func (s *Scanner) takePlain() bool {
+	if !s.begun || s.resumed || s.dropping || s.inHole || s.layout.mark != nil {
+		return false
+	}
+	text := s.unread[:max(0, bytes.IndexByte(s.unread, '\n'))]
+	n := len(text)
+	if n == 0 || n > s.cfg.MaxBytes || text[0] <= ' ' || text[0] == utf8BOM[0] || text[n-1] == '\r' || bytes.IndexByte(text, 0) >= 0 {
+		return false
+	}
+	s.consume(n)
+	s.line.Line, s.line.Offset, s.line.Sum, s.line.Text, s.line.Fault = s.at.Line+1, s.at.Offset, s.at.Sum, text, nil
+	s.consumeEnding(0, 1)
+	s.ahead += n + 1
+	return true
+}
+
 // split gives an empty token for each step that it takes, or the bufio.Scanner would wait for more input.
 func (s *Scanner) split(data []byte, atEOF bool) (advance int, token []byte, err error) {
 	wasInHole := s.inHole
-	s.unread = data
+	s.unread, s.ahead = data[s.ahead:], 0
 	err = s.take(atEOF && s.complete && s.in.Err() == nil)
 	if advance = len(data) - len(s.unread); advance > 0 || s.inHole != wasInHole {
 		token = nuls[:0]

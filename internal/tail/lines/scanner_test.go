@@ -252,3 +252,21 @@ func TestEndlessRunOfReturnsIsALineThatIsTooLong(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"1:a", "2!", "3:c"}, got)
 }
+
+// A byte at a time, no line is whole before it is looked at, so the short cut is never taken.
+func TestShortCutForPlainLinesChangesNothing(t *testing.T) {
+	pieces := []string{"a", "text", "\n", "\n", "\n", "\r", " ", "\t", "\x1a", "\x00", strings.Repeat("\x00", holeInLine), utf8BOM, "\xef"}
+	for seed := range uint64(400) {
+		random, input := rand.New(rand.NewPCG(seed, 0)), "first\n"+strings.Repeat("x\n", sampleBytes/2)
+		for range 40 {
+			input += pieces[random.IntN(len(pieces))]
+		}
+		cfg := Config{MaxBytes: 9, AnyBytes: seed%2 == 0}
+		want, wantPlaces, err := readAll(newScanner(iotest.OneByteReader(strings.NewReader(input)), cfg))
+		require.NoError(t, err)
+		got, places, err := readAll(newScanner(strings.NewReader(input), cfg))
+		require.NoError(t, err)
+		require.Equal(t, want, got, "%q", input)
+		require.Equal(t, wantPlaces, places, "%q", input)
+	}
+}
