@@ -36,7 +36,11 @@ func (s *NonTransactionalSender) accept(ctx context.Context, route *route, r *Re
 	}
 	batch.Append(&segment.Data, r.Key, r.Value, r.Headers, timestamp, body)
 	segment.Payload += len(r.Key) + len(r.Value)
+	route.extendRun(r, body+batch.MaxFraming, segment, s.clock)
 	if o.at.Number != 0 {
+		if index == 0 {
+			segment.Numbers = make([]int64, 0, segment.Data.Room()/(body+numberCost))
+		}
 		segment.Numbers = append(padded(segment.Numbers, index), o.at.Number)
 	}
 	if noted {

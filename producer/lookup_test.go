@@ -58,7 +58,7 @@ func (b *brokers) dial(t *testing.T, opts ...producer.Option) *producer.Sender {
 	s, err := producer.DialTransport(t.Context(), []string{"broker:9092"}, func(env transport.Env) (*transport.Transport[producer.Record], error) {
 		b.life = env.Life
 		return &transport.Transport[producer.Record]{
-			Client: b, JavaKeys: true, Dialer: &dialer.Dialer{Gate: env.Gate},
+			Client: b, LikeJava: true, Dialer: &dialer.Dialer{Gate: env.Gate},
 			Partitioner: func(string) transport.Partitioner[producer.Record] { return b },
 			Limits: transport.Limits{
 				RecordBytes: 1 << 20, BatchBytes: func(string) int { return 1 << 20 }, Batching: core.Config{RequestBytes: 1 << 20, Linger: time.Millisecond},

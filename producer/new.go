@@ -79,7 +79,7 @@ func Dial(ctx context.Context, brokers []string, cfg *sarama.Config, opts ...Opt
 		if err == nil {
 			construct := cfg.Producer.Partitioner
 			t.Partitioner = func(topic string) transport.Partitioner[Record] { return &saramaPartitioner{inner: construct(topic)} }
-			t.JavaKeys = reflect.ValueOf(construct).Pointer() == reflect.ValueOf(sarama.NewMurmur2Partitioner).Pointer()
+			t.LikeJava = reflect.ValueOf(construct).Pointer() == reflect.ValueOf(sarama.NewMurmur2Partitioner).Pointer()
 			t.Intercept = interceptWith(slices.Clone(cfg.Producer.Interceptors))
 		}
 		return t, err

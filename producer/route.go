@@ -11,7 +11,6 @@ import (
 	"github.com/pawl/pawl/internal/connections/kafkaconn"
 	"github.com/pawl/pawl/internal/delivery/core"
 	"github.com/pawl/pawl/internal/delivery/transport"
-	"github.com/pawl/pawl/internal/usercode"
 )
 
 // route is all that a client knows of one topic.
@@ -26,6 +25,8 @@ type route struct {
 	placing     sync.Mutex // guards the next two, and is taken before the client's lock
 	partitioner transport.Partitioner[Record]
 	record      Record // what the partitioner is shown
+
+	run run
 
 	// The rest is under the client's lock.
 	topic   core.Topic
@@ -90,36 +91,6 @@ func (r *route) forget() bool {
 		s.lastRoute.CompareAndSwap(r, nil)
 	}
 	return true
-}
-
-var partitionerCode = usercode.Func{Name: "the partitioner", FatalAs: "partitioner_panicked"}
-
-// place returns the partition for record, or -1 without a layout. If the partitioner
-// listens, it is to be asked again with newBatch if the record would begin one.
-func (r *route) place(record *Record, layout *transport.Layout, newBatch bool) (partition int32, listens bool, err error) {
-	switch {
-	case layout == nil:
-		return -1, false, nil
-	case r.client.JavaKeys && record.Key != nil:
-		return layout.ByJavaHash(record.Key), false, nil
-	}
-	return r.askPartitioner(record, layout, newBatch)
-}
-
-func (r *route) askPartitioner(record *Record, layout *transport.Layout, newBatch bool) (partition int32, listens bool, err error) {
-	r.placing.Lock()
-	defer r.placing.Unlock()
-	defer partitionerCode.Catch(&err)
-	if r.partitioner == nil {
-		r.partitioner = r.client.Partitioner(record.Topic)
-	}
-	listener, listens := r.partitioner.(transport.BatchListener)
-	if newBatch {
-		listener.OnNewBatch()
-	}
-	r.record = *record // which then need not be on the heap
-	partition, err = r.partitioner.Partition(&r.record, layout)
-	return partition, listens, err
 }
 
 // writers returns the senders with a record for the topic. The caller holds the client's lock.
@@ -192,8 +163,10 @@ func (r *route) found(t transport.Topic) {
 		}
 		c.mu.Lock()
 		c.core.Place(p.segment, &r.topic, partition, c.now())
+		r.extendRun(&p.record, p.segment.Data.Size(), p.segment, c.now())
 	}
 	r.layout.Store(layout)
+	r.run.end() // its partition may have lost its leader
 	if partition := r.topic.Leaderless(); partition >= 0 {
 		r.delay(fmt.Errorf("topic %q partition %d: %w", t.Name, partition, c.Error(core.CodeNoLeader)))
 	}

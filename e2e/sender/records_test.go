@@ -148,6 +148,25 @@ func TestRecordsWithoutAKeyAreSpread(t *testing.T) {
 	})
 }
 
+func TestRecordsWithoutAKeyStayTogetherForABatch(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		f.createTopic("wide", 13, nil)
+		s := f.dial(client{})
+		for range 50 {
+			require.NoError(t, s.Send(f.ctx, producer.Record{Topic: "wide", Value: []byte("v")}))
+			require.NoError(t, s.Send(f.ctx, producer.Record{Topic: "wide", Key: []byte("k"), Value: make([]byte, 8<<10)}))
+		}
+		require.NoError(t, s.Close(f.ctx))
+		used := map[int32]bool{}
+		for _, r := range f.read("wide") {
+			if r.Key == nil {
+				used[r.Partition] = true
+			}
+		}
+		assert.LessOrEqual(t, len(used), 2, "the run also ends when the partitions are looked up")
+	})
+}
+
 func TestTimestampsArriveOrAreRefused(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		s := f.dial(client{})

@@ -33,8 +33,9 @@ const (
 	firstWithBatches, firstWithZstd = 3, 7
 )
 
-// defaultPartitioner is franz-go's own default. It has no state but that of each topic.
-var defaultPartitioner = kgo.UniformBytesPartitioner(64<<10, true, true, nil)
+// defaultPartitioner is franz-go's own default, which prefers partitions with little backlog. The sender
+// asks it once for a run of records, so it chooses anew each time. It has no state but that of each topic.
+var defaultPartitioner = kgo.UniformBytesPartitioner(1, true, true, nil)
 
 func refusal(format string, args ...any) error {
 	return fault.Fatal("kafka_configuration", fmt.Errorf("invalid franz-go options: "+format, args...))
@@ -72,7 +73,7 @@ func open(brokers []string, theirs []kgo.Opt, env transport.Env) (*transport.Tra
 	}
 	c, partitioner := newClient(life, k), setting[kgo.Partitioner](k, kgo.RecordPartitioner)
 	return &transport.Transport[producer.Record]{
-		Client: c, Limits: limits(k), Dialer: d, Intercept: recordHooks(k), JavaKeys: partitioner == defaultPartitioner,
+		Client: c, Limits: limits(k), Dialer: d, Intercept: recordHooks(k), LikeJava: partitioner == defaultPartitioner,
 		Partitioner: func(topic string) transport.Partitioner[producer.Record] {
 			return newPartitioner(partitioner.ForTopic(topic))
 		},

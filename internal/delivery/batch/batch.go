@@ -35,6 +35,9 @@ type Records struct {
 // Size is what the batch takes uncompressed.
 func (b *Records) Size() int { return max(len(b.buf), HeaderSize) }
 
+// Room is how much more the batch's memory holds.
+func (b *Records) Room() int { return cap(b.buf) - len(b.buf) }
+
 // Bytes returns the encoded records.
 func (b *Records) Bytes() []byte { return b.buf[HeaderSize:] }
 

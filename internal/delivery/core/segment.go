@@ -56,6 +56,9 @@ func (s *Segment) Partition() int32 {
 	return s.partition.number
 }
 
+// Limit returns the size to which Data may grow. It is zero until the segment has a partition.
+func (s *Segment) Limit() int { return s.limit }
+
 // Open returns f's last segment for a partition if it can take a record with this [batch.Body], and otherwise nil.
 func (c *Core) Open(f *Flow, t *Topic, partition int32, body int, style Style) *Segment {
 	p := t.partitions[partition]

@@ -90,8 +90,9 @@ type Transport[R any] struct {
 	Dialer *dialer.Dialer
 	// Partitioner makes the partitioner of a topic.
 	Partitioner func(topic string) Partitioner[R]
-	// JavaKeys says that it places keys as Kafka's Java client does, so that it need not be asked about them.
-	JavaKeys bool
+	// LikeJava says that it places keys as Kafka's Java client does, and the other records anywhere. So it is
+	// not asked about keys, and only once for a run of the others.
+	LikeJava bool
 	// Intercept, if set, returns what the user's hooks make of a record. done, if set, hears its result.
 	Intercept func(ctx context.Context, r R) (changed R, done Done, err error)
 }

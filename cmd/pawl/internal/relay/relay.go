@@ -65,7 +65,7 @@ Exit status: 0 all acknowledged and checkpointed; 2 usage; 3 terminal failure;
 	flags.BoolVar(&f.verify, "verify", false, "read the topic back, and report missing and duplicate lines")
 	flags.DurationVar(&f.rotationWait, "rotation-wait", 2*time.Second, "how long a rotated file must be quiet before it is left")
 	flags.IntVar(&f.maxFiles, "max-files", 10_000, "most files to read at once; beyond that, they take turns")
-	f.run.FullBatches = true // a log is in no hurry
+	f.run.Linger = 6 * time.Millisecond // a log is in no hurry, and full batches cost less
 	f.run.Register(cmd)
 	f.connection.Register(cmd, "")
 	return cmd

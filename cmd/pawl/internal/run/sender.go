@@ -26,9 +26,6 @@ const (
 	defaultMaxBufferedBytes           = 32 << 20
 )
 
-// fullBatchLinger is how long a batch may fill under FullBatches. The sender's window grows with it.
-const fullBatchLinger = 6 * time.Millisecond
-
 // SenderFlags are the flags that shape a sender.
 type SenderFlags struct {
 	// DefaultCompression, if set before Register, applies when neither --compression nor the
@@ -42,8 +39,6 @@ type SenderFlags struct {
 	KeepKeylessOrder bool
 	// PlacedRecords sends each record to the partition that it names, or by its key if that is -1.
 	PlacedRecords bool
-	// FullBatches has franz-go give up a little latency for full batches, which cost it and the brokers less.
-	FullBatches bool
 	// Linger, unless it is zero, is how long a batch may fill. The sender's window grows with it.
 	Linger time.Duration
 
@@ -104,9 +99,6 @@ func (f *SenderFlags) Dialer(c *connect.Cluster) pipeline.Dialer {
 			clientOpts := append(c.FranzOptions(), kgo.ProducerBatchMaxBytes(int32(f.MaxRecordBytes)), kgo.ProducerBatchCompression(codec.Franz))
 			if linger > 0 {
 				clientOpts = append(clientOpts, kgo.ProducerLinger(linger))
-			}
-			if f.FullBatches {
-				clientOpts = append(clientOpts, kgo.ProducerLinger(min(fullBatchLinger, f.DeliveryTimeout/2)), kgo.RecordPartitioner(stickyPartitioner{}))
 			}
 			if f.KeepKeylessOrder || f.PlacedRecords {
 				clientOpts = append(clientOpts, kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(f.franzPartitioner)))
