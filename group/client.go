@@ -107,8 +107,12 @@ func (c *connection) Close() error {
 type transport func(context.Context, kmsg.Request) (kmsg.Response, error)
 
 // ask sends one request. Kafka's error codes come back as sarama's, whichever client has met them.
+// The response is never nil, so that a caller can check the error and the response's code in one step.
 func ask[Response kmsg.Response](ctx context.Context, send transport, request kmsg.Request) (Response, error) {
 	answer, err := send(ctx, request)
+	if err != nil {
+		answer = request.ResponseKind()
+	}
 	response, _ := answer.(Response)
 	if code, ok := errors.AsType[*kerr.Error](err); ok {
 		return response, sarama.KError(code.Code)

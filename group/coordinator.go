@@ -55,16 +55,6 @@ func (s *settings) instanceID() *string {
 	return nil
 }
 
-// heartbeat returns nil if the member is still in this generation.
-func (c *coordinator) heartbeat(ctx context.Context, as membership) error {
-	response, err := ask[*kmsg.HeartbeatResponse](ctx, c.send,
-		&kmsg.HeartbeatRequest{Group: c.group, MemberID: as.memberID, Generation: as.generation, InstanceID: c.instanceID()})
-	if err != nil {
-		return err
-	}
-	return codeError(response.ErrorCode)
-}
-
 // commit returns nil only if the broker has confirmed every offset.
 func (c *coordinator) commit(ctx context.Context, as membership, offsets []offset, details func(offset) storedOffset) error {
 	if len(offsets) == 0 {
@@ -126,10 +116,7 @@ func (c *coordinator) fetch(ctx context.Context, topics layout) (map[partition]s
 		unanswered += len(topic.leaders)
 	}
 	response, err := ask[*kmsg.OffsetFetchResponse](ctx, c.send, request)
-	if err != nil {
-		return nil, err
-	}
-	stored, err := map[partition]storedOffset{}, codeError(response.ErrorCode)
+	stored, err := map[partition]storedOffset{}, cmp.Or(err, codeError(response.ErrorCode))
 	for _, t := range response.Topics {
 		for _, p := range t.Partitions {
 			unanswered--

@@ -120,12 +120,10 @@ func (s *session) newFetch(claims []*claim, patience time.Duration) *kmsg.FetchR
 // deliver hands each partition's records to its reader.
 func (s *session) deliver(answer fetched) {
 	blocks := map[partition]*kmsg.FetchResponseTopicPartition{}
-	if answer.err == nil {
-		answer.err = codeError(answer.response.ErrorCode)
-		for _, t := range answer.response.Topics {
-			for i, block := range t.Partitions {
-				blocks[partition{t.Topic, block.Partition}] = &t.Partitions[i]
-			}
+	answer.err = cmp.Or(answer.err, codeError(answer.response.ErrorCode))
+	for _, t := range answer.response.Topics {
+		for i, block := range t.Partitions {
+			blocks[partition{t.Topic, block.Partition}] = &t.Partitions[i]
 		}
 	}
 	for _, c := range answer.claims {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/wait"
@@ -168,11 +169,13 @@ func (s *session) sendHeartbeats() {
 	}
 }
 
+// sendHeartbeat returns nil if the member is still in this generation.
 func (s *session) sendHeartbeat(timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(s.commitCtx, timeout)
 	defer cancel()
-	err := s.heartbeats.heartbeat(ctx, s.assignment.membership)
-	if err != nil && ctx.Err() != nil {
+	response, err := ask[*kmsg.HeartbeatResponse](ctx, s.heartbeats.send,
+		&kmsg.HeartbeatRequest{Group: s.group, MemberID: s.assignment.memberID, Generation: s.assignment.generation, InstanceID: s.instanceID()})
+	if err = cmp.Or(err, codeError(response.ErrorCode)); err != nil && ctx.Err() != nil {
 		return errHeartbeatTimeout
 	}
 	return err

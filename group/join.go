@@ -56,10 +56,7 @@ func (m *member) join(ctx context.Context, topics []string) (a assignment, _ err
 		}
 	}
 	synced, err := ask[*kmsg.SyncGroupResponse](ctx, m.coordinator.send, request)
-	if err != nil {
-		return a, err
-	}
-	if err = codeError(synced.ErrorCode); err == nil {
+	if err = cmp.Or(err, codeError(synced.ErrorCode)); err == nil {
 		a.partitions, m.userData, err = readShare(synced.MemberAssignment)
 	}
 	if err == nil && m.instanceID() != nil && !m.shareChecked {
@@ -133,10 +130,7 @@ func (m *member) sendJoin(ctx context.Context, topics []string) (*kmsg.JoinGroup
 		request.Protocols = append(request.Protocols, kmsg.JoinGroupRequestProtocol{Name: strategy.Name(), Metadata: subscription.AppendTo(nil)})
 	}
 	response, err := ask[*kmsg.JoinGroupResponse](ctx, m.coordinator.send, request)
-	if err != nil {
-		return nil, err
-	}
-	switch err = codeError(response.ErrorCode); {
+	switch err = cmp.Or(err, codeError(response.ErrorCode)); {
 	case err == nil || errors.Is(err, sarama.ErrMemberIdRequired):
 		m.id = response.MemberID
 	case errors.Is(err, sarama.ErrUnknownMemberId):
@@ -207,8 +201,5 @@ func (m *member) sendLeave(ctx context.Context) error {
 	response, err := ask[*kmsg.LeaveGroupResponse](ctx, m.coordinator.send, &kmsg.LeaveGroupRequest{
 		Group: m.group, MemberID: m.id, Members: []kmsg.LeaveGroupRequestMember{{MemberID: m.id, InstanceID: m.instanceID()}},
 	})
-	if err != nil {
-		return err
-	}
-	return codeError(response.ErrorCode)
+	return cmp.Or(err, codeError(response.ErrorCode))
 }

@@ -126,10 +126,10 @@ func (m *member) listOffsets(ctx context.Context, topics layout, partitions []pa
 			request.Topics = append(request.Topics, t)
 		}
 		response, err := ask[*kmsg.ListOffsetsResponse](ctx, m.client.Broker(int(broker)).RetriableRequest, request)
-		for i := 0; err == nil && i < len(response.Topics); i++ {
-			for _, p := range response.Topics[i].Partitions {
+		for _, t := range response.Topics {
+			for _, p := range t.Partitions {
 				if err = cmp.Or(err, codeError(p.ErrorCode)); err == nil && p.Offset >= 0 {
-					ends[partition{response.Topics[i].Topic, p.Partition}] = p.Offset
+					ends[partition{t.Topic, p.Partition}] = p.Offset
 				}
 			}
 		}
