@@ -109,7 +109,7 @@ func (s *session) chooseStarts(topics layout, stored map[partition]storedOffset)
 	return starts, resets, nil
 }
 
-// beginning returns the digest of topics if the group is new and starts at the newest records, and otherwise "".
+// beginning returns the digest of the first topics if the group is new and starts at the newest records, and otherwise "".
 //
 // The members commit their starts one by one, so a group with offsets may still be new. It is if every offset, of
 // any topic, has this digest. Otherwise a partition without an offset has appeared since the group began.
@@ -121,7 +121,7 @@ func (s *session) beginning(topics layout, stored map[partition]storedOffset) (s
 	if err != nil {
 		return "", fmt.Errorf("reading its offsets: %w", err)
 	}
-	digest := topics.digest()
+	digest := s.source.firstLayout.digest()
 	for _, o := range all {
 		if o.FirstTopics != digest {
 			return "", nil

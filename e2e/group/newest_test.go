@@ -125,3 +125,25 @@ func TestNewestHoldsForAMemberThatComesWhileTheGroupIsStillNew(t *testing.T) {
 	m.stop()
 	assert.Empty(t, w.found(output))
 }
+
+func TestMemberThatComesLaterReadsWholeWhatTheFirstHasWaitedFor(t *testing.T) {
+	w := newWorld(t)
+	w.write(2)
+	heal := w.orphan(kerr.LeaderNotAvailable)
+	var looks atomic.Int32
+	m := w.join(spec{topics: []string{}, pipeline: []pipeline.Option{pipeline.WithMaxRestarts(1)}, source: []group.Option{
+		group.WithStart(group.Newest), group.WithDiscovery(time.Hour, func(context.Context) ([]string, error) {
+			if looks.Add(1) == 1 {
+				return nil, nil
+			}
+			return []string{input}, nil
+		}),
+	}})
+	m.untilCommitted([...]int64{2, 0, 2, 2})
+	m.stop()
+	heal()
+	m = w.join(newestOf(input))
+	m.untilCommitted(all(2))
+	m.stop()
+	w.foundAfterAFence(output, values(0, 2))
+}
