@@ -15,7 +15,7 @@ import (
 )
 
 // administer calls fn with a connection, and with the slot and publication that opts name.
-func administer(ctx context.Context, config *pgx.ConnConfig, opts []Option, fn func(*capture, *publisher, slotState) error) error {
+func administer(ctx context.Context, config *pgx.ConnConfig, opts []Option, fn func(*publisher, slotState) error) error {
 	c, err := newCapture(config, opts)
 	if err != nil {
 		return err
@@ -25,7 +25,7 @@ func administer(ctx context.Context, config *pgx.ConnConfig, opts []Option, fn f
 		return err
 	}
 	defer hangUp(conn.PgConn())
-	p := &publisher{settings: c.settings, db: &sharedConn{conn: conn}}
+	p := &publisher{describer: describer{capture: c}, db: &sharedConn{conn: conn}}
 	slot, err := loadSlot(ctx, p.db, p.slot)
 	if err == nil {
 		err = slot.checkOwner(p.slot, c.server.config.Database)
@@ -36,7 +36,7 @@ func administer(ctx context.Context, config *pgx.ConnConfig, opts []Option, fn f
 	if err != nil {
 		return err
 	}
-	return fn(c, p, slot)
+	return fn(p, slot)
 }
 
 // Dropped says what [Drop] found and removed.
@@ -48,7 +48,7 @@ type Dropped struct{ Slot, Publication bool }
 //
 // The stream cannot go on afterwards. Remove its checkpoint with checkpoint.Registry.Remove.
 func Drop(ctx context.Context, config *pgx.ConnConfig, opts ...Option) (dropped Dropped, _ error) {
-	err := administer(ctx, config, opts, func(_ *capture, p *publisher, slot slotState) error {
+	err := administer(ctx, config, opts, func(p *publisher, slot slotState) error {
 		switch err := p.db.exec(ctx, "take the stream's lock", fmt.Sprintf("SELECT pg_advisory_lock(%d)", streamLock(p.slot))); {
 		case sqlState(err) == stateLockTimeout:
 			return fmt.Errorf("slot %s belongs to a process that is running, or was until half a minute ago; stop its stream first, standbys included", p.slot)
@@ -94,23 +94,23 @@ type Inspection struct {
 // Inspect looks at the database as a source with this format and these options would. It changes
 // nothing. With the zero Format, no table is judged by its records.
 func Inspect(ctx context.Context, config *pgx.ConnConfig, format Format, opts ...Option) (found Inspection, _ error) {
-	err := administer(ctx, config, quiet(opts), func(c *capture, p *publisher, slot slotState) (err error) {
-		c.format.Format = format
+	err := administer(ctx, config, quiet(opts), func(p *publisher, slot slotState) (err error) {
+		p.format.Format = format
 		if p.facts, err = loadServerFacts(ctx, p.db); err != nil {
 			return err
 		}
 		// A stream that has run may know an excluded column that has gone since.
 		known := secrets{Excluded: map[string]columnSet{}}
-		for _, name := range c.excluded {
+		for _, name := range p.excluded {
 			known.Excluded[name.String()] = columnSet{}
 		}
-		s, err := (&describer{capture: c, facts: p.facts}).readSurvey(ctx, p, &survey{secrets: known})
+		s, err := p.readSurvey(ctx, &survey{secrets: known})
 		if err != nil {
 			return err
 		}
-		for _, w := range s.plan.tables {
-			if t := s.tables[w.String()].table; t != nil {
-				found.Tables = append(found.Tables, t)
+		for _, c := range s.plan.tables {
+			if c.table != nil {
+				found.Tables = append(found.Tables, c.table)
 			}
 		}
 		found.HasSlot, found.HasPublication = slot.exists, p.state.oid != 0
@@ -144,7 +144,7 @@ func Accept(ctx context.Context, config *pgx.ConnConfig, tables []string, opts .
 
 func request(ctx context.Context, config *pgx.ConnConfig, verb string, tables []string, opts []Option) error {
 	opts = append(slices.Clip(opts), func(s *settings) { s.tables = s.parseNames(nil, tables, sqlname.Table) })
-	return administer(ctx, config, opts, func(_ *capture, p *publisher, slot slotState) error {
+	return administer(ctx, config, opts, func(p *publisher, slot slotState) error {
 		if !slot.exists {
 			return fmt.Errorf("slot %s does not exist, so no stream would get the request", p.slot)
 		}

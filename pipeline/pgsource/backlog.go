@@ -87,7 +87,7 @@ func writtenOrder(v view) string {
 // readInOrder reads the next rows of a cursor, which it first declares.
 func (r *reader) readInOrder(c *chunk) error {
 	if r.table == nil {
-		v, err := r.describer.open(r.ctx, r.conn, r.location, r.secrets(), nil)
+		v, err := r.describer.open(r.ctx, r.conn, r.target, r.secrets(), nil)
 		if err != nil {
 			return err
 		}
@@ -96,7 +96,7 @@ func (r *reader) readInOrder(c *chunk) error {
 			columns = append(columns, "tableoid || ctid::text")
 		}
 		if _, err := r.conn.Exec(r.ctx, fmt.Sprintf("DECLARE backlog NO SCROLL CURSOR WITH HOLD FOR SELECT %s FROM %s WHERE %s ORDER BY %s; COMMIT",
-			strings.Join(columns, ", "), r.location.clause(), v.filter, writtenOrder(v))); err != nil {
+			strings.Join(columns, ", "), r.target.clause(), v.filter, writtenOrder(v))); err != nil {
 			return err
 		}
 		r.table, r.limit = v.table, 1

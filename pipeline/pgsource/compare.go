@@ -182,6 +182,9 @@ const (
 	homePartition
 )
 
+// retains reports whether a key may be one of a partition that has departed. departed says that some have.
+func (h home) retains(departed bool) bool { return h == homeNone || h != homePartition && departed }
+
 // homes returns the home of each record's key.
 func (c *comparison) homes(ctx context.Context, conn *pgx.Conn, records []lastRecord) ([]home, error) {
 	t, format, homes := c.table, &c.capture.format, make([]home, len(records))

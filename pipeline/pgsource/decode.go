@@ -73,7 +73,7 @@ func (f *follower) handleRow(data []byte) error {
 			return err
 		}
 	}
-	c.InSnapshot = s != nil && s.reader.location.oid == oid
+	c.InSnapshot = s != nil && s.reader.target.OID == oid
 	if (c.Op != OpInsert || l.deferrable) && !f.keepsKeys(l, c) {
 		return nil
 	}

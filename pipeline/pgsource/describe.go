@@ -15,7 +15,7 @@ import (
 
 // describer builds Tables. Each goroutine has its own copy.
 type describer struct {
-	capture *capture
+	*capture
 	facts   serverFacts
 	catalog catalogReader
 }
@@ -41,7 +41,7 @@ func (d *describer) describe(name TableName, s *shape, ts types, logged, key []a
 		}
 		return out
 	})
-	if indexesOf(columns, key) != nil && !d.capture.placeholders {
+	if indexesOf(columns, key) != nil && !d.placeholders {
 		for _, a := range s.attributes {
 			if a.Fetchable && indexesOf(logged, []attribute{a}) == nil && !leftOut(a) {
 				a.NotNull, a.Logged = false, false // its row may be gone
@@ -79,32 +79,17 @@ func indexesOf(columns, key []attribute) (indexes []int) {
 }
 
 // current describes a table as the catalog has it.
-func (d *describer) current(l location, c catalog, known secrets) (description, error) {
-	s := c.shapes[l.oid]
+func (d *describer) current(t candidate, c catalog, known secrets) (description, error) {
+	s := c.shapes[t.OID]
 	logged := slices.DeleteFunc(slices.Clone(s.attributes), func(a attribute) bool { return !a.Logged })
-	key, leftOut := keyOf(s.attributes), known.test(d.capture.settings, l.oid, l.TableName, s)
+	key, leftOut := keyOf(s.attributes), known.test(d.settings, t.OID, t.TableName, s)
 	// A unique index that is neither the primary key nor the replica identity is only pawl's choice, so the table does without.
 	if i := slices.IndexFunc(key, leftOut); i >= 0 && key[i].Ranks[primaryKey]+key[i].Ranks[identityKey] > 0 {
-		return description{}, fmt.Errorf("column %s %w", sqlname.Display(l.Schema, l.Name, key[i].Name), errKeyLeftOut)
+		return description{}, fmt.Errorf("column %s %w", sqlname.Display(t.Schema, t.Name, key[i].Name), errKeyLeftOut)
 	}
-	described := d.describe(l.TableName, s, c.types, logged, key, leftOut)
-	described.table.FullIdentity = l.fullIdentity
+	described := d.describe(t.TableName, s, c.types, logged, key, leftOut)
+	described.table.FullIdentity = t.FullIdentity
 	return described, nil
-}
-
-// location is a table and its name.
-type location struct {
-	oid uint32
-	TableName
-	partitioned, fullIdentity bool
-}
-
-// clause leaves out the tables that inherit from l, which are captured under their own names.
-func (l location) clause() string {
-	if l.partitioned {
-		return l.quoted()
-	}
-	return "ONLY " + l.quoted()
 }
 
 // errMoved means that a table was renamed or dropped just as it was to be read.
@@ -129,27 +114,27 @@ const viewQuery = `SELECT pg_current_snapshot()::text, to_regclass($3)::oid IS N
 		AND NOT EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = prpubid AND pnnspid = relnamespace)), 'true')`
 
 // open begins a transaction that is to read a table. The view has the Table of last if that is still true.
-func (d *describer) open(ctx context.Context, conn *pgx.Conn, l location, known secrets, last *Table) (v view, err error) {
+func (d *describer) open(ctx context.Context, conn *pgx.Conn, t candidate, known secrets, last *Table) (v view, err error) {
 	// The lock comes first: a table that is rewritten after the transaction's first query looks empty to it.
-	if _, err := conn.Exec(ctx, beginView+"; LOCK "+l.clause()+" IN ACCESS SHARE MODE"); err != nil {
+	if _, err := conn.Exec(ctx, beginView+"; LOCK "+t.clause()+" IN ACCESS SHARE MODE"); err != nil {
 		return v, err
 	}
 	var snapshot string
 	var same bool
-	if err := conn.QueryRow(ctx, viewQuery, prepared, l.oid, d.catalog.publication, l.quoted()).Scan(&snapshot, &same, &v.filter); err != nil {
+	if err := conn.QueryRow(ctx, viewQuery, prepared, t.OID, d.catalog.publication, t.quoted()).Scan(&snapshot, &same, &v.filter); err != nil {
 		return v, err
 	}
 	if v.saw, err = merge.ParseVisibility(snapshot); err != nil {
 		return v, err
 	}
-	c, err := d.catalog.read(ctx, conn, []uint32{l.oid}, nil)
+	c, err := d.catalog.read(ctx, conn, []uint32{t.OID}, nil)
 	if err != nil {
 		return v, err
 	}
 	if !same {
 		return v, errMoved
 	}
-	if v.description, err = d.current(l, c, known); err != nil {
+	if v.description, err = d.current(t, c, known); err != nil {
 		return v, err
 	}
 	if reflect.DeepEqual(v.table, last) {

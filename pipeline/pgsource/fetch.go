@@ -201,9 +201,9 @@ func joinKey(values [][]byte) string { return string(bytes.Join(values, []byte{0
 func (f *follower) fetch(ctx context.Context, l *layout, oid uint32, keys [][][]byte) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*queryTimeout)
 	defer cancel()
-	conn, x, at := f.fetcher.conn, l.fetched, location{oid: oid}
+	conn, x, at := f.fetcher.conn, l.fetched, candidate{OID: oid}
 	err := conn.QueryRow(ctx, `SELECT nspname, relname, relkind = 'p' FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1`,
-		oid).Scan(&at.Schema, &at.Name, &at.partitioned)
+		oid).Scan(&at.Schema, &at.Name, &at.Partitioned)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return errNothingToFetch
 	} else if err != nil {
@@ -259,7 +259,7 @@ func (f *follower) fetch(ctx context.Context, l *layout, oid uint32, keys [][][]
 
 // fetchQuery returns a query for so many keys, whose rows have a key's number and then columns. It leaves
 // out a column whose name or type has changed since.
-func fetchQuery(l *layout, v view, at location, keys int) (query string, columns []int, keyTypes []uint32) {
+func fetchQuery(l *layout, v view, at candidate, keys int) (query string, columns []int, keyTypes []uint32) {
 	var selected, conditions []string
 	for i, column := range l.table.Columns {
 		now := slices.IndexFunc(v.table.Columns, func(c Column) bool { return c.Name == column.Name && v.types.alike(c.Type, column.Type) })

@@ -11,7 +11,7 @@ import (
 
 // plan is what should be captured, and what it takes to get there.
 type plan struct {
-	tables []wanted
+	tables []*captured // in the order of their names
 	edits  []edit
 	// missing are the names given to WithTables that no table has.
 	missing []sqlname.Name
@@ -19,19 +19,9 @@ type plan struct {
 	refusals []string
 }
 
-// wanted is a table that should be captured.
-type wanted struct {
-	candidate
-	member member // zero if it is not published
-	// lacking are those of it and its partitions whose updates cannot be published.
-	lacking []candidate
-	// obstacle is why it cannot be published, if it cannot.
-	obstacle notice.Fault
-}
-
 // edit changes the publications for one table.
 type edit struct {
-	table      location
+	table      candidate
 	statements string
 	adds       bool
 }
@@ -86,47 +76,45 @@ func (p *publisher) plan(inv inventory, members map[uint32]member, known map[str
 			chosen = !slices.ContainsFunc(inv.descendants(c), func(c candidate) bool { return members[c.OID].ID != 0 })
 		}
 		if chosen && p.allows(c.TableName) {
-			p.planTable(&plan, inv, wanted{candidate: c, member: m}, named[c.OID])
+			p.planTable(&plan, inv, &captured{candidate: c, member: m}, named[c.OID])
 		} else if isMember && p.managed() {
-			plan.edits = append(plan.edits, edit{table: c.location(), statements: p.alter(m.InsertsOnly, "DROP", c)})
+			plan.edits = append(plan.edits, edit{table: c, statements: p.alter(m.InsertsOnly, "DROP", c)})
 		}
 	}
 	return plan
 }
 
-func (p *publisher) planTable(plan *plan, inv inventory, w wanted, named bool) {
+func (p *publisher) planTable(plan *plan, inv inventory, w *captured, named bool) {
 	c, isMember := w.candidate, w.member.ID != 0
 	if w.lacking = inv.unidentified(c); c.KeylessParent && p.managed() {
 		w.lacking = []candidate{c}
 	}
 	insertsOnly := len(w.lacking) > 0
 	moving := p.managed() && (!isMember || w.member.InsertsOnly != insertsOnly)
-	unpublished := func(format string, args ...any) notice.Fault {
-		return notice.Fault{Code: "not_published", Reason: fmt.Sprintf(format, args...)}
-	}
+	const unpublished = "not_published"
 	switch since, failing := p.failing[c.OID]; {
 	case c.OfStore:
 		plan.refusals = append(plan.refusals, fmt.Sprintf("table %s holds pawl's checkpoints, and is never captured;", c.String()))
 		return
 	case !c.Logged:
-		w.obstacle = c.unlogged()
+		w.obstacles = append(w.obstacles, c.unlogged())
 	case moving && !c.Owned && p.state.oid != 0:
-		w.obstacle = unpublished("only its owner can publish table %s; leave it out with --exclude-tables, or have a superuser run: %s", c.String(), p.move(w))
+		w.obstruct(unpublished, false, "only its owner can publish table %s; leave it out with --exclude-tables, or have a superuser run: %s", c.String(), p.move(w))
 	case moving && !c.Owned:
-		w.obstacle = unpublished("only its owner can publish table %s; leave it out with --exclude-tables or --exclude-schemas, "+
+		w.obstruct(unpublished, false, "only its owner can publish table %s; leave it out with --exclude-tables or --exclude-schemas, "+
 			"or have its owner create a publication, and name that with --publication;", c.String())
 	case !isMember && !p.managed():
-		w.obstacle = unpublished("table %s is not in the publication; run: ALTER PUBLICATION %s ADD TABLE %s;", c.String(), sqlname.Quote(p.publication), c.quoted())
+		w.obstruct(unpublished, false, "table %s is not in the publication; run: ALTER PUBLICATION %s ADD TABLE %s;", c.String(), sqlname.Quote(p.publication), c.quoted())
 	case moving:
-		if plan.edits = append(plan.edits, edit{c.location(), p.move(w), true}); failing && time.Since(since) > publishPatience {
-			w.obstacle = unpublished("table %s cannot be published while other transactions hold locks on it; end them", c.String())
+		if plan.edits = append(plan.edits, edit{c, p.move(w), true}); failing && time.Since(since) > publishPatience {
+			w.obstruct(unpublished, false, "table %s cannot be published while other transactions hold locks on it; end them", c.String())
 		}
 	}
-	switch unreadable := c.unreadable(p.facts.role); {
-	case w.obstacle.Code != "":
-		plan.refusals = append(plan.refusals, w.obstacle.Reason)
-	case unreadable.Code != "" && !p.noSnapshot:
-		plan.refusals = append(plan.refusals, unreadable.Reason)
+	switch w.unreadable = c.unreadable(p.facts.role); {
+	case len(w.obstacles) > 0:
+		plan.refusals = append(plan.refusals, w.obstacles[0].Reason)
+	case w.unreadable.Code != "" && !p.noSnapshot:
+		plan.refusals = append(plan.refusals, w.unreadable.Reason)
 	case insertsOnly && named && !isMember:
 		plan.refusals = append(plan.refusals, fmt.Sprintf("table %s has no replica identity, so publishing it would make its updates fail; %s", c.String(), identityAdvice(w.lacking)))
 	}
@@ -140,7 +128,7 @@ func (p *publisher) planTable(plan *plan, inv inventory, w wanted, named bool) {
 }
 
 // move returns the statements that put a table into the publication that is right for it.
-func (p *publisher) move(w wanted) (statements string) {
+func (p *publisher) move(w *captured) (statements string) {
 	if w.member.ID != 0 {
 		statements = p.alter(w.member.InsertsOnly, "DROP", w.candidate)
 	}

@@ -60,9 +60,8 @@ const (
 // replica identity, whose updates would then fail. Such tables go into a second
 // publication, which has no updates or deletes.
 type publisher struct {
-	*settings
+	describer
 	db     *sharedConn
-	facts  serverFacts
 	state  publicationState
 	warned map[string]bool
 	// failing has the tables whose statement has failed, and since when.
@@ -150,7 +149,7 @@ func (p *publisher) apply(ctx context.Context, edits []edit, firstStart bool) er
 			}
 			statements += e.statements
 		}
-		switch err, oid := p.db.exec(ctx, "update the publication", statements), edits[0].table.oid; {
+		switch err, oid := p.db.exec(ctx, "update the publication", statements), edits[0].table.OID; {
 		case sqlState(err) != "" && !firstStart:
 			if failing[oid] = p.failing[oid]; failing[oid].IsZero() {
 				failing[oid] = time.Now()

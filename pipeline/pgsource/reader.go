@@ -27,7 +27,7 @@ type reader struct {
 	ctx       context.Context
 	describer describer
 	conn      *pgx.Conn // which it may replace
-	location  location
+	target    candidate
 	parts     []uint32 // if set, only these partitions are read
 	from      cursor
 	secrets   func() secrets
@@ -53,7 +53,7 @@ type reader struct {
 
 func (r *reader) run() (err error) {
 	defer r.waitFor("")
-	if r.conn, err = r.describer.capture.server.reconnect(r.ctx, r.conn); err != nil {
+	if r.conn, err = r.describer.server.reconnect(r.ctx, r.conn); err != nil {
 		return err
 	}
 	r.began = time.Now()
@@ -73,7 +73,7 @@ WHERE relation IN (SELECT oid FROM tree) AND database = (SELECT oid FROM pg_data
 	AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND granted AND ($2::text[] IS NULL OR virtualtransaction = ANY($2))`
 
 func (r *reader) Writers(among []string) (writers []string, _ error) {
-	err := r.conn.QueryRow(r.ctx, writersQuery, r.location.oid, among).Scan(&writers, &r.pid)
+	err := r.conn.QueryRow(r.ctx, writersQuery, r.target.OID, among).Scan(&writers, &r.pid)
 	return writers, serverError("look for open transactions", err)
 }
 
@@ -90,7 +90,7 @@ func (r *reader) Watermark() error {
 	if r.watermark == "" {
 		return nil
 	}
-	_, err := signal(r.ctx, &sharedConn{conn: r.conn}, r.describer.capture.slot, signalChunk, r.watermark)
+	_, err := signal(r.ctx, &sharedConn{conn: r.conn}, r.describer.slot, signalChunk, r.watermark)
 	return err
 }
 
@@ -106,21 +106,21 @@ func (r *reader) Chunk(lsn uint64) (last bool, err error) {
 		moved := errors.Is(failed, errMoved) || errors.Is(failed, errKeyLeftOut) || metDDL(failed) || sqlState(failed) == stateNoPrivilege
 		switch {
 		case sqlState(failed) == stateLockTimeout:
-			r.waitFor("the snapshot waits for a lock on table " + r.location.String())
+			r.waitFor("the snapshot waits for a lock on table " + r.target.String())
 		case moved && r.hasty:
 			return false, errMoved
 		case sqlState(failed) == stateNoPrivilege:
-			r.waitFor(fmt.Sprintf("the snapshot waits for the right to read table %s: %v", r.location.String(), failed))
+			r.waitFor(fmt.Sprintf("the snapshot waits for the right to read table %s: %v", r.target.String(), failed))
 		case refusesParameter(failed) && r.from.After != nil: // as when an enum's label is renamed
-			r.describer.capture.logger.Warn("the key's type has changed, so the snapshot starts again", "table", r.location.String())
+			r.describer.logger.Warn("the key's type has changed, so the snapshot starts again", "table", r.target.String())
 			r.from = cursor{Member: r.from.Member}
 		case refusesValue(failed):
 			return false, setupErrorf("the publication's row filter fails on a row of table %s (SQLSTATE %s); correct the filter or the row",
-				r.location.String(), sqlState(failed))
+				r.target.String(), sqlState(failed))
 		case failed != nil && !moved:
-			return false, serverError("read table "+r.location.String(), failed)
+			return false, serverError("read table "+r.target.String(), failed)
 		}
-		if r.conn, err = r.describer.capture.server.reconnect(r.ctx, r.conn); err != nil {
+		if r.conn, err = r.describer.server.reconnect(r.ctx, r.conn); err != nil {
 			return false, err
 		}
 		if failed == nil {
@@ -146,13 +146,13 @@ func (r *reader) read(c *chunk) error {
 		return r.readInOrder(c)
 	}
 	ctx := r.ctx
-	v, err := r.describer.open(ctx, r.conn, r.location, r.secrets(), r.table)
+	v, err := r.describer.open(ctx, r.conn, r.target, r.secrets(), r.table)
 	if err != nil {
 		return err
 	}
 	if r.parts != nil {
 		var bounds string
-		if err := r.conn.QueryRow(ctx, boundsQuery, r.parts, r.location.oid).Scan(&bounds); err != nil {
+		if err := r.conn.QueryRow(ctx, boundsQuery, r.parts, r.target.OID).Scan(&bounds); err != nil {
 			return err
 		}
 		v.filter += " AND (" + bounds + ")"
@@ -204,7 +204,7 @@ func (r *reader) readByKey(ctx context.Context, c *chunk, v view) error {
 	if r.limit == 0 {
 		r.limit = firstRows
 	}
-	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d", strings.Join(v.quotedColumns(), ", "), r.location.clause(), v.filter, strings.Join(names, ", "), r.limit)
+	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d", strings.Join(v.quotedColumns(), ", "), r.target.clause(), v.filter, strings.Join(names, ", "), r.limit)
 	cut, err := r.fill(ctx, c, query, c.end.After, types[:len(c.end.After)], true)
 	if c.last = !cut && c.count < r.limit; c.count > 0 {
 		c.end.After = c.lastKey()
@@ -222,13 +222,13 @@ FROM (SELECT $1::oid UNION SELECT relid FROM pg_partition_tree($1::oid)) t(oid)`
 func (r *reader) readByPage(ctx context.Context, c *chunk, v view) error {
 	var files string
 	var pages int64
-	if err := r.conn.QueryRow(ctx, filesQuery, r.location.oid).Scan(&files, &pages); err != nil {
+	if err := r.conn.QueryRow(ctx, filesQuery, r.target.OID).Scan(&files, &pages); err != nil {
 		return err
 	}
 	c.end, r.limit = resume(r.from, files), max(r.limit, 1)
 	end := min(int64(c.end.Page)+int64(r.limit), pages)
 	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s AND ctid >= '(%d,0)' AND ctid < '(%d,0)'",
-		strings.Join(append(v.quotedColumns(), "tableoid || ctid::text"), ", "), r.location.clause(), v.filter, c.end.Page, end)
+		strings.Join(append(v.quotedColumns(), "tableoid || ctid::text"), ", "), r.target.clause(), v.filter, c.end.Page, end)
 	cut, err := r.fill(ctx, c, query, nil, nil, r.limit > 1)
 	if cut { // part of a range cannot be resumed from, so it is read again page by page
 		c.clear()

@@ -30,7 +30,7 @@ type snapshot struct {
 func (f *follower) newReader(ctx context.Context, c *captured) *reader {
 	surveyor := f.attempt.surveyor
 	return &reader{
-		ctx: ctx, describer: f.describer, location: c.location(), waitFor: f.attempt.waitFor,
+		ctx: ctx, describer: f.describer, target: c.candidate, waitFor: f.attempt.waitFor,
 		secrets: func() secrets { return surveyor.latest().secrets },
 	}
 }
@@ -114,7 +114,7 @@ func (f *follower) sendChunk(watermark string) error {
 	c, progress := s.next, &f.attempt.progress
 	if c.table != s.checked {
 		s.checked = c.table
-		if need := f.pos.Tables.byName[s.name].Logged(s.reader.location.oid, c.table.loggedColumns(), c.table.keyNames()); need.Any() {
+		if need := f.pos.Tables.byName[s.name].Logged(s.reader.target.OID, c.table.loggedColumns(), c.table.keyNames()); need.Any() {
 			f.suspect(s.name, need)
 			f.stopSnapshot()
 			return nil

@@ -182,14 +182,14 @@ func (a *attempt) open(ctx context.Context, pos *position) (err error) {
 	if err != nil {
 		return err
 	}
-	p := &publisher{settings: c.settings, db: a.db, facts: a.facts}
+	p := &publisher{describer: describer{capture: c, facts: a.facts}, db: a.db}
 	if p.state, err = loadPublication(ctx, a.db, c.publication); err == nil {
 		err = p.check(*pos, slot)
 	}
 	if err != nil {
 		return err
 	}
-	a.surveyor, a.ownPublication = newSurveyor(c, p, *pos), p.managed()
+	a.surveyor, a.ownPublication = newSurveyor(p, *pos), p.managed()
 	if err := a.surveyor.start(ctx, pos.LSN == 0); err != nil {
 		return err
 	}

@@ -31,9 +31,13 @@ type survey struct {
 	facts     map[string]*notice.Facts
 }
 
-// captured is a wanted table, and what can be done for it.
+// captured is a table that should be captured, and what can be done for it.
 type captured struct {
-	wanted
+	candidate
+	member member // zero if it is not published
+	// lacking are those of it and its partitions whose updates cannot be published.
+	lacking []candidate
+
 	description // zero if it cannot be described
 	route       Route
 	means       notice.Means
@@ -67,7 +71,7 @@ func (c *capture) means(t *Table, r Route) notice.Means {
 
 // readSurvey reads the catalog in one transaction, so that it sees all of a migration or none. It takes
 // over from last what is still true.
-func (d *describer) readSurvey(ctx context.Context, p *publisher, last *survey) (*survey, error) {
+func (p *publisher) readSurvey(ctx context.Context, last *survey) (*survey, error) {
 	s := &survey{tables: map[string]*captured{}}
 	var c catalog
 	err := p.db.use(ctx, "list the tables", func(ctx context.Context, conn *pgx.Conn) error {
@@ -75,7 +79,7 @@ func (d *describer) readSurvey(ctx context.Context, p *publisher, last *survey) 
 		if err := conn.QueryRow(ctx, `SELECT pg_current_wal_insert_lsn()::text`).Scan(&began); err != nil {
 			return err
 		}
-		s.began, d.catalog.publication = uint64(began), p.state.oid
+		s.began, p.catalog.publication = uint64(began), p.state.oid
 		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(pgx.Tx) (err error) {
 			if err := conn.QueryRow(ctx, `SELECT pg_snapshot_xmin(pg_current_snapshot())::text::bigint`).Scan(&s.horizon); err != nil {
 				return err
@@ -88,7 +92,7 @@ func (d *describer) readSurvey(ctx context.Context, p *publisher, last *survey) 
 				return err
 			}
 			s.plan = p.plan(s.inventory, members, last.facts)
-			if c, err = d.catalog.read(ctx, conn, s.oids(p.excludes()), nil); err != nil {
+			if c, err = p.catalog.read(ctx, conn, s.oids(p.excludes()), nil); err != nil {
 				return err
 			}
 			return c.types.readObjects(ctx, conn)
@@ -98,8 +102,8 @@ func (d *describer) readSurvey(ctx context.Context, p *publisher, last *survey) 
 		s.secrets, err = last.secrets.update(p.settings, s.inventory, c)
 	}
 	for i := 0; i < len(s.plan.tables) && err == nil; i++ {
-		w := s.plan.tables[i]
-		s.tables[w.String()], err = d.inspect(s, c, w, last.tables[w.String()])
+		t := s.plan.tables[i]
+		s.tables[t.String()], err = t, p.inspect(s, c, t, last.tables[t.String()])
 	}
 	if err == nil {
 		s.refuseSharedTopics(last.facts)
@@ -118,54 +122,51 @@ func (s *survey) oids(all bool) (oids []uint32) {
 }
 
 // inspect describes a table, and finds what is in its way.
-func (d *describer) inspect(s *survey, cat catalog, w wanted, last *captured) (c *captured, err error) {
-	c = &captured{wanted: w, leaves: s.inventory.leaves(w.candidate), shape: cat.shapes[w.OID], unreadable: w.unreadable(d.facts.role)}
-	if w.obstacle.Code != "" {
-		c.obstacles = append(c.obstacles, w.obstacle)
-	}
-	switch c.description, err = d.current(w.location(), cat, s.secrets); {
+func (d *describer) inspect(s *survey, cat catalog, c, last *captured) (err error) {
+	c.leaves, c.shape = s.inventory.leaves(c.candidate), cat.shapes[c.OID]
+	switch c.description, err = d.current(c.candidate, cat, s.secrets); {
 	case err != nil:
 		err = fmt.Errorf("%w; change the key, or leave the table out with --exclude-tables", err)
 	case last != nil && !last.muted && reflect.DeepEqual(c.table, last.table):
 		c.table, c.route = last.table, last.route
 	default:
-		c.route, err = d.capture.format.route(c.table)
+		c.route, err = d.format.route(c.table)
 	}
 	if err != nil && c.route.Events {
-		return nil, err
+		return err
 	} else if err != nil {
 		c.obstruct("table_refused", true, "%v", err)
-		return c, nil
+		return nil
 	}
-	c.means = d.capture.means(c.table, c.route)
-	if i := slices.IndexFunc(c.leaves, func(leaf candidate) bool { return !leaf.Logged }); i >= 0 && w.Partitioned {
+	c.means = d.means(c.table, c.route)
+	if i := slices.IndexFunc(c.leaves, func(leaf candidate) bool { return !leaf.Logged }); i >= 0 && c.Partitioned {
 		c.obstacles = append(c.obstacles, c.leaves[i].unlogged())
 	}
 	lacksKey := func(leaf candidate) bool {
 		return len(leaf.Identity) > 0 && slices.ContainsFunc(c.table.keyNames(), func(name string) bool { return !slices.Contains(leaf.Identity, name) })
 	}
-	if i := slices.IndexFunc(c.leaves, lacksKey); i >= 0 && w.Partitioned && !w.member.InsertsOnly {
+	if i := slices.IndexFunc(c.leaves, lacksKey); i >= 0 && c.Partitioned && !c.member.InsertsOnly {
 		c.obstruct("partition_identity", false, "the replica identity of partition %s lacks the table's key; run: ALTER TABLE %s REPLICA IDENTITY FULL;",
 			c.leaves[i].String(), c.leaves[i].quoted())
 	}
 	var doubted []string
 	for _, a := range c.shape.attributes {
 		if s.secrets.Doubted.has(a) {
-			doubted = append(doubted, sqlname.Display(w.Schema, w.Name, a.Name))
+			doubted = append(doubted, sqlname.Display(c.Schema, c.Name, a.Name))
 		}
 	}
 	if len(doubted) > 0 {
 		c.obstruct("doubtful_columns", false, "columns that may be copies of excluded ones are left out; name each in --exclude-columns or --keep-columns: %s", strings.Join(doubted, ","))
 	}
-	return c, nil
+	return nil
 }
 
 // refuseSharedTopics leaves a topic to the one table that has had it, if there is just one, unless
 // the format means them to share it.
 func (s *survey) refuseSharedTopics(known map[string]*notice.Facts) {
 	byTopic := map[string][]*captured{}
-	for _, w := range s.plan.tables {
-		if c := s.tables[w.String()]; c.route.Topic != "" {
+	for _, c := range s.plan.tables {
+		if c.route.Topic != "" {
 			byTopic[c.route.Topic] = append(byTopic[c.route.Topic], c)
 		}
 	}

@@ -30,9 +30,7 @@ const (
 // that comes by. So a repair begins behind every change that was logged before its cause, however
 // far the stream lags, and the facts in a position are never newer than the changes that follow it.
 type surveyor struct {
-	capture   *capture
 	publisher *publisher
-	describer describer
 	wake      chan struct{}
 
 	// topics is what Kafka last said, and missing has the hook's failures and when they happened.
@@ -50,9 +48,9 @@ type missingTopic struct {
 	at    time.Time
 }
 
-func newSurveyor(c *capture, p *publisher, from position) *surveyor {
+func newSurveyor(p *publisher, from position) *surveyor {
 	return &surveyor{
-		capture: c, publisher: p, describer: describer{capture: c, facts: p.facts}, wake: make(chan struct{}, 1), changed: make(chan struct{}),
+		publisher: p, wake: make(chan struct{}, 1), changed: make(chan struct{}),
 		topics: map[string]Topic{}, missing: map[string]missingTopic{},
 		newest: &survey{facts: from.Tables.byName, secrets: from.secrets, horizon: from.Horizon},
 	}
@@ -131,7 +129,7 @@ func (v *surveyor) share(s *survey) {
 // start makes the attempt's first survey, before the stream starts.
 func (v *surveyor) start(ctx context.Context, firstStart bool) error {
 	p, last := v.publisher, v.newest
-	s, err := v.describer.readSurvey(ctx, p, last)
+	s, err := p.readSurvey(ctx, last)
 	if err == nil {
 		err = s.refusal(last.facts, p.facts.database, firstStart)
 	}
@@ -165,8 +163,8 @@ func (s *survey) refusal(known map[string]*notice.Facts, database string, firstS
 	}
 	if firstStart {
 		refusals = append(refusals, s.plan.refusals...)
-		for _, w := range s.plan.tables {
-			if c := s.tables[w.String()]; c.muted {
+		for _, c := range s.plan.tables {
+			if c.muted {
 				refusals = append(refusals, strings.TrimPrefix(c.obstacles[len(c.obstacles)-1].Reason, ErrSetup.Error()+": "))
 			}
 		}
@@ -181,7 +179,7 @@ func (s *survey) refusal(known map[string]*notice.Facts, database string, firstS
 func (v *surveyor) run(ctx context.Context) error {
 	for s, pause := v.latest(), refreshInterval; ; {
 		if s != nil && s.signal != "" {
-			if _, err := signal(ctx, v.publisher.db, v.capture.slot, signalSurvey, s.signal); err != nil {
+			if _, err := signal(ctx, v.publisher.db, v.publisher.slot, signalSurvey, s.signal); err != nil {
 				return err
 			}
 		}
@@ -217,7 +215,7 @@ func (v *surveyor) look(ctx context.Context, asked bool) (*survey, error) {
 		return nil, gapErrorf("publication %s has been dropped", p.publication)
 	}
 	p.state = state
-	s, err := v.describer.readSurvey(ctx, p, last)
+	s, err := p.readSurvey(ctx, last)
 	if err == nil {
 		err = v.prepareTopics(ctx, s, false, false)
 	}
@@ -244,7 +242,7 @@ func (v *surveyor) publish(ctx context.Context, s, last *survey, firstStart bool
 		return nil, err
 	}
 	if len(s.plan.edits) > 0 {
-		if s, err = v.describer.readSurvey(ctx, v.publisher, &survey{facts: last.facts, secrets: s.secrets, tables: s.tables}); err != nil {
+		if s, err = v.publisher.readSurvey(ctx, &survey{facts: last.facts, secrets: s.secrets, tables: s.tables}); err != nil {
 			return nil, err
 		}
 	}

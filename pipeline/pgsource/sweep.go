@@ -139,7 +139,7 @@ func (w *sweep) withoutRetained(ctx context.Context, r *reader, batch []lastReco
 	homes, err := w.found.homes(ctx, r.conn, batch)
 	emptied := padded(w.emptied, len(w.found.boundary))
 	for i, home := range homes {
-		if last := batch[i]; last.offset < emptied[last.Partition] || home == homePartition || home == homeDefault && w.repair.Default || home != homeNone && !departed {
+		if last := batch[i]; last.offset < emptied[last.Partition] || home == homeDefault && w.repair.Default || !home.retains(departed) {
 			gone = append(gone, last)
 			continue
 		}

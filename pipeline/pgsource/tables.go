@@ -95,8 +95,12 @@ func (n TableName) isAmong(names []sqlname.Name) bool {
 // workingTables finds the copies and logs that pg_repack, pg_squeeze, pgroll, Reshape and pg-osc keep.
 var workingTables = regexp.MustCompile(`^(repack|squeeze|pgroll|reshape)\.|\.pgosc_`)
 
-func (c candidate) location() location {
-	return location{oid: c.OID, TableName: c.TableName, partitioned: c.Partitioned, fullIdentity: c.FullIdentity}
+// clause leaves out the tables that inherit from c, which are captured under their own names.
+func (c candidate) clause() string {
+	if c.Partitioned {
+		return c.quoted()
+	}
+	return "ONLY " + c.quoted()
 }
 
 // inventory is the database's tables at one moment.

@@ -18,17 +18,16 @@ func (v *surveyor) prepareTopics(ctx context.Context, s *survey, starting, first
 	}
 	var tables []*Table
 	var topics []string
-	for _, w := range s.plan.tables {
-		c := s.tables[w.String()]
+	for _, c := range s.plan.tables {
 		_, exists := v.topics[c.route.Topic]
 		if !c.muted && (starting || described == nil && !exists && c.route.Topic != "" && time.Since(v.missing[c.route.Topic].at) > topicRetry) {
 			tables, topics = append(tables, c.table), append(topics, c.route.Topic)
 		}
 	}
-	if v.capture.onTables == nil || len(tables) == 0 && !starting {
+	if v.publisher.onTables == nil || len(tables) == 0 && !starting {
 		return nil
 	}
-	failed := v.capture.format.locked(func() error { return v.capture.onTables(ctx, tables) })
+	failed := v.publisher.format.locked(func() error { return v.publisher.onTables(ctx, tables) })
 	if failed != nil && classify.Classify(failed).Disposition == classify.Retriable && !starting {
 		return nil // the next look tries again
 	}
@@ -62,11 +61,11 @@ func (v *surveyor) describeTopics(ctx context.Context, s *survey) error {
 		}
 		all = append(all, c.route.Topic)
 	}
-	topics, err := v.capture.describeTopics(ctx, all, false)
+	topics, err := v.publisher.describeTopics(ctx, all, false)
 	if err != nil {
 		return err
 	}
-	detailed, err := v.capture.describeTopics(ctx, keyless, true)
+	detailed, err := v.publisher.describeTopics(ctx, keyless, true)
 	if err != nil {
 		return err
 	}

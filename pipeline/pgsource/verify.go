@@ -37,17 +37,17 @@ type Comparison struct {
 // a table's repair to end, and so takes no migration for a difference. It also waits for the stream
 // to catch up, until ctx ends or checkpoint fails.
 func Verify(ctx context.Context, config *pgx.ConnConfig, format Format, topics Topics, checkpoint func(context.Context) (string, error), opts ...Option) (all []Comparison, _ error) {
-	err := administer(ctx, config, quiet(opts), func(c *capture, p *publisher, slot slotState) (err error) {
-		if err := c.readBack(format, topics); err != nil {
+	err := administer(ctx, config, quiet(opts), func(p *publisher, slot slotState) (err error) {
+		if err := p.readBack(format, topics); err != nil {
 			return err
 		}
-		if !slot.exists && !c.snapshotOnly { // which needs none once it has ended
-			return fmt.Errorf("slot %s does not exist, so there is no stream to verify", c.slot)
+		if !slot.exists && !p.snapshotOnly { // which needs none once it has ended
+			return fmt.Errorf("slot %s does not exist, so there is no stream to verify", p.slot)
 		}
 		if p.facts, err = loadServerFacts(ctx, p.db); err != nil {
 			return err
 		}
-		v := &verifier{capture: c, publisher: p, describer: describer{capture: c, facts: p.facts}, checkpoint: checkpoint}
+		v := &verifier{publisher: p, checkpoint: checkpoint}
 		defer func() { closeConn(v.conn) }()
 		all, err = v.run(ctx)
 		return err
@@ -64,9 +64,7 @@ const (
 )
 
 type verifier struct {
-	capture    *capture
 	publisher  *publisher
-	describer  describer
 	checkpoint func(context.Context) (string, error)
 	conn       *pgx.Conn
 
@@ -83,12 +81,12 @@ func (v *verifier) run(ctx context.Context) (all []Comparison, _ error) {
 		if last.facts = v.pos.Tables.byName; v.pos.LSN != 0 {
 			last.secrets = v.pos.secrets
 		}
-		s, err := v.describer.readSurvey(ctx, v.publisher, last)
+		s, err := v.publisher.readSurvey(ctx, last)
 		if err != nil {
 			return nil, err
 		}
 		last = s
-		left := slices.DeleteFunc(slices.Clone(s.plan.tables), func(w wanted) bool { return tries[w.String()] > verifyTries })
+		left := slices.DeleteFunc(slices.Clone(s.plan.tables), func(c *captured) bool { return tries[c.String()] > verifyTries })
 		if len(left) == 0 {
 			return append(all, v.withoutTable(s)...), nil
 		}
@@ -145,12 +143,11 @@ func (v *verifier) whyNot(c *captured, tries int) string {
 }
 
 // compareSome compares the next tables, and returns the results that hold.
-func (v *verifier) compareSome(ctx context.Context, s *survey, tables []wanted, tries map[string]int) (done []Comparison, _ error) {
+func (v *verifier) compareSome(ctx context.Context, s *survey, tables []*captured, tries map[string]int) (done []Comparison, _ error) {
 	var ready []*captured
 	var topics []string
-	for _, w := range tables {
-		c := s.tables[w.String()]
-		if why := v.whyNot(c, tries[w.String()]); why != "" {
+	for _, c := range tables {
+		if why := v.whyNot(c, tries[c.String()]); why != "" {
 			done = append(done, Comparison{Table: c.TableName, Topic: c.route.Topic, OutOfSync: v.outOfSync(c.String()), Notes: []string{"not compared: " + why}})
 		} else if !v.repairing(c) && len(ready) < batchTables {
 			ready, topics = append(ready, c), append(topics, c.route.Topic)
@@ -160,16 +157,16 @@ func (v *verifier) compareSome(ctx context.Context, s *survey, tables []wanted, 
 		sleep(ctx, 2*tickInterval)
 		return nil, v.refresh(ctx)
 	}
-	before, err := v.capture.describeTopics(ctx, topics, true)
+	before, err := v.publisher.describeTopics(ctx, topics, true)
 	if err != nil {
 		return nil, err
 	}
 	var batch []*comparison
 	for i, rows := 0, int64(0); i < len(ready) && rows < batchRows; i++ {
 		t := ready[i]
-		c := &comparison{capture: v.capture, table: t, topic: t.route.Topic, boundary: before[t.route.Topic].End, keys: keyset.New()}
+		c := &comparison{capture: v.publisher.capture, table: t, topic: t.route.Topic, boundary: before[t.route.Topic].End, keys: keyset.New()}
 		defer func() { c.keys.Close() }()
-		r := &reader{ctx: ctx, describer: v.describer, conn: v.conn, location: t.location(), hasty: true, secrets: func() secrets { return s.secrets }, waitFor: func(string) {}}
+		r := &reader{ctx: ctx, describer: v.publisher.describer, conn: v.conn, target: t.candidate, hasty: true, secrets: func() secrets { return s.secrets }, waitFor: func(string) {}}
 		err := c.readTable(r)
 		if v.conn, tries[t.String()] = r.conn, tries[t.String()]+1; err == nil {
 			batch, rows = append(batch, c), rows+c.rows
@@ -180,7 +177,7 @@ func (v *verifier) compareSome(ctx context.Context, s *survey, tables []wanted, 
 	if err := v.catchUp(ctx); err != nil {
 		return nil, err
 	}
-	after, err := v.capture.describeTopics(ctx, topics, true)
+	after, err := v.publisher.describeTopics(ctx, topics, true)
 	for i := 0; i < len(batch) && err == nil; i++ {
 		c := batch[i]
 		facts := v.pos.Tables.byName[c.table.String()]
@@ -216,10 +213,10 @@ func (v *verifier) conclude(ctx context.Context, c *comparison, topic Topic) (r 
 		excuse(&r.Missing, "rows have no record, which retention may have removed")
 		r.Notes = append(r.Notes, "retention has removed records, so consumers may have keys that cannot be seen here")
 	}
-	if v.capture.placeholders && slices.ContainsFunc(c.table.columns, func(a attribute) bool { return c.table.types.holdsAnything(a.TypeOID) }) {
+	if v.publisher.placeholders && slices.ContainsFunc(c.table.columns, func(a attribute) bool { return c.table.types.holdsAnything(a.TypeOID) }) {
 		excuse(&r.Stale, "rows differ from their records, which may hold placeholders")
 	}
-	if n := v.pos.Notes.byName[name]; v.capture.archive && (v.pos.LSN == 0 || n != nil && n.Archived) {
+	if n := v.pos.Notes.byName[name]; v.publisher.archive && (v.pos.LSN == 0 || n != nil && n.Archived) {
 		excuse(&r.Extra, "keys have no row, which a skipped TRUNCATE may explain")
 	}
 	if c.table.Partitioned && r.Extra > 0 {
@@ -238,7 +235,7 @@ func (v *verifier) conclude(ctx context.Context, c *comparison, topic Topic) (r 
 }
 
 func (v *verifier) retained(ctx context.Context, c *comparison) (count int64, err error) {
-	if v.conn, err = v.capture.server.reconnect(ctx, v.conn); err != nil {
+	if v.conn, err = v.publisher.server.reconnect(ctx, v.conn); err != nil {
 		return 0, err
 	}
 	facts := v.pos.Tables.byName[c.table.String()]
@@ -246,7 +243,7 @@ func (v *verifier) retained(ctx context.Context, c *comparison) (count int64, er
 	err = c.eachExtra(ctx, func(batch []lastRecord) error {
 		homes, err := c.homes(ctx, v.conn, batch)
 		for _, home := range homes {
-			if home == homeNone || home != homePartition && departed {
+			if home.retains(departed) {
 				count++
 			}
 		}
@@ -258,10 +255,10 @@ func (v *verifier) retained(ctx context.Context, c *comparison) (count int64, er
 // catchUp waits until Kafka has every change that has been logged, and the checkpoint a look from after them.
 func (v *verifier) catchUp(ctx context.Context) error {
 	db := v.publisher.db
-	lsn, err := signal(ctx, db, v.capture.slot, signalLook, "")
+	lsn, err := signal(ctx, db, v.publisher.slot, signalLook, "")
 	for ; err == nil; sleep(ctx, 20*time.Millisecond) {
 		var slot slotState
-		if slot, err = loadSlot(ctx, db, v.capture.slot); err == nil {
+		if slot, err = loadSlot(ctx, db, v.publisher.slot); err == nil {
 			err = v.refresh(ctx)
 		}
 		if v.stopped || v.pos.Looked >= uint64(lsn) || v.pos.Looked == 0 && slot.confirmed >= lsn {
@@ -275,7 +272,7 @@ func (v *verifier) catchUp(ctx context.Context) error {
 func (v *verifier) refresh(ctx context.Context) error {
 	err := v.publisher.db.scan(ctx, "look for the stream", `SELECT NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND active)
 		AND NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND (classid::bigint << 32 | objid::bigint) = $2)`,
-		[]any{v.capture.slot, streamLock(v.capture.slot)}, &v.stopped)
+		[]any{v.publisher.slot, streamLock(v.publisher.slot)}, &v.stopped)
 	var text string
 	if err == nil {
 		text, err = v.checkpoint(ctx)
