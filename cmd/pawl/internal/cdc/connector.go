@@ -65,24 +65,6 @@ func (f *sourceFlags) admits(t pgsource.TableName) bool {
 	return f.connector == nil || f.connector.Admits(t, len(f.tables)+len(f.includeSchemas) > 0, len(f.tables)+len(f.includeTables) > 0)
 }
 
-func (f *sourceFlags) connectorOptions() (options []pgsource.Option) {
-	c := f.connector
-	if c == nil {
-		return nil
-	}
-	options = append(options, c.Columns...)
-	if c.SnapshotOnly {
-		options = append(options, pgsource.WithSnapshotOnly())
-	}
-	if !c.ViaRoot {
-		options = append(options, pgsource.WithPartitionsAsTables())
-	}
-	if c.PublicationMode == "filtered" {
-		options = append(options, pgsource.WithUnpublishedTables())
-	}
-	return options
-}
-
 func (f *sourceFlags) logConnector(logger *slog.Logger) {
 	if c := f.connector; c != nil {
 		if len(c.NoEffect) > 0 {

@@ -158,5 +158,8 @@ func (f *sourceFlags) sourceOptions(logger *slog.Logger) []pgsource.Option {
 	add(f.skipTruncates, pgsource.WithoutTruncateDeletes())
 	add(len(f.manualRepair) > 0, pgsource.WithManualRepair(f.manualRepair...))
 	add(f.placeholders, pgsource.WithPlaceholders())
-	return append(options, f.connectorOptions()...)
+	if f.connector != nil {
+		options = append(options, f.connector.Options...)
+	}
+	return options
 }

@@ -58,7 +58,7 @@ func (c *Connector) readMasks(s section) (masks []pgformat.Mask) {
 		}
 	}
 	if hidden != nil {
-		c.Columns = append(c.Columns, pgsource.WithMaskedColumns(ofColumns(func(name string) bool {
+		c.Options = append(c.Options, pgsource.WithMaskedColumns(ofColumns(func(name string) bool {
 			return slices.ContainsFunc(hidden, func(matches func(string) bool) bool { return matches(name) })
 		})))
 	}

@@ -38,12 +38,12 @@ type Connector struct {
 
 	// Config has the settings of the records.
 	Config pgformat.Config
-	// Columns has the options for the file's lists of columns.
-	Columns []pgsource.Option
+	// Options has what the file says of the source, as far as no flag can overrule it.
+	Options []pgsource.Option
 	// MaxRecordBytes is the producer's max.request.size, or 0.
 	MaxRecordBytes int
 
-	NoSnapshot, AlwaysSnapshot, SnapshotOnly, Truncates, ViaRoot bool
+	NoSnapshot, AlwaysSnapshot, SnapshotOnly, Truncates bool
 	// Places says that a row may choose its partition.
 	Places bool
 	// Avro says that a converter needs the schema registry.
@@ -129,9 +129,14 @@ func (c *Connector) readStream(s section, given Given) {
 	}
 	c.Slot, c.Publication = s.text("slot.name", "debezium"), s.text("publication.name", "dbz_publication")
 	c.PublicationMode = s.choice("publication.autocreate.mode", "all_tables", "filtered", "disabled", "no_tables")
-	c.ViaRoot = s.isTrue("publish.via.partition.root")
+	if c.PublicationMode == "filtered" {
+		c.Options = append(c.Options, pgsource.WithUnpublishedTables())
+	}
+	if !s.isTrue("publish.via.partition.root") {
+		c.Options = append(c.Options, pgsource.WithPartitionsAsTables())
+	}
 	if c.SnapshotOnly = strings.EqualFold(s.text("snapshot.mode", ""), "initial_only"); c.SnapshotOnly {
-		c.Name = s.text("name", "")
+		c.Name, c.Options = s.text("name", ""), append(c.Options, pgsource.WithSnapshotOnly())
 	}
 	if given.StreamOnly {
 		return
@@ -160,9 +165,9 @@ func (c *Connector) readSelection(s section) {
 	c.schemas, c.tables = s.lists("schema"), s.lists("table")
 	switch columns := s.lists("column"); {
 	case columns.included != nil:
-		c.Columns = append(c.Columns, pgsource.WithOnlyColumns(ofColumns(columns.included)))
+		c.Options = append(c.Options, pgsource.WithOnlyColumns(ofColumns(columns.included)))
 	case columns.excluded != nil:
-		c.Columns = append(c.Columns, pgsource.WithColumnFilter(ofColumns(func(name string) bool { return !columns.excluded(name) })))
+		c.Options = append(c.Options, pgsource.WithColumnFilter(ofColumns(func(name string) bool { return !columns.excluded(name) })))
 	}
 	if s.text("message.prefix.include.list", "") != "" {
 		s.refuse("message.prefix.include.list", "pawl sends no logical messages; remove it if you can do without them")
