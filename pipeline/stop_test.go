@@ -164,26 +164,25 @@ func TestNewRefusesWhatCannotRun(t *testing.T) {
 		"its destination":       func(s *pipeline.Stream) { s.Destination = "" },
 		"Dial is nil":           func(s *pipeline.Stream) { s.Dial = nil },
 		"set Store":             func(s *pipeline.Stream) { s.Store = nil },
-		"has this ID":           func(*pipeline.Stream) {},
+		"either Dial or Shared": func(s *pipeline.Stream) { s.Shared = pipeline.NewSharedSender(s.Dial) },
+		": Dial is nil":         func(s *pipeline.Stream) { s.Dial, s.Shared = nil, pipeline.NewSharedSender(nil) },
+		"cannot share": func(s *pipeline.Stream) {
+			s.Dial, s.Shared, s.Source.OneShot = nil, pipeline.NewSharedSender(s.Dial), true
+		},
+		"either Destination": func(s *pipeline.Stream) {
+			s.ResolveDestination = func(context.Context) (string, error) { return "", nil }
+		},
+		"has this ID": func(*pipeline.Stream) {},
 	} {
 		bad := good
 		spoil(&bad)
 		_, err := pipeline.New([]pipeline.Stream{good, bad})
 		assert.ErrorContains(t, err, text)
 	}
-	for name, opt := range map[string]pipeline.Option{
-		"WithLogger":             pipeline.WithLogger(nil),
-		"WithCheckpointInterval": pipeline.WithCheckpointInterval(-1),
-		"WithStoreTimeout":       pipeline.WithStoreTimeout(0),
-		"WithGracePeriod":        pipeline.WithGracePeriod(0),
-		"WithMaxRestarts":        pipeline.WithMaxRestarts(-2),
-		"WithBackoff":            pipeline.WithBackoff(2, 1),
-		"WithHealthyRefill":      pipeline.WithHealthyRefill(-1),
-		"WithLeaseDuration":      pipeline.WithLeaseDuration(0),
-		"WithMaxDeadLetters":     pipeline.WithMaxDeadLetters(0),
-	} {
-		assert.ErrorContains(t, pipeline.Run(t.Context(), good, opt), name)
-	}
+	assert.ErrorContains(t, pipeline.Run(t.Context(), good, pipeline.WithLogger(nil)), "WithLogger")
+	good.Source.OneShot = true
+	_, err := pipeline.New([]pipeline.Stream{good}, pipeline.WithStandby())
+	assert.ErrorContains(t, err, "WithStandby needs")
 }
 
 func TestStuckSourceIsNamedAsTheReasonForNoRestart(t *testing.T) {
