@@ -179,15 +179,15 @@ func TestNoMoreIsPendingThanTheBrokerTakesInHalfTheTimeout(t *testing.T) {
 
 func TestQuotaKeepsTheWindowAtASecondsWorthUntilItIsLifted(t *testing.T) {
 	b := newBroker(time.Hour, 0)
-	for range 100 {
-		b.Pause(b.now + time.Second)
-		b.now += time.Second
-		for range 10 { // a burst at 100 MB/s
-			b.answer(10_000, ms/10)
+	for range 20 {
+		b.Pause(b.now + 100*time.Second)
+		b.now += 100 * time.Second
+		for range 20 { // a burst at 100 MB/s
+			b.answer(2_000_000, 20*ms)
 		}
 	}
-	assert.InEpsilon(t, 100_000, b.Window(), 0.05)
-	assert.Equal(t, b.now-ms, b.PausedUntil())
+	assert.InEpsilon(t, 400_000, b.Window(), 0.05)
+	assert.Equal(t, b.now-400*ms, b.PausedUntil())
 
 	b.now += 30 * time.Second
 	b.Resume(b.now)

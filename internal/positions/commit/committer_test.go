@@ -131,6 +131,7 @@ func TestNothingIsStoredBehindAFailure(t *testing.T) {
 		"the check": {func(r *recorder) { r.checkErr = errFailed }, errFailed, nil},
 		"a long position": {func(r *recorder) {
 			_ = r.Mark(strings.Repeat("p", registry.MaxPositionBytes+1), 0, Passed)
+			assert.True(t, isClosed(r.Failed()))
 		}, registry.ErrInvalid, nil},
 	} {
 		withCommitter(t, func(t *testing.T, r *recorder) {
@@ -221,4 +222,21 @@ func TestPrefixCountsOnlyRecordsThatAreCertainToLieBehindAPosition(t *testing.T)
 	first()
 	second()
 	assert.Equal(t, map[string]uint64{"first": 2, "second": 5}, got)
+}
+
+func TestQueueAlwaysKeepsItsOldestMarkAndItsNewest(t *testing.T) {
+	var q queue
+	first, second := newGate(), newGate()
+	for id := range uint64(10 * maxMarks) {
+		q.add(Mark{id: id, barrier: first})
+		require.Equal(t, id, q.waiting[len(q.waiting)-1].id)
+	}
+	for q.skip > 0 {
+		q.add(Mark{barrier: first})
+	}
+	q.add(Mark{Position: "oldest", barrier: second})
+	first.decide(nil)
+	q.collect()
+	q.add(Mark{Position: "newest", barrier: second})
+	assert.Equal(t, "oldest", q.waiting[0].Position)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/mocks"
@@ -33,4 +34,13 @@ func TestAttemptIsNotOpenedUnlessItsWritesAreSettled(t *testing.T) {
 	require.NoError(t, k.Do(t.Context(), stream, lifecycle.UseStore{Op: lifecycle.OpAcquire, Opens: true}).Err)
 	store.err = errors.New("the store is down")
 	assert.ErrorIs(t, k.Do(t.Context(), stream, lifecycle.UseStore{Op: lifecycle.OpSettle, Opens: true}).Err, store.err)
+}
+
+func TestSenderThatEndedCleanlyIsNotLeftToBeFenced(t *testing.T) {
+	k, stream := Keeper{Registry: registry.New(mocks.NewStore(), time.Second)}, registry.Stream{ID: "orders", Source: "rows", Destination: "orders"}
+	var senders fence.Senders
+	senders.Dialled("main", 7)
+	assert.True(t, k.Do(t.Context(), stream, lifecycle.UseStore{Op: lifecycle.OpAcquire, Opens: true, Senders: senders}).Entry.Senders.Lists(7))
+	senders.Ended(false)
+	assert.False(t, k.Do(t.Context(), stream, lifecycle.UseStore{Op: lifecycle.OpRelease, Senders: senders}).Entry.Senders.Lists(7))
 }

@@ -149,3 +149,30 @@ func TestReleaseIsGivenASecond(t *testing.T) {
 	s.expect("End", StoreAnswered{Err: errDown})
 	assert.Equal(t, Finished, s.Status().State)
 }
+
+// Taking the stream again could fence a newer writer.
+func TestStreamWithoutStandbysNeverLetsGoBetweenAttempts(t *testing.T) {
+	s := reads(t, Config{HasStore: true, MaxRestarts: -1})
+	for range 2 * giveWayAfter {
+		require.Equal(t, "CountFailure Log", s.crash())
+		s.expectIn(s.Wake()-s.now, "Dial")
+		s.expect("settle", Dialled{})
+		s.expect("Read", at("0"))
+	}
+}
+
+func TestDialThatFailsDoesNotEndTheDoubtAboutASharedSender(t *testing.T) {
+	s := newStory(t, Config{MaxRestarts: -1})
+	s.play(Tick{})
+	for _, attempt := range [][]Event{
+		{Dialled{ProducerID: 7}, SourceReturned{Err: errDown}, Drained{}, SenderClosed{}, Disposed{InDoubt: true}},
+		{Dialled{Err: errDown}, Disposed{}},
+		{Dialled{ProducerID: 7}, SourceReturned{Err: errDown}, Drained{}, SenderClosed{}, Disposed{}},
+	} {
+		s.expect("Judge", attempt...)
+		s.play(s.verdict(false))
+		s.expectIn(s.Wake()-s.now, "Dial")
+	}
+	read, _ := s.Step(s.now, Dialled{ProducerID: 8, At: time.Unix(1, 0)})[0].(Read)
+	assert.True(t, read.Fence.Lists(7))
+}

@@ -149,20 +149,22 @@ func TestHowAnAttemptEnds(t *testing.T) {
 		state    State // if there is no failure
 		failure  error
 	}{
-		"finished":                       {nil, SourceReturned{}, Finished, nil},
-		"failed":                         {nil, SourceReturned{Err: other}, "", other},
-		"the first failure counts":       {[]Event{Failed{errDown}, Failed{other}}, SourceReturned{Err: other, Interrupted: true}, "", errDown},
-		"a record was left out":          {[]Event{Failed{cut}}, SourceReturned{}, "", cut},
-		"and the source says so":         {[]Event{Failed{cut}}, SourceReturned{Err: other, Echo: true, Interrupted: true}, "", cut},
-		"or passes the error on":         {[]Event{Failed{cut}}, SourceReturned{Err: fault.SendCancelled("t", context.DeadlineExceeded)}, "", cut},
-		"or has a failure of its own":    {[]Event{Failed{cut}}, SourceReturned{Err: other}, "", other},
-		"left out, and then cancelled":   {[]Event{Failed{cut}, Cancelled{}}, SourceReturned{}, "", cut},
-		"stopped":                        {[]Event{Cancelled{}}, SourceReturned{Interrupted: true}, Stopped, nil},
-		"stopped in a send":              {[]Event{Cancelled{}, Failed{cut}}, SourceReturned{Err: cut, Interrupted: true}, Stopped, nil},
-		"stopped, with a driver's error": {[]Event{Cancelled{}}, SourceReturned{Err: other, Interrupted: true}, Stopped, nil},
-		"stopped, with a closed file":    {[]Event{Cancelled{}}, SourceReturned{Err: fs.ErrPermission, Interrupted: true}, Stopped, nil},
-		"stopped, but refused for good":  {[]Event{Cancelled{}}, SourceReturned{Err: refused, Interrupted: true}, "", refused},
-		"finished as it was cancelled":   {[]Event{Cancelled{}}, SourceReturned{}, Finished, nil},
+		"finished":                        {nil, SourceReturned{}, Finished, nil},
+		"failed":                          {nil, SourceReturned{Err: other}, "", other},
+		"the first failure counts":        {[]Event{Failed{errDown}, Failed{other}}, SourceReturned{Err: other, Interrupted: true}, "", errDown},
+		"a record was left out":           {[]Event{Failed{cut}}, SourceReturned{}, "", cut},
+		"and then another":                {[]Event{Failed{cut}, Failed{fault.SendCancelled("t", context.Canceled)}}, SourceReturned{}, "", cut},
+		"a cancellation that is not ours": {[]Event{Failed{context.Canceled}}, SourceReturned{Err: other}, "", context.Canceled},
+		"and the source says so":          {[]Event{Failed{cut}}, SourceReturned{Err: other, Echo: true, Interrupted: true}, "", cut},
+		"or passes the error on":          {[]Event{Failed{cut}}, SourceReturned{Err: fault.SendCancelled("t", context.DeadlineExceeded)}, "", cut},
+		"or has a failure of its own":     {[]Event{Failed{cut}}, SourceReturned{Err: other}, "", other},
+		"left out, and then cancelled":    {[]Event{Failed{cut}, Cancelled{}}, SourceReturned{}, "", cut},
+		"stopped":                         {[]Event{Cancelled{}}, SourceReturned{Interrupted: true}, Stopped, nil},
+		"stopped in a send":               {[]Event{Cancelled{}, Failed{cut}}, SourceReturned{Err: cut, Interrupted: true}, Stopped, nil},
+		"stopped, with a driver's error":  {[]Event{Cancelled{}}, SourceReturned{Err: other, Interrupted: true}, Stopped, nil},
+		"stopped, with a closed file":     {[]Event{Cancelled{}}, SourceReturned{Err: fs.ErrPermission, Interrupted: true}, Stopped, nil},
+		"stopped, but refused for good":   {[]Event{Cancelled{}}, SourceReturned{Err: refused, Interrupted: true}, "", refused},
+		"finished as it was cancelled":    {[]Event{Cancelled{}}, SourceReturned{}, Finished, nil},
 	} {
 		s := reads(t, Config{})
 		s.play(test.before...)

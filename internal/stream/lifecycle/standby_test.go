@@ -241,3 +241,36 @@ func TestCancelledStandbyDoesNotWaitForTheStore(t *testing.T) {
 	s.expect("End", StoreAnswered{Err: errFatal})
 	assert.Equal(t, Stopped, s.Status().State)
 }
+
+// The new sender must be in the store before it writes, or nobody could fence it.
+func TestAnswerToAnEarlierRenewalOpensNoAttempt(t *testing.T) {
+	s := holds(t)
+	s.expectIn(lease/5, "renew")
+	s.crash()
+	s.expectIn(time.Second, "Dial")
+	s.expect("", Dialled{})
+	s.expect("renew", at("0"))
+	s.expect("Read", at("0"))
+}
+
+func TestCommitWaitsForARenewalWhateverItsAnswer(t *testing.T) {
+	for _, renewal := range []StoreAnswered{at("0"), {Err: errDown}} {
+		s := holds(t)
+		s.crash()
+		s.expectIn(time.Second, "Dial")
+		s.expect("Read", Dialled{}, at("0"))
+		s.expectIn(lease/5, "renew")
+		s.expect("", Commit{Position: "1", Records: 1})
+		s.expect("save(1)", renewal)
+		s.expect("CommitDone", at("1"))
+		assert.Equal(t, 5, s.Status().RestartsLeft)
+	}
+}
+
+func TestHolderWhoseLeaseRanOutDoesNotStandByOnABrokenStore(t *testing.T) {
+	s := holds(t)
+	s.now += lease
+	s.expect("CutSender StopReading watch", Tick{})
+	s.play(StoreAnswered{Err: errFatal})
+	assert.Equal(t, "Judge", s.windDown(SourceReturned{Interrupted: true}))
+}
