@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"net"
 	"testing"
 	"time"
 
@@ -246,4 +247,35 @@ func TestRecordMustFitIntoSaramasLargestRequest(t *testing.T) {
 	l = limits(cfg, transport.Env{})
 	assert.Less(t, l.RecordBytes, int(sarama.MaxRequestSize))
 	assert.Equal(t, "sarama.MaxRequestSize", l.LimitName)
+}
+
+func TestSeedThatIsStartingDoesNotFailTheDial(t *testing.T) {
+	starting, ready := newBroker(t, map[string]sarama.MockResponse{"MetadataRequest": sarama.NewMockMetadataResponse(t)}), newBroker(t, nil)
+	for range 20 { // they are asked in a random order
+		require.NoError(t, open(t, newConfig(sarama.V2_0_0_0), starting.Addr(), ready.Addr()).Reach())
+	}
+}
+
+// recording is a connection that keeps what is written to it.
+type recording struct {
+	net.Conn
+	written []byte
+}
+
+func (r *recording) Write(p []byte) (int, error) {
+	r.written = append(r.written, p...)
+	return len(p), nil
+}
+
+func TestOnlyAProduceRequestWithoutTopicsIsFilledIn(t *testing.T) {
+	for name, request := range map[string]string{
+		"another request": "size\x00\x03 ends in \x00\x00\x00\x00",
+		"with a topic":    "size\x00\x00 ends otherwise",
+		"an empty token":  "\x00\x00\x00\x00",
+	} {
+		conn := &recording{}
+		_, err := filling{Conn: conn}.Write([]byte(request))
+		require.NoError(t, err)
+		assert.Equal(t, request, string(conn.written), name)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/internal/positions/registry"
+	"github.com/pawl/pawl/mocks"
 )
 
 func observe(t *testing.T, r *registry.Registry) registry.Sighting {
@@ -218,4 +219,32 @@ func TestImportMovesEveryStreamAndSkipsOnlyTheKeyOfARemovedOne(t *testing.T) {
 	infos, err := r.List(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, []string{"5", "6"}, []string{infos[0].Position, infos[1].Position})
+}
+
+// Opening it would start the stream from the beginning, or from now.
+func TestOnlyARemovalReplacesADamagedEntry(t *testing.T) {
+	store, r := setUp()
+	ctx, old := t.Context(), acquire(t, r)
+	_, err := store.Put(ctx, orders.ID, []byte("{"), observe(t, r).Version)
+	require.NoError(t, err)
+	_, err = r.Acquire(ctx, orders)
+	for _, err := range []error{err, r.Add(ctx, orders, ""), r.Reset(ctx, orders, "")} {
+		requireFailure(t, err, registry.ErrCorrupt, classify.Fatal)
+	}
+	require.NoError(t, r.Remove(ctx, orders.ID))
+	assert.Greater(t, acquire(t, r).Info().Epoch, old.Info().Epoch)
+}
+
+func TestWriterThatLosesAFewRacesGetsIn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, losses := &riggedStore{Store: mocks.NewStore()}, 0
+		store.onPut = func(put func() (string, error)) (string, error) {
+			if time.Sleep(time.Second); losses < 5 {
+				losses++
+				return "", registry.ErrConflict
+			}
+			return put()
+		}
+		acquire(t, registry.New(store, 0)) // within the default timeout
+	})
 }
