@@ -30,8 +30,33 @@ func Tether(life context.Context, cfg *sarama.Config) *Dialer {
 	if theirs := n.SASL.TokenProvider; theirs != nil {
 		n.SASL.TokenProvider = tokenFunc(func() (*sarama.AccessToken, error) { return Credentials(d, theirs.Token) })
 	}
+	if theirs := n.SASL.SCRAMClientGeneratorFunc; theirs != nil {
+		n.SASL.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{generate: theirs} }
+	}
 	return d
 }
+
+// scramClient turns a panic of the user's client, which sarama calls on its own goroutine, into a failed login.
+type scramClient struct {
+	generate func() sarama.SCRAMClient
+	theirs   sarama.SCRAMClient
+	done     bool
+}
+
+func (c *scramClient) Begin(user, password, authzID string) (err error) {
+	defer UserCode.Catch(&err)
+	c.theirs = c.generate()
+	return c.theirs.Begin(user, password, authzID)
+}
+
+func (c *scramClient) Step(challenge string) (response string, err error) {
+	defer UserCode.Catch(&err)
+	response, err = c.theirs.Step(challenge)
+	c.done = err == nil && c.theirs.Done()
+	return response, err
+}
+
+func (c *scramClient) Done() bool { return c.done }
 
 type contextDialer interface {
 	DialContext(ctx context.Context, network, address string) (net.Conn, error)
