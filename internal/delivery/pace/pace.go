@@ -121,7 +121,7 @@ func (p *Pacer) Acknowledged(bytes, partitions int, sent, now time.Duration) {
 	}
 	p.latest.add(bytes, busy, max(p.roundTrip/2, 2*slack))
 	wanted := max(p.latest.in(horizon), p.recent.in(horizon), min(max(baseWindow, partitions*baseBatch), p.recent.in(baseTime)))
-	wanted = min(wanted, partitions*perPartition)
+	wanted = min(wanted, min(partitions, unlimited/perPartition)*perPartition) // an int may have 32 bits
 	switch {
 	case throttled: // a quota lets a burst through at full speed, and then pauses for as long as that has earned
 		p.window = min(wanted, p.sustained.in(baseTime), 2*p.window)
