@@ -10,7 +10,6 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
-	"github.com/pawl/pawl/internal/latency"
 	"github.com/pawl/pawl/internal/stream/lifecycle"
 	"github.com/pawl/pawl/internal/totals"
 	"github.com/pawl/pawl/producer"
@@ -223,7 +222,7 @@ func (h *statusHolder) weakTopics() []producer.WeakTopic {
 }
 
 func (h *statusHolder) committed(took time.Duration) {
-	h.update(func(st *Status) { (*latency.Histogram)(&st.CheckpointLatency).Observe(took) })
+	h.update(func(st *Status) { st.CheckpointLatency.Observe(took, 1) })
 }
 
 func (h *statusHolder) countFailure(err *pawl.Error) {

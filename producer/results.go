@@ -5,7 +5,6 @@ import (
 
 	"github.com/pawl/pawl/internal/delivery/core"
 	"github.com/pawl/pawl/internal/delivery/ledger"
-	"github.com/pawl/pawl/internal/latency"
 	"github.com/pawl/pawl/internal/usercode"
 )
 
@@ -57,6 +56,7 @@ func (s *NonTransactionalSender) report(r result) {
 		if r.offset >= 0 {
 			heard.Offset += int64(i)
 		}
+		s.reporting.Lock()
 		s.call(heard.Topic, func() {
 			if note.Done != nil {
 				note.Done(heard.Partition, heard.Offset, heard.Err)
@@ -65,13 +65,12 @@ func (s *NonTransactionalSender) report(r result) {
 				callback(heard)
 			}
 		})
+		s.reporting.Unlock()
 	}
 }
 
 // call runs a result callback, and latches if it panics.
 func (s *NonTransactionalSender) call(topic string, callback func()) {
-	s.reporting.Lock()
-	defer s.reporting.Unlock()
 	if err := (usercode.Func{Name: "the result callback", FatalAs: "callback_panicked"}).Call(func() error { callback(); return nil }); err != nil {
 		s.fail(failure(topic, -1, err))
 	}
@@ -85,7 +84,7 @@ func (s *NonTransactionalSender) settle(r result) {
 	s.buffered -= before - after
 	if *r.count += records; r.err == nil {
 		s.tally.traffic.Bytes += uint64(r.payload) //nolint:gosec // a length
-		(*latency.Histogram)(&s.tally.traffic.Latency).ObserveMany(max(s.clock-r.entry.Since, time.Duration(0)), records)
+		s.tally.traffic.Latency.Observe(max(s.clock-r.entry.Since, time.Duration(0)), records)
 	}
 	s.stopIfDrained()
 }

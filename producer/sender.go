@@ -106,7 +106,7 @@ func (s *NonTransactionalSender) intercept(ctx context.Context, r *Record, o *se
 		err = refused
 	}
 	if err != nil && done != nil {
-		s.call(r.Topic, func() { done(-1, -1, err) })
+		s.call(r.Topic, func() { done(-1, -1, err) }) // not under reporting, since a result callback may have called Send
 	}
 	return refused, err
 }

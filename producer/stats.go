@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/latency"
 )
 
 // Stats is a sender at one instant. Accepted is the sum of Acknowledged, Failed,
@@ -41,18 +40,6 @@ type Traffic struct {
 	// all count with the time of its first.
 	Latency Histogram
 }
-
-// Histogram counts durations in buckets from a millisecond to two minutes.
-type Histogram latency.Histogram
-
-// Buckets returns the upper bounds in seconds, and how many durations lie up to each one and
-// above the one before. The last count is of those above every bound.
-func (h Histogram) Buckets() (seconds []float64, counts []uint64) {
-	return (*latency.Histogram)(&h).Buckets()
-}
-
-// Seconds returns the sum of the durations.
-func (h Histogram) Seconds() float64 { return (*latency.Histogram)(&h).Seconds() }
 
 // tally is what the sender counts beside its ledger.
 type tally struct {

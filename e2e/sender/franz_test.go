@@ -188,3 +188,25 @@ func TestFranzLatchesAsRetriableOnARecreatedTopic(t *testing.T) {
 	f.createTopic(single, 1, nil)
 	requireFailure(t, f.attempt(s, numbered(single, 0)), classify.SourceRead, classify.Retriable, "kafka_100")
 }
+
+// unbufferedHook counts the records that have failed.
+type unbufferedHook struct{ failed atomic.Int64 }
+
+func (h *unbufferedHook) OnProduceRecordUnbuffered(_ *kgo.Record, err error) {
+	if err != nil {
+		h.failed.Add(1)
+	}
+}
+
+func TestFranzHookHearsOfASendThatFailsInAResultCallback(t *testing.T) {
+	f := on(t, franzEngine)
+	var hook unbufferedHook
+	var s *producer.Sender
+	refused := make(chan error, 1)
+	s = f.dial(client{franz: []kgo.Opt{kgo.WithHooks(&hook)}}, producer.WithResultCallback(func(producer.Result) {
+		refused <- s.Send(f.ctx, producer.Record{Topic: "not a name"})
+	}))
+	require.NoError(t, s.Send(f.ctx, numbered(single, 0)))
+	require.ErrorIs(t, <-refused, producer.ErrInvalidRecord)
+	assert.EqualValues(t, 1, hook.failed.Load())
+}

@@ -1,10 +1,7 @@
 // Package totals adds up the counts of senders that follow one another.
 package totals
 
-import (
-	"github.com/pawl/pawl/internal/latency"
-	"github.com/pawl/pawl/producer"
-)
+import "github.com/pawl/pawl/producer"
 
 // AddStats adds the counters of more, and leaves what describes the present as it is.
 func AddStats(to *producer.Stats, more producer.Stats) {
@@ -19,5 +16,5 @@ func AddStats(to *producer.Stats, more producer.Stats) {
 // AddTraffic adds all of more.
 func AddTraffic(to *producer.Traffic, more producer.Traffic) {
 	to.Bytes += more.Bytes
-	(*latency.Histogram)(&to.Latency).Add(latency.Histogram(more.Latency))
+	to.Latency.Add(more.Latency)
 }

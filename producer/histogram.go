@@ -1,28 +1,24 @@
-// Package latency counts durations in fixed buckets, cheaply enough for every record.
-package latency
+package producer
 
 import "time"
 
-// bounds are the buckets' upper bounds. They show in the metrics, and so are kept for good.
-var bounds = [...]time.Duration{
+// bucketBounds show in the metrics, and so are kept for good.
+var bucketBounds = [...]time.Duration{
 	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond, 10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
 	100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond, time.Second, 2500 * time.Millisecond, 5 * time.Second,
 	10 * time.Second, 30 * time.Second, time.Minute, 2 * time.Minute,
 }
 
-// Histogram is a plain value, under its owner's lock.
+// Histogram counts durations in buckets from a millisecond to two minutes. The zero value is empty.
 type Histogram struct {
-	counts [len(bounds) + 1]uint64 // the last is for what exceeds every bound
+	counts [len(bucketBounds) + 1]uint64 // the last is for what exceeds every bound
 	nanos  float64                 // a Duration would overflow within hours
 }
 
-// Observe counts d.
-func (h *Histogram) Observe(d time.Duration) { h.ObserveMany(d, 1) }
-
-// ObserveMany counts d, n times.
-func (h *Histogram) ObserveMany(d time.Duration, n uint64) {
+// Observe counts d, n times.
+func (h *Histogram) Observe(d time.Duration, n uint64) {
 	i := 0
-	for i < len(bounds) && d > bounds[i] {
+	for i < len(bucketBounds) && d > bucketBounds[i] {
 		i++
 	}
 	h.counts[i] += n
@@ -39,12 +35,12 @@ func (h *Histogram) Add(more Histogram) {
 
 // Buckets returns the upper bounds in seconds, and how many durations lie up to each one and
 // above the one before. The last count is of those above every bound.
-func (h *Histogram) Buckets() (seconds []float64, counts []uint64) {
-	for _, bound := range bounds {
+func (h Histogram) Buckets() (seconds []float64, counts []uint64) {
+	for _, bound := range bucketBounds {
 		seconds = append(seconds, bound.Seconds())
 	}
 	return seconds, append(counts, h.counts[:]...)
 }
 
 // Seconds returns the sum of the durations.
-func (h *Histogram) Seconds() float64 { return h.nanos / float64(time.Second) }
+func (h Histogram) Seconds() float64 { return h.nanos / float64(time.Second) }
