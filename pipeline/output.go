@@ -83,7 +83,7 @@ func (o *Output) SendAt(ctx context.Context, r producer.Record, at Locator) erro
 	if refusal := o.refusal.Load(); refusal != nil {
 		return *refusal
 	}
-	held, err := o.search.hold(ctx, r, at)
+	held, err := o.search.hold(ctx, &r, at)
 	if !held && err == nil {
 		err = o.sender.SendAt(ctx, r, producer.Locator(at))
 	}

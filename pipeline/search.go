@@ -131,7 +131,7 @@ func (s *search) wait(ctx context.Context) {
 func (s *search) needed() bool { return s.plan.needed() || s.deadAt > s.movedAt }
 
 // hold keeps a copy of r, unless the search is over.
-func (s *search) hold(ctx context.Context, r producer.Record, at Locator) (held bool, err error) {
+func (s *search) hold(ctx context.Context, r *producer.Record, at Locator) (held bool, err error) {
 	if s == nil || s.over.Load() {
 		return false, nil
 	}
@@ -142,7 +142,7 @@ func (s *search) hold(ctx context.Context, r producer.Record, at Locator) (held 
 			return false, s.err
 		}
 		if s.fresh < heldBytes && s.needed() { // one that is about to end takes no more, or a fast source would keep it going
-			s.last = copyRecord(ctx, r, at, s.last.number+1)
+			s.last = copyRecord(ctx, *r, at, s.last.number+1)
 			s.held, s.fresh = append(s.held, s.last), s.fresh+s.last.size
 			s.changed.Broadcast()
 			return true, nil
