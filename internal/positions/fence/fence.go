@@ -6,6 +6,7 @@ package fence
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -97,6 +98,10 @@ func (l Log) Open(s Senders, now time.Time) (Log, error) {
 	l = l.Close(s, false)
 	// A sender that has not ended cleanly may have left a fence in the network, under any of these ids.
 	unclean := slices.ContainsFunc(l.Writers, func(w Writer) bool { return !w.toFence() })
+	// A merged log is in no order, and those that nobody has set out to fence must be the last to be forgotten.
+	slices.SortStableFunc(l.Writers, func(a, b Writer) int {
+		return cmp.Compare(cmp.Or(a.Since, math.MaxInt64), cmp.Or(b.Since, math.MaxInt64))
+	})
 	var writers []Writer
 	for _, w := range l.Writers {
 		if w.ProducerID == s.last && !w.toFence() {
@@ -141,6 +146,11 @@ func (l Log) Merge(other Log) Log {
 		}
 	}
 	return l
+}
+
+// Earlier returns a log of only the writers that are being fenced.
+func (l Log) Earlier() Log {
+	return Log{Writers: slices.DeleteFunc(slices.Clone(l.Writers), func(w Writer) bool { return !w.toFence() })}
 }
 
 // Equal reports whether storing other in place of l would change nothing.

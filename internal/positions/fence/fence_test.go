@@ -131,3 +131,14 @@ func TestDoubtStaysWithItsID(t *testing.T) {
 	s.Ended(false)
 	assert.Equal(t, []Writer{{0, start.Unix()}}, l.Close(*s, false).Writers)
 }
+
+// A group's member takes over the partitions of several others.
+func TestMergedLogForgetsItsOldestWriters(t *testing.T) {
+	var crashLoop Log
+	for id := range int64(MaxWriters + 1) {
+		open(t, &crashLoop, id, 0)
+	}
+	l := Log{Writers: []Writer{{50, start.Unix() + 1}, {ProducerID: 51}}}.Merge(crashLoop)
+	_, fenced := open(t, &l, 60, time.Minute)
+	assert.Equal(t, []int64{8, 51, 50, 7, 6, 5, 4, 3}, fenced)
+}
