@@ -32,9 +32,10 @@ type attempt struct {
 	shared *connection      // that it has joined, or nil
 	out    *Output          // nil until Read
 
-	senders fence.Senders             // the machine's, at Read
-	fenced  atomic.Pointer[fence.Log] // whose writers its senders fence
-	doubted atomic.Bool               // a search, or an earlier sender with its id, may have left a request in the network
+	senders fence.Senders // the machine's, at Read
+	fencing sync.Mutex    // guards fenced once Read has begun
+	fenced  fence.Log     // whose writers its senders fence
+	doubted atomic.Bool   // a search, or an earlier sender with its id, may have left a request in the network
 
 	streamCtx   context.Context
 	stopReading context.CancelFunc
@@ -53,7 +54,6 @@ type attempt struct {
 func newAttempt(ctx context.Context, r *runner, do lifecycle.Dial) *attempt {
 	a := &attempt{runner: r, guard: &writeGuard{wallClock: time.Now}, streamCtx: ctx, stopReading: func() {}, commitDone: make(chan error, 1)}
 	a.drainCtx, a.abort = context.WithCancel(context.WithoutCancel(ctx))
-	a.fenced.Store(&fence.Log{})
 	a.start(func() lifecycle.Event {
 		if err := a.dial(do.Standby); err != nil {
 			return lifecycle.Dialled{Err: err}
@@ -104,7 +104,7 @@ func (a *attempt) read(do lifecycle.Read) {
 	a.stopReading = stop
 	out := newOutput(a, do)
 	a.out, a.senders = out, do.Senders
-	a.fence(do.Fence)
+	a.fenced = refence(a.sender, fence.Log{}, do.Fence)
 	if out.search != nil {
 		a.start(func() lifecycle.Event { return lifecycle.Failed{Err: out.search.run()} })
 	}

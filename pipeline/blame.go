@@ -131,7 +131,9 @@ func (s *search) send(ctx context.Context, batch ...*heldRecord) error {
 	if err != nil {
 		return err
 	}
-	s.attempt.fenced.Load().Apply(s.probe.Fence)
+	s.attempt.fencing.Lock()
+	s.fenced = refence(s.probe, s.fenced, s.attempt.fenced)
+	s.attempt.fencing.Unlock()
 	for i := 0; i < len(batch) && err == nil; i++ {
 		r := batch[i].record
 		if r.Context == nil {

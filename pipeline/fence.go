@@ -7,6 +7,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/fence"
+	"github.com/pawl/pawl/producer"
 )
 
 // FenceSenders is for a source whose server keeps the position; a stream with a store needs no such call.
@@ -21,13 +22,18 @@ func (o *Output) FenceSenders(notes ...string) (note string, err error) {
 	for _, note := range notes {
 		log = log.Merge(parseNote(note))
 	}
+	a := o.attempt
 	if !o.runner.noted.Swap(true) && log.Lists(o.sender.ProducerID()) {
-		o.attempt.doubted.Store(true) // see fence.Senders.Inherit
+		a.doubted.Store(true) // see fence.Senders.Inherit
 	}
-	if log, err = log.Open(o.attempt.senders, time.Now()); err != nil {
+	// A sender's copies can be late too, so it fences exactly the ids in the note. Those that it has fenced
+	// for other positions go into this one, and it gives up those that are forgotten.
+	a.fencing.Lock()
+	defer a.fencing.Unlock()
+	if log, err = log.Merge(a.fenced).Open(a.senders, time.Now()); err != nil {
 		return "", fault.Wrap(pawl.CodeCheckpointFailed, err)
 	}
-	o.attempt.fence(log)
+	a.fenced = refence(a.sender, a.fenced, log)
 	return formatNote(log), nil
 }
 
@@ -39,12 +45,15 @@ func (o *Output) ClosingNote(note string) string {
 	return formatNote(parseNote(note).Close(senders, false))
 }
 
-// fence has the attempt's senders fence the writers in more too.
-func (a *attempt) fence(more fence.Log) {
-	for known := a.fenced.Load(); !a.fenced.CompareAndSwap(known, new(known.Merge(more))); {
-		known = a.fenced.Load()
-	}
-	more.Apply(a.sender.Fence)
+// refence has sender fence the earlier writers of log in place of those of old, and returns them.
+func refence(sender *producer.Sender, old, log fence.Log) fence.Log {
+	old.Apply(func(id int64) {
+		if !log.Lists(id) {
+			sender.StopFencing(id)
+		}
+	})
+	log.Apply(sender.Fence)
+	return log.Earlier()
 }
 
 // inDoubt reports whether a request of the attempt's may yet land.

@@ -10,6 +10,7 @@ import (
 	"github.com/pawl/pawl/internal/delivery/refusal"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/positions/commit"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/producer"
 )
 
@@ -73,6 +74,7 @@ type search struct {
 
 	plan   *searchPlan      // changed under mu, by the search's goroutine
 	probe  *producer.Sender // that goroutine's own, or nil; a refusal latches it, and not the attempt's sender
+	fenced fence.Log        // whose writers that goroutine last had a probe fence
 	landed atomic.Int32     // the partition of the probe's last result
 	trying atomic.Bool      // a suspect is on trial
 	over   atomic.Bool      // set under mu, once records go straight to the attempt's sender

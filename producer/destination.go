@@ -100,6 +100,16 @@ func (s *NonTransactionalSender) Fence(producerID int64) {
 	}
 }
 
+// StopFencing undoes Fence. Call it if you stop storing an id while the sender runs. Otherwise the sender
+// could leave a copy in the network under an id that the next one does not fence.
+func (s *NonTransactionalSender) StopFencing(producerID int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.flow != nil {
+		s.flow.StopFencing(producerID)
+	}
+}
+
 // InDoubt reports whether a request with one of the sender's records may yet land: a record is pending,
 // or was given up without an answer. After a sender that has ended in doubt, the next should fence it.
 func (s *NonTransactionalSender) InDoubt() bool {

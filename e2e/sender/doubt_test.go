@@ -3,12 +3,15 @@ package sender
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pawl/pawl/checkpoint"
+	"github.com/pawl/pawl/internal/positions/fence"
 	"github.com/pawl/pawl/mocks"
 	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/producer"
@@ -117,5 +120,44 @@ func TestDoubtOutlastsTheRemovalOfItsStream(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, w.Close(f.ctx))
 		assert.Equal(t, []int64{root.ProducerID()}, f.toFence(store))
+	})
+}
+
+// A group's member passes the notes of other partitions after each rebalance. If it crashes, its successor
+// fences only the ids in its last note, so it must write no copy under another.
+func TestSenderFencesExactlyTheIDsInItsLastNote(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		var ids []int64
+		crashed := func(n int) (notes []string) {
+			for range n {
+				ids = append(ids, f.dial(client{}).ProducerID())
+				notes = append(notes, fmt.Sprintf(`{"writers":[{"producer_id":%d}]}`, ids[len(ids)-1]))
+			}
+			return notes
+		}
+		first, second := crashed(2), crashed(fence.MaxWriters-1)
+		root, note := f.dial(client{}), ""
+		require.NoError(t, pipeline.Run(f.ctx, pipeline.Stream{
+			ID:   "a",
+			Dial: func(_ context.Context, opts ...producer.Option) (*producer.Sender, error) { return root.Share(opts...) },
+			Source: pipeline.Source{OneShot: true, Read: func(ctx context.Context, _ string, out *pipeline.Output) error {
+				_, err := out.FenceSenders(first...)
+				if err == nil {
+					note, err = out.FenceSenders(second...)
+				}
+				return errors.Join(err, out.Send(ctx, numbered(single, 0)))
+			}},
+		}))
+		var noted, copied []int64
+		var log fence.Log
+		require.NoError(t, json.Unmarshal([]byte(note), &log))
+		log.Apply(func(id int64) { noted = append(noted, id) })
+		for _, r := range f.read(single) {
+			if r.ProducerID != root.ProducerID() {
+				copied = append(copied, r.ProducerID)
+			}
+		}
+		assert.ElementsMatch(t, ids[1:], noted)
+		assert.ElementsMatch(t, noted, copied)
 	})
 }

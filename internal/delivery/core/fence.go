@@ -41,6 +41,11 @@ func (c *Core) Fence(f *Flow, id int64) {
 	}
 }
 
+// StopFencing has f send no new copy under id.
+func (f *Flow) StopFencing(id int64) {
+	f.fences = slices.DeleteFunc(f.fences, func(other int64) bool { return other == id })
+}
+
 // due returns the id of a writer that must be fenced before f's records, or -1.
 func (s *fenceState) due(f *Flow) int64 {
 	for _, id := range f.fences {
