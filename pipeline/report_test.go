@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -93,4 +94,36 @@ func TestFailuresAreCountedByCodeCategoryAndDisposition(t *testing.T) {
 		}
 	}
 	assert.Equal(t, kinds, h.read().Failures)
+}
+
+func TestOnlyTheFailureOfAnAttemptsOwnSenderMakesItsStreamFailing(t *testing.T) {
+	cluster := mocks.NewCluster()
+	cluster.FailRecords(func(producer.Record) error { return errors.New("refused") })
+	dial := func(fails bool) *producer.Sender {
+		sender, err := cluster.Dial(t.Context())
+		require.NoError(t, err)
+		t.Cleanup(func() { cutSender(sender) })
+		if fails {
+			require.Error(t, errors.Join(sender.Send(t.Context(), producer.Record{Topic: "t"}), sender.SnapshotState(t.Context())))
+		}
+		return sender
+	}
+	var h statusHolder
+	failing := func(state lifecycle.State, sender *producer.Sender) bool {
+		h.showSender(sender)
+		h.follow(lifecycle.Status{State: state})
+		return h.read().Failing
+	}
+	assert.True(t, failing(lifecycle.Running, dial(true)))
+	assert.True(t, failing(lifecycle.Running, nil), "while its attempt winds down")
+	assert.False(t, failing(lifecycle.Restarting, nil))
+	assert.Nil(t, h.own, "a closed sender is let go")
+
+	own := dial(false)
+	assert.False(t, failing(lifecycle.Running, own))
+	assert.False(t, failing(lifecycle.Running, dial(true)), "a probe")
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorIs(t, own.Send(ended, producer.Record{Topic: "t"}), producer.ErrSendCancelled)
+	assert.False(t, failing(lifecycle.Running, own), "a stop has cancelled a send")
 }

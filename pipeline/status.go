@@ -121,7 +121,8 @@ type statusHolder struct {
 	mu     sync.Mutex
 	status Status           // Sender and Traffic have the counts of closed senders
 	sender *producer.Sender // the present one, or nil
-	latch  error            // the last one's, until the machine has left its attempt
+	// own is the attempt's sender, until the machine has left the attempt. A search's probes are meant to fail.
+	own *producer.Sender
 }
 
 func (h *statusHolder) update(change func(*Status)) {
@@ -136,9 +137,12 @@ func (h *statusHolder) read() Status {
 	st := h.status
 	st.Failures, st.WeakTopics = slices.Clone(st.Failures), slices.Clone(st.WeakTopics)
 	st.Source.OutOfSync = slices.Clone(st.Source.OutOfSync)
-	latch := h.latch
+	var latch error
+	if h.own != nil {
+		latch = h.own.Err()
+	}
 	if h.sender != nil {
-		st.Sender, latch = h.sender.Stats(), h.sender.Err()
+		st.Sender = h.sender.Stats()
 		totals.AddStats(&st.Sender, h.status.Sender)
 		totals.AddTraffic(&st.Traffic, h.sender.Traffic())
 		st.WeakTopics = h.weakTopics()
@@ -196,7 +200,7 @@ func (h *statusHolder) follow(m lifecycle.Status) {
 		}
 		if m.State != lifecycle.Running {
 			st.Source.Waiting, st.Source.Incomplete, st.Source.Retrying = "", false, nil
-			h.latch = nil
+			h.own = h.sender
 		}
 	})
 }
@@ -208,7 +212,9 @@ func (h *statusHolder) showSender(sender *producer.Sender) {
 	if h.sender != nil {
 		totals.AddStats(&h.status.Sender, h.sender.Stats())
 		totals.AddTraffic(&h.status.Traffic, h.sender.Traffic())
-		h.status.WeakTopics, h.latch = h.weakTopics(), h.sender.Err()
+		h.status.WeakTopics = h.weakTopics()
+	} else {
+		h.own = sender
 	}
 	h.sender = sender
 }
