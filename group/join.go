@@ -33,8 +33,8 @@ func (m *member) join(ctx context.Context, topics []string) (a assignment, _ err
 	// A missing topic should not cost the other members a rebalance at each try. The leaders' client is not asked,
 	// since its connections may still wait for an answer that the last session has given up on.
 	own, err := describe(ctx, m.coordinator.send, topics)
-	if m.source.firstLayout == nil {
-		m.source.firstLayout = own
+	if err == nil && m.source.firstLayout == nil {
+		m.source.noteFirstLayout(own)
 	}
 	if err := cmp.Or(err, own.check(topics)); err != nil {
 		return a, err

@@ -68,9 +68,12 @@ func (l layout) check(names []string) (err error) {
 	return err
 }
 
-// describe looks topics up. It returns every one of them, if only with its error.
+// describe looks topics up, or with nil all that there are. It returns every one of them, if only with its error.
 func describe(ctx context.Context, send transport, names []string) (layout, error) {
-	request, topics := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}, layout{} // nil would ask for all
+	request, topics := &kmsg.MetadataRequest{}, layout{}
+	if names != nil {
+		request.Topics = []kmsg.MetadataRequestTopic{}
+	}
 	for _, name := range names {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 		topics[name] = topicLayout{err: sarama.ErrIncompleteResponse}

@@ -102,7 +102,7 @@ func (m *member) checkBrokers() error {
 		return err
 	}
 	for range m.brokers { // each try begins with another
-		if _, err = describe(m.runCtx, m.client.Request, nil); err == nil {
+		if _, err = describe(m.runCtx, m.client.Request, []string{}); err == nil {
 			return nil
 		}
 	}

@@ -65,6 +65,7 @@ type source struct {
 
 	// The rest belongs to the Read that is running.
 	firstLayout layout            // what the brokers first said about the topics; nil until then
+	beforeWait  layout            // until then, every topic that there was when a discovery first gave none
 	topicIDs    map[string]string // each topic's id when a session last began to read it
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 
@@ -107,6 +108,18 @@ func (s *session) chooseStarts(topics layout, stored map[partition]storedOffset)
 		starts = append(starts, offset{p, old.next})
 	}
 	return starts, resets, nil
+}
+
+// noteFirstLayout takes the topics of the first join. If the source has had to wait for them, it notes what
+// they were before that, so that only those which came meanwhile are read whole.
+func (s *source) noteFirstLayout(topics layout) {
+	s.firstLayout = maps.Clone(topics)
+	if s.beforeWait != nil {
+		for name := range topics {
+			s.firstLayout[name] = s.beforeWait[name]
+		}
+	}
+	s.beforeWait = nil
 }
 
 // beginning returns the digest of the first topics if the group is new and starts at the newest records, and otherwise "".

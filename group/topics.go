@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/pawl/pawl/classify"
 	"github.com/pawl/pawl/internal/fault"
 	"github.com/pawl/pawl/internal/offsetmeta"
@@ -70,8 +68,8 @@ func (m *member) findTopics(ctx context.Context) error {
 	if m.discover != nil {
 		found, err := m.discoverTopics(ctx)
 		topics = append(topics, found...)
-		if m.source.firstLayout == nil && (err == nil && len(topics) == 0 || errors.Is(err, kerr.UnknownTopicOrPartition)) {
-			m.source.firstLayout = layout{} // it is waiting for its topics, so all their records will be new
+		if (err != nil || len(topics) == 0) && m.start == Newest && m.source.firstLayout == nil && m.source.beforeWait == nil {
+			m.source.beforeWait, _ = describe(ctx, m.client.Request, nil) // if that fails too, the next attempt asks again
 		}
 		if err != nil {
 			return err

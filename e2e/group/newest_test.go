@@ -81,23 +81,30 @@ func TestNewestDoesNotSkipATopicThatCameWhileNoMemberRan(t *testing.T) {
 	})
 }
 
+// waitFor returns a member whose discovery has given absent and no topics, as it will until found is called.
+func (w *world) waitFor(absent error, topics ...string) (m *member, found func()) {
+	var created atomic.Bool
+	m = w.join(spec{topics: []string{}, pipeline: []pipeline.Option{pipeline.WithMaxRestarts(-1), pipeline.WithBackoff(50*time.Millisecond, 50*time.Millisecond)},
+		source: []group.Option{group.WithStart(group.Newest), group.WithDiscovery(time.Hour, func(context.Context) ([]string, error) {
+			if created.Load() {
+				return topics, nil
+			}
+			return nil, absent
+		})},
+	})
+	m.until("it had found nothing", func() bool { return m.status().Restarts > 0 })
+	return m, func() { created.Store(true) }
+}
+
 func TestNewestDoesNotSkipATopicThatItHasWaitedFor(t *testing.T) {
 	t.Parallel()
 	for name, absent := range map[string]error{"no match": nil, "missing": fmt.Errorf("looking: %w", kerr.UnknownTopicOrPartition)} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			var created atomic.Bool
-			m := w.join(spec{topics: []string{}, pipeline: []pipeline.Option{pipeline.WithMaxRestarts(-1), pipeline.WithBackoff(50*time.Millisecond, 50*time.Millisecond)},
-				source: []group.Option{group.WithStart(group.Newest), group.WithDiscovery(time.Hour, func(context.Context) ([]string, error) {
-					if created.Load() {
-						return []string{later}, nil
-					}
-					return nil, absent
-				})},
-			})
-			m.until("it had found nothing", func() bool { return m.status().Restarts > 0 })
+			w.write(2) // the input was there all along, so it starts at its newest records
+			m, found := w.waitFor(absent, input, later)
 			w.createLater()
-			created.Store(true)
+			found()
 			m.copiesOnlyLater()
 		})
 	}
@@ -128,17 +135,13 @@ func TestNewestHoldsForAMemberThatComesWhileTheGroupIsStillNew(t *testing.T) {
 
 func TestMemberThatComesLaterReadsWholeWhatTheFirstHasWaitedFor(t *testing.T) {
 	w := newWorld(t)
+	_, err := kadm.NewClient(w.client()).DeleteTopic(t.Context(), input)
+	require.NoError(t, err)
+	m, found := w.waitFor(nil, input)
+	require.NoError(t, w.CreateTopic(input, partitions, nil))
 	w.write(2)
 	heal := w.orphan(kerr.LeaderNotAvailable)
-	var looks atomic.Int32
-	m := w.join(spec{topics: []string{}, pipeline: []pipeline.Option{pipeline.WithMaxRestarts(1)}, source: []group.Option{
-		group.WithStart(group.Newest), group.WithDiscovery(time.Hour, func(context.Context) ([]string, error) {
-			if looks.Add(1) == 1 {
-				return nil, nil
-			}
-			return []string{input}, nil
-		}),
-	}})
+	found()
 	m.untilCommitted([...]int64{2, 0, 2, 2})
 	m.stop()
 	heal()
