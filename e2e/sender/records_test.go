@@ -138,12 +138,15 @@ func TestKeysGoWhereJavaPutsThem(t *testing.T) {
 func TestRecordsWithoutAKeyAreSpread(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		s := f.dial(client{})
-		for range 40 {
-			require.NoError(t, s.Send(f.ctx, producer.Record{Topic: topic, Value: make([]byte, 64<<10)}))
-		}
-		require.NoError(t, s.Close(f.ctx))
-		for _, p := range f.PartitionInfos(topic) {
-			assert.Less(t, int(p.HighWatermark), 40)
+		// Each record fills a batch. The next partition is a random one, so a few runs in a row may have the same.
+		for sent, used := 0, 0; used < 2; sent++ {
+			require.Less(t, sent, 40, "all went to one partition")
+			require.NoError(t, s.Send(f.ctx, producer.Record{Topic: topic, Value: make([]byte, 600<<10)}))
+			require.NoError(t, s.SnapshotState(f.ctx))
+			used = 0
+			for _, p := range f.PartitionInfos(topic) {
+				used += int(min(p.HighWatermark, 1))
+			}
 		}
 	})
 }
@@ -152,6 +155,9 @@ func TestRecordsWithoutAKeyStayTogetherForABatch(t *testing.T) {
 	eachEngine(t, func(t *testing.T, f *fixture) {
 		f.createTopic("wide", 13, nil)
 		s := f.dial(client{})
+		// Of a topic's two first lookups, each of which ends a run, only one can come after this.
+		require.NoError(t, s.Send(f.ctx, producer.Record{Topic: "wide", Key: []byte("k")}))
+		require.NoError(t, s.SnapshotState(f.ctx))
 		for range 50 {
 			require.NoError(t, s.Send(f.ctx, producer.Record{Topic: "wide", Value: []byte("v")}))
 			require.NoError(t, s.Send(f.ctx, producer.Record{Topic: "wide", Key: []byte("k"), Value: make([]byte, 8<<10)}))
