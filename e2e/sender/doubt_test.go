@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -159,5 +160,26 @@ func TestSenderFencesExactlyTheIDsInItsLastNote(t *testing.T) {
 		}
 		assert.ElementsMatch(t, ids[1:], noted)
 		assert.ElementsMatch(t, noted, copied)
+	})
+}
+
+func TestRebalanceDoesNotKeepAnOldWriterInTheNoteForLonger(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		root := f.dial(client{})
+		old := fmt.Sprintf(`{"producer_id":%d,"since":%d}`, root.ProducerID()^1, time.Now().Add(-time.Minute).Unix())
+		require.NoError(t, pipeline.Run(f.ctx, pipeline.Stream{
+			ID:   "a",
+			Dial: func(_ context.Context, opts ...producer.Option) (*producer.Sender, error) { return root.Share(opts...) },
+			Source: pipeline.Source{OneShot: true, Read: func(_ context.Context, _ string, out *pipeline.Output) error {
+				note := `{"writers":[` + old + `]}`
+				for range 2 {
+					open, err := out.FenceSenders(note)
+					assert.NoError(t, err)
+					note = out.ClosingNote(open)
+					assert.Contains(t, note, old)
+				}
+				return nil
+			}},
+		}))
 	})
 }

@@ -98,3 +98,15 @@ func TestRecordBehindOneWhoseCopyWasRefusedIsFencedAgain(t *testing.T) {
 	copied, _ := c.reply(t, 0, 0)
 	assert.EqualValues(t, old, copied.ID)
 }
+
+func TestRecordDoesNotPassItsFenceInAnotherFlowsBatch(t *testing.T) {
+	c, f := newOnePartition(), NewFlow(ledger.New())
+	c.cfg.Producer.ID = 7
+	c.Fence(f, 0)
+	c.add(NewFlow(ledger.New()), "another's")
+	c.add(f, "v")
+	_, events := c.reply(t, 0, 0)
+	assert.Len(t, events, 1)
+	copied, _ := c.reply(t, 0, 0)
+	assert.Equal(t, batch.Producer{Epoch: fenceEpoch}, copied)
+}

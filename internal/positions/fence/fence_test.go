@@ -142,3 +142,13 @@ func TestMergedLogForgetsItsOldestWriters(t *testing.T) {
 	_, fenced := open(t, &l, 60, time.Minute)
 	assert.Equal(t, []int64{8, 51, 50, 7, 6, 5, 4, 3}, fenced)
 }
+
+func TestRestartAfterACleanEndFencesNothing(t *testing.T) {
+	var l Log
+	s, _ := open(t, &l, 1, 0)
+	s.Ended(false)
+	s.Dialled("west", 2)
+	l, err := l.Open(*s, start)
+	require.NoError(t, err)
+	assert.Equal(t, []Writer{{ProducerID: 2}}, l.Writers)
+}

@@ -270,3 +270,10 @@ func TestShortCutForPlainLinesChangesNothing(t *testing.T) {
 		require.Equal(t, wantPlaces, places, "%q", input)
 	}
 }
+
+// Such a line has no NUL before the first byte of its newline.
+func TestUTF16WithoutASCIITakesNoShortCut(t *testing.T) {
+	got, _, err := readAll(newScanner(strings.NewReader(toUTF16(t, "one\n日本\n語\n", unicode.LittleEndian, unicode.UseBOM)), Config{MaxBytes: 100}))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"1:one", "2:日本", "3:語"}, got)
+}

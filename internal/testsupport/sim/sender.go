@@ -213,10 +213,10 @@ func (c *client) newSender(a *attempt) *sender {
 	return s
 }
 
-func (s *sender) fence(id int64) { s.client.core.Fence(s.flow, id) }
-func (s *sender) hole(err error)            { s.ledger.Hole(err) }
-func (s *sender) failure() error            { return s.ledger.Err() }
-func (s *sender) barrier() commit.Barrier   { return barrier{s.ledger, s.ledger.Barrier()} }
+func (s *sender) fence(id int64)          { s.client.core.Fence(s.flow, id) }
+func (s *sender) hole(err error)          { s.ledger.Hole(err) }
+func (s *sender) failure() error          { return s.ledger.Err() }
+func (s *sender) barrier() commit.Barrier { return barrier{s.ledger, s.ledger.Barrier()} }
 
 // offer reports false if there is no room.
 func (s *sender) offer(o outgoing) (bool, error) {
