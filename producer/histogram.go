@@ -12,7 +12,7 @@ var bucketBounds = [...]time.Duration{
 // Histogram counts durations in buckets from a millisecond to two minutes. The zero value is empty.
 type Histogram struct {
 	counts [len(bucketBounds) + 1]uint64 // the last is for what exceeds every bound
-	nanos  float64                 // a Duration would overflow within hours
+	nanos  float64                       // a Duration would overflow within hours
 }
 
 // Observe counts d, n times.

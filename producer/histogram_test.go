@@ -12,7 +12,7 @@ func TestABoundBelongsToItsBucket(t *testing.T) {
 	var h, more Histogram
 	h.Observe(0, 1)
 	h.Observe(time.Millisecond, 1)
-	more.Observe(time.Millisecond + 1, 1)
+	more.Observe(time.Millisecond+1, 1)
 	more.Observe(time.Hour, 1)
 	h.Add(more)
 	seconds, counts := h.Buckets()
