@@ -35,3 +35,20 @@ func TestSuspendedMachineMayNotWritePastItsLeaseThoughItsMonotonicClockStoodStil
 	suspended = time.Hour
 	assert.ErrorIs(t, g.check(), lifecycle.ErrLeaseExpired)
 }
+
+func TestWriteGuardFollowsEachRenewalUntilItIsForbidden(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := writeGuard{wallClock: time.Now}
+		born := time.Now()
+		g.setLease(born, born, time.Minute)
+		g.setLease(born, born, time.Hour)
+		time.Sleep(time.Minute)
+		assert.NoError(t, g.check())
+		g.setLease(born, born, 0)
+		assert.ErrorIs(t, g.check(), lifecycle.ErrLeaseExpired, "the stream is lost")
+
+		g.forbid(errOutputClosed)
+		g.forbid(lifecycle.ErrLeaseExpired)
+		assert.Equal(t, errOutputClosed, g.check())
+	})
+}

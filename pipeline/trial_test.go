@@ -218,3 +218,36 @@ func TestSearchHoldsOnlyAFewMegabytes(t *testing.T) {
 		assert.LessOrEqual(t, heldAtMost, 12, "a MiB that waits, and one on its way")
 	})
 }
+
+// A broker that fails every nth request must not make a good record look guilty.
+func TestRefusalsAtAFixedPeriodBlameNoRecord(t *testing.T) {
+	for period := 2; period <= 4; period++ {
+		inBubble(t, func(t *testing.T, r *rig) {
+			r.keepDeadLetters()
+			asked := 0
+			r.slowly(func(int) error {
+				if asked++; asked <= 4 || asked%period == 0 {
+					return sarama.ErrPolicyViolation
+				}
+				return nil
+			})
+			_ = r.run(countOf(5, 1, ownKey))
+			assert.Empty(t, r.dead)
+		})
+	}
+}
+
+func TestRecordOverALoweredBatchLimitGoesAlone(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.batching(func(batch []producer.Record) error {
+			if len(batch) > 4 {
+				return sarama.ErrMessageSizeTooLarge
+			}
+			return nil
+		})
+		require.NoError(t, r.run(countOf(20, 1, func(i int) producer.Record {
+			return producer.Record{Topic: "orders", Value: fmt.Appendf(nil, "%-*d", i/19*100_000, i)}
+		})))
+		assert.Equal(t, "20", r.info().Position)
+	})
+}
