@@ -251,3 +251,18 @@ func TestStoredPositionNeverCoversAnUnacknowledgedRecord(t *testing.T) {
 		})
 	}
 }
+
+func TestOpenRefusesWhatCannotWork(t *testing.T) {
+	stream, store := checkpoint.Stream{ID: "orders", Source: "shop.orders", Destination: "main/orders"}, mocks.NewStore()
+	sender, _ := mocks.NewProducer(t)
+	_, err := checkpoint.Open(t.Context(), nil, stream, sender)
+	require.ErrorContains(t, err, "the store is nil")
+	_, err = checkpoint.Open(t.Context(), store, stream, nil)
+	require.ErrorContains(t, err, "the sender is nil")
+	_, err = checkpoint.Open(t.Context(), store, stream, sender, checkpoint.WithInterval(-1))
+	require.ErrorContains(t, err, "the interval is negative")
+
+	w, err := checkpoint.Open(t.Context(), store, stream, sender, checkpoint.WithInterval(0))
+	require.NoError(t, err)
+	require.NoError(t, w.Close(t.Context()))
+}
