@@ -60,3 +60,29 @@ func TestZipIsToldByItsNameAndItsStartTogether(t *testing.T) {
 		f.expect(pos, "b", "c")
 	})
 }
+
+// The file is overwritten behind the disk's back, so an answer that is right has come from memory.
+func TestWhatWasLearntOfAFileIsNotReadAgain(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		text := strings.Repeat("a line\n", 2*guardBytes)
+		f.Add(live, text)
+		before, d := f.list(), New(f.cfg).disk(f.Context())
+		starts, _ := d.starts(before.live)
+		require.Len(f, starts, 2)
+		short, _ := d.prefix(before.live, 2*guardBytes)
+		long, _ := d.prefix(before.live, 3*guardBytes)
+		whole, _ := d.prefix(before.live, all)
+		var want digest
+		_, _ = want.Write([]byte(text[:4*guardBytes]))
+
+		files := f.list()
+		d.recall(&files, before)
+		f.Rewrite(live, strings.Repeat("x", 3*guardBytes)+text[3*guardBytes:])
+		again, _ := d.starts(files.live)
+		assert.Equal(f, starts, again)
+		for size, want := range map[int64]digest{short.Size: short, long.Size: long, want.Size: want, all: whole} {
+			got, _ := d.prefix(files.live, size)
+			assert.Equal(f, want, got)
+		}
+	})
+}
