@@ -120,3 +120,64 @@ func FuzzNames(f *testing.F) {
 		require.True(t, !n.counted || len(n.numbers) == 1)
 	})
 }
+
+func TestPositionWithANegativeNumberOrAnEmptyRowIsRefused(t *testing.T) {
+	for _, change := range [][2]string{{`"reading":[`, `"reading":[null,`}, {`"number":2`, `"number":-2`}, {`"line":3`, `"line":-3`}, {`"offset":40`, `"offset":-1`}} {
+		_, err := ShortPosition(strings.Replace(storedVersion3, change[0], change[1], 1))
+		assert.ErrorIs(t, err, ErrBadPosition, change[1])
+	}
+	short, err := ShortPosition("")
+	require.NoError(t, err)
+	assert.Empty(t, short)
+}
+
+func TestWhatOldPositionsKnowOfAFileBeforeItsFirstLine(t *testing.T) {
+	const start, first = "v2:2:0:0:00000000:0123456789ab", "8.9"
+	ahead := digest{8, 9}
+	for text, want := range map[string][]*row{
+		start:                               nil,
+		"v1:2:0:0:00000000":                 nil,
+		start + ":0:0.0.3.0.0.6.0.0.0":      nil,
+		"v1:2:0:0:00000000:77:1000:ab":      {{Unread: -1}},
+		start + ":0:0.0.3.4.0.0.0." + first: {{ID: 4}},
+		start + ":7:0.0.3.4.0.0.0.0.0":      {{ID: 4, Unread: 7}},
+		start + ":7:0.0.3.4.0.0.0." + first: {{ID: 4, Unread: 7, Known: ahead, Starts: []digest{ahead}}},
+	} {
+		for _, r := range want {
+			r.Number, r.Live, r.WasLive = unnumbered, true, true
+		}
+		got, err := parsePosition(text)
+		require.NoError(t, err)
+		assert.Equal(t, want, got.rows, text)
+		assert.EqualValues(t, 2, got.Numbered, text)
+	}
+	got, err := parsePosition(strings.Replace(storedVersion2, "ab:7:", "ab:0:", 1))
+	require.NoError(t, err)
+	assert.Equal(t, []digest{ahead}, got.latest().Starts, "with nothing unread")
+}
+
+func TestOnlyAFileThatWasSentToItsEndIsStoredAsAtItsEnd(t *testing.T) {
+	stored, err := parsePosition((&table{Origin: 1, rows: []*row{sent(log2), sent(log1, unread(1)), unsent(log0, unread(0))}}).encode())
+	require.NoError(t, err)
+	assert.Equal(t, []bool{true, false, false}, []bool{stored.rows[0].atEnd, stored.rows[1].atEnd, stored.rows[2].atEnd})
+}
+
+func TestPositionHasOnlySoManyFilesThatWait(t *testing.T) {
+	stored, err := parsePosition((&table{Origin: 1, rows: slices.Repeat([]*row{unsent(log1)}, 2*maxWaitingRows)}).encode())
+	require.NoError(t, err)
+	assert.Len(t, stored.rows, maxWaitingRows)
+}
+
+func TestOldestFinishedFilesAreForgottenAndNoOthers(t *testing.T) {
+	full := &table{rows: []*row{sent(log1), unsent(log0)}}
+	for i := range maxFinishedRows {
+		full.rows = append(full.rows, &row{finished: true, stamp: stamp{Modified: instant(1 + i)}})
+	}
+	full.forgetOldest()
+	assert.Zero(t, full.Forgotten)
+
+	full.rows = append(full.rows, &row{finished: true, stamp: stamp{Modified: maxFinishedRows + 1}})
+	full.forgetOldest()
+	assert.InDelta(t, maxFinishedRows/10, int(full.Forgotten), 2)
+	assert.Equal(t, []instant{0, 0, full.Forgotten + 1}, []instant{full.rows[0].Modified, full.rows[1].Modified, full.rows[2].Modified})
+}
