@@ -6,12 +6,14 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pawl/pawl/internal/tail/lines"
 	"github.com/pawl/pawl/internal/testsupport/logtest"
 )
 
@@ -230,5 +232,69 @@ func TestLaterAttemptKnowsHowMuchAnEarlierOneReadBeyondItsPosition(t *testing.T)
 		require.NoError(f, f.log.load(pos))
 		assert.EqualValues(f, len("c\nd\n"), f.log.Unread())
 		assert.Empty(f, f.log.Position(), "it has not looked yet")
+	})
+}
+
+func TestStreamThatStartsAtTheEndSendsOnlyWhatIsAdded(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.cfg.StartAtEnd = true
+		f.Add(live, "a\nb\n")
+		start := f.expect("")
+		f.Add(live, "c\n")
+		pos := f.expect(start, "c")
+		assert.Empty(f, f.Logged())
+		f.Replace(live, "a\nb\nx\ny\n")
+		f.expectRefusal(pos, "was replaced or edited")
+	})
+}
+
+func TestRowKnowsItsWholeHeadWhileLinesThatAreLeftOutPass(t *testing.T) {
+	r, known := &row{From: 6, Known: digest{Size: 4}}, []int64{}
+	for offset := int64(2); offset <= 8; offset += 2 {
+		new(table).advance(r, lines.Place{Line: offset / 2, Offset: offset})
+		_, resumable := r.place()
+		assert.Equal(t, offset >= 4, resumable)
+		known = append(known, r.Known.Size)
+	}
+	assert.Equal(t, []int64{4, 4, 6, 8}, known)
+	_, resumable := (&row{Offset: 4, Known: digest{Size: 4}}).place()
+	assert.False(t, resumable, "its line's number is not known")
+}
+
+func TestCopyThatLacksTheLastLinesRepeatsNone(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "a\nb\nc\n")
+		after := f.follow()
+		f.Add(live, "d\n")
+		after(time.Second)
+		f.Add(live+".1", f.Content(live))
+		f.Add(live, "e\n")
+		after(time.Second)
+		f.Rewrite(live, "f\n")
+		assert.Equal(f, []string{"a", "b", "c", "d", "e", "f"}, after(time.Minute).texts)
+	})
+}
+
+func TestLateLineOfARotatedFileIsSeenAtTheNextPoll(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "a\n")
+		after := f.follow()
+		f.Rotate("")
+		after(time.Minute)
+		f.Add(live+".1", "b\n")
+		assert.Equal(f, []string{"a", "b"}, after(2*pollInterval).texts)
+	})
+}
+
+func TestIdleLogIsListedOnlyNowAndThen(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live+".1", "")
+		f.Add(live, "a\n")
+		var waits atomic.Int64
+		go f.read("", true, func(run) { waits.Add(1) })
+		time.Sleep(time.Minute)
+		before := waits.Load()
+		time.Sleep(10 * maxLookInterval)
+		assert.InDelta(f, 10, waits.Load()-before, 1)
 	})
 }

@@ -2,6 +2,7 @@ package tail
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -207,4 +208,45 @@ func TestFilesThatNoRowCoversAreLeftOutOnlyIfTheyAreSurelyOlder(t *testing.T) {
 		after, _ := matchCase{rows: ab, files: files}.match(func(t *table) { t.Folders = 2 })
 		assert.Equal(t, covered, after.Folders, "the rows cover the new folders only once its file is found")
 	}
+}
+
+func TestFinishedFileIsForgottenOnlyOnceItHasBeenMissingBesideALiveOne(t *testing.T) {
+	const rows = "done app.log.2 #2 @1 x, sent app.log #1 @2 a b"
+	checkMatches(t, func(t *table) { t.rows[0].troubled = ago(minPatience) }, map[string]matchCase{
+		"there is one":  {rows, "app.log #1 @2 a b", "app.log 3"},
+		"there is none": {rows, "app.log.1 #1 @2 a b", "missing, app.log.1 3"},
+	})
+}
+
+func TestGapIsCheckedOnceTheNextLiveFileIsThere(t *testing.T) {
+	for files, want := range map[string]bool{
+		"app.log.1 #1 @1 a b, app.log #2 @2": true, "app.log.2 #1 @1 a b, app.log #2 @2": false,
+		"app.log.1 #1 @1 a b": false, "app.log #1 @1 a b": false,
+	} {
+		after, _ := matchCase{rows: "sent app.log #1 @1 a b", files: files}.match(nil)
+		assert.Equal(t, want, after.rows[0].Checked, files)
+	}
+}
+
+func TestLookNotesWhatIsUnreadAndWhenTheLogLastHadAFile(t *testing.T) {
+	for _, test := range []struct {
+		rows, files string
+		unread      int64
+		seen        bool
+	}{
+		{"sent app.log #1 @1 a b", "app.log #1 @2 a b c", 2, true},
+		{"sent app.log #1 @1 a b", "-app.log #1 @1 a b", 0, false},
+		{"out app.log.1 #1 @1 a", "app.log.1 #1 @1 a", 0, true},
+		{"out app-2.log #1 @1 a", "app-2.log #1 @1 a", 0, false},
+	} {
+		after, _ := matchCase{rows: test.rows, files: test.files}.match(func(t *table) { t.seen = ago(time.Hour) })
+		assert.Equal(t, test.unread, after.unread(), test.files)
+		assert.Equal(t, test.seen, after.seen.Equal(now), test.files)
+	}
+}
+
+func TestLatestRowIsTheUnfinishedOneWhoseLinesCameLast(t *testing.T) {
+	numbered := func(n int64) func(*row) { return func(r *row) { r.Number = n } }
+	rows := []*row{sent(log3, numbered(2)), sent(log2, numbered(1)), sent(log1, numbered(3), done), unsent(log0, numbered(4))}
+	assert.Same(t, rows[0], (&table{rows: rows}).latest())
 }
