@@ -110,3 +110,14 @@ func TestRecordDoesNotPassItsFenceInAnotherFlowsBatch(t *testing.T) {
 	copied, _ := c.reply(t, 0, 0)
 	assert.Equal(t, batch.Producer{Epoch: fenceEpoch}, copied)
 }
+
+func TestFlowStopsFencingOnlyTheIDThatItIsTold(t *testing.T) {
+	c := newOneBroker(1, nil)
+	c.Fence(c.flow, 7)
+	c.Fence(c.flow, 8)
+	c.flow.StopFencing(7)
+	c.put(0, 100, 0)
+	copied, _ := c.reply(t, 0, 0)
+	record, _ := c.reply(t, 0, 0)
+	assert.Equal(t, []int64{8, 0}, []int64{copied.ID, record.ID})
+}

@@ -152,3 +152,26 @@ func TestRestartAfterACleanEndFencesNothing(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []Writer{{ProducerID: 2}}, l.Writers)
 }
+
+func TestDoubtThatAnotherHolderLeftAboutASharedIDIsInherited(t *testing.T) {
+	for listed, want := range map[int64]bool{1: true, 2: false} {
+		l := Log{Writers: []Writer{{ProducerID: listed}}}
+		before := l
+		s, _ := open(t, &l, 1, 0)
+		s.Inherit(before)
+		s.Ended(false)
+		assert.Equal(t, want, l.Close(*s, false).Lists(1))
+	}
+}
+
+func TestMovedPositionMayGoToAnotherCluster(t *testing.T) {
+	assert.Equal(t, Log{Cluster: "east", Reset: true}, Log{Cluster: "east"}.Moved())
+	assert.Zero(t, Log{}.Moved())
+}
+
+func TestLogsAreEqualOnlyInEveryField(t *testing.T) {
+	assert.True(t, Log{}.Equal(Log{}))
+	for _, other := range []Log{{Cluster: "east"}, {Reset: true}, {Writers: []Writer{{}}}} {
+		assert.False(t, Log{}.Equal(other), other)
+	}
+}
