@@ -250,3 +250,17 @@ func TestLatestRowIsTheUnfinishedOneWhoseLinesCameLast(t *testing.T) {
 	rows := []*row{sent(log3, numbered(2)), sent(log2, numbered(1)), sent(log1, numbered(3), done), unsent(log0, numbered(4))}
 	assert.Same(t, rows[0], (&table{rows: rows}).latest())
 }
+
+func TestRowKeepsItsTurnOnlyInItsOwnFileAndTakesTheIDOfAnother(t *testing.T) {
+	for files, id := range map[string]int64{"app.log #1 @2 a b c": 1, "app.log.1 #2 @2 a b": 2} {
+		after, _ := matchCase{rows: "seen app.log #1 @1 a b", files: files}.match(func(t *table) { t.rows[0].begun = true })
+		assert.Equal(t, id, after.rows[0].ID)
+		assert.Equal(t, id == 1, after.rows[0].hasBegun())
+	}
+}
+
+func TestRowOfAnOldPositionKnowsItsFileByItsIDAlone(t *testing.T) {
+	checkMatches(t, func(t *table) { t.rows[0].Inode = 0 }, map[string]matchCase{
+		"before an older copy": {"sent app.log #1 @1 a b", "app.log.2 #2 @1 a b, app.log.1 #1 @2 a b c", "app.log.1 3, app.log.2 1"},
+	})
+}

@@ -94,7 +94,7 @@ func TestLiveName(t *testing.T) {
 		"app.2026-01-31.0.log8412903377.tmp": "app.log", "app.log.1-2026013110.backup": "app.log",
 		"app-2026-01-31.log.2.gz": "app.log", "web-2026-01-31.log.2": "web-2026-01-31.log", "app-1234567890.log": "app.log?",
 		"app-error.log": "app-error.log", "app-error.log.1": "app-error.log", "app-2.log.1": "app-2.log",
-		"web-2026-01-31.log.gz": "web-2026-01-31.log", "part-0001": "part-0001", "host-10.0.0.1": "host-10.0.0.1",
+		"web.log.31337": "web.log.31337", "web-2026-01-31.log.gz": "web-2026-01-31.log", "part-0001": "part-0001", "host-10.0.0.1": "host-10.0.0.1",
 	} {
 		got, others := LiveName(candidate, func(name string) bool { return slices.Contains(logs, name) })
 		if len(others) > 0 {
