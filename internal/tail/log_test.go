@@ -76,9 +76,11 @@ func TestOneOfManyLogsEndsWhenItIsGoneOrHasToMakeRoom(t *testing.T) {
 		f.log = New(f.cfg)
 		f.expect("")
 		assert.True(f, f.log.IsGone())
+		f.Add(live, "a\n")
+		f.expect("", "a")
+		assert.False(f, f.log.IsGone())
 
 		f.cfg.Follow, *crowded = true, true
-		f.Add(live, "a\n")
 		f.log = New(f.cfg)
 		start := time.Now()
 		pos := f.expect("", "a")
@@ -232,6 +234,14 @@ func TestLaterAttemptKnowsHowMuchAnEarlierOneReadBeyondItsPosition(t *testing.T)
 		require.NoError(f, f.log.load(pos))
 		assert.EqualValues(f, len("c\nd\n"), f.log.Unread())
 		assert.Empty(f, f.log.Position(), "it has not looked yet")
+		assert.EqualValues(f, len("a\nb"), f.log.table.latest().Known.Size)
+
+		for _, another := range []func(*row){func(r *row) { r.ID++ }, func(r *row) { r.Number++ }} {
+			f.expect(pos, "c", "d")
+			another(f.log.table.latest())
+			require.NoError(f, f.log.load(pos))
+			assert.Zero(f, f.log.Unread(), "it had read another file")
+		}
 	})
 }
 
@@ -297,4 +307,58 @@ func TestIdleLogIsListedOnlyNowAndThen(t *testing.T) {
 		time.Sleep(10 * maxLookInterval)
 		assert.InDelta(f, 10, waits.Load()-before, 1)
 	})
+}
+
+func TestLastLineThatWasThereAtTheStartIsLeftOutThoughItsNewlineComesLater(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.cfg.StartAtEnd = true
+		f.Add(live, "a\nb")
+		start := f.expect("")
+		f.Add(live, "\nc\n")
+		f.expect(start, "c")
+	})
+}
+
+func TestLongRotatedFileThatIsGoneWithLinesUnsentIsALoss(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.Add(live, "a\n")
+		pos := f.expect("", "a")
+		f.Add(live, strings.Repeat(strings.Repeat("b", 1000)+"\n", 6))
+		f.Rotate("c\n")
+		pos = f.readAll(pos).positions[4]
+		f.Rotate("d\n")
+		f.Remove(live + ".2")
+		f.expectRefusal(pos, "the rest of it")
+	})
+}
+
+func TestLookThatFindsAChangeCountsOnlyIfNothingMovesMeanwhile(t *testing.T) {
+	inFolder(t, func(f *folder) {
+		f.asOneOfMany()
+		f.Add(live, "a\n")
+		l := New(f.cfg)
+		defer l.close()
+		require.NoError(f, l.look(f.Context()))
+		f.Rotate("b\n")
+		l.cfg.Set.IsCrowded = func() bool { f.Rotate("c\n"); return false } // it is asked after the listing
+		require.ErrorIs(f, l.look(f.Context()), errMoved)
+		l.cfg.Set.IsCrowded = func() bool { f.Add(live+".3", "d\n"); return false }
+		require.ErrorIs(f, l.look(f.Context()), errMoved)
+	})
+}
+
+func TestRunForgetsADeletedFileOnlyWhileThereIsALiveOne(t *testing.T) {
+	for removed, remembered := range map[string]int{live + ".1": 1, live + ".1 " + live: 2} {
+		inFolder(t, func(f *folder) {
+			away, _ := f.asOneOfMany()
+			pos := f.finishOne("a\nb\n")
+			for name := range strings.FieldsSeq(removed) {
+				f.Remove(name)
+			}
+			*away = true
+			stored, err := parsePosition(f.expect(pos))
+			require.NoError(f, err)
+			assert.Len(f, stored.rows, remembered)
+		})
+	}
 }

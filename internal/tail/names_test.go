@@ -11,6 +11,7 @@ func TestWhatANameSays(t *testing.T) {
 	for names, want := range map[string]string{
 		"app.log app.log":                 "none",
 		"app.log app.1":                   "none",
+		"app.log app-20260131":            "none",
 		"app.log web.1.log":               "none",
 		"app.log app-error.log":           "none",
 		"app.log app-2.log.1":             "none",
@@ -64,6 +65,8 @@ func TestOrderOfReading(t *testing.T) {
 		"app.log.1=app.log.2=app.log.10":              "app.log.10 app.log.2 app.log.1",
 		"app.log.1 app.log.2":                         "app.log.1 app.log.2",
 		"app.log.1 app.log.2.gz":                      "app.log.2.gz app.log.1",
+		"app.log.1.tmp app.log.2.gz":                  "app.log.2.gz app.log.1.tmp",
+		"app-2026-01-31.log app-2026-01-30.log.gz":    "app-2026-01-30.log.gz app-2026-01-31.log",
 		"app.log.2 app.log.1.tmp":                     "app.log.2 app.log.1.tmp",
 		"app.log-20260131 app.log-20260130.gz":        "app.log-20260130.gz app.log-20260131",
 		"app-12-31-2025.log app-01-01-2026.log":       "app-12-31-2025.log app-01-01-2026.log",

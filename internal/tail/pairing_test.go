@@ -171,6 +171,7 @@ func TestWhichNewFilesAreSentAndInWhatOrder(t *testing.T) {
 		"before a live one not begun":    {"seen app.log #1 @5 a b c", "app.log.1 #2 @2 x, " + own, "app.log.1 1, app.log 1"},
 		"unless the program went on":     {"seen app.log #1 @5 a b c", "app.log.1 #2 @6 x, " + own, "app.log 1, app.log.1 1"},
 		"a lookalike of a known series":  {ab, "app-1.log #1 @1 a b, app-2.log #2 @2 x", "app-1.log 3, app-2.log 1"},
+		"no other log's compressed file": {ab, "app.log.1 #1 @1 a b, app-2.log.gz #2 @2 x", "app.log.1 3"},
 		"not of one that was left out":   {"out app-1.log #1 @1 a b", "app-1.log #1 @1 a b, app-2.log #2 @2 x", "app-1.log out"},
 		"nor a compressed one beside it": {ab, "app.log.gz #2 @2 x, " + own, "app.log 3"},
 	})
@@ -259,8 +260,21 @@ func TestRowKeepsItsTurnOnlyInItsOwnFileAndTakesTheIDOfAnother(t *testing.T) {
 	}
 }
 
-func TestRowOfAnOldPositionKnowsItsFileByItsIDAlone(t *testing.T) {
+func TestRowOfAnOldPositionKnowsItsFileByItsID(t *testing.T) {
 	checkMatches(t, func(t *table) { t.rows[0].Inode = 0 }, map[string]matchCase{
 		"before an older copy": {"sent app.log #1 @1 a b", "app.log.2 #2 @1 a b, app.log.1 #1 @2 a b c", "app.log.1 3, app.log.2 1"},
 	})
+	checkMatches(t, func(t *table) { t.rows[0].Starts = nil }, map[string]matchCase{
+		"or by two lines": {"sent app.log #1 @1 a b", "app-2.log #2 @2 a b c", "app-2.log 3"},
+	})
+}
+
+func TestLookKeepsWhatWasDecidedOfAGapAndWhenATroubleBegan(t *testing.T) {
+	for _, trouble := range []error{nil, errMore} {
+		after, _ := matchCase{rows: "sent app.log.1 #1 @1 a b", files: "app.log.2 #1 @1 a b, app.log #2 @2"}.match(func(t *table) {
+			t.rows[0].Checked, t.rows[0].trouble, t.rows[0].troubled = true, trouble, now
+		})
+		assert.True(t, after.rows[0].Checked, "a later gap is a rotation that is under way")
+		assert.Equal(t, trouble == nil, after.rows[0].troubled.IsZero())
+	}
 }
