@@ -98,3 +98,9 @@ func TestHeaderHasWhatABrokerMatchesDuplicatesAndOffsetsBy(t *testing.T) {
 		require.Equal(t, records, whole[n:])
 	}
 }
+
+func TestRoomIsWhatABatchCanTakeWithoutGrowing(t *testing.T) {
+	var b Records
+	b.Grow(1024)
+	require.Equal(t, 1024-HeaderSize, b.Room())
+}
