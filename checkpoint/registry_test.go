@@ -117,6 +117,7 @@ func TestRegistryHonoursTheStoreTimeout(t *testing.T) {
 		err := checkpoint.NewRegistry(store, checkpoint.WithStoreTimeout(3*time.Second)).Add(t.Context(), tableStream("a"), "")
 		require.ErrorContains(t, err, "no answer within 3s")
 		require.Equal(t, 3*time.Second, time.Since(start))
+		require.ErrorContains(t, checkpoint.NewRegistry(store).Add(t.Context(), tableStream("a"), ""), "no answer within 10s")
 	})
 }
 
