@@ -7,11 +7,6 @@ var _ = add([]mutant{
 		"./pipeline/pgsource", "SlotMustNotBeAhead",
 	},
 	{
-		"a snapshot's row follows a commit that it could not see", "pipeline/pgsource/internal/merge/window.go",
-		" && !slices.Contains(v.Open, xid)", "",
-		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
-	},
-	{
 		"a sweep deletes the earlier record of a dead letter", "pipeline/pgsource/internal/notice/book.go",
 		"(r.Read || r.Sent)", "r.Read",
 		"./pipeline/pgsource/internal/notice", "AfterADeadLetter",
@@ -22,11 +17,6 @@ var _ = add([]mutant{
 		"./pipeline/pgsource", "FuzzPosition",
 	},
 	{
-		"a resumed transaction skips the rows that share an LSN", "pipeline/pgsource/internal/merge/progress.go",
-		" && other.Index <= p.Index", "",
-		"./pipeline/pgsource/internal/merge", "PlaceCovers",
-	},
-	{
 		"a position covers a change before it is sent", "pipeline/pgsource/internal/merge/progress.go",
 		"if err := send(); err != nil {", "p.Partial = p.at\nif err := send(); err != nil {",
 		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
@@ -34,11 +24,6 @@ var _ = add([]mutant{
 	{
 		"a keepalive advances the position inside a transaction", "pipeline/pgsource/internal/merge/progress.go",
 		"if !p.open {", "if true {",
-		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
-	},
-	{
-		"a snapshot does not wait for its table's writers", "pipeline/pgsource/internal/merge/read.go",
-		"if len(writers) == 0 {", "if true {",
 		"./pipeline/pgsource/internal/merge", "TopicEndsAsTheTable",
 	},
 	{

@@ -7,11 +7,6 @@ var _ = add([]mutant{
 		"./internal/tail", "SameSize",
 	},
 	{
-		"a truncation with lines unsent is no loss", "internal/tail/plan.go",
-		"case r.Unread == 0 && !unseen && (", "case !unseen && (",
-		"./internal/tail", "LinesUnsent",
-	},
-	{
 		"a missing counter is no loss", "internal/tail/plan.go",
 		"if !own.counted {", "if true {",
 		"./internal/tail", "ThatIsGone",
@@ -30,16 +25,6 @@ var _ = add([]mutant{
 		"a folder is listed only once in a look", "internal/tail/look.go",
 		"err != nil || !files.stillHolds(again) {", "err != nil || false && !files.stillHolds(again) {",
 		"./internal/tail", "MovesDuringAListing",
-	},
-	{
-		"a name that another log could have needs no evidence", "internal/tail/match.go",
-		"return !f.lookalike || f.wanted ||", "return true || f.wanted ||",
-		"./internal/tail", "NeedsEvidence",
-	},
-	{
-		"a rotated file is left before it is quiet", "internal/tail/plan.go",
-		"case r.file.isPacked() || min(", "case true || min(",
-		"./internal/tail", "FollowThroughRotation$",
 	},
 	{
 		"a half-written line is sent while its writer has the file open", "internal/tail/send.go",

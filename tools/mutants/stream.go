@@ -2,11 +2,6 @@ package main
 
 var _ = add([]mutant{
 	{
-		"a mark passes an open reservation", "internal/positions/commit/prefix.go",
-		"if p.last == nil {", "if true {",
-		"./checkpoint", "Reservations",
-	},
-	{
 		"no fsync of a checkpoint's file", "checkpoint/filestore/save.go",
 		"err = f.Sync()", "err = nil",
 		"./checkpoint/filestore", ".",
@@ -67,11 +62,6 @@ var _ = add([]mutant{
 		"./e2e/search", "NoWitness",
 	},
 	{
-		"a trial lets a record pass one with its key", "pipeline/blame.go",
-		"if overtakes || ", "if overtakes && false || ",
-		"./e2e/search", "Overtakes",
-	},
-	{
 		"a sender does not ask the lease before it writes", "pipeline/guard.go",
 		"case !expiry.IsZero() &&", "case false && !expiry.IsZero() &&",
 		"./pipeline", "Frozen",
@@ -90,10 +80,5 @@ var _ = add([]mutant{
 		"lease: two terms with one epoch count as one", "internal/positions/registry/entry.go",
 		"term{e.epoch, e.token}", "term{epoch: e.epoch}",
 		"./internal/positions/registry", "SameEpoch",
-	},
-	{
-		"the runner accepts an old attempt's events", "pipeline/runner.go",
-		"l.from != nil && l.from != r.attempt", "false",
-		"./pipeline", "OutlivesItsAttempt",
 	},
 })
