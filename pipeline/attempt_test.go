@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,16 +18,18 @@ import (
 
 // The runner hears of a sender's failure by another way too, but that may come after the attempt's end.
 func TestClosingASenderFailsOnlyIfARecordIsUnconfirmed(t *testing.T) {
-	aborted, abort := context.WithCancel(t.Context())
-	abort()
 	for _, pending := range []bool{false, true} {
-		sender, _ := mocks.NewProducer(t, producer.WithLogger(slog.New(slog.DiscardHandler)))
-		if pending {
-			require.NoError(t, sender.Send(t.Context(), producer.Record{Topic: "t"}))
-		}
-		require.Error(t, sender.Send(aborted, producer.Record{Topic: "t"}))
-		closed, _ := (&attempt{sender: sender, drainCtx: aborted}).closeSender().(lifecycle.SenderClosed)
-		assert.Equal(t, pending, closed.Err != nil)
+		synctest.Test(t, func(t *testing.T) {
+			aborted, abort := context.WithCancel(t.Context())
+			abort()
+			sender, _ := mocks.NewProducer(t, producer.WithLogger(slog.New(slog.DiscardHandler)))
+			if pending {
+				require.NoError(t, sender.Send(t.Context(), producer.Record{Topic: "t"}))
+			}
+			require.Error(t, sender.Send(aborted, producer.Record{Topic: "t"}))
+			closed, _ := (&attempt{sender: sender, drainCtx: aborted}).closeSender().(lifecycle.SenderClosed)
+			assert.Equal(t, pending, closed.Err != nil)
+		})
 	}
 }
 
@@ -48,4 +51,10 @@ func TestNoteKeepsWhatOthersLeftAndDoubtOutlastsItsCause(t *testing.T) {
 	assert.False(t, a.inDoubt())
 	a.doubted.Store(true)
 	assert.True(t, a.inDoubt())
+}
+
+func TestSenderThatNamesNoClusterIsNotTakenForAnothers(t *testing.T) {
+	sender, _ := mocks.NewProducer(t)
+	a := &attempt{runner: &runner{destination: destination{clusterID: "main"}}}
+	assert.NoError(t, a.identify(t.Context(), sender))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -346,6 +347,23 @@ func TestCheckpointBelongsToOneClusterUntilItIsReset(t *testing.T) {
 		_, err = j.run()
 		require.NoError(t, err)
 		assert.Equal(t, 6, other.stored(topic))
+	}, kfake.ClusterID("first"))
+}
+
+func TestStreamWithoutAStoreDoesNotRestartOnAnotherCluster(t *testing.T) {
+	eachEngine(t, func(t *testing.T, f *fixture) {
+		j, other := f.newJob("a", 1, to(topic), client{}), newCluster(t, kfake.ClusterID("second"))
+		brokers := f.ListenAddrs()
+		j.Store, j.Source.Confirm = nil, func(context.Context, string) error {
+			brokers = other.ListenAddrs()
+			return io.ErrUnexpectedEOF
+		}
+		j.Dial = func(ctx context.Context, opts ...producer.Option) (*producer.Sender, error) {
+			return f.engine.dial(ctx, brokers, client{}, opts...)
+		}
+		_, err := j.run()
+		assert.Equal(t, "cluster_changed", classify.Classify(err).Code)
+		assert.Zero(t, other.stored(topic))
 	}, kfake.ClusterID("first"))
 }
 
