@@ -61,7 +61,7 @@ func TestStandbysShareTheProofThatADialWorksForFiveSeconds(t *testing.T) {
 		time.Sleep(5*time.Second - 1)
 		_, err = join(true)
 		require.NoError(t, err)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		for range 2 {
 			_, err = join(true)
 			require.ErrorIs(t, err, down)

@@ -87,7 +87,7 @@ func TestAttemptWithARecordPendingForHalfTheRefillTimeIsNotHealthy(t *testing.T)
 			time.Sleep(5 * time.Second)
 			assert.Equal(t, want, r.status().RestartsLeft)
 			cancel()
-			<-done
+			assert.Error(t, <-done)
 		})
 	}
 }

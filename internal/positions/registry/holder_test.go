@@ -74,7 +74,7 @@ func TestHolderLooksAliveForAWhileAfterEachWrite(t *testing.T) {
 			for range 2 {
 				time.Sleep(while - 1)
 				assert.True(t, observe(t, r).Alive)
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 				assert.False(t, observe(t, r).Alive)
 				require.NoError(t, held.Renew(t.Context()))
 			}

@@ -69,8 +69,8 @@ func unconfirmed(t *testing.T) *story {
 
 func TestSourceIsRemindedOfAPositionThatLandedLate(t *testing.T) {
 	s := unconfirmed(t)
-	for _, seconds := range []time.Duration{1, 2, 4, 8} {
-		s.expectIn(seconds*time.Second, "Confirm(1)")
+	for _, seconds := range []int{1, 2, 4, 8} {
+		s.expectIn(time.Duration(seconds)*time.Second, "Confirm(1)")
 		s.expect("", Confirmed{Err: errDown})
 	}
 	s.expectIn(16*time.Second, "Confirm(1)")

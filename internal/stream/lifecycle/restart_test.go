@@ -18,10 +18,10 @@ import (
 func TestBackoffDoublesUntilTheRestartsAreSpent(t *testing.T) {
 	s := reads(t, Config{MaxRestarts: 5})
 	s.cfg.MaxBackoff, s.cfg.Jitter = 6*time.Second, func(limit time.Duration) time.Duration { return limit }
-	for i, seconds := range []time.Duration{1, 2, 4, 6, 6} {
+	for i, seconds := range []int{1, 2, 4, 6, 6} {
 		require.Equal(t, "CountFailure Log", s.crash())
 		assert.Equal(t, Restarting, s.Status().State)
-		s.expectIn(seconds*time.Second/2, "Dial")
+		s.expectIn(time.Duration(seconds)*time.Second/2, "Dial")
 		s.expect("Read", Dialled{})
 		assert.EqualValues(t, i+1, s.Status().Restarts)
 		assert.Equal(t, 4-i, s.Status().RestartsLeft)

@@ -163,9 +163,9 @@ func TestStandbyThatCannotDialBacksOffAndSpendsNoRestart(t *testing.T) {
 		s.expect("Judge", Dialled{Err: errDown}, Disposed{})
 		s.expect("CountFailure Log", s.verdict(false))
 	}
-	for _, seconds := range []time.Duration{1, 2, 4} {
+	for _, seconds := range []int{1, 2, 4} {
 		failProbe()
-		s.expectIn(seconds*time.Second, "Dial")
+		s.expectIn(time.Duration(seconds)*time.Second, "Dial")
 	}
 	failProbe()
 	s.expectIn(3*time.Second, "watch")
@@ -199,9 +199,9 @@ func TestStandbyThatWasTooSlowWatchesAgain(t *testing.T) {
 func givesWay(t *testing.T) *story {
 	t.Helper()
 	s := holds(t)
-	for _, seconds := range []time.Duration{1, 2} {
+	for _, seconds := range []int{1, 2} {
 		require.Equal(t, "CountFailure Log", s.crash())
-		s.expectIn(seconds*time.Second, "Dial")
+		s.expectIn(time.Duration(seconds)*time.Second, "Dial")
 		s.expect("renew", Dialled{})
 		s.expect("Read", at("0"))
 	}
