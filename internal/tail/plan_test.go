@@ -119,7 +119,7 @@ func TestWhenAFileIsLeftForTheNext(t *testing.T) {
 		"it is compressed":                 {plan("", sent(log1+".gz"), unsent(log0)), "finish app.log.1.gz"},
 		"the next is empty":                {plan("", sent(log1, quiet(time.Hour)), unsent(log0, empty, found(time.Hour))), "idle"},
 		"one behind an empty one has not":  {plan("", sent(log2, quiet(9*second)), unsent(log1, empty), unsent(log0, found(5*second))), "finish app.log.2"},
-		"or has only just begun":           {plan("", sent(log2, quiet(time.Hour)), unsent(log1, empty), unsent(log0, found(4*second))), "wait"},
+		"or has only just begun":           {plan("", sent(log2, quiet(time.Hour)), unsent(log1, empty, done), unsent(log0, found(4*second))), "wait"},
 		"it stays busy":                    {plan("", sent(log2), unsent(log1, empty), unsent(log0, found(74*second))), "wait"},
 		"it stays busy for too long":       {plan("", sent(log1), unsent(log0, found(75*second))), "read app.log"},
 		"a writer has its last line":       {plan("", sent(log1, quiet(time.Hour), heldOpen), unsent(log0, found(time.Hour))), "read app.log"},
