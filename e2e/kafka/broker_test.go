@@ -222,7 +222,7 @@ func TestBrokerKeepsDuplicatesAndFencesThroughALeaderChange(t *testing.T) {
 	assert.NoError(t, r.write(writer, 0, 0, "a"))
 	assert.ErrorIs(t, r.write(reached, 0, 1, "late"), kerr.InvalidProducerEpoch)
 	assert.ErrorIs(t, r.write(unseen, 0, 0, "late"), kerr.InvalidProducerEpoch)
-	assert.NoError(t, r.write(reached, 16_001, 0, "another sender's fence"), "it is dropped as a duplicate")
+	assert.NoError(t, r.write(reached, 16_001, 0, "another"), "it is dropped as a duplicate")
 	assert.Equal(t, "a b fence fence", r.values())
 }
 
@@ -249,7 +249,7 @@ func TestBrokerKeepsDuplicatesAndFencesThroughARestart(t *testing.T) {
 		assert.NoError(t, r.write(writer, 0, 0, "a"), name)
 		assert.ErrorIs(t, r.write(reached, 0, 1, "late"), kerr.InvalidProducerEpoch, name)
 		assert.ErrorIs(t, r.write(unseen, 0, 0, "late"), kerr.InvalidProducerEpoch, name)
-		assert.NoError(t, r.write(unseen, 16_001, 0, "another sender's fence"), name)
+		assert.NoError(t, r.write(unseen, 16_001, 0, "another"), name)
 		assert.Equal(t, "a b fence fence", strings.TrimSpace(strings.TrimPrefix(r.values(), before)), name)
 	}
 }
