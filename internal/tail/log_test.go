@@ -114,7 +114,7 @@ func TestHowSoonANewLineIsSeen(t *testing.T) {
 				f.Add(live, "")
 			}
 			var seenAfter []time.Duration
-			for _, late := range []time.Duration{0, test.poll / 3, 2 * test.poll / 3} {
+			for _, late := range []time.Duration{1, 1 + test.poll/3, 1 + 2*test.poll/3} { // never at the very instant of a poll
 				l, start := New(f.cfg), time.Now()
 				l.cfg.Follow = true
 				time.AfterFunc(test.quiet+late, func() { f.Add(live, "a\n") })
