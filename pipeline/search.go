@@ -220,6 +220,7 @@ func (s *search) run() error {
 func (s *search) next(ctx context.Context) (batch []*heldRecord, more bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.changed.Broadcast() // a record may be waiting for the search to end, and the last batch may have prolonged it
 	for len(s.held) == 0 && s.needed() && ctx.Err() == nil {
 		s.wait(ctx)
 	}
