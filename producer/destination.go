@@ -89,8 +89,9 @@ func (s *NonTransactionalSender) ProducerID() int64 {
 // also written under the old id, with an epoch that makes the broker refuse that id's older batches.
 // Pipelines and package checkpoint do this for you.
 //
-// The id must be of this cluster. Store it before its sender writes, and keep it until a sender that has fenced
-// it ends cleanly. To fence an id again costs no further duplicate. A sender whose own ProducerID is -1 cannot fence.
+// The id must be of this cluster. Store it before its sender writes. A sender may stop before its replay has reached
+// every partition, so keep the id until one has ended cleanly at least 15 minutes after the last unclean end. To fence it
+// again costs no duplicate while the broker remembers it. A sender whose own ProducerID is -1 cannot fence.
 func (s *NonTransactionalSender) Fence(producerID int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
